@@ -1,0 +1,1 @@
+"""The data model: cohorts, outcomes, time rules, expanded rows and formulas."""

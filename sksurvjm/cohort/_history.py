@@ -1,0 +1,125 @@
+"""The nested visits column of a cohort, as flat arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sksurvjm.exceptions import DataError, first_few
+
+# Reserved visit fields; each is absent from a history that has no use for it.
+RECURRENCE = "_recurrence"  # true where an event happened at the visit's time
+AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
+PLANNED = "_planned"  # true on a hypothetical visit after the landmark
+RESERVED = (RECURRENCE, AT_RISK, PLANNED)
+
+
+@dataclass(frozen=True)
+class History:
+    """Every subject's visits, end to end and sorted by time within a subject.
+
+    Attributes
+    ----------
+    offsets : ndarray of shape (n_subjects + 1,)
+        Subject ``i`` owns visits ``offsets[i]:offsets[i + 1]``; starts at 0.
+    time : ndarray of shape (n_visits,)
+    fields : dict of str to pyarrow.Array
+        One array per visit field other than ``time``; null where nothing was recorded.
+    """
+
+    offsets: NDArray[np.int64]
+    time: NDArray[np.float64]
+    fields: dict[str, pa.Array]
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of subjects."""
+        return len(self.offsets) - 1
+
+    @property
+    def names(self) -> list[str]:
+        """The user's fields, without the reserved ones."""
+        return [name for name in self.fields if name not in RESERVED]
+
+    @cached_property
+    def subject(self) -> NDArray[np.intp]:
+        """The position of each visit's subject."""
+        return np.repeat(np.arange(self.n_subjects), np.diff(self.offsets))
+
+    def flag(self, name: str) -> NDArray[np.bool_]:
+        """Return where a reserved field is true."""
+        if name not in self.fields:
+            return np.zeros(len(self.time), dtype=bool)
+        return self.fields[name].fill_null(False).to_numpy(zero_copy_only=False)
+
+    def recorded(self, name: str) -> NDArray[np.bool_]:
+        """Return the visits at which a field has a value."""
+        return ~self.fields[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+    def numeric(self, name: str) -> NDArray[np.float64]:
+        """Return a numeric or boolean field, NaN where nothing was recorded."""
+        return self.fields[name].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    def landmarks(self) -> NDArray[np.float64]:
+        """Return each subject's landmark: the last visit that took place, and at least 0."""
+        planned = np.bincount(self.subject[self.flag(PLANNED)], minlength=self.n_subjects)
+        end = self.offsets[1:] - planned
+        seen = end > self.offsets[:-1]
+        landmark = np.zeros(self.n_subjects)
+        landmark[seen] = np.maximum(self.time[end[seen] - 1], 0)
+        return landmark
+
+    def select(self, keep: NDArray[np.bool_]) -> History:
+        """Return the history of the same subjects with only the chosen visits."""
+        offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
+        mask = pa.array(keep)
+        return History(offsets, self.time[keep], {k: v.filter(mask) for k, v in self.fields.items()})
+
+    def to_column(self) -> pd.api.extensions.ExtensionArray:
+        """Return the nested column that a cohort holds."""
+        visits = pa.StructArray.from_arrays([self.time, *self.fields.values()], ["time", *self.fields])
+        return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(self.offsets, visits))
+
+
+def history_column(X: Any) -> Hashable | None:
+    """Return the name of the visits column, found by its type, or None for time-fixed data."""
+    if not isinstance(X, pd.DataFrame):
+        return None
+    found = [name for name, dtype in X.dtypes.items() if _is_history(dtype)]
+    if len(found) > 1:
+        raise DataError(f"X has several visit histories ({first_few(found)}); keep one.")
+    return found[0] if found else None
+
+
+def _is_history(dtype: Any) -> bool:
+    kind = getattr(dtype, "pyarrow_dtype", None)
+    return (
+        isinstance(kind, pa.LargeListType | pa.ListType)
+        and pa.types.is_struct(kind.value_type)
+        and kind.value_type.get_field_index("time") >= 0
+    )
+
+
+def split_cohort(X: Any) -> tuple[pd.DataFrame, History]:
+    """Return a cohort's baseline columns and its history."""
+    name = history_column(X)
+    if name is None:
+        raise DataError(
+            "X has no visit history. Build X, with one row per subject, by make_cohort (or nest_visits "
+            'for new patients). After a scikit-learn transformer, call .set_output(transform="pandas"); '
+            'read Parquet with dtype_backend="pyarrow".'
+        )
+    nested = pa.chunked_array(X[name].array.__arrow_array__()).combine_chunks()
+    offsets = np.zeros(len(X) + 1, dtype=np.int64)
+    np.cumsum(nested.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
+    visits = nested.flatten()
+    fields = {field.name: array for field, array in zip(visits.type, visits.flatten(), strict=True)}
+    time = fields.pop("time").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return X.drop(columns=name), History(offsets, time, fields)
