@@ -1,0 +1,1 @@
+"""Quadrature, baselines, the optimiser and Wald tables, on plain arrays."""
