@@ -1,0 +1,184 @@
+"""The outcome `y`, as checked arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._columns import parse_numbers, plain_column
+from sksurvjm.cohort._frames import ROW, as_frame, has_ids, require_columns
+from sksurvjm.cohort._time import later
+from sksurvjm.exceptions import DataError, first_few
+
+# In ``y.attrs``: the codes are known to be causes, so a sample in which nobody is censored is no mistake.
+COMPETING = "competing_causes"
+_MOST_CAUSES = 20
+_FORM = (
+    "y must have one row per subject and the columns 'event', 'time' and, under delayed entry, 'entry': "
+    "a frame, as make_cohort returns, or a structured array"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row per subject: when they entered, when they left, and why.
+
+    Attributes
+    ----------
+    event : ndarray of int
+        0 for censoring, otherwise the cause.
+    time, entry : ndarray of float
+        Exit and entry; entry is 0 without delayed entry.
+    ids : pandas.Index
+    n_causes : int
+    """
+
+    event: NDArray[np.int64]
+    time: NDArray[np.float64]
+    entry: NDArray[np.float64]
+    ids: pd.Index
+    n_causes: int
+
+
+def read_outcome(y: Any, ids: pd.Index | None = None) -> Outcome:
+    """Check `y`, and that it pairs by position with the subjects `ids` of `X`."""
+    frame = _outcome_frame(y)
+    if ids is not None:
+        _check_pairing(ids, frame.index)
+    if ids is None or not has_ids(ids):
+        ids = frame.index
+    event = _read_causes(frame["event"], ids, declared=bool(frame.attrs.get(COMPETING)))
+    time = parse_numbers(frame["time"]).to_numpy(copy=True)
+    entry = parse_numbers(frame["entry"]).to_numpy(copy=True) if "entry" in frame else np.zeros(len(frame))
+    check_follow_up(entry, time, ids)
+    return Outcome(event, time, entry, ids, int(event.max(initial=1)))
+
+
+def _outcome_frame(y: Any) -> pd.DataFrame:
+    if y is None:
+        raise DataError(f"This estimator requires y to be passed, but the target y is None. {_FORM}.")
+    if isinstance(y, np.ndarray) and y.dtype.names:
+        frame = pd.DataFrame(y).rename_axis(ROW)
+        if len(y.dtype.names) == 2 and set(y.dtype.names) != {"event", "time"}:
+            frame.columns = [
+                "event",
+                "time",
+            ]  # scikit-survival fixes the order of the fields, not their names
+    elif hasattr(y, "columns"):
+        frame = as_frame(y)
+    else:
+        raise DataError(f"{_FORM}; got {type(y).__name__}.")
+    if not {"event", "time"} <= set(frame.columns):
+        raise DataError(f"{_FORM}; it has {first_few(frame.columns)}.")
+    require_columns(["event", "time"], frame.columns, "y")
+    misnamed = [
+        name for name in frame.columns if any(word in str(name).lower() for word in ("entry", "start"))
+    ]
+    if misnamed and "entry" not in frame:
+        raise DataError(
+            f"y has a column {misnamed[0]!r}: name it 'entry' if it is the time of entry, or drop it."
+        )
+    return frame
+
+
+def _check_pairing(ids: pd.Index, other: pd.Index) -> None:
+    if len(ids) != len(other):
+        raise DataError(
+            f"X and y have inconsistent numbers of samples: {len(ids)} and {len(other)}. Both need one row "
+            "per subject; make_cohort builds them from a long table."
+        )
+    if not (has_ids(ids) and has_ids(other)) or ids.equals(other):
+        return
+    ours, theirs = ids.to_flat_index().astype(object), other.to_flat_index().astype(object)
+    differ = np.asarray(ours != theirs)
+    # Within a fold, misordered tables hold different ids, so an index of the same name must agree too.
+    same_name = ids.names == other.names and None not in ids.names
+    if differ.any() and (same_name or set(ours) == set(theirs)):
+        raise DataError(
+            f"X and y hold different ids, or the same ids in a different order: X has {first_few(ours[differ])} "
+            f"where y has {first_few(theirs[differ])}. Rows pair by position; align them with y.loc[X.index]."
+        )
+
+
+def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> NDArray[np.int64]:
+    values = _event_values(column, ids)
+    seen = pd.unique(values)
+    if values.dtype.kind not in "biuf" or not np.isin(seen, np.arange(_MOST_CAUSES + 1)).all():
+        raise DataError(
+            f"y['event'] holds {first_few(seen)}; it must be boolean, or 0 for censoring and 1, 2, ... (at most "
+            f"{_MOST_CAUSES}) for the causes. make_cohort recodes it with event_codes=."
+        )
+    if len(seen) > 1 and 0 not in seen and not declared:
+        raise DataError(
+            f"y['event'] holds {first_few(np.sort(seen))} and no 0, so it may be coded 1/2 (censored/event). Use 0 "
+            f"for censoring. If these are causes and nobody is censored, set y.attrs[{COMPETING!r}] = True."
+        )
+    return values.astype(np.int64)
+
+
+def _event_values(column: pd.Series, ids: pd.Index) -> NDArray[Any]:
+    if (missing := column.isna().to_numpy()).any():
+        raise DataError(
+            f"{column.name!r} is missing for subjects {first_few(ids[missing].unique())}; give each an outcome "
+            "or drop them."
+        )
+    return np.asarray(plain_column(column))
+
+
+def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int] | None) -> NDArray[np.int64]:
+    """Return a user's event column as 0 for censoring and 1, 2, ... for the causes."""
+    position, seen = pd.factorize(_event_values(column, ids), sort=False)
+    codes: Mapping[Any, int] = {0: 0, 1: 1} if event_codes is None else event_codes
+    if any(code not in range(_MOST_CAUSES + 1) for code in codes.values()):
+        raise DataError(
+            f"event_codes must map each value to 0 (censored) or a cause from 1 to {_MOST_CAUSES}; got {codes!r}."
+        )
+    if unknown := [value for value in seen.tolist() if value not in codes]:
+        problem = (
+            "is neither boolean nor 0/1" if event_codes is None else f"event_codes lacks {first_few(unknown)}"
+        )
+        raise DataError(
+            f"Column {column.name!r} holds {first_few(sorted(seen.tolist(), key=str), 10)}, and {problem}. Map "
+            "every value to 0 (censored) or a cause, as in event_codes={1: 0, 2: 1}."
+        )
+    return np.array([codes[value] for value in seen.tolist()], dtype=np.int64)[position]
+
+
+def check_follow_up(
+    entry: NDArray[np.float64],
+    time: NDArray[np.float64],
+    ids: pd.Index,
+    names: tuple[Any, Any] = ("entry", "time"),
+) -> None:
+    """Check that ``0 <= entry < time < inf``; `names` are the two columns, for the message."""
+    for name, values in zip(names, (entry, time), strict=True):
+        if (bad := ~np.isfinite(values) | later(0.0, values)).any():
+            raise DataError(
+                f"{name!r} is missing, negative or infinite for subjects {first_few(ids[bad].unique())}; "
+                "correct or drop them."
+            )
+    if (bad := ~later(time, entry)).any():
+        raise DataError(
+            f"Exit ({names[1]!r}) is at or before entry for subjects {first_few(ids[bad].unique())}, so they are "
+            "never at risk; correct or drop them."
+        )
+
+
+def outcome_frame(
+    event: NDArray[np.int64],
+    time: NDArray[np.float64],
+    entry: NDArray[np.float64] | None,
+    ids: pd.Index,
+    event_codes: Mapping[Any, int] | None,
+) -> pd.DataFrame:
+    """Return the `y` of a cohort; its `event` is boolean unless `event_codes` names several causes."""
+    competing = event_codes is not None and max(event_codes.values()) > 1
+    y = pd.DataFrame({"event": event if competing else event > 0, "time": time}, index=ids)
+    if entry is not None:
+        y["entry"] = entry
+    if competing:
+        y.attrs[COMPETING] = True
+    return y
