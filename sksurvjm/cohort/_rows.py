@@ -1,0 +1,238 @@
+"""Expanded rows: whose each row is and which span it covers, carried in a frame's index.
+
+Imputers, scalers and encoders pass an index through and cannot alter it, so the final estimator can always
+tie its rows back to the subjects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._frames import ROW, as_frame, has_ids
+from sksurvjm.cohort._history import history_column
+from sksurvjm.cohort._outcome import Outcome, read_outcome
+from sksurvjm.cohort._time import later, tied
+from sksurvjm.exceptions import DataError
+
+Kind = Literal["flat", "start_stop", "landmark"]
+
+_SHARED = ("position", "subject", "id", "start", "stop", "at_risk", "recurrence", "own")
+_LEVELS: dict[Kind, tuple[str, ...]] = {
+    "start_stop": (*_SHARED, "unknown"),
+    "landmark": (*_SHARED, "grid", "origin", "horizon"),
+}
+_DESCRIPTIONS = {
+    "flat": "one row per subject",
+    "start_stop": "the rows of a StartStopSplitter",
+    "landmark": "the rows of a LandmarkBuilder",
+}
+_KEEP_THE_INDEX = (
+    "If a step after StartStopSplitter or LandmarkBuilder dropped the index that says whose each row is, "
+    'call .set_output(transform="pandas") on the pipeline.'
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of features, sorted by subject, with what the index says about each.
+
+    Attributes
+    ----------
+    kind : {"flat", "start_stop", "landmark"}
+    features : pandas.DataFrame
+        To be read by position.
+    ids : pandas.Index
+        One per subject, including any that has no training row.
+    subject : ndarray of int
+        The position in `ids` of each row's subject.
+    start, stop : ndarray of float
+        The span ``(start, stop]`` on the study clock. A flat row covers ``(0, inf)``. A landmark row runs
+        from its landmark to the horizon, the next recurrence or the next gap in risk.
+    at_risk : ndarray of bool
+        False inside a gap in risk. Entry and exit are in `y`, not here.
+    recurrence : ndarray of bool
+        True where a recurrent event ends the row.
+    own : ndarray of bool
+        The row that starts at the subject's own landmark: one per subject, except among training rows.
+    unknown : pandas.Categorical or None
+        For start-stop rows, the tuple of step covariates that had no value, before any imputer.
+    grid : ndarray of float or None
+        For landmark rows, the landmarks that are trained on, counted from `origin`.
+    grid_position : ndarray of int or None
+        Each landmark row's place in `grid`; -1 for an own row.
+    origin : ndarray of float or None
+        For each landmark row, the study time from which the grid counts: 0, or the subject's entry.
+    horizon : float or None
+    """
+
+    kind: Kind
+    features: pd.DataFrame
+    ids: pd.Index
+    subject: NDArray[np.intp]
+    start: NDArray[np.float64]
+    stop: NDArray[np.float64]
+    at_risk: NDArray[np.bool_]
+    recurrence: NDArray[np.bool_]
+    own: NDArray[np.bool_]
+    unknown: pd.Categorical | None = None
+    grid: NDArray[np.float64] | None = None
+    grid_position: NDArray[np.intp] | None = None
+    origin: NDArray[np.float64] | None = None
+    horizon: float | None = None
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of subjects."""
+        return len(self.ids)
+
+    @property
+    def landmark(self) -> NDArray[np.float64]:
+        """Per row, on the study clock: a landmark row's landmark, otherwise its subject's own."""
+        if self.kind == "landmark":
+            return self.start
+        own = np.full(self.n_subjects, np.nan)
+        own[self.subject[self.own]] = self.start[self.own]
+        return own[self.subject]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """Where every step covariate had a value, before any imputer."""
+        return self.known_for(self.features.columns)
+
+    def known_for(self, used: Collection[Hashable]) -> NDArray[np.bool_]:
+        """Return `known` for a model that reads only the columns `used`.
+
+        A step covariate that a later step renamed counts as used, since it can no longer be traced.
+        """
+        if self.unknown is None:
+            return np.ones(len(self.subject), dtype=bool)
+        unused = set(self.features.columns) - set(used)
+        return np.array([unused.issuperset(names) for names in self.unknown.categories])[self.unknown.codes]
+
+    def own_rows(self) -> NDArray[np.intp]:
+        """Return, for each subject in order, the row that a prediction starts from."""
+        rows = np.flatnonzero(self.own)
+        if len(rows) != self.n_subjects:
+            raise DataError(
+                "These are training rows from fit_transform(X, y), which lack the subjects' own landmarks. "
+                "Predict from the rows of transform(X)."
+            )
+        return rows
+
+    def served(self, grid: NDArray[np.float64], *, exactly: bool = False) -> NDArray[np.bool_]:
+        """Return the landmark rows within the range of a fitted grid or, if `exactly`, on one of its points."""
+        assert self.origin is not None
+        if exactly:
+            return np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)
+        return ~later(self.origin + grid[0], self.start) & ~later(self.start, self.origin + grid[-1])
+
+    def outcome(self, y: Any) -> Outcome:
+        """Check `y`, and that it has one row for each of these subjects."""
+        if self.kind == "flat" and hasattr(y, "__len__") and len(y) != self.n_subjects:
+            raise DataError(
+                f"X has {self.n_subjects} rows but y has {len(y)}: both need one row per subject. "
+                + _KEEP_THE_INDEX
+            )
+        return read_outcome(y, self.ids)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the features, indexed so that `read_rows` can rebuild the rest."""
+        n_rows = len(self.subject)
+        # One hash table serves both ends, because nearly every stop is the next row's start.
+        fresh = np.flatnonzero(self.stop != np.roll(self.start, -1))
+        codes, times = pd.factorize(np.concatenate([self.start, self.stop[fresh]]))
+        stop_codes = np.roll(codes[:n_rows], -1)
+        stop_codes[fresh] = codes[n_rows:]
+        # A level keeps its unused values, so it also remembers how many rows and subjects there were.
+        levels = [
+            (pd.RangeIndex(n_rows), np.arange(n_rows)),
+            (pd.RangeIndex(self.n_subjects), self.subject),
+            (self.ids.to_flat_index(), self.subject),
+            (times, codes[:n_rows]),
+            (times, stop_codes),
+            *(([False, True], flag.view(np.int8)) for flag in (self.at_risk, self.recurrence, self.own)),
+        ]
+        if self.unknown is not None:
+            levels.append((self.unknown.categories, self.unknown.codes))
+        else:
+            levels.append((self.grid, self.grid_position))
+            levels.append(pd.factorize(self.origin)[::-1])
+            levels.append(([self.horizon], np.zeros(n_rows, dtype=np.int8)))
+        values, positions = zip(*levels, strict=True)
+        names = [ROW if name == "id" and not has_ids(self.ids) else name for name in _LEVELS[self.kind]]
+        frame = self.features.copy(deep=False)
+        frame.index = pd.MultiIndex(values, positions, names=names, verify_integrity=False)
+        return frame
+
+
+def read_rows(X: Any, kind: Kind | None = None) -> Rows:
+    """Read time-fixed data, or the output of either transformer.
+
+    Parameters
+    ----------
+    X : data frame or array
+    kind : str, optional
+        The kind of rows that the caller needs, such as the kind it was fitted on.
+    """
+    frame = as_frame(X)
+    if history_column(frame) is not None:
+        raise DataError(
+            "X still holds its visit history. Put a StartStopSplitter or a LandmarkBuilder before this step."
+        )
+    names = tuple("id" if name == ROW else name for name in frame.index.names)
+    found: Kind = next((k for k in _LEVELS if _LEVELS[k] == names), "flat")
+    if kind is not None and found != kind:
+        raise DataError(
+            f"This step needs {_DESCRIPTIONS[kind]}, but X has {_DESCRIPTIONS[found]}. {_KEEP_THE_INDEX}"
+        )
+    if found == "flat":
+        n = len(frame)
+        always = np.ones(n, dtype=bool)
+        return Rows(
+            "flat", frame, frame.index, np.arange(n), np.zeros(n), np.full(n, np.inf), always, ~always, always
+        )
+
+    frame = _in_original_order(frame)
+    levels = dict(zip(names, frame.index.levels, strict=True))
+    codes = dict(zip(names, frame.index.codes, strict=True))
+
+    def values(name: str) -> NDArray[Any]:
+        return levels[name].to_numpy()[codes[name]]
+
+    extra: dict[str, Any]
+    if found == "start_stop":
+        extra = {"unknown": pd.Categorical.from_codes(codes["unknown"], levels["unknown"])}
+    else:
+        extra = {
+            "grid": levels["grid"].to_numpy(),
+            "grid_position": codes["grid"].astype(np.intp),
+            "origin": values("origin"),
+            "horizon": float(levels["horizon"][0]),
+        }
+    ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]
+    if len(ids) and isinstance(ids[0], tuple):
+        ids = pd.MultiIndex.from_tuples(ids)
+    extra |= {name: values(name) for name in _SHARED if name not in ("position", "id")}
+    return Rows(found, frame, ids, **extra)
+
+
+def _in_original_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """Check that every row the transformer made is here exactly once."""
+    row = frame.index.get_level_values("position").to_numpy()
+    expected = np.arange(len(frame.index.levels[0]))
+    if np.array_equal(row, expected):
+        return frame
+    order = np.argsort(row)
+    if not np.array_equal(row[order], expected):
+        raise DataError(
+            f"Rows went missing or were repeated after the transformer: it made {len(expected)} and "
+            f"{len(row)} arrived. Impute missing values instead of dropping rows, and select subjects "
+            "in X and y before the transformer."
+        )
+    return frame.iloc[order]

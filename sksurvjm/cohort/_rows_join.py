@@ -1,0 +1,122 @@
+"""The join of expanded rows to the outcome: the stretches of time that a likelihood sums over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._outcome import Outcome
+from sksurvjm.cohort._rows import Rows
+from sksurvjm.cohort._time import at_risk, later, upper_edge
+from sksurvjm.exceptions import DataError, first_few
+
+
+@dataclass(frozen=True)
+class Spells:
+    """Stretches ``(start, stop]`` of constant features, sorted by subject and time.
+
+    Gaps in risk and time after exit are left out. A time tied with an event time equals it exactly, so
+    plain comparisons give the risk sets.
+
+    Attributes
+    ----------
+    row : ndarray of int
+        The position of the spell's features among the rows.
+    subject : ndarray of int
+    start, stop : ndarray of float
+        On the study clock, except that landmark rows count from their landmark and so start at 0.
+    event : ndarray of int
+        The cause that ends the spell, or 0. A recurrence is cause 1.
+    pre_entry : ndarray of bool
+        True before the subject's entry: history, but not time at risk.
+    """
+
+    row: NDArray[np.intp]
+    subject: NDArray[np.intp]
+    start: NDArray[np.float64]
+    stop: NDArray[np.float64]
+    event: NDArray[np.int64]
+    pre_entry: NDArray[np.bool_]
+
+
+def join_outcome(rows: Rows, outcome: Outcome) -> Spells:
+    """Cut rows at each subject's entry and exit, and mark those that end in an event."""
+    if len(outcome.time) != rows.n_subjects:
+        raise DataError(f"X has {rows.n_subjects} subjects but y has {len(outcome.time)} rows.")
+    entry, exit = outcome.entry[rows.subject], outcome.time[rows.subject]
+    if rows.kind == "landmark":
+        row = np.flatnonzero(~rows.own & rows.at_risk & at_risk(entry, exit, rows.start))
+    else:
+        row = np.flatnonzero(rows.at_risk & later(exit, rows.start))
+    subject, start, stop, entry, exit = (a[row] for a in (rows.subject, rows.start, rows.stop, entry, exit))
+
+    leaves = ~later(exit, stop)
+    event = (rows.recurrence[row] & ~later(stop, exit)).astype(np.int64)
+    final = outcome.event[subject] * leaves
+    event = np.where(final > 0, final, event)
+
+    if rows.kind == "landmark":
+        assert rows.horizon is not None
+        stop = np.where(leaves, exit, stop)
+        stop = np.where(later(start + rows.horizon, stop), stop - start, rows.horizon)
+        start, pre_entry = np.zeros(len(row)), np.zeros(len(row), dtype=bool)
+    else:
+        _check_follow_up(rows, outcome, subject[leaves])
+        stop = np.where(leaves, exit, stop)
+        # The row that holds the entry becomes two spells.
+        pre_entry = ~later(stop, entry) & ~leaves
+        split = np.flatnonzero(later(entry, start) & ~pre_entry)
+        if len(split):
+            row, subject = np.insert(row, split, row[split]), np.insert(subject, split, subject[split])
+            start, stop = np.insert(start, split + 1, entry[split]), np.insert(stop, split, entry[split])
+            event, pre_entry = np.insert(event, split, 0), np.insert(pre_entry, split, True)
+        event[pre_entry] = 0
+    return Spells(row, subject, *_snap(start, stop, event > 0), event, pre_entry)
+
+
+def _check_follow_up(rows: Rows, outcome: Outcome, at_risk_at_exit: NDArray[np.intp]) -> None:
+    """Check that the rows reach every exit, and that no event falls in a gap."""
+    last = np.flatnonzero(np.diff(rows.subject, append=-1))
+    covered = np.zeros(rows.n_subjects)
+    covered[rows.subject[last]] = rows.stop[last]
+    short = later(outcome.time, covered)
+    if short.any():
+        raise DataError(
+            f"The rows of subjects {first_few(rows.ids[short])} end before their exit. Pass the same y as "
+            "to fit_transform, or use the rows of transform(X)."
+        )
+    lost = outcome.event > 0
+    lost[at_risk_at_exit] = False
+    if lost.any():
+        raise DataError(
+            f"Subjects {first_few(rows.ids[lost])} have their event inside a gap in risk. Check that y "
+            "belongs to this X, or close the gap before the event."
+        )
+
+
+def _snap(
+    start: NDArray[np.float64], stop: NDArray[np.float64], event: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Move every time that is tied with an event time onto it."""
+    times = np.unique(stop[event])
+    if not len(times):
+        return start, stop
+    # A run of event times, each tied with the next, is one time: the latest of the run.
+    ends = np.append(later(times[1:], times[:-1]), True)
+    earliest, latest = np.append(times[np.roll(ends, 1)], np.inf), np.append(times[ends], np.inf)
+    edges = upper_edge(latest)
+
+    def snapped(time: NDArray[np.float64]) -> NDArray[np.float64]:
+        run = np.searchsorted(edges, time)
+        return np.where(later(earliest[run], time), time, latest[run])
+
+    new_stop = snapped(stop)
+    new_start = np.roll(new_stop, 1)
+    follows = start == np.roll(stop, 1)
+    new_start[~follows] = snapped(start[~follows])
+    # A long run can swallow both ends of a very short spell, which then keeps its own start.
+    while len(empty := np.flatnonzero((new_start >= new_stop) & (new_start != start))):
+        new_start[empty] = start[empty]
+        joined = empty[follows[empty]]
+        new_stop[joined - 1] = start[joined]
+    return new_start, new_stop

@@ -1,0 +1,6 @@
+"""The transformers that expand a cohort to start-stop or landmark rows."""
+
+from sksurvjm.preprocessing._builder import LandmarkBuilder
+from sksurvjm.preprocessing._splitter import StartStopSplitter
+
+__all__ = ["LandmarkBuilder", "StartStopSplitter"]

@@ -1,0 +1,213 @@
+"""What the two transformers share: reading a cohort, scikit-learn's manners, and the finished table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._history import History, split_cohort
+from sksurvjm.cohort._outcome import Outcome, read_outcome
+from sksurvjm.cohort._rows import Rows
+from sksurvjm.cohort._rows_join import Spells, join_outcome
+from sksurvjm.cohort._time import later
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.preprocessing._records import is_numeric
+
+VISITS = "The visit history"
+
+
+# scikit-learn's wrapping of the output is off: under a global setting of "polars" it would drop the index.
+class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Base of the transformers that expand a cohort to several rows per subject."""
+
+    @abstractmethod
+    def _learn(self, baseline: pd.DataFrame, history: History) -> None:
+        """Check the parameters, and set `fields_` and any other fitted state."""
+
+    @abstractmethod
+    def _expand(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> Rows:
+        """Return every row or, given the outcome, the training rows."""
+
+    @abstractmethod
+    def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
+        """Return the columns of the finished table that lie between the id and the event."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the columns of the cohort `X`; `y` is not used."""
+        frame = as_frame(X)
+        self._fit(frame, *split_cohort(frame))
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Return every row of the cohort `X`, with its subject and span in the index."""
+        return self._expand(*self._read(X), None).to_frame()
+
+    def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Fit, and return only the rows that a model trains on; without `y`, every row.
+
+        `y` selects rows and never changes a feature.
+        """
+        frame = as_frame(X)
+        baseline, history = split_cohort(frame)
+        self._fit(frame, baseline, history)
+        outcome = None if y is None else read_outcome(y, baseline.index)
+        return self._expand(baseline, history, outcome).to_frame()
+
+    def to_table(self, X: Any, y: Any) -> pd.DataFrame:
+        """Return the time at risk as one flat table, ready for lifelines or R.
+
+        An unfitted transformer fits a copy of itself on `X`.
+
+        Parameters
+        ----------
+        X, y : cohort
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``id, start, stop, event`` from the splitter, or ``id, landmark, time, event`` from the builder
+            (`time` counts from the landmark), then the features. `event` is boolean, or the cause if there
+            are several. An id of several columns keeps their names.
+        """
+        fitted = self if hasattr(self, "fields_") else clone(self).fit(X)
+        baseline, history = fitted._read(X)
+        outcome = read_outcome(y, baseline.index)
+        rows = fitted._expand(baseline, history, outcome)
+        spells = join_outcome(rows, outcome)
+        ids = rows.ids[spells.subject]
+        head = ids.to_frame(index=False) if ids.nlevels > 1 else pd.DataFrame({"id": ids})
+        event = spells.event if outcome.n_causes > 1 else spells.event > 0
+        head = head.assign(**self._time_columns(rows, spells), event=event)
+        features = rows.features
+        if rows.kind == "landmark":
+            features = features.drop(columns="landmark")
+        if not np.array_equal(spells.row, np.arange(len(features))):
+            features = features.take(spells.row).reset_index(drop=True)
+        _check_distinct([*head.columns, *features.columns])
+        table = pd.concat([head, features], axis=1)
+        return table[~spells.pre_entry].reset_index(drop=True) if spells.pre_entry.any() else table
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the names of the output columns."""
+        check_is_fitted(self)
+        if input_features is not None and list(input_features) != list(self.feature_names_in_):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        return np.array(self._names_out, dtype=object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept "pandas" or "default": the output is always a pandas frame, since it needs an index."""
+        if transform not in (None, "default", "pandas"):
+            raise ValueError(
+                f"{type(self).__name__} keeps each row's subject in a pandas index, so it cannot give "
+                f'{transform!r} output. Use transform="pandas".'
+            )
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _fit(self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History) -> None:
+        self.fields_: list[str]
+        if not len(frame):
+            raise DataError("X has no subjects.")
+        self._learn(baseline, history)
+        no_visits = {name: field[:0] for name, field in history.fields.items()}
+        no_one = History(history.offsets[:1], history.time[:0], no_visits)
+        self._names_out = list(self._expand(baseline.iloc[:0], no_one, None).features.columns)
+        self._baseline_columns = list(baseline.columns)
+        self._numeric_fields = [name for name in self.fields_ if is_numeric(history.fields[name])]
+        self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
+        self.n_features_in_ = frame.shape[1]
+
+    def _read(self, X: Any) -> tuple[pd.DataFrame, History]:
+        """Return the baseline columns, in the order fitted, and the history."""
+        check_is_fitted(self)
+        baseline, history = split_cohort(as_frame(X))
+        require_columns(self._baseline_columns, baseline.columns)
+        require_columns(self.fields_, history.names, VISITS)
+        check_numeric(self._numeric_fields, history, "it was when the transformer was fitted")
+        return baseline[self._baseline_columns], history
+
+
+def check_numeric(names: Iterable[str], history: History, reason: str) -> None:
+    """Refuse visit fields of text or categories where numbers are needed."""
+    for name in names:
+        field = history.fields[name]
+        if not is_numeric(field):
+            raise DataError(
+                f"Visit field {name!r} holds text or categories ({first_few(field.drop_null()[:1].to_pylist())}), "
+                f"but must be numeric, as {reason}. Convert it to numbers before make_cohort."
+            )
+
+
+def _check_distinct(names: list[Any]) -> None:
+    index = pd.Index(names)
+    if index.has_duplicates:
+        raise DataError(
+            f"The output would have two columns named {first_few(index[index.duplicated()])}. "
+            "Rename yours before make_cohort."
+        )
+
+
+def assemble(
+    baseline: pd.DataFrame, subject: NDArray[np.intp], columns: list[tuple[str, Any]]
+) -> pd.DataFrame:
+    """Return each row's baseline covariates followed by the given columns."""
+    columns = [*((name, column.array.take(subject)) for name, column in baseline.items()), *columns]
+    _check_distinct([name for name, _ in columns])
+    return pd.DataFrame(dict(columns), index=pd.RangeIndex(len(subject)), copy=False)
+
+
+def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, NDArray[Any]]) -> pd.DataFrame:
+    """Add ``<name>_<suffix>``: each named column times each factor, and 0 wherever the factor is."""
+    require_columns(names, features.columns, "The output")
+    if text := [name for name in names if not pd.api.types.is_numeric_dtype(features[name])]:
+        raise DataError(
+            f"Columns {first_few(text)} hold text or categories, so their effect cannot be made to change "
+            "with time. Code them as numbers first, for example with a OneHotEncoder."
+        )
+    products = {
+        f"{name}_{suffix}": np.where(factor != 0, features[name].to_numpy(np.float64, na_value=np.nan), 0)
+        * factor
+        for name in names
+        for suffix, factor in factors.items()
+    }
+    _check_distinct([*features.columns, *products])
+    return pd.concat([features, pd.DataFrame(products)], axis=1) if products else features
+
+
+def as_list(names: Any) -> list[Any]:
+    """Return a parameter that may be None, one value or several, as a list."""
+    if names is None:
+        return []
+    return [names] if np.isscalar(names) else list(names)
+
+
+def read_grid(times: Any, name: str) -> NDArray[np.float64]:
+    """Return a parameter that lists times, sorted and without repeats."""
+    grid = np.sort(np.asarray(as_list(times), dtype=np.float64))
+    if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)):
+        raise ValueError(f"{name} must be finite times, none below 0; got {times!r}.")
+    return grid[later(grid, np.append(-np.inf, grid[:-1]))]
+
+
+def check_duration(value: Any, name: str, *, allow_zero: bool = False) -> None:
+    """Refuse a parameter that is not a length of time."""
+    if not (
+        isinstance(value, Real) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)
+    ):
+        bound = "at least" if allow_zero else "above"
+        raise ValueError(f"{name} must be a finite number {bound} 0, on the study clock; got {value!r}.")

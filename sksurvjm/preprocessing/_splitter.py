@@ -1,0 +1,217 @@
+"""Follow-up split into start-stop rows of constant covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from sksurvjm.cohort._frames import require_columns
+from sksurvjm.cohort._history import History
+from sksurvjm.cohort._outcome import Outcome
+from sksurvjm.cohort._rows import Rows
+from sksurvjm.cohort._rows_join import Spells
+from sksurvjm.cohort._time import count_up_to, later
+from sksurvjm.preprocessing._base import (
+    VISITS,
+    RowTransformer,
+    as_list,
+    assemble,
+    check_duration,
+    check_numeric,
+    read_grid,
+    with_products,
+)
+from sksurvjm.preprocessing._records import (
+    is_numeric,
+    outside_gaps,
+    recurrences_so_far,
+    sort_key,
+    visits_up_to,
+)
+from sksurvjm.preprocessing._steps import Step
+
+
+class StartStopSplitter(RowTransformer):
+    """Split each subject's follow-up into rows ``(start, stop]`` on which the covariates are constant.
+
+    A row holds what was known at its start, so a value recorded at time ``t`` acts strictly after ``t``.
+    A value stays in force until the next one; before the first it is NaN, and nothing is carried backward.
+    Rows run from time 0 through each visit, and the last is open-ended. Whose row it is and its span are
+    in the index, so later steps need ``set_output(transform="pandas")``.
+
+    Parameters
+    ----------
+    columns : list of str, optional
+        The visit fields to carry; by default all. Rows are split at every visit either way.
+    initial : dict, optional
+        By field, the value while no record is in force: before the first, and after an expiry.
+    lag : dict, optional
+        By field, how long after it is recorded a value takes effect. It delays the field's sums too.
+    expiry : dict, optional
+        By field, for how long a value is carried once in effect.
+    cumulative : list of str, optional
+        Adds ``<field>_cumulative``: the integral of the value in force, up to the row's start.
+    total : list of str, optional
+        Adds ``<field>_total``: the sum of the values recorded so far.
+    count : list of str, optional
+        Adds ``<field>_count``: the number of values recorded so far.
+    recurrences : bool, default=False
+        Adds ``n_recurrences``: the number of earlier recurrent events.
+    cuts : array-like of float, optional
+        More times at which every subject's follow-up is split.
+    by_period : list of str, optional
+        Numeric columns whose effect may change at the `cuts`. Each is replaced by ``<column>_period1``,
+        ``<column>_period2``, ..., equal to it in that period and 0 in the others.
+
+    Attributes
+    ----------
+    fields_ : list of str
+        The visit fields that are carried.
+    cuts_ : ndarray of float
+    feature_names_in_ : ndarray of object
+    n_features_in_ : int
+
+    See Also
+    --------
+    audit_risk_set : Who was at risk at a time, and with which values.
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: Sequence[str] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        lag: Mapping[str, float] | None = None,
+        expiry: Mapping[str, float] | None = None,
+        cumulative: Sequence[str] | None = None,
+        total: Sequence[str] | None = None,
+        count: Sequence[str] | None = None,
+        recurrences: bool = False,
+        cuts: ArrayLike | None = None,
+        by_period: Sequence[str] | None = None,
+    ) -> None:
+        self.columns = columns
+        self.initial = initial
+        self.lag = lag
+        self.expiry = expiry
+        self.cumulative = cumulative
+        self.total = total
+        self.count = count
+        self.recurrences = recurrences
+        self.cuts = cuts
+        self.by_period = by_period
+
+    def _learn(self, baseline: pd.DataFrame, history: History) -> None:
+        fields = history.names if self.columns is None else as_list(self.columns)
+        require_columns(fields, history.names, VISITS)
+        for option in ("initial", "lag", "expiry"):
+            if not isinstance(value := getattr(self, option), Mapping | None):
+                raise ValueError(
+                    f"{option} must be a dict by visit field, such as {{'dose': 1}}; got {value!r}."
+                )
+        for option in ("initial", "lag", "expiry", "cumulative", "total", "count"):
+            require_columns(as_list(getattr(self, option)), fields, f"{option}: the carried visit history")
+        check_numeric([*as_list(self.cumulative), *as_list(self.total)], history, "it is to be summed")
+        for name, value in (self.initial or {}).items():
+            if is_numeric(history.fields[name]) and not isinstance(value, Real | np.bool_):
+                raise ValueError(f"initial[{name!r}] must be a number, like the field; got {value!r}.")
+        for name, value in (self.lag or {}).items():
+            check_duration(value, f"lag[{name!r}]", allow_zero=True)
+        for name, value in (self.expiry or {}).items():
+            check_duration(value, f"expiry[{name!r}]")
+        cuts = read_grid(self.cuts, "cuts")
+        self.cuts_ = cuts[later(cuts, 0)]
+        if as_list(self.by_period) and not len(self.cuts_):
+            raise ValueError("by_period needs cuts: the times at which the effects may change.")
+        self.fields_ = fields
+
+    def _steps(self, history: History) -> list[Step]:
+        initial, lag, expiry = self.initial or {}, self.lag or {}, self.expiry or {}
+        return [
+            Step(history, name, initial.get(name), lag.get(name, 0.0), expiry.get(name, np.inf))
+            for name in self.fields_
+        ]
+
+    def _expand(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> Rows:
+        steps = self._steps(history)
+        changes = [change for step in steps for change in step.changes()]
+        if len(self.cuts_):
+            everyone = np.arange(history.n_subjects)
+            changes.append((np.repeat(everyone, len(self.cuts_)), np.tile(self.cuts_, len(everyone))))
+        subject, start, stop = _spans(history, changes)
+        visits = visits_up_to(history, subject, start)
+        so_far = recurrences_so_far(history, subject, visits)
+        recurrence = (np.roll(so_far, -1) > so_far) & np.isfinite(stop)
+        landmark = history.landmarks()[subject]
+        own = ~later(start, landmark) & later(stop, landmark)
+
+        if outcome is not None:
+            exit = outcome.time[subject]
+            recurrence &= ~later(stop, exit)
+            stop = np.where(later(exit, stop), stop, exit)
+            if not (keep := later(exit, start)).all():
+                subject, start, stop, visits, so_far, recurrence, own = (
+                    a[keep] for a in (subject, start, stop, visits, so_far, recurrence, own)
+                )
+
+        columns, missing = [], {}
+        for step in steps:
+            latest = step.latest(subject, start, visits)
+            in_force = step.in_force(latest, start)
+            columns.append((step.name, step.records.values(in_force, step.initial)))
+            if step.initial is None:
+                missing[step.name] = in_force < 0
+            if step.name in as_list(self.cumulative):
+                columns.append((f"{step.name}_cumulative", step.cumulative(latest, start)))
+            if step.name in as_list(self.total):
+                columns.append((f"{step.name}_total", step.total(latest)))
+            if step.name in as_list(self.count):
+                columns.append((f"{step.name}_count", step.count(latest, subject)))
+        if self.recurrences:
+            columns.append(("n_recurrences", so_far))
+        features = assemble(baseline, subject, columns)
+        if by_period := as_list(self.by_period):
+            period = count_up_to(self.cuts_, start)
+            indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
+            features = with_products(features, by_period, indicators).drop(columns=by_period)
+
+        at_risk, unknown = outside_gaps(history, subject, visits), _patterns(missing, len(subject))
+        return Rows(
+            "start_stop", features, baseline.index, subject, start, stop, at_risk, recurrence, own, unknown
+        )
+
+    def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
+        return {"start": spells.start, "stop": spells.stop}
+
+
+def _spans(
+    history: History, changes: list[tuple[NDArray[np.intp], NDArray[np.float64]]]
+) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
+    """Return the subject, start and stop of the rows that time 0, the visits and the changes bound."""
+    subject = np.repeat(np.arange(history.n_subjects), np.diff(history.offsets) + 1)
+    start = np.insert(history.time, history.offsets[:-1], 0.0)
+    if changes:
+        merged = np.concatenate([sort_key(*change) for change in [(subject, start), *changes]])
+        merged.sort(kind="stable")  # merges the runs that are already in order
+        subject, start = merged.real.astype(np.intp), merged.imag
+    start = np.where(later(start, 0), start, 0.0)
+    last = np.diff(subject, append=-1) != 0
+    keep = last | later(np.roll(start, -1), start)
+    subject, start, last = subject[keep], start[keep], last[keep]
+    return subject, start, np.where(last, np.inf, np.roll(start, -1))
+
+
+def _patterns(missing: dict[str, NDArray[np.bool_]], n_rows: int) -> pd.Categorical:
+    """Return, for each row, the tuple of the names that are missing on it."""
+    codes = np.zeros(n_rows, dtype=np.intp)
+    patterns: list[tuple[str, ...]] = [()]
+    for name, where in missing.items():
+        extended, previous = pd.factorize(codes[where])
+        codes[where] = len(patterns) + extended
+        patterns += [(*patterns[k], name) for k in previous]
+    return pd.Categorical.from_codes(codes, pd.Index(patterns, tupleize_cols=False), validate=False)
