@@ -1,0 +1,160 @@
+"""The one optimiser: safeguarded Newton ascent that stops on the Newton decrement."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+from sksurvjm.exceptions import first_few
+
+Array = NDArray[np.float64]
+Objective = Callable[[Array], tuple[float, Array, Array]]
+
+# On standardised parameters, a Newton step that stays this long while the gain vanishes is heading to
+# infinity: along a monotone likelihood the step tends to a constant, and at a maximum it tends to zero.
+_DIVERGING_STEP = 0.02
+_SMALLEST_CURVATURE = 1e-11
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """Where the search ended.
+
+    Attributes
+    ----------
+    x : ndarray of shape (p,)
+    value : float
+    information : ndarray of shape (p, p)
+        Minus the Hessian.
+    converged : bool
+        Whether no further gain is possible. A parameter can still be `diverging`.
+    diverging : ndarray of bool of shape (p,)
+        The parameters along which the objective only levels off towards infinity.
+    n_iter : int
+    """
+
+    x: Array
+    value: float
+    information: Array
+    converged: bool
+    diverging: NDArray[np.bool_]
+    n_iter: int
+
+    def covariance(self) -> Array:
+        """Return the inverse information; a direction with no curvature gets a huge variance."""
+        curvature, axes = _principal_axes(self.information)
+        return (axes / np.maximum(np.abs(curvature), _SMALLEST_CURVATURE)) @ axes.T
+
+
+def maximise(
+    evaluate: Objective,
+    start: Array,
+    *,
+    tol: float = 1e-10,
+    max_iter: int = 100,
+    max_step: float = 4.0,
+    noise: float = 0.0,
+    verbose: bool = False,
+) -> Maximum:
+    """Maximise a log-likelihood over unconstrained, standardised parameters.
+
+    Parameters
+    ----------
+    evaluate : callable
+        Returns the value, the gradient and the information (minus the Hessian, definite or not). A
+        result that is not finite rejects the step.
+    start : ndarray of shape (p,)
+    tol : float
+        Bound on the Newton decrement: the squared distance to the maximum, in standard errors.
+    max_iter : int
+    max_step : float
+        The most that any parameter moves in one step.
+    noise : float
+        How far the value may disagree with the gradient, as it does when both are approximate integrals.
+        A loss smaller than this is accepted if the gradient shrinks.
+    verbose : bool
+        Show a progress bar.
+    """
+    from tqdm.auto import trange
+
+    x = np.array(start, dtype=np.float64)
+    point = _try(evaluate, x)
+    if point is None:
+        raise FloatingPointError("The likelihood is not finite at the starting values.")
+    value, gradient, information = point
+    step = np.zeros_like(x)
+    converged, n_iter = False, 0
+    # A disabled bar still starts tqdm's monitor thread.
+    rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
+    for n_iter in rounds or range(max_iter):  # noqa: B007
+        curvature, axes = _principal_axes(information)
+        root = axes / np.sqrt(np.maximum(np.abs(curvature), _SMALLEST_CURVATURE))
+        step = root @ (gradient @ root)
+        decrement = float(gradient @ step)
+        length = np.abs(step).max(initial=0)
+        if rounds:
+            rounds.set_postfix_str(f"log-likelihood {value:.4f}, decrement {decrement:.1e}")
+        settled = decrement < tol and (length < _DIVERGING_STEP or decrement < max(1e-4 * tol, 1e-12))
+        at_saddle = settled and curvature.min(initial=0) < -1e-3
+        if settled and not at_saddle:
+            if length < _DIVERGING_STEP:
+                x, value = x + step, value + decrement / 2
+            converged = True
+            break
+        move = root[:, 0] if at_saddle else step
+        move = move * min(1.0, max_step / np.abs(move).max())
+        slack = noise + 1e-13 * abs(value)
+        for _ in range(25):
+            point = _try(evaluate, x + move)
+            if point is not None:
+                gain = point[0] - value
+                flatter = np.sum((point[1] @ root) ** 2) < decrement
+                if gain > 1e-4 * abs(gradient @ move) or (gain >= -slack and flatter):
+                    break
+            move = move / (4 if point is None else 2)
+        else:
+            # No step gains: the maximum is reached to the precision of the objective, or not at all.
+            converged = decrement < max(tol, 1e-4)
+            break
+        x = x + move
+        value, gradient, information = point
+    if rounds:
+        rounds.close()
+    return Maximum(x, value, information, converged, np.abs(step) >= _DIVERGING_STEP, n_iter + 1)
+
+
+def report_convergence(maximum: Maximum, names: Sequence[str | None]) -> bool:
+    """Warn about a fit that did not reach a finite maximum, and return whether it did.
+
+    `names` has one label per parameter, or None for a parameter whose limit is a valid model, such as
+    the logarithm of a variance.
+    """
+    moving = [name for name, on in zip(names, maximum.diverging, strict=True) if on and name is not None]
+    if moving:
+        message = (
+            f"The estimate of {first_few(moving)} did not settle and may be infinite, as when a covariate "
+            "separates the events from the rest. Drop or merge the term, or add a ridge penalty."
+        )
+    elif not maximum.converged:
+        message = f"The fit did not converge in {maximum.n_iter} steps. Simplify the model or raise max_iter."
+    else:
+        return True
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return False
+
+
+def _try(evaluate: Objective, x: Array) -> tuple[float, Array, Array] | None:
+    with np.errstate(all="ignore"):
+        point = evaluate(x)
+    return point if all(np.isfinite(part).all() for part in point) else None
+
+
+def _principal_axes(information: Array) -> tuple[Array, Array]:
+    """Diagonalise the information after equilibration, so that thresholds do not depend on units."""
+    diagonal = np.abs(np.diag(information))
+    scale = 1 / np.sqrt(np.maximum(diagonal, 1e-14 * diagonal.max(initial=0) + 1e-100))
+    curvature, axes = np.linalg.eigh(information * scale[:, None] * scale)
+    return curvature, scale[:, None] * axes

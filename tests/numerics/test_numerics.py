@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from scipy import integrate, optimize, stats
+from sklearn.exceptions import ConvergenceWarning
+
+from sksurvjm.exceptions import DataError
+from sksurvjm.numerics._baselines import SMOOTH_BASELINES, given_baseline, make_baseline
+from sksurvjm.numerics._chunks import chunk_slices, map_chunks
+from sksurvjm.numerics._exp import vector_exp
+from sksurvjm.numerics._optimise import maximise, report_convergence
+from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
+from sksurvjm.numerics._wald import wald_table
+
+EVENTS = np.random.default_rng(0).weibull(1.3, 150) * 4
+
+
+def test_newton_climbs_a_curved_valley():
+    def evaluate(x):
+        return -optimize.rosen(x), -optimize.rosen_der(x), optimize.rosen_hess(x)
+
+    maximum = maximise(evaluate, np.array([-1.2, 1.0]))
+    assert report_convergence(maximum, ["a", "b"])
+    np.testing.assert_allclose(maximum.x, 1, atol=1e-8)
+    np.testing.assert_allclose(maximum.covariance(), np.linalg.inv(optimize.rosen_hess([1, 1])), rtol=1e-3)
+
+
+def test_newton_leaves_a_saddle():
+    def evaluate(x):
+        return x[0] ** 2 - x[0] ** 4, 2 * x - 4 * x**3, np.atleast_2d(12 * x**2 - 2)
+
+    assert abs(maximise(evaluate, np.zeros(1)).x[0]) == pytest.approx(0.5**0.5)
+
+
+def test_a_parameter_heading_to_infinity_is_named():
+    def evaluate(x):
+        tail = np.exp(-x[0])
+        return -tail - x[1] ** 2, np.array([tail, -2 * x[1]]), np.diag([tail, 2])
+
+    maximum = maximise(evaluate, np.ones(2))
+    with pytest.warns(ConvergenceWarning, match="of 'runaway' did not"):
+        assert not report_convergence(maximum, ["runaway", "settled"])
+    assert report_convergence(maximum, [None, "settled"])
+
+
+@pytest.mark.parametrize("kind", SMOOTH_BASELINES)
+def test_cumulative_hazard_and_derivatives(kind):
+    baseline = make_baseline(kind, EVENTS)
+    coef = np.random.default_rng(1).normal(0, 0.3, baseline.n_parameters)
+    times, weight = np.array([0.0, 0.1, 2.0, 7.0, 25.0]), np.array([1.0, -2, 3, 4, 0.5])
+    total, gradient = baseline.cumulative(coef, times)
+    exact = [
+        integrate.quad(lambda u: np.exp(baseline.design(u) @ coef), 0, t, points=baseline.breaks, limit=200)[
+            0
+        ]
+        for t in times[1:]
+    ]
+    np.testing.assert_allclose(total, [0, *exact], rtol=1e-7)
+    numeric = optimize.approx_fprime(coef, lambda c: baseline.cumulative(c, times)[0], 1e-7)
+    np.testing.assert_allclose(gradient, numeric, rtol=1e-5, atol=1e-6)
+    numeric = optimize.approx_fprime(coef, lambda c: weight @ baseline.cumulative(c, times)[1], 1e-7)
+    np.testing.assert_allclose(
+        baseline.cumulative_hessian(coef, times, weight), np.atleast_2d(numeric), rtol=1e-5, atol=1e-6
+    )
+
+    same, same_coef = given_baseline(
+        kind, baseline.parameters(coef), baseline.breaks if kind == "piecewise" else None
+    )
+    np.testing.assert_allclose(same.cumulative(same_coef, times)[0], total)
+
+
+def test_weibull_parameters_mean_what_they_say():
+    baseline, coef = given_baseline("weibull", {"rate": 0.2, "shape": 1.5})
+    assert baseline.cumulative(coef, [4.0])[0] == pytest.approx(0.2 * 8)
+
+
+def test_a_knot_with_no_events_is_refused():
+    with pytest.raises(DataError, match="starts at 99"):
+        make_baseline("piecewise", EVENTS, [2, 99])
+
+
+def test_vector_exp_is_exp():
+    x = np.linspace(-690, 690, 2001) + 0.123
+    np.testing.assert_allclose([vector_exp(v) for v in x], np.exp(x), rtol=1e-13)
+    assert np.isnan(vector_exp(np.nan))
+
+
+@pytest.mark.parametrize(("rule", "error"), [(hermite_rule(9, 7, 5), 1e-8), (sobol_rule(3, 1024), 1e-3)])
+def test_normal_rules_give_a_lognormal_mean(rule, error):
+    nodes, weights = rule
+    slope = np.array([0.5, 0.3, 0.2])
+    assert weights @ np.exp(nodes @ slope) == pytest.approx(np.exp(slope @ slope / 2), rel=error)
+
+
+def test_wald_table():
+    row = wald_table("hazard", ["age"], [0.5], [0.25]).loc[("hazard", "age")]
+    assert row["p"] == pytest.approx(2 * stats.norm.sf(2))
+    assert (row["lower"], row["upper"]) == pytest.approx(stats.norm.interval(0.95, 0.5, 0.25))
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_chunks_cover_the_range_in_order(n_jobs):
+    parts = map_chunks(lambda part: list(range(23))[part], chunk_slices(23, 5), n_jobs)
+    assert [i for part in parts for i in part] == list(range(23))
