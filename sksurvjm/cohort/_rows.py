@@ -126,7 +126,7 @@ class Rows:
         return rows
 
     def served(self, grid: NDArray[np.float64], *, exactly: bool = False) -> NDArray[np.bool_]:
-        """Return the landmark rows within the range of a fitted grid or, if `exactly`, on one of its points."""
+        """Return the landmark rows within a fitted grid's range or, if `exactly`, on one of its points."""
         assert self.origin is not None
         if exactly:
             return np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)

@@ -79,7 +79,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
             (`time` counts from the landmark), then the features. `event` is boolean, or the cause if there
             are several. An id of several columns keeps their names.
         """
-        fitted = self if hasattr(self, "fields_") else clone(self).fit(X)
+        fitted = self._fitted_for(X)
         baseline, history = fitted._read(X)
         outcome = read_outcome(y, baseline.index)
         rows = fitted._expand(baseline, history, outcome)
@@ -93,7 +93,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
             features = features.drop(columns="landmark")
         if not np.array_equal(spells.row, np.arange(len(features))):
             features = features.take(spells.row).reset_index(drop=True)
-        _check_distinct([*head.columns, *features.columns])
+        check_distinct([*head.columns, *features.columns])
         table = pd.concat([head, features], axis=1)
         return table[~spells.pre_entry].reset_index(drop=True) if spells.pre_entry.any() else table
 
@@ -118,6 +118,10 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+    def _fitted_for(self, X: Any) -> Self:
+        """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
+        return self if hasattr(self, "n_features_in_") else clone(self).fit(X)
 
     def _fit(self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History) -> None:
         self.fields_: list[str]
@@ -147,13 +151,15 @@ def check_numeric(names: Iterable[str], history: History, reason: str) -> None:
     for name in names:
         field = history.fields[name]
         if not is_numeric(field):
+            example = first_few(field.drop_null()[:1].to_pylist())
             raise DataError(
-                f"Visit field {name!r} holds text or categories ({first_few(field.drop_null()[:1].to_pylist())}), "
+                f"Visit field {name!r} holds text or categories ({example}), "
                 f"but must be numeric, as {reason}. Convert it to numbers before make_cohort."
             )
 
 
-def _check_distinct(names: list[Any]) -> None:
+def check_distinct(names: list[Any]) -> None:
+    """Refuse a user's column that has the name of one we add."""
     index = pd.Index(names)
     if index.has_duplicates:
         raise DataError(
@@ -167,7 +173,7 @@ def assemble(
 ) -> pd.DataFrame:
     """Return each row's baseline covariates followed by the given columns."""
     columns = [*((name, column.array.take(subject)) for name, column in baseline.items()), *columns]
-    _check_distinct([name for name, _ in columns])
+    check_distinct([name for name, _ in columns])
     return pd.DataFrame(dict(columns), index=pd.RangeIndex(len(subject)), copy=False)
 
 
@@ -185,7 +191,7 @@ def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, N
         for name in names
         for suffix, factor in factors.items()
     }
-    _check_distinct([*features.columns, *products])
+    check_distinct([*features.columns, *products])
     return pd.concat([features, pd.DataFrame(products)], axis=1) if products else features
 
 

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import AT_RISK, PLANNED, RECURRENCE, History
+from sksurvjm.cohort._history import PLANNED, History
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import Spells
-from sksurvjm.cohort._time import at_risk, count_up_to, later, tied, upper_edge
+from sksurvjm.cohort._time import at_risk, count_up_to, tied, upper_edge
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.preprocessing._base import (
     VISITS,
@@ -31,9 +31,9 @@ from sksurvjm.preprocessing._records import (
     Records,
     is_numeric,
     outside_gaps,
-    pick,
     recurrences_so_far,
     visits_up_to,
+    window_ends,
 )
 from sksurvjm.preprocessing._summaries import OF_ANY_FIELD, SUMMARIES, Windows
 
@@ -147,7 +147,7 @@ class LandmarkBuilder(RowTransformer):
         return features
 
     def _expand(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> Rows:
-        if history.flag(PLANNED).any():
+        if PLANNED in history.fields:
             raise DataError(
                 "A landmark model uses only the history up to the landmark, so it cannot follow a planned "
                 "covariate path. Use a StartStopSplitter for that."
@@ -185,7 +185,7 @@ class LandmarkBuilder(RowTransformer):
             interacting = [] if self.interactions is False else as_list(self.interactions)
         features = with_products(features, interacting, {"x_landmark": landmark})
 
-        stop, recurrence = _window_ends(history, subject, visits, start + self.horizon)
+        stop, recurrence = window_ends(history, subject, visits, start + self.horizon)
         return Rows(
             "landmark",
             features,
@@ -216,7 +216,7 @@ class LandmarkBuilder(RowTransformer):
             wrong |= ~tied(origins, outcome.entry)
         if wrong.any():
             raise DataError(
-                f'landmark_origin="entry" needs the entry in the history of subjects {first_few(ids[wrong])}. '
+                f'landmark_origin="entry" needs the entry of subjects {first_few(ids[wrong])} in X. '
                 "Pass entry_time to make_cohort or nest_visits, and use no landmark before the entry."
             )
         return origins
@@ -255,18 +255,3 @@ def _check_trainable(subject: NDArray[np.intp], grid: NDArray[np.float64], outco
             f"{outcome.entry.min():g} to {outcome.time.max():g}. Check their units or, on an age clock, "
             'pass landmark_origin="entry".'
         )
-
-
-def _window_ends(
-    history: History, subject: NDArray[np.intp], visits: NDArray[np.intp], horizon_end: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return where each window ends, at the next recurrence or gap if sooner, and if by a recurrence."""
-    ends = recurs = history.flag(RECURRENCE)
-    if AT_RISK in history.fields:
-        ends = recurs | (history.recorded(AT_RISK) & ~history.flag(AT_RISK))
-    enders = np.append(np.flatnonzero(ends), len(ends))
-    following = enders[np.searchsorted(enders, visits)]
-    following[following >= history.offsets[subject + 1]] = -1
-    time = pick(history.time, following, np.inf)
-    inside = ~later(time, horizon_end)
-    return np.where(inside, time, horizon_end), inside & np.append(recurs, False)[following]

@@ -49,9 +49,9 @@ class MixedModel:
         if not len(value):
             raise DataError(f"{records.name!r} was never measured, so it has no mixed model; leave it out.")
         if (infinite := np.isinf(value)).any():
+            who = first_few(ids[records.subject[infinite]].unique())
             raise DataError(
-                f"{records.name!r} is infinite for subjects {first_few(ids[records.subject[infinite]].unique())}; "
-                "correct these values or make them missing."
+                f"{records.name!r} is infinite for subjects {who}; correct these values or make them missing."
             )
         centre, level = time.mean(), value.mean()
         time_scale = time.std() if np.ptp(time) else 1.0

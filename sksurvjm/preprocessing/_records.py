@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE, History
-from sksurvjm.cohort._time import upper_edge
+from sksurvjm.cohort._time import later, upper_edge
 
 
 def sort_key(subject: NDArray[np.intp], time: NDArray[np.float64]) -> NDArray[np.complex128]:
@@ -110,3 +110,18 @@ def recurrences_so_far(
     """Return the subjects' numbers of recurrences before the positions that `visits_up_to` gave."""
     before = np.concatenate([[0.0], np.cumsum(history.flag(RECURRENCE))])
     return before[visits] - before[history.offsets[subject]]
+
+
+def window_ends(
+    history: History, subject: NDArray[np.intp], visits: NDArray[np.intp], horizon_end: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return where each window ends, at the next recurrence or gap if sooner, and if by a recurrence."""
+    ends = recurs = history.flag(RECURRENCE)
+    if AT_RISK in history.fields:
+        ends = recurs | (history.recorded(AT_RISK) & ~history.flag(AT_RISK))
+    enders = np.append(np.flatnonzero(ends), len(ends))
+    following = enders[np.searchsorted(enders, visits)]
+    following[following >= history.offsets[subject + 1]] = -1
+    time = pick(history.time, following, np.inf)
+    inside = ~later(time, horizon_end)
+    return np.where(inside, time, horizon_end), inside & np.append(recurs, False)[following]

@@ -27,8 +27,10 @@ from sksurvjm.preprocessing._base import (
     with_products,
 )
 from sksurvjm.preprocessing._records import (
+    Records,
     is_numeric,
     outside_gaps,
+    pick,
     recurrences_so_far,
     sort_key,
     visits_up_to,
@@ -184,6 +186,18 @@ class StartStopSplitter(RowTransformer):
         return Rows(
             "start_stop", features, baseline.index, subject, start, stop, at_risk, recurrence, own, unknown
         )
+
+    def _recorded_at(self, X: Any, rows: Rows) -> dict[str, NDArray[np.float64]]:
+        """Return, by field, when the value on each row was recorded; NaN if no record is in force."""
+        history = self._read(X)[1]
+        visits = visits_up_to(history, rows.subject, rows.start)
+        return {
+            step.name: pick(
+                Records(history, step.name).time,
+                step.in_force(step.latest(rows.subject, rows.start, visits), rows.start),
+            )
+            for step in self._steps(history)
+        }
 
     def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
         return {"start": spells.start, "stop": spells.stop}

@@ -1,0 +1,5 @@
+"""Landmark prediction with any learner."""
+
+from sksurvjm.landmark._predictor import LandmarkPredictor
+
+__all__ = ["LandmarkPredictor"]

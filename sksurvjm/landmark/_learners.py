@@ -1,0 +1,213 @@
+"""Each kind of learner, fitted to landmark rows and turned into cumulative incidence at fixed times."""
+
+from __future__ import annotations
+
+import inspect
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sksurvjm.base import unwrap
+from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.landmark._inner import fit_clone
+
+Array = NDArray[np.float64]
+
+# A curve that may be interpolated is read at no more times than this, so that the cost of a prediction does
+# not grow with the training set.
+_MOST_TIMES = 500
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows, with time counted from the landmark and censored at the horizon."""
+
+    features: pd.DataFrame
+    time: Array
+    event: NDArray[np.int64]
+    subject: NDArray[np.intp]
+    weight: Array
+
+    def take(self, keep: NDArray[np.bool_]) -> Sample:
+        """Return the chosen rows."""
+        features = self.features[keep].reset_index(drop=True)
+        return Sample(features, self.time[keep], self.event[keep], self.subject[keep], self.weight[keep])
+
+
+@dataclass(frozen=True)
+class CauseSpecific:
+    """One survival learner per cause, each censored at the other causes.
+
+    Attributes
+    ----------
+    learners : dict
+        By cause; a cause that never occurred has none.
+    times : ndarray
+        Where the curves are read.
+    interpolate : bool
+        Whether the curves run straight between those times, or are steps.
+    """
+
+    learners: dict[int, Any]
+    times: Array
+    interpolate: bool
+
+    @classmethod
+    def fit(cls, estimator: Any, sample: Sample, n_bins: int | None) -> CauseSpecific:
+        """Fit the learners, on outcome times rounded to at most `n_bins` values if given."""
+        time, failed = sample.time, sample.event > 0
+        times = np.unique(np.append(time[failed], time.max()))
+        binned = n_bins is not None and len(np.unique(time)) > n_bins
+        if binned:
+            assert n_bins is not None
+            times = _bin_ends(time, failed, n_bins)
+            time = _rounded(time, failed, times)
+        elif _is_lifelines(estimator):
+            times = _bin_ends(time, failed, _MOST_TIMES)
+        causes = np.unique(sample.event[failed]).tolist()
+        learners = {k: _fit_survival(estimator, sample, time, sample.event == k) for k in causes}
+        return cls(learners, times, binned or _is_lifelines(estimator))
+
+    def has_curves(self, features: pd.DataFrame) -> bool:
+        """Return whether the learner gives survival curves; many have the method but refuse some settings."""
+        try:
+            self.incidence(features.iloc[:1], max(self.learners))
+        except (AttributeError, NotImplementedError, ValueError):
+            return False
+        return True
+
+    def scores(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Return each learner's own score."""
+        return pd.DataFrame({f"cause {k}": model.predict(features) for k, model in self.learners.items()})
+
+    def incidence(self, features: pd.DataFrame, n_causes: int) -> Array:
+        """Return the cumulative incidence, of shape (n, n_causes, n_times)."""
+        hazard = np.zeros((len(features), n_causes, len(self.times)))
+        for cause, model in self.learners.items():
+            survival = np.clip(_survival(model, features, self.times), np.finfo(float).tiny, 1)
+            hazard[:, cause - 1] = -np.log(np.minimum.accumulate(survival, axis=1))
+        # Each drop in overall survival is shared among the causes in proportion to their hazards.
+        drop = np.diff(-np.expm1(-hazard.sum(axis=1, keepdims=True)), prepend=0)
+        jump = np.diff(hazard, prepend=0)
+        total = jump.sum(axis=1, keepdims=True)
+        return np.cumsum(drop * jump / np.where(total > 0, total, 1), axis=2)
+
+
+@dataclass(frozen=True)
+class AtHorizon:
+    """A classifier of how the window ends: in no event (0) or in each cause.
+
+    Attributes
+    ----------
+    classifier : estimator
+    times : ndarray
+    timing : ndarray of shape (n_causes, n_times)
+        The share of each cause's training cases that had happened by each time.
+    ranker : CauseSpecific, optional
+        Survival learners with no curves, whose scores are the classifier's features.
+    """
+
+    classifier: Any
+    times: Array
+    timing: Array
+    ranker: CauseSpecific | None
+    interpolate = True
+
+    @classmethod
+    def fit(
+        cls, classifier: Any, sample: Sample, n_causes: int, ranker: CauseSpecific | None = None
+    ) -> AtHorizon:
+        """Fit to rows whose status at the horizon is known, weighted to stand for the censored ones too."""
+        if not hasattr(classifier, "predict_proba"):
+            classifier = CalibratedClassifierCV(classifier, ensemble=False)
+        features = sample.features if ranker is None else ranker.scores(sample.features)
+        fitted = fit_clone(classifier, features, sample.event, sample.subject, sample.weight)
+        times = _bin_ends(sample.time, sample.event > 0, _MOST_TIMES)
+        position = count_before(times, sample.time)
+        cases = np.cumsum(
+            [
+                np.bincount(position, sample.weight * (sample.event == k + 1), len(times))
+                for k in range(n_causes)
+            ],
+            axis=1,
+        )
+        return cls(fitted, times, cases / np.where(cases[:, -1:] > 0, cases[:, -1:], 1), ranker)
+
+    @classmethod
+    def of_scores(cls, ranker: CauseSpecific, sample: Sample, n_causes: int) -> AtHorizon:
+        """Turn scores into probabilities by logistic regression, which also finds which way they point."""
+        return cls.fit(make_pipeline(StandardScaler(), LogisticRegression()), sample, n_causes, ranker)
+
+    def incidence(self, features: pd.DataFrame, n_causes: int) -> Array:
+        """Return the cumulative incidence, of shape (n, n_causes, n_times)."""
+        risk = np.zeros((len(features), n_causes + 1))
+        inputs = features if self.ranker is None else self.ranker.scores(features)
+        risk[:, self.classifier.classes_] = self.classifier.predict_proba(inputs)
+        return risk[:, 1:, None] * self.timing
+
+
+def stores_curves(estimator: Any) -> bool:
+    """Return whether a learner keeps a curve in each leaf; scikit-survival's trees mark it by an option."""
+    return bool(_options(estimator, "low_memory"))
+
+
+def _options(estimator: Any, name: str) -> list[str]:
+    params = estimator.get_params() if hasattr(estimator, "get_params") else ()
+    return [key for key in params if key.rpartition("__")[2] == name]
+
+
+def _bin_ends(time: Array, failed: NDArray[np.bool_], n_bins: int) -> Array:
+    """Return the ends of bins that hold about equal numbers of events, and reach the last time."""
+    quantiles = np.quantile(time[failed], np.arange(1, n_bins) / n_bins, method="inverted_cdf")
+    return np.unique(np.append(quantiles, time.max()))
+
+
+def _rounded(time: Array, failed: NDArray[np.bool_], ends: Array) -> Array:
+    """Return the times moved to the ends of their bins."""
+    bounds = np.append(0.0, ends)
+    k = count_before(ends, time)
+    # As in a life table, a censored row counts for a bin only if it lasted through half of it.
+    counts = failed | (2 * time >= bounds[k] + ends[k])
+    return np.where(counts, ends[k], np.maximum(bounds[k], ends[0] / 2))
+
+
+def _is_lifelines(estimator: Any) -> bool:
+    return "duration_col" in inspect.signature(estimator.fit).parameters
+
+
+def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np.bool_]) -> Any:
+    if _is_lifelines(estimator):
+        table = sample.features.assign(_time=time, _event=event)
+        weighted = {}
+        if np.any(sample.weight != 1):
+            table["_weight"], weighted = sample.weight, {"weights_col": "_weight"}
+        return deepcopy(estimator).fit(table, duration_col="_time", event_col="_event", **weighted)
+    # Coxnet gives no curves unless it is asked for them before the fit.
+    estimator = clone(estimator).set_params(**dict.fromkeys(_options(estimator, "fit_baseline_model"), True))
+    y = np.empty(len(time), dtype=[("event", bool), ("time", np.float64)])
+    y["event"], y["time"] = event, time
+    return fit_clone(estimator, sample.features, y, sample.subject, sample.weight)
+
+
+def _survival(model: Any, features: Any, times: Array) -> Array:
+    """Return a fitted learner's survival curves, of shape (n, n_times)."""
+    if _is_lifelines(model):
+        # A stratified fitter returns its columns grouped by stratum.
+        return model.predict_survival_function(features, times=times)[features.index].to_numpy().T
+    transformers, final = unwrap(model)
+    for transformer in transformers:
+        features = transformer.transform(features)
+    if "times" in inspect.signature(final.predict_survival_function).parameters:
+        return np.asarray(final.predict_survival_function(features, times=times))
+    curves = final.predict_survival_function(features)
+    steps = count_up_to(curves[0].x, times)
+    return np.where(steps > 0, np.array([curve.y for curve in curves])[:, steps - 1], 1.0)

@@ -1,0 +1,82 @@
+"""One risk set, laid out for checking."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.base import unwrap
+from sksurvjm.cohort._frames import as_frame
+from sksurvjm.cohort._history import history_column
+from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.cohort._rows import read_rows
+from sksurvjm.cohort._rows_join import join_outcome
+from sksurvjm.cohort._time import later, tied
+from sksurvjm.preprocessing._base import check_distinct, check_duration
+from sksurvjm.preprocessing._splitter import StartStopSplitter
+
+
+def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.DataFrame:
+    """List who was at risk at a time, with the values then in force and when each was recorded.
+
+    A subject is at risk if ``entry < time <= exit``, outside any gap. The values are those known just
+    before `time`.
+
+    Parameters
+    ----------
+    X, y : cohort, or time-fixed data
+    time : float
+    model : estimator, optional
+        A :class:`StartStopSplitter`, whose options then apply, or a fitted :class:`FrailtyPHRegressor`,
+        alone or at the end of a pipeline or search.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by id: the span ``start`` to ``stop`` of the row in force, ``event`` (whether one happened
+        at `time`, or its cause), the values as they left the splitter, and ``<field>_recorded`` for each
+        visit field. A fitted model adds each subject's ``hazard`` and ``share`` of their sum, which is a
+        share of the event rate at that instant and not a probability over any interval.
+    """
+    check_duration(time, "time")
+    transformers, final = unwrap(model)
+    if final is None or isinstance(final, StartStopSplitter):
+        transformers, final = [*transformers, *[final] * (final is not None)], None
+    elif not hasattr(final, "row_hazard"):
+        raise TypeError(
+            f"model must be, or end in, a StartStopSplitter or a FrailtyPHRegressor; got {final!r}."
+        )
+    splits = [isinstance(step, StartStopSplitter) for step in transformers]
+    position = splits.index(True) if any(splits) else len(transformers)
+    for transformer in transformers[:position]:
+        X = transformer.transform(X)
+    split, recorded = as_frame(X), {}
+    if any(splits) or history_column(split) is not None:
+        splitter = (transformers[position] if any(splits) else StartStopSplitter())._fitted_for(X)
+        split = splitter.transform(X)
+        recorded = splitter._recorded_at(X, read_rows(split))
+
+    rows = read_rows(split)
+    if rows.kind == "landmark":
+        raise TypeError(
+            "Landmark rows have no single risk set on the study clock; see LandmarkBuilder.to_table."
+        )
+    outcome = read_outcome(y, as_frame(X).index)
+    spells = join_outcome(rows, outcome)
+    inside = np.flatnonzero(~spells.pre_entry & later(time, spells.start) & ~later(time, spells.stop))
+    row = spells.row[inside]
+    event = spells.event[inside] * tied(spells.stop[inside], time)
+    columns = [
+        ("start", spells.start[inside]),
+        ("stop", spells.stop[inside]),
+        ("event", event if outcome.n_causes > 1 else event > 0),
+        *((name, column.array[row]) for name, column in rows.features.items()),
+        *((f"{name}_recorded", when[row]) for name, when in recorded.items()),
+    ]
+    if final is not None:
+        for transformer in transformers[position + 1 :]:
+            split = transformer.transform(split)
+        hazard = np.asarray(final.row_hazard(split, time))[row]
+        columns += [("hazard", hazard), ("share", hazard / hazard.sum())]
+    check_distinct([name for name, _ in columns])
+    return pd.DataFrame(dict(columns), index=outcome.ids[spells.subject[inside]])
