@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._frames import as_frame, read_per_subject
 from sksurvjm.cohort._history import PLANNED, History, history_column, split_cohort
 from sksurvjm.cohort._time import later
+from sksurvjm.cohort._visits import ensure_visit
 from sksurvjm.exceptions import DataError, first_few
 
 
@@ -34,7 +34,12 @@ def as_of(X: Any, landmark: Any) -> pd.DataFrame:
     """
     X = as_frame(X)
     history = split_cohort(X)[1]
-    return with_history(X, _cut(history, read_landmark(landmark, X.index)))
+    times = read_landmark(landmark, X.index)
+    history = history.select(~later(history.time, times[history.subject]) & ~history.flag(PLANNED))
+    history.fields.pop(PLANNED, None)
+    history = ensure_visit(history, times)[0]
+    history.time[history.offsets[1:] - 1] = times  # moves a visit that is at the landmark but for rounding
+    return with_history(X, history)
 
 
 def read_landmark(landmark: Any, ids: pd.Index) -> NDArray[np.float64]:
@@ -52,22 +57,3 @@ def with_history(X: pd.DataFrame, history: History) -> pd.DataFrame:
     changed = X.copy(deep=False)
     changed[history_column(X)] = history.to_column()
     return changed
-
-
-def _cut(history: History, landmark: NDArray[np.float64]) -> History:
-    own = landmark[history.subject]
-    known = ~later(history.time, own) & ~history.flag(PLANNED)
-    seen = np.zeros(history.n_subjects, dtype=bool)
-    seen[history.subject[known & ~later(own, history.time)]] = True
-    counts = np.bincount(history.subject[known], minlength=history.n_subjects) + ~seen
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    last = offsets[1:] - 1
-    empty = np.zeros(offsets[-1], dtype=bool)
-    empty[last[~seen]] = True
-    source = np.zeros(offsets[-1], dtype=np.intp)
-    source[~empty] = np.flatnonzero(known)
-    time = np.empty(offsets[-1])
-    time[~empty] = history.time[known]
-    time[last] = landmark  # also moves a visit that is at the landmark but for rounding
-    take = pa.array(source, mask=empty)
-    return History(offsets, time, {k: v.take(take) for k, v in history.fields.items() if k != PLANNED})

@@ -13,10 +13,10 @@ from sksurvjm.cohort._clock import Clock
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._history import History
-from sksurvjm.cohort._outcome import check_follow_up, code_events, outcome_frame
+from sksurvjm.cohort._outcome import check_follow_up, check_times, code_events, outcome_frame
 from sksurvjm.cohort._subjects import Subjects, check_covariate_names, name_list
 from sksurvjm.cohort._time import later
-from sksurvjm.cohort._visits import DUPLICATE_RULES, account_of, merge_visits
+from sksurvjm.cohort._visits import DUPLICATE_RULES, account_of, mark_entry, merge_visits
 from sksurvjm.exceptions import DataError, first_few
 
 
@@ -122,7 +122,7 @@ def make_cohort(
             f'{event_time!r} may differ; if they agree, late_visits="drop" drops those visits.'
         )
     history, merged = layout.history(rows, kept, time)
-    X = people.cohort(baseline, history)
+    X = people.cohort(baseline, history if entry_time is None else mark_entry(history, entry))
     y = outcome_frame(causes, exit, None if entry_time is None else entry, people.ids, event_codes)
     if not return_account:
         return X, y
@@ -146,6 +146,7 @@ def nest_visits(
     visit_time: str,
     baseline: Sequence[str] = (),
     varying: Sequence[str] = (),
+    entry_time: str | None = None,
     origin: Any = None,
     time_unit: str | None = None,
     test: str | None = None,
@@ -164,9 +165,15 @@ def nest_visits(
     """
     baseline = name_list(baseline)
     layout = _Layout(visit_time, name_list(varying), test, value, duplicates)
-    people, rows = layout.read(subjects, visits, id, baseline, [])
-    time, kept, _ = layout.select(rows, Clock.read(people, origin, time_unit))
-    return people.cohort(baseline, layout.history(rows, kept, time)[0])
+    people, rows = layout.read(subjects, visits, id, baseline, [entry_time] * (entry_time is not None))
+    clock = Clock.read(people, origin, time_unit)
+    entry = None if entry_time is None else clock.times(people.constant(entry_time))
+    time, kept, _ = layout.select(rows, clock)
+    history = layout.history(rows, kept, time)[0]
+    if entry is not None:
+        check_times(entry, people.ids, entry_time)
+        history = mark_entry(history, entry)
+    return people.cohort(baseline, history)
 
 
 @dataclass

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from sksurvjm.cohort._frames import from_arrow
 from sksurvjm.exceptions import DataError, first_few
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -26,7 +27,7 @@ def plain_column(column: pd.Series) -> pd.Series:
     if isinstance(dtype, pd.CategoricalDtype) or (isinstance(dtype, np.dtype) and dtype.kind != "O"):
         return column
     if isinstance(dtype, pd.ArrowDtype):
-        values = pa.chunked_array(column.array.__arrow_array__()).to_pandas(date_as_object=False)
+        values = from_arrow(pa.table({"values": column.array.__arrow_array__()}))["values"]
         column = values.set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM":
         return column
@@ -52,9 +53,14 @@ def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
     column = plain_column(column)
     if column.dtype != object:
         return column
-    if infer_dtype(column) not in ("string", "mixed", "mixed-integer"):
-        return column
-    levels = pd.Series([str(value) for value in column.dropna().unique()], dtype=object)
+    if infer_dtype(column) in ("date", "datetime"):
+        return pd.to_datetime(column, utc=True)
+    try:
+        levels = pd.Series([str(value) for value in column.dropna().unique()], dtype=object)
+    except TypeError:
+        raise DataError(
+            f"Column {column.name!r} holds neither numbers nor text; drop or convert it."
+        ) from None
     numbers = levels[levels.str.fullmatch(_LOOKS_LIKE_NUMBER)]
     if 2 * len(numbers) < len(levels) or not numbers.str.fullmatch(r"[\d\s.,+-]+").any():
         return column

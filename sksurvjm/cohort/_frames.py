@@ -1,5 +1,6 @@
 """Tables from any library, as pandas frames, and values given per subject."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -25,12 +26,22 @@ def as_frame(X: Any) -> pd.DataFrame:
         return X
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
-        frame = table.to_arrow().to_pandas(types_mapper=_nested_dtype, date_as_object=False)
+        frame = from_arrow(table.to_arrow())
     else:
         array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_features=0)
         frame = pd.DataFrame(array, columns=[f"x{j}" for j in range(array.shape[1])])
     unindexed = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     return frame.rename_axis(ROW) if unindexed else frame
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    """Return an Arrow table in pandas' own dtypes, but for nested columns such as a history."""
+    frame = table.to_pandas(types_mapper=_nested_dtype, date_as_object=False)
+    # Arrow lists categories as they first appear, which would make the reference level depend on row order.
+    for name, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+            frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
+    return frame
 
 
 def _nested_dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
@@ -44,9 +55,9 @@ def has_ids(index: pd.Index) -> bool:
 
 def require_columns(names: Iterable[Hashable], available: Iterable[Hashable], table: str = "X") -> None:
     """Check that each named column is present once; `table` says where, for the message."""
-    present = list(available)
+    present = Counter(available)
     for name in names:
-        if present.count(name) > 1:
+        if present[name] > 1:
             raise DataError(f"{table} has several columns named {name!r}; rename or drop all but one.")
         if name not in present:
             renamed = [other for other in present if str(other).endswith(f"__{name}")]

@@ -18,7 +18,8 @@ from sksurvjm.exceptions import DataError, first_few
 RECURRENCE = "_recurrence"  # true where an event happened at the visit's time
 AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
 PLANNED = "_planned"  # true on a hypothetical visit after the landmark
-RESERVED = (RECURRENCE, AT_RISK, PLANNED)
+ENTRY = "_entry"  # true on the visit at the subject's delayed entry
+RESERVED = (RECURRENCE, AT_RISK, PLANNED, ENTRY)
 
 
 @dataclass(frozen=True)

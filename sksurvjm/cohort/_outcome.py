@@ -147,6 +147,15 @@ def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int]
     return np.array([codes[value] for value in seen.tolist()], dtype=np.int64)[position]
 
 
+def check_times(times: NDArray[np.float64], ids: pd.Index, name: Any) -> None:
+    """Check that times of entry or exit are finite and not negative."""
+    if (bad := ~np.isfinite(times) | later(0.0, times)).any():
+        raise DataError(
+            f"{name!r} is missing, negative or infinite for subjects {first_few(ids[bad].unique())}; "
+            "correct or drop them."
+        )
+
+
 def check_follow_up(
     entry: NDArray[np.float64],
     time: NDArray[np.float64],
@@ -154,12 +163,8 @@ def check_follow_up(
     names: tuple[Any, Any] = ("entry", "time"),
 ) -> None:
     """Check that ``0 <= entry < time < inf``; `names` are the two columns, for the message."""
-    for name, values in zip(names, (entry, time), strict=True):
-        if (bad := ~np.isfinite(values) | later(0.0, values)).any():
-            raise DataError(
-                f"{name!r} is missing, negative or infinite for subjects {first_few(ids[bad].unique())}; "
-                "correct or drop them."
-            )
+    check_times(entry, ids, names[0])
+    check_times(time, ids, names[1])
     if (bad := ~later(time, entry)).any():
         raise DataError(
             f"Exit ({names[1]!r}) is at or before entry for subjects {first_few(ids[bad].unique())}, so they are "

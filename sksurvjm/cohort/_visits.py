@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._history import History
+from sksurvjm.cohort._history import ENTRY, History
 from sksurvjm.cohort._time import later
 from sksurvjm.exceptions import DataError, first_few
 
@@ -90,3 +90,28 @@ def _merge_field(
     source = np.full(len(owners), -1)
     source[visit[starts]] = np.arange(len(starts))
     return values.take(pa.array(source, mask=source < 0))
+
+
+def ensure_visit(history: History, time: NDArray[np.float64]) -> tuple[History, NDArray[np.intp]]:
+    """Return a history with a visit, empty if it is new, at each subject's time; and where those visits are."""
+    n, own = history.n_subjects, time[history.subject]
+    earlier = later(own, history.time)
+    place = history.offsets[:-1] + np.bincount(history.subject[earlier], minlength=n)
+    new = np.ones(n, dtype=bool)
+    new[history.subject[~earlier & ~later(history.time, own)]] = False
+    added = np.concatenate([[0], np.cumsum(new)])
+    source = np.insert(np.arange(len(own)), place[new], -1)
+    take = pa.array(source, mask=source < 0)
+    fields = {name: field.take(take) for name, field in history.fields.items()}
+    return History(
+        history.offsets + added, np.insert(history.time, place[new], time[new]), fields
+    ), place + added[:-1]
+
+
+def mark_entry(history: History, entry: NDArray[np.float64]) -> History:
+    """Return a history that records each subject's entry, so that it is known where there is no `y`."""
+    history, place = ensure_visit(history, entry)
+    flag = np.zeros(len(history.time), dtype=bool)
+    flag[place] = True
+    history.fields[ENTRY] = pa.array(flag, mask=~flag)
+    return history
