@@ -1,0 +1,140 @@
+"""Observed against predicted risk: overall, by a line, by a smooth curve and in groups."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from sksurvjm.metrics._accuracy import RISK_FLOOR, observed_risk
+from sksurvjm.metrics._window import Array, Statistic, UndefinedError, Window
+from sksurvjm.numerics._optimise import maximise
+from sksurvjm.numerics._wald import normal_quantile
+
+# Keeps a curve finite where it separates the cases from the controls, and is negligible elsewhere.
+_RIDGE = 1e-3
+# Predictions that differ by less than this in log odds differ by rounding only.
+_FLAT = 1e-8
+
+
+def log_odds(risk: Array) -> Array:
+    """Return the finite log odds of each risk."""
+    return logit(np.clip(risk, RISK_FLOOR, 1 - RISK_FLOOR))
+
+
+def observed_over_expected(window: Window, risk: Array) -> Statistic:
+    """Return the observed risk over the mean predicted risk."""
+    expected = risk.mean()
+    if expected == 0:
+        raise UndefinedError("every predicted risk is 0")
+    observed, influence = observed_risk(window)
+    ratio = observed / expected
+    return ratio, (influence - ratio * (risk - expected) / len(risk)) / expected
+
+
+def slope(window: Window, risk: Array) -> Statistic:
+    """Return the slope of a logistic regression of the outcome on the predicted log odds."""
+    x = log_odds(risk)
+    cases, controls = x[window.case], x[window.control]
+    if np.ptp(x) < _FLAT:
+        raise UndefinedError("everyone has the same risk")
+    if cases.min() >= controls.max() or cases.max() <= controls.min():
+        raise UndefinedError("the risks separate the cases from the controls")
+    design = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
+    coef, influence = _regress(window, design, ridge=0.0)
+    return coef[1] / x.std(), influence[:, 1] / x.std()
+
+
+def ici(window: Window, risk: Array) -> Statistic:
+    """Return the mean distance between the predicted risk and the smooth calibration curve."""
+    design = _spline_basis(risk)(risk)
+    coef, influence = _regress(window, design, _RIDGE)
+    observed = expit(design @ coef)
+    distance = np.abs(observed - risk)
+    gradient = (np.sign(observed - risk) * observed * (1 - observed)) @ design / len(risk)
+    return distance.mean(), influence @ gradient + (distance - distance.mean()) / len(risk)
+
+
+def smooth_curve(window: Window, risk: Array) -> pd.DataFrame:
+    """Return the smooth calibration curve and its pointwise band, over the central 98% of the risks."""
+    basis = _spline_basis(risk)
+    coef, influence = _regress(window, basis(risk), _RIDGE)
+    by_unit = np.column_stack([window.by_unit(column) for column in influence.T])
+    grid = np.unique(np.linspace(*np.quantile(risk, [0.01, 0.99]), 101))
+    design = basis(grid)
+    centre = design @ coef
+    variance = np.sum(design @ (by_unit.T @ by_unit) * design, axis=1)
+    half = normal_quantile(0.95) * np.sqrt(np.maximum(variance, 0))
+    limits = {"lower": expit(centre - half), "upper": expit(centre + half)}
+    return pd.DataFrame({"predicted": grid, "observed": expit(centre)} | limits)
+
+
+def grouped_table(window: Window, risk: Array, n_groups: int) -> pd.DataFrame:
+    """Return the predicted and observed risk in groups of about equal size; equal risks stay together."""
+    edges = np.quantile(risk, np.arange(1, n_groups) / n_groups)
+    group = np.searchsorted(edges, risk)
+    rows = []
+    for label in np.unique(group):
+        members = group == label
+        counts = {"n_at_risk": window.count(members), "n_cases": window.count(members & window.case)}
+        rows.append(counts | {"predicted": risk[members].mean()} | _observed_among(window, members))
+    return pd.DataFrame(rows).rename_axis("risk_group")
+
+
+def _observed_among(window: Window, members: np.ndarray) -> dict[str, float]:
+    """Return a group's observed risk with Wilson's interval, which has a width even with no case."""
+    weight = window.weight * members
+    if not weight.any():
+        return dict.fromkeys(["observed", "lower", "upper"], np.nan)
+    share = weight / weight.sum()
+    p = min(share @ window.case, 1.0)
+    mixed = 0 < window.case[weight > 0].mean() < 1
+    # The size of the simple random sample that would be as precise.
+    spread = window.influence(share * (window.case - p)) / np.sqrt(p * (1 - p)) if mixed else share
+    z2_over_n = normal_quantile(0.95) ** 2 * np.sum(window.by_unit(spread) ** 2)
+    half = np.sqrt(z2_over_n * p * (1 - p) + z2_over_n**2 / 4)
+    lower, upper = (p + z2_over_n / 2 + np.array([-half, half])) / (1 + z2_over_n)
+    return {"observed": p, "lower": np.clip(lower, 0, p), "upper": np.clip(upper, p, 1)}
+
+
+def _spline_basis(risk: Array) -> Callable[[Array], Array]:
+    """Return a natural cubic spline basis in the log odds, with three knots; it spans the constant."""
+    from scipy.interpolate import CubicSpline
+
+    knots = np.quantile(log_odds(risk), [0.1, 0.5, 0.9], method="nearest")
+    knots = np.append(knots, [log_odds(risk.min()), log_odds(risk.max())]) if np.ptp(knots) < _FLAT else knots
+    knots = np.sort(knots)
+    knots = knots[np.diff(knots, prepend=-np.inf) > _FLAT]
+    if len(knots) == 1:
+        return lambda at: np.ones((len(at), 1))
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+
+    def basis(at: Array) -> Array:
+        x = log_odds(at)
+        inside = np.clip(x, knots[0], knots[-1])
+        return spline(inside) + (x - inside)[:, None] * spline(inside, 1)
+
+    return basis
+
+
+def fit_logistic(
+    design: Array, case: np.ndarray, weight: Array, ridge: float = _RIDGE, offset: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """Return the coefficients of a weighted logistic regression, and their covariance by the model."""
+
+    def evaluate(coef: Array) -> tuple[float, Array, Array]:
+        eta = design @ coef + offset
+        p = expit(eta)
+        value = weight @ (case * eta - np.logaddexp(0, eta)) - ridge * coef @ coef / 2
+        information = (design.T * (weight * p * (1 - p))) @ design + ridge * np.eye(len(coef))
+        return value, (weight * (case - p)) @ design - ridge * coef, information
+
+    maximum = maximise(evaluate, np.zeros(design.shape[1]), max_step=50.0)
+    return maximum.x, maximum.covariance()
+
+
+def _regress(window: Window, design: Array, ridge: float) -> tuple[Array, Array]:
+    """Regress the outcome on a design, and return the coefficients with each subject's influence on them."""
+    coef, covariance = fit_logistic(design, window.case, window.weight, ridge)
+    scores = design * (window.weight * (window.case - expit(design @ coef)))[:, None]
+    return coef, np.column_stack([window.influence(column) for column in (scores @ covariance).T])

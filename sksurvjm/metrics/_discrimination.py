@@ -1,0 +1,68 @@
+"""How well a risk orders the subjects of a window: AUC, concordance and the ROC curve."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._time import upper_edge
+from sksurvjm.metrics._concordance import ranked_sums
+from sksurvjm.metrics._window import Array, Statistic, Window
+
+# From (case, time, weight, rank): each subject's weight of partners in the right order, and of all partners.
+Pairs = Callable[[NDArray, Array, Array, NDArray], tuple[Array, Array]]
+
+
+def auc(window: Window, risk: Array) -> Statistic:
+    """Return the probability that a case has a higher risk than a control."""
+    return _share_in_order(window, risk, _case_control_pairs)
+
+
+def window_concordance(window: Window, risk: Array) -> Statistic:
+    """Return the probability that a case has a higher risk than a control or a later case."""
+    return _share_in_order(window, risk, _ordered_pairs)
+
+
+def roc_table(window: Window, risk: Array) -> pd.DataFrame:
+    """Return the shares of controls and of cases whose risk reaches each threshold."""
+    values, rank = np.unique(risk, return_inverse=True)
+    table = {"threshold": np.concatenate([[np.inf], values[::-1]])}
+    for name, members in (("fpr", ~window.case), ("tpr", window.case)):
+        reached = np.cumsum(np.bincount(rank, window.weight * members)[::-1])
+        table[name] = np.concatenate([[0.0], reached / reached[-1]])
+    return pd.DataFrame(table)
+
+
+def _share_in_order(window: Window, risk: Array, pairs: Pairs) -> Statistic:
+    right, total = np.empty((2, len(risk)))
+    weight = window.weight
+    # Risks from different folds come from different fits. A fold with more events leaves fewer to train on
+    # and gets lower risks, so pairs across folds would put a model with no covariates below 0.5.
+    folds = [slice(None)] if window.fold is None else window.fold_members
+    for rows in folds:
+        rank = np.unique(risk[rows], return_inverse=True)[1]
+        right[rows], total[rows] = pairs(window.case[rows], window.time[rows], weight[rows], rank)
+    n_pairs = weight @ total / 2
+    share = min(weight @ right / 2 / n_pairs, 1.0)
+    return share, window.influence(weight * (right - share * total) / n_pairs)
+
+
+def _case_control_pairs(case: NDArray, time: Array, weight: Array, rank: NDArray) -> tuple[Array, Array]:
+    cases, controls = np.bincount(rank, weight * case), np.bincount(rank, weight * ~case)
+    controls_below = np.cumsum(controls) - controls / 2
+    cases_above = np.cumsum(cases[::-1])[::-1] - cases / 2
+    right = cases_above[rank]
+    right[case] = controls_below[rank[case]]
+    return right, np.where(case, controls.sum(), cases.sum())
+
+
+def _ordered_pairs(case: NDArray, time: Array, weight: Array, rank: NDArray) -> tuple[Array, Array]:
+    right, total = _case_control_pairs(case, time, weight, rank)
+    time, weight, rank = time[case], weight[case], rank[case]
+    edge = upper_edge(time)
+    later_and_lower, later = ranked_sums(-time, rank, weight, -edge, rank)
+    earlier_and_lower, earlier = ranked_sums(edge, rank, weight, time, rank)
+    right[case] += later_and_lower + earlier - earlier_and_lower
+    total[case] += later + earlier
+    return right, total

@@ -1,0 +1,208 @@
+"""The public metrics. All take ``(y, risk, *, landmark, horizon)`` and the options of `dynamic_auc`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sksurvjm.metrics import _curves
+from sksurvjm.metrics._accuracy import check_threshold
+from sksurvjm.metrics._inputs import as_probability, read_labels, read_risk, subgroup_rows
+from sksurvjm.metrics._registry import METRICS, warn_undefined
+from sksurvjm.metrics._results import Result, Subgroups
+from sksurvjm.metrics._window import Array, Origin, Study, Window
+
+
+def dynamic_auc(
+    y: Any,
+    risk: Any,
+    *,
+    landmark: Any,
+    horizon: float,
+    cause: int = 1,
+    X: Any = None,
+    by: Any = None,
+    censoring: Any = None,
+    landmark_origin: Origin = "zero",
+) -> Any:
+    """Estimate the probability that a case has a higher risk than a control.
+
+    Among the subjects at risk at the landmark (``entry <= landmark < time``), a case has the event in
+    ``(landmark, landmark + horizon]``. Everyone else is a control, also after a competing event. Subjects
+    censored inside the window are stood for by the rest, through weights. Equal risks count a half.
+
+    Parameters
+    ----------
+    y : dataframe or structured array
+        The outcome, one row per subject.
+    risk : Series or array of shape (n_subjects,)
+        Higher is riskier; ignored for subjects not at risk. A Series from :func:`predict_risk` must have
+        the ids of `y`, and this landmark, horizon and cause.
+    landmark : float, Series or array of shape (n_subjects,)
+    horizon : float
+    cause : int, default=1
+    X : dataframe, optional
+        The cohort. Needed for recurrent events, of which the next one is scored, for gaps in risk, for a
+        `censoring` model and for a column name in `by`.
+    by : str, Series or array of shape (n_subjects,), optional
+        A baseline column of `X`, or labels. Each subgroup is scored alone, with its own weights.
+    censoring : estimator, optional
+        A survival model for flat data, such as ``FrailtyPHRegressor(frailty=None, formula="age")``. A clone
+        is fitted to the censorings in the window, from the baseline columns and the last values at the
+        landmark. By default the weights are Kaplan-Meier's, which assumes that censoring is unrelated to risk.
+    landmark_origin : {"zero", "entry"}, default="zero"
+        With ``"entry"`` the landmark counts from each subject's entry.
+
+    Returns
+    -------
+    Estimate
+        With ``estimate``, ``se``, ``lower``, ``upper``, ``n_at_risk`` and ``n_cases``; NaN, with an
+        `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
+    """
+    options = {"cause": cause, "X": X, "by": by, "censoring": censoring, "landmark_origin": landmark_origin}
+    return _assess("auc", y, risk, landmark, horizon, options)
+
+
+def dynamic_concordance(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+    """Estimate the probability that a case has a higher risk than a control or a later case.
+
+    This is the concordance truncated at the horizon and weighted for censoring. Cases at the same time are
+    not compared. Parameters and result are those of :func:`dynamic_auc`.
+    """
+    return _assess("concordance", y, risk, landmark, horizon, options)
+
+
+def dynamic_roc_curve(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+    """Estimate the shares of cases and of controls whose risk reaches each threshold.
+
+    Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
+    """
+    return _assess("auc", y, risk, landmark, horizon, options, _curves.roc_curve)
+
+
+def dynamic_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+    """Estimate the mean squared difference between being a case (1 or 0) and the predicted probability.
+
+    Lower is better. Parameters and result are those of :func:`dynamic_auc`, but the score is defined even
+    when there is no case.
+    """
+    return _assess("brier", y, risk, landmark, horizon, options)
+
+
+def dynamic_scaled_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+    """Estimate one minus the Brier score over that of a model with no covariates.
+
+    That model gives everyone the observed risk and scores 0; a perfect one scores 1. Parameters and result
+    are those of :func:`dynamic_auc`.
+    """
+    return _assess("scaled_brier", y, risk, landmark, horizon, options)
+
+
+def dynamic_integrated_brier(y: Any, risk: Any, *, landmark: Any, horizon: ArrayLike, **options: Any) -> Any:
+    """Estimate the Brier score averaged over all horizons from 0 to the last, by the trapezoid rule.
+
+    Parameters
+    ----------
+    y, landmark, **options
+        As for :func:`dynamic_auc`.
+    risk : dataframe or array of shape (n_subjects, n_horizons)
+        The probability of the event within each horizon, such as ``1 - predict_survival(...)``.
+    horizon : array of shape (n_horizons,)
+        Positive and increasing, counted from the landmark.
+
+    Returns
+    -------
+    Estimate
+    """
+    horizons = np.asarray(horizon, dtype=np.float64)
+    if horizons.ndim != 1 or len(horizons) < 2 or not (np.diff(horizons, prepend=0) > 0).all():
+        raise ValueError(f"horizon must list two or more positive, increasing horizons; got {horizon!r}.")
+    compute = partial(METRICS["integrated_brier"].estimate, horizons=horizons)
+    return _assess("integrated_brier", y, risk, landmark, horizons[-1], options, compute, horizons)
+
+
+def dynamic_log_loss(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+    """Estimate the mean negative log of the probability given to what happened.
+
+    Lower is better. Probabilities below 1e-7 count as 1e-7. Parameters and result are those of
+    :func:`dynamic_auc`.
+    """
+    return _assess("log_loss", y, risk, landmark, horizon, options)
+
+
+def dynamic_net_benefit(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, threshold: float, **options: Any
+) -> Any:
+    """Estimate the net benefit of acting on everyone whose risk is at least `threshold`.
+
+    That is the true positives per subject, less the false positives times ``threshold / (1 - threshold)``.
+    The other parameters and the result are those of :func:`dynamic_auc`.
+    """
+    check_threshold(threshold)
+    compute = partial(METRICS["net_benefit"].estimate, threshold=threshold)
+    return _assess("net_benefit", y, risk, landmark, horizon, options, compute)
+
+
+def dynamic_decision_curve(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, thresholds: ArrayLike | None = None, **options: Any
+) -> Any:
+    """Estimate the net benefit at each of `thresholds`, by default 0.01 to 0.99.
+
+    The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
+    """
+    compute = partial(_curves.decision_curve, thresholds=thresholds)
+    return _assess("net_benefit", y, risk, landmark, horizon, options, compute)
+
+
+def dynamic_calibration(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, n_groups: int = 10, **options: Any
+) -> Any:
+    """Estimate the risk that is observed among subjects with a given predicted risk.
+
+    Parameters
+    ----------
+    y, risk, landmark, horizon, **options
+        As for :func:`dynamic_auc`.
+    n_groups : int, default=10
+        The number of groups, cut at quantiles of the risk, in the grouped curve.
+
+    Returns
+    -------
+    Calibration
+        The grouped ``table``, the smooth ``curve`` (a weighted logistic regression on a natural spline of the
+        predicted log odds), and the estimates ``observed_over_expected``, ``slope`` and ``ici``.
+    """
+    compute = partial(_curves.calibration, n_groups=n_groups)
+    return _assess("ici", y, risk, landmark, horizon, options, compute, label="calibration")
+
+
+def _assess(
+    name: str,
+    y: Any,
+    risk: Any,
+    landmark: Any,
+    horizon: float,
+    options: dict[str, Any],
+    compute: Callable[[Window, Array], Result] | None = None,
+    horizons: Array | None = None,
+    label: str | None = None,
+) -> Any:
+    """Check the input, and compute a result for the window or for each of its subgroups."""
+    metric, by = METRICS[name], options.pop("by", None)
+    compute, label = compute or metric.estimate, label or name
+    study = Study(y, horizon=horizon, **options)
+    study.require_cause()
+    window = study.window(landmark)
+    risk = read_risk(risk, study, landmark, horizons)[window.subject]
+    if not metric.ranks_only:
+        risk = as_probability(risk, study, window)
+    if by is None:
+        result = compute(window, risk)
+        warn_undefined([(label, result.undefined)])
+        return result
+    members = subgroup_rows(read_labels(by, study, "by"), window)
+    results = Subgroups({group: compute(window.take(rows), risk[rows]) for group, rows in members.items()})
+    warn_undefined((f"{label} in group {group!r}", result.undefined) for group, result in results.items())
+    return results

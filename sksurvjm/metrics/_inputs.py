@@ -1,0 +1,118 @@
+"""Risks and subgroup labels as users pass them, checked against the study."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._as_of import read_landmark
+from sksurvjm.cohort._frames import has_ids, require_columns
+from sksurvjm.cohort._time import tied
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.metrics._window import Array, Study, Window
+
+# A probability computed as a difference or a ratio can leave [0, 1] by rounding.
+_ROUNDING = 1e-6
+
+
+def read_risk(risk: Any, study: Study, landmark: Any, horizons: Array | None = None) -> Array:
+    """Return one risk per subject, or one for each of `horizons`, after checking whose and what it is."""
+    ids = study.outcome.ids
+    shape = (len(ids),) if horizons is None else (len(ids), len(horizons))
+    if np.shape(risk) != shape:
+        raise DataError(
+            f"risk has shape {np.shape(risk)}, but must have shape {shape}: one row per subject of y, at risk "
+            "or not, as predict_risk returns."
+        )
+    if isinstance(risk, pd.Series | pd.DataFrame):
+        _check_ids(risk.index, ids)
+        _check_attrs(risk.attrs, study, landmark, with_horizon=horizons is None)
+    try:
+        return pd.DataFrame(risk).to_numpy(np.float64, na_value=np.nan).reshape(shape)
+    except (TypeError, ValueError):
+        raise DataError(f"risk must hold numbers, but holds {first_few(np.ravel(risk))}.") from None
+
+
+def as_probability(risk: Array, study: Study, window: Window) -> Array:
+    """Check that the risks of a window's rows are probabilities that do not fall with the horizon."""
+    curves = risk.reshape(len(risk), -1 if len(risk) else 0)
+    if (bad := ((curves < -_ROUNDING) | (curves > 1 + _ROUNDING)).any(axis=1)).any():
+        raise DataError(
+            f"risk is outside [0, 1] for subjects {first_few(study.outcome.ids[window.subject[bad]])}. This "
+            "metric needs probabilities, as predict_risk gives; predict gives only a score."
+        )
+    change = np.diff(curves, axis=1)
+    if (change < -_ROUNDING).any() and not (change > _ROUNDING).any():
+        raise DataError("risk falls as the horizon grows, so it looks like survival; pass 1 - survival.")
+    return np.clip(risk, 0, 1)
+
+
+def _check_ids(theirs: pd.Index, ids: pd.Index) -> None:
+    if theirs.equals(ids) or not (has_ids(theirs) and has_ids(ids)):
+        return
+    given, wanted = theirs.to_flat_index().astype(object), ids.to_flat_index().astype(object)
+    differ = np.asarray(given != wanted)
+    numbered = any(index.name is None and index.equals(pd.RangeIndex(len(ids))) for index in (theirs, ids))
+    if differ.any() and (not numbered or set(given) == set(wanted)):
+        raise DataError(
+            f"risk and y hold different ids, or the same ids in a different order: risk has "
+            f"{first_few(given[differ])} where y has {first_few(wanted[differ])}. Align them with "
+            "risk.loc[y.index]."
+        )
+
+
+def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_horizon: bool) -> None:
+    wrong = {}
+    if "landmark" in attrs:
+        made = attrs["landmark"]
+        if (
+            isinstance(made, str)
+            or not tied(read_landmark(made, study.outcome.ids), study.landmarks(landmark)).all()
+        ):
+            asked = landmark if np.ndim(landmark) == 0 else "one per subject"
+            since = " after entry" * (study.landmark_origin == "entry")
+            wrong["landmark"] = (made if np.ndim(made) == 0 else "one per subject", f"{asked}{since}")
+    if with_horizon and not tied(attrs.get("horizon", study.horizon), study.horizon):
+        wrong["horizon"] = (attrs["horizon"], f"{study.horizon:g}")
+    if attrs.get("cause", study.cause) != study.cause:
+        wrong["cause"] = (attrs["cause"], f"{study.cause}")
+    if wrong:
+        details = "; ".join(f"its {name} is {made}, not {asked}" for name, (made, asked) in wrong.items())
+        raise DataError(f"risk answers another question: {details}. Predict and score with the same values.")
+    if attrs.get("recurrent") and study.history is None:
+        raise DataError(
+            "risk is that of the next recurrence, and the history holds those. Pass the cohort as X=."
+        )
+
+
+def read_labels(labels: Any, study: Study, name: str) -> pd.Series:
+    """Return one label per subject, from a baseline column's name, a Series by id or an array by position."""
+    ids = study.outcome.ids
+    if np.ndim(labels) == 0:
+        if study.baseline is None:
+            raise ValueError(
+                f"{name}={labels!r} names a column, so pass the cohort as X=; or pass the labels."
+            )
+        require_columns([labels], study.baseline.columns)
+        labels = study.baseline[labels]
+    elif isinstance(labels, pd.Series) and has_ids(ids) and not labels.index.equals(ids):
+        if labels.index.is_unique and ids.isin(labels.index).all():
+            labels = labels.reindex(ids)
+        elif not labels.index.equals(pd.RangeIndex(len(ids))):
+            raise DataError(f"{name} must have one label for each id of y; align it with .loc[y.index].")
+    if np.shape(labels) != (len(ids),):
+        raise DataError(
+            f"{name} has shape {np.shape(labels)}; give one label for each of {len(ids)} subjects."
+        )
+    return pd.Series(labels).reset_index(drop=True)
+
+
+def subgroup_rows(labels: pd.Series, window: Window) -> dict[Hashable, NDArray[np.intp]]:
+    """Return the window's rows for each label, even one with no one at risk; missing labels form a group."""
+    codes, levels = pd.factorize(labels, sort=True, use_na_sentinel=False)
+    present = codes[window.subject]
+    order = np.argsort(present, kind="stable")
+    ends = np.cumsum(np.bincount(present, minlength=len(levels)))
+    return dict(zip(levels.tolist(), np.split(order, ends[:-1]), strict=True))

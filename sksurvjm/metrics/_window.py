@@ -1,0 +1,201 @@
+"""The subjects at risk at a landmark, and what became of them within the horizon."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._as_of import read_landmark
+from sksurvjm.cohort._frames import as_frame
+from sksurvjm.cohort._history import AT_RISK, RECURRENCE, history_column, split_cohort
+from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.cohort._time import at_risk, later
+from sksurvjm.exceptions import DataError
+from sksurvjm.metrics._censoring import CensoringWeights, censoring_weights
+from sksurvjm.metrics._results import Counts
+from sksurvjm.preprocessing._base import check_duration
+from sksurvjm.preprocessing._records import Records, outside_gaps, visits_up_to, window_ends
+
+Array = NDArray[np.float64]
+Origin = Literal["zero", "entry"]
+# A value, and the influence on it of each row of a window.
+Statistic = tuple[float, Array]
+
+
+class UndefinedError(ArithmeticError):
+    """A statistic has no value for these predictions; the message is the reason."""
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """One row for each subject at risk at a landmark, or one for each of their test folds.
+
+    Attributes
+    ----------
+    subject : ndarray of int
+        The row's position in ``y``.
+    landmark, exit, event : ndarray
+        The row's landmark, and the time and cause of its next event or censoring, on the study clock.
+    horizon : float
+    cause : int
+    censoring, covariates
+        The user's censoring model and what it may use, or None for Kaplan-Meier weights.
+    fold : ndarray of int, optional
+        The fit that predicted the row.
+    unit : pandas.Categorical, optional
+        The independent unit that the row belongs to; by default every row is one.
+    """
+
+    subject: NDArray[np.intp]
+    landmark: Array
+    exit: Array
+    event: NDArray[np.int64]
+    horizon: float
+    cause: int
+    censoring: Any = None
+    covariates: pd.DataFrame | None = None
+    fold: NDArray[np.intp] | None = None
+    unit: pd.Categorical | None = None
+
+    def take(self, rows: NDArray[np.intp]) -> Window:
+        """Return the window of some rows, with censoring weights of their own."""
+        names = ("subject", "landmark", "exit", "event", "covariates", "fold", "unit")
+        parts = {name: getattr(self, name) for name in names}
+        return replace(self, **{k: part.take(rows) for k, part in parts.items() if part is not None})
+
+    @cached_property
+    def weights(self) -> CensoringWeights:
+        """The rows' status at the horizon and their censoring weights."""
+        model, covariates = self.censoring, self.covariates
+        return censoring_weights(self.exit, self.event, self.landmark, self.horizon, model, covariates)
+
+    @property
+    def weight(self) -> Array:
+        """How many subjects each row stands for."""
+        return self.weights.weight
+
+    @cached_property
+    def case(self) -> NDArray[np.bool_]:
+        """Where the event of interest was seen within the horizon."""
+        return self.weights.status == self.cause
+
+    @cached_property
+    def control(self) -> NDArray[np.bool_]:
+        """Where it is known not to have happened, a competing event included."""
+        return ~self.case & (self.weight != 0)
+
+    @property
+    def time(self) -> Array:
+        """The exits on a clock that aligns the landmarks."""
+        return self.exit + (self.landmark.max() - self.landmark)
+
+    @cached_property
+    def fold_members(self) -> list[NDArray[np.intp]]:
+        """The rows of each fold."""
+        return list(pd.Series(self.fold).groupby(self.fold).indices.values())
+
+    def count(self, rows: NDArray[np.bool_]) -> int:
+        """Count the subjects among some rows, each once however many folds tested them."""
+        return int(rows.sum() if self.fold is None else len(np.unique(self.subject[rows])))
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The numbers at risk, of cases and of controls."""
+        return Counts(*map(self.count, (np.ones(len(self.subject), dtype=bool), self.case, self.control)))
+
+    @cached_property
+    def n_units(self) -> int:
+        """The number of independent units present."""
+        return len(self.subject) if self.unit is None else len(self.unit.unique())
+
+    def influence(self, contribution: Array) -> Array:
+        """Return each row's influence on a statistic, from its derivatives by the log weights."""
+        return self.weights.influence(contribution)
+
+    def by_unit(self, influence: Array) -> Array:
+        """Sum the rows' influence within independent units."""
+        if self.unit is None:
+            return influence
+        return np.bincount(self.unit.codes, influence, minlength=len(self.unit.categories))
+
+
+class Study:
+    """An outcome, the covariates if there are any, and the question that is asked at every landmark."""
+
+    def __init__(
+        self,
+        y: Any,
+        X: Any = None,
+        *,
+        horizon: float,
+        cause: int = 1,
+        landmark_origin: Origin = "zero",
+        censoring: Any = None,
+    ) -> None:
+        check_question(horizon, cause, landmark_origin, censoring)
+        self.horizon, self.cause = float(horizon), int(cause)
+        self.landmark_origin, self.censoring = landmark_origin, censoring
+        self.frame = None if X is None else as_frame(X)
+        self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
+        self.baseline, self.history = self.frame, None
+        if history_column(self.frame) is not None:
+            self.baseline, self.history = split_cohort(self.frame)
+        if self.history is None and getattr(y, "attrs", {}).get("recurrent"):
+            raise DataError("The events are recurrent, and the history holds them. Pass the cohort as X=.")
+        if censoring is not None and X is None:
+            raise ValueError("A censoring model needs covariates. Pass the cohort as X=.")
+
+    def require_cause(self) -> None:
+        """Refuse a cause that the outcome does not have."""
+        if self.cause > self.outcome.n_causes:
+            raise DataError(f"cause={self.cause}, but y has only causes up to {self.outcome.n_causes}.")
+
+    def landmarks(self, landmark: Any) -> Array:
+        """Return each subject's landmark on the study clock."""
+        times = read_landmark(landmark, self.outcome.ids)
+        return times + self.outcome.entry if self.landmark_origin == "entry" else times
+
+    def window(self, landmark: Any) -> Window:
+        """Return the subjects at risk at a landmark, in the order of ``y``."""
+        outcome, history, start = self.outcome, self.history, self.landmarks(landmark)
+        subject = np.flatnonzero(at_risk(outcome.entry, outcome.time, start))
+        start, exit, event = start[subject], outcome.time[subject], outcome.event[subject]
+        keep = None
+        if history is not None and {RECURRENCE, AT_RISK} & set(history.fields):
+            visits = visits_up_to(history, subject, start)
+            stop, recurs = window_ends(history, subject, visits, exit)
+            event = np.where(later(exit, stop) | (event == 0), recurs, event)
+            exit, keep = stop, np.flatnonzero(outside_gaps(history, subject, visits))
+        covariates = None if self.censoring is None else self._covariates(subject, start)
+        window = Window(subject, start, exit, event, self.horizon, self.cause, self.censoring, covariates)
+        return window if keep is None else window.take(keep)
+
+    def _covariates(self, subject: NDArray[np.intp], landmark: Array) -> pd.DataFrame:
+        """Return the baseline columns, and the last value of each visit field at the landmark."""
+        assert self.baseline is not None
+        frame = self.baseline.take(subject).reset_index(drop=True)
+        if self.history is not None:
+            visits = visits_up_to(self.history, subject, landmark)
+            for name in self.history.names:
+                records = Records(self.history, name)
+                frame[name] = records.values(records.latest(subject, visits))
+        return frame
+
+
+def check_question(horizon: Any, cause: Any, landmark_origin: Any, censoring: Any) -> None:
+    """Check the options that every metric takes."""
+    check_duration(horizon, "horizon")
+    if not isinstance(cause, Integral) or int(cause) < 1:
+        raise ValueError(f"cause must be 1, 2, ...; got {cause!r}.")
+    if landmark_origin not in ("zero", "entry"):
+        raise ValueError(f'landmark_origin must be "zero" or "entry"; got {landmark_origin!r}.')
+    if censoring is not None and not hasattr(censoring, "fit"):
+        raise TypeError(
+            f"censoring must be a survival estimator, or None for Kaplan-Meier; got {censoring!r}."
+        )
