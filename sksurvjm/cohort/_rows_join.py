@@ -7,8 +7,11 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._time import at_risk, later, upper_edge
+from sksurvjm.cohort._time import RELATIVE_TOLERANCE, at_risk, later, upper_edge
 from sksurvjm.exceptions import DataError, first_few
+
+_BUCKETS = 2**22
+_BITS_BELOW_TOLERANCE = 53 + int(np.ceil(np.log2(RELATIVE_TOLERANCE)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ def _check_follow_up(rows: Rows, outcome: Outcome, at_risk_at_exit: NDArray[np.i
         )
 
 
+def _bucket(time: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Hash times by their leading bits, so that tied times fall in the same or neighbouring buckets."""
+    return (time.view(np.int64) >> _BITS_BELOW_TOLERANCE) & (_BUCKETS - 1)
+
+
 def _snap(
     start: NDArray[np.float64], stop: NDArray[np.float64], event: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -105,10 +113,16 @@ def _snap(
     ends = np.append(later(times[1:], times[:-1]), True)
     earliest, latest = np.append(times[np.roll(ends, 1)], np.inf), np.append(times[ends], np.inf)
     edges = upper_edge(latest)
+    # Most times are near no event, and a table of buckets rules them out far quicker than a binary search.
+    near_event = np.zeros(_BUCKETS, dtype=bool)
+    near_event[(_bucket(times)[:, None] + [-1, 0, 1]) % _BUCKETS] = True
 
     def snapped(time: NDArray[np.float64]) -> NDArray[np.float64]:
-        run = np.searchsorted(edges, time)
-        return np.where(later(earliest[run], time), time, latest[run])
+        near = np.flatnonzero(near_event[_bucket(time)])
+        run = np.searchsorted(edges, time[near])
+        moved = time.copy()
+        moved[near] = np.where(later(earliest[run], time[near]), time[near], latest[run])
+        return moved
 
     new_stop = snapped(stop)
     new_start = np.roll(new_stop, 1)

@@ -8,11 +8,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, read_sample_weight, read_times
+from sksurvjm.base import SurvivalEstimator, read_sample_weight, read_times, unwrap
 from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._rows import Rows, read_rows
 from sksurvjm.cohort._rows_join import join_outcome
@@ -185,6 +185,10 @@ class LandmarkPredictor(SurvivalEstimator):
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
             raise TypeError(f"estimator must be an instance with a fit method; got {self.estimator!r}.")
         classifies = hasattr(self.estimator, "__sklearn_tags__") and is_classifier(self.estimator)
+        # scikit-survival's learners may be regressors too, so only scikit-learn's own can be told apart.
+        final = unwrap(self.estimator)[1]
+        if type(final).__module__.startswith("sklearn.") and is_regressor(final) and not hasattr(final, "cv"):
+            raise TypeError(f"estimator must be a survival learner or a classifier; got {self.estimator!r}.")
         if self.censoring is not None and not classifies:
             raise ValueError("censoring is for classifiers; a survival learner handles censoring itself.")
         if self.n_bins == "auto":

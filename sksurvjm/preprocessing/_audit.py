@@ -12,7 +12,7 @@ from sksurvjm.cohort._outcome import read_outcome
 from sksurvjm.cohort._rows import read_rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import later, tied
-from sksurvjm.preprocessing._base import check_distinct, check_duration
+from sksurvjm.preprocessing._base import check_duration, new_frame, take_columns
 from sksurvjm.preprocessing._splitter import StartStopSplitter
 
 
@@ -50,7 +50,8 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
     position = splits.index(True) if any(splits) else len(transformers)
     for transformer in transformers[:position]:
         X = transformer.transform(X)
-    split, recorded = as_frame(X), {}
+    split = as_frame(X)
+    recorded = {}
     if any(splits) or history_column(split) is not None:
         splitter = (transformers[position] if any(splits) else StartStopSplitter())._fitted_for(X)
         split = splitter.transform(X)
@@ -70,7 +71,7 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
         ("start", spells.start[inside]),
         ("stop", spells.stop[inside]),
         ("event", event if outcome.n_causes > 1 else event > 0),
-        *((name, column.array[row]) for name, column in rows.features.items()),
+        *take_columns(rows.features, row),
         *((f"{name}_recorded", when[row]) for name, when in recorded.items()),
     ]
     if final is not None:
@@ -78,5 +79,4 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
             split = transformer.transform(split)
         hazard = np.asarray(final.row_hazard(split, time))[row]
         columns += [("hazard", hazard), ("share", hazard / hazard.sum())]
-    check_distinct([name for name, _ in columns])
-    return pd.DataFrame(dict(columns), index=outcome.ids[spells.subject[inside]])
+    return new_frame(columns, outcome.ids[spells.subject[inside]])

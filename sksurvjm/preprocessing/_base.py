@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
@@ -22,6 +24,8 @@ from sksurvjm.cohort._rows_join import Spells, join_outcome
 from sksurvjm.cohort._time import later
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.preprocessing._records import is_numeric
+
+Columns = list[tuple[Any, Any]]
 
 VISITS = "The visit history"
 
@@ -84,18 +88,17 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         outcome = read_outcome(y, baseline.index)
         rows = fitted._expand(baseline, history, outcome)
         spells = join_outcome(rows, outcome)
-        ids = rows.ids[spells.subject]
-        head = ids.to_frame(index=False) if ids.nlevels > 1 else pd.DataFrame({"id": ids})
+        counted = ~spells.pre_entry
+        ids = rows.ids[spells.subject[counted]]
+        names = ids.names if ids.nlevels > 1 else ["id"]
         event = spells.event if outcome.n_causes > 1 else spells.event > 0
-        head = head.assign(**self._time_columns(rows, spells), event=event)
-        features = rows.features
-        if rows.kind == "landmark":
-            features = features.drop(columns="landmark")
-        if not np.array_equal(spells.row, np.arange(len(features))):
-            features = features.take(spells.row).reset_index(drop=True)
-        check_distinct([*head.columns, *features.columns])
-        table = pd.concat([head, features], axis=1)
-        return table[~spells.pre_entry].reset_index(drop=True) if spells.pre_entry.any() else table
+        head = [
+            *((name, ids.get_level_values(level).array) for level, name in enumerate(names)),
+            *((name, time[counted]) for name, time in self._time_columns(rows, spells).items()),
+            ("event", event[counted]),
+        ]
+        features = rows.features.drop(columns="landmark") if rows.kind == "landmark" else rows.features
+        return new_frame([*head, *take_columns(features, spells.row[counted])], pd.RangeIndex(len(ids)))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the names of the output columns."""
@@ -113,6 +116,9 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
             )
         return self
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
@@ -121,18 +127,18 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
 
     def _fitted_for(self, X: Any) -> Self:
         """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
-        return self if hasattr(self, "n_features_in_") else clone(self).fit(X)
+        return self if self.__sklearn_is_fitted__() else clone(self).fit(X)
 
     def _fit(self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History) -> None:
         self.fields_: list[str]
         if not len(frame):
             raise DataError("X has no subjects.")
         self._learn(baseline, history)
-        no_visits = {name: field[:0] for name, field in history.fields.items()}
+        no_visits = {name: pa.nulls(0, field.type) for name, field in history.fields.items()}
         no_one = History(history.offsets[:1], history.time[:0], no_visits)
         self._names_out = list(self._expand(baseline.iloc[:0], no_one, None).features.columns)
         self._baseline_columns = list(baseline.columns)
-        self._numeric_fields = [name for name in self.fields_ if is_numeric(history.fields[name])]
+        self._empty_fields = {name: no_visits[name] for name in self.fields_}
         self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         self.n_features_in_ = frame.shape[1]
 
@@ -142,7 +148,15 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         baseline, history = split_cohort(as_frame(X))
         require_columns(self._baseline_columns, baseline.columns)
         require_columns(self.fields_, history.names, VISITS)
-        check_numeric(self._numeric_fields, history, "it was when the transformer was fitted")
+        # A field that nobody in this batch has had measured may have been read as any type.
+        unmeasured = {
+            name: pa.nulls(len(history.time), empty.type)
+            for name, empty in self._empty_fields.items()
+            if history.fields[name].null_count == len(history.time)
+        }
+        history = replace(history, fields=history.fields | unmeasured)
+        numeric = [name for name, empty in self._empty_fields.items() if is_numeric(empty)]
+        check_numeric(numeric, history, "it was when the transformer was fitted")
         return baseline[self._baseline_columns], history
 
 
@@ -158,23 +172,20 @@ def check_numeric(names: Iterable[str], history: History, reason: str) -> None:
             )
 
 
-def check_distinct(names: list[Any]) -> None:
-    """Refuse a user's column that has the name of one we add."""
-    index = pd.Index(names)
-    if index.has_duplicates:
+def take_columns(frame: pd.DataFrame, rows: NDArray[np.intp]) -> Columns:
+    """Return the chosen rows of each column."""
+    return [(name, column.array.take(rows)) for name, column in frame.items()]
+
+
+def new_frame(columns: Columns, index: pd.Index) -> pd.DataFrame:
+    """Return the columns as a frame, refusing a user's column that has the name of one we add."""
+    names = pd.Index([name for name, _ in columns])
+    if names.has_duplicates:
         raise DataError(
-            f"The output would have two columns named {first_few(index[index.duplicated()])}. "
+            f"The output would have two columns named {first_few(names[names.duplicated()])}. "
             "Rename yours before make_cohort."
         )
-
-
-def assemble(
-    baseline: pd.DataFrame, subject: NDArray[np.intp], columns: list[tuple[str, Any]]
-) -> pd.DataFrame:
-    """Return each row's baseline covariates followed by the given columns."""
-    columns = [*((name, column.array.take(subject)) for name, column in baseline.items()), *columns]
-    check_distinct([name for name, _ in columns])
-    return pd.DataFrame(dict(columns), index=pd.RangeIndex(len(subject)), copy=False)
+    return pd.DataFrame(dict(columns), index=index, copy=False)
 
 
 def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, NDArray[Any]]) -> pd.DataFrame:
@@ -185,14 +196,12 @@ def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, N
             f"Columns {first_few(text)} hold text or categories, so their effect cannot be made to change "
             "with time. Code them as numbers first, for example with a OneHotEncoder."
         )
-    products = {
-        f"{name}_{suffix}": np.where(factor != 0, features[name].to_numpy(np.float64, na_value=np.nan), 0)
-        * factor
+    products = [
+        (f"{name}_{suffix}", np.where(factor != 0, features[name].astype(np.float64), 0) * factor)
         for name in names
         for suffix, factor in factors.items()
-    }
-    check_distinct([*features.columns, *products])
-    return pd.concat([features, pd.DataFrame(products)], axis=1) if products else features
+    ]
+    return new_frame([*features.items(), *products], features.index)
 
 
 def as_list(names: Any) -> list[Any]:

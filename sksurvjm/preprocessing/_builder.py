@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import PLANNED, History
+from sksurvjm.cohort._history import ENTRY, PLANNED, History
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import Spells
@@ -20,10 +20,11 @@ from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,
     as_list,
-    assemble,
     check_duration,
     check_numeric,
+    new_frame,
     read_grid,
+    take_columns,
     with_products,
 )
 from sksurvjm.preprocessing._mixed import MixedModel
@@ -38,7 +39,6 @@ from sksurvjm.preprocessing._records import (
 from sksurvjm.preprocessing._summaries import OF_ANY_FIELD, SUMMARIES, Windows
 
 _MIXED = ("mixed_value", "mixed_slope")
-ENTRY = "_entry"
 
 
 class LandmarkBuilder(RowTransformer):
@@ -128,6 +128,8 @@ class LandmarkBuilder(RowTransformer):
         known = [*SUMMARIES, *_MIXED]
         by_field = self.features if isinstance(self.features, Mapping) else None
         for summaries in [self.features] if by_field is None else by_field.values():
+            if not as_list(summaries):
+                raise ValueError('features must name at least one summary, such as "last".')
             if unknown := [summary for summary in as_list(summaries) if summary not in known]:
                 raise ValueError(
                     f"Unknown features {first_few(unknown)}: choose from {first_few(known, len(known))}, "
@@ -164,9 +166,8 @@ class LandmarkBuilder(RowTransformer):
         visits = visits_up_to(history, subject, start)
         in_risk = outside_gaps(history, subject, visits)
         if outcome is not None:
-            subject, position, start, visits, in_risk = (
-                a[in_risk] for a in (subject, position, start, visits, in_risk)
-            )
+            subject, position, start = subject[in_risk], position[in_risk], start[in_risk]
+            visits, in_risk = visits[in_risk], in_risk[in_risk]
             _check_trainable(subject, grid, outcome)
 
         # An own landmark on the grid takes the grid's exact value, so that it falls in that stratum.
@@ -178,7 +179,8 @@ class LandmarkBuilder(RowTransformer):
         columns = self._summarise(history, subject, start, visits)
         if self.recurrences:
             columns.append(("n_recurrences", recurrences_so_far(history, subject, visits)))
-        features = assemble(baseline, subject, [*columns, ("landmark", landmark)])
+        columns = [*take_columns(baseline, subject), *columns, ("landmark", landmark)]
+        features = new_frame(columns, pd.RangeIndex(len(subject)))
         if self.interactions is True:
             interacting = list(features.iloc[:, :-1].select_dtypes(["number", "bool"]))
         else:

@@ -20,10 +20,11 @@ from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,
     as_list,
-    assemble,
     check_duration,
     check_numeric,
+    new_frame,
     read_grid,
+    take_columns,
     with_products,
 )
 from sksurvjm.preprocessing._records import (
@@ -156,10 +157,9 @@ class StartStopSplitter(RowTransformer):
             exit = outcome.time[subject]
             recurrence &= ~later(stop, exit)
             stop = np.where(later(exit, stop), stop, exit)
-            if not (keep := later(exit, start)).all():
-                subject, start, stop, visits, so_far, recurrence, own = (
-                    a[keep] for a in (subject, start, stop, visits, so_far, recurrence, own)
-                )
+            keep = later(exit, start)
+            subject, start, stop, visits = subject[keep], start[keep], stop[keep], visits[keep]
+            so_far, recurrence, own = so_far[keep], recurrence[keep], own[keep]
 
         columns, missing = [], {}
         for step in steps:
@@ -176,7 +176,7 @@ class StartStopSplitter(RowTransformer):
                 columns.append((f"{step.name}_count", step.count(latest, subject)))
         if self.recurrences:
             columns.append(("n_recurrences", so_far))
-        features = assemble(baseline, subject, columns)
+        features = new_frame([*take_columns(baseline, subject), *columns], pd.RangeIndex(len(subject)))
         if by_period := as_list(self.by_period):
             period = count_up_to(self.cuts_, start)
             indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
