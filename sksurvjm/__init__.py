@@ -4,6 +4,7 @@ from sksurvjm import datasets
 from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import as_of, make_cohort, nest_visits
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
+from sksurvjm.frailty import FrailtyPHRegressor
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (
     dynamic_auc,
@@ -22,6 +23,7 @@ from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_ris
 __all__ = [
     "BoundaryWarning",
     "DataError",
+    "FrailtyPHRegressor",
     "LandmarkBuilder",
     "LandmarkPredictor",
     "StartStopSplitter",

@@ -1,0 +1,90 @@
+"""What the two halves of the fitted estimator's interface share: its state, and how it reads new data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.cohort._frames import as_frame
+from sksurvjm.cohort._history import history_column
+from sksurvjm.cohort._rows import Kind, Rows, read_rows
+from sksurvjm.exceptions import DataError
+from sksurvjm.frailty._encoding import Encoding
+from sksurvjm.frailty._fit import Hazard, Settings
+from sksurvjm.preprocessing import StartStopSplitter
+
+
+@dataclass(frozen=True)
+class Model:
+    """Everything that a fit keeps.
+
+    Attributes
+    ----------
+    encoding : Encoding
+    settings : Settings
+    hazards : list of Hazard
+        One per cause.
+    clusters : pandas.Index
+        The training clusters, if there is a frailty.
+    kind : str or None
+        The kind of rows that the model needs, if it was fitted on a transformer's.
+    recurrent : bool
+        Whether the event can recur.
+    """
+
+    encoding: Encoding
+    settings: Settings
+    hazards: list[Hazard]
+    clusters: pd.Index
+    kind: Kind | None
+    recurrent: bool
+
+    @property
+    def has_frailty(self) -> bool:
+        """Whether any cause's hazard varies between clusters."""
+        return any(hazard.law.n_parameters for hazard in self.hazards)
+
+    def hazard(self, cause: int) -> Hazard:
+        """Return one cause's model."""
+        if cause not in range(1, len(self.hazards) + 1):
+            raise ValueError(f"cause must be from 1 to {len(self.hazards)}; got {cause!r}.")
+        return self.hazards[int(cause) - 1]
+
+
+class Fitted:
+    """Base of the estimator's mixins."""
+
+    _model: Model
+    _columns_in: list[Any]
+    n_features_in_: int
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "coef_")
+        return self._model
+
+    def _rows(self, X: Any) -> Rows:
+        """Read new data as the training data were read."""
+        model, frame = self._fitted(), as_frame(X)
+        named = hasattr(self, "feature_names_in_")
+        if not hasattr(X, "columns") or not (named or set(model.encoding.used) <= set(frame.columns)):
+            # Without names on both sides, columns pair by position.
+            if frame.shape[1] != self.n_features_in_:
+                raise DataError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            frame = frame.set_axis(self._columns_in, axis=1)
+        rows = read_rows(frame if model.kind else split_by_default(frame), model.kind)
+        if rows.kind == "landmark" and model.kind is None:
+            raise DataError(
+                "These are the rows of a LandmarkBuilder, but the model was not fitted on such rows."
+            )
+        return rows
+
+
+def split_by_default(frame: pd.DataFrame, y: Any = None) -> pd.DataFrame:
+    """Return a cohort's start-stop rows, and any other frame as it is."""
+    return frame if history_column(frame) is None else StartStopSplitter().fit_transform(frame, y)

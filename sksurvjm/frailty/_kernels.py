@@ -1,0 +1,151 @@
+"""Compiled sweeps over rows and event times.
+
+A *table* holds running sums over time, with row 0 all zero, so that what a spell accumulates is
+``table[high] - table[low]``. Every sweep carries several columns at once.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sksurvjm.numerics._compile import kernel
+
+Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+
+
+@kernel
+def accumulate(values: Array, size: Array, previous: Index, tie: Index, share: Array, table: Array) -> None:
+    """Fill a table with the running sums of ``size * values`` over the jumps of a baseline.
+
+    Row ``k + 1`` continues row ``previous[k]``. Row ``tie[k]``, unless 0, serves those who fail at a tied
+    time: they are exposed to only a `share` of each of its jumps.
+    """
+    for k in range(len(size)):
+        before, slot, weight = previous[k], tie[k], size[k]
+        for j in range(values.shape[1]):
+            table[k + 1, j] = table[before, j] + weight * values[k, j]
+        if slot:
+            source = slot if k and tie[k - 1] == slot else before
+            for j in range(values.shape[1]):
+                table[slot, j] = table[source, j] + share[k] * weight * values[k, j]
+
+
+@kernel
+def distribute(table: Array, size: Array, previous: Index, tie: Index, share: Array, out: Array) -> None:
+    """Apply the transpose of `accumulate`, using up the table."""
+    for k in range(len(size) - 1, -1, -1):
+        before, slot, weight = previous[k], tie[k], size[k]
+        for j in range(out.shape[1]):
+            total = table[k + 1, j]
+            out[k, j] = weight * total
+            table[before, j] += total
+        if slot:
+            first = k == 0 or tie[k - 1] != slot
+            for j in range(out.shape[1]):
+                out[k, j] += share[k] * weight * table[slot, j]
+                table[before, j] += first * table[slot, j]
+
+
+@kernel
+def gather(table: Array, low: Index, high: Index, weight: Array, target: Index, out: Array) -> None:
+    """Add what each spell accumulates, times its weight, to row `target` of `out`."""
+    for i in range(len(weight)):
+        a, b, row, w = low[i], high[i], target[i], weight[i]
+        for j in range(out.shape[1]):
+            out[row, j] += w * (table[b, j] - table[a, j])
+
+
+@kernel
+def scatter(values: Array, low: Index, high: Index, weight: Array, source: Index, table: Array) -> None:
+    """Apply the transpose of `gather`, adding to the table."""
+    for i in range(len(weight)):
+        a, b, row, w = low[i], high[i], source[i], weight[i]
+        # Adding and removing a spell that spans nothing would only cost precision.
+        if a != b:
+            for j in range(values.shape[1]):
+                table[b, j] += w * values[row, j]
+            if a:
+                for j in range(values.shape[1]):
+                    table[a, j] -= w * values[row, j]
+
+
+@kernel
+def conjugate_step(
+    solution: Array, residual: Array, direction: Array, coupled: Array, diagonal: Array, error: Array
+) -> Array:
+    """Take one conjugate-gradient step for each column, in place, and return its length.
+
+    The matrix times `direction` is ``diagonal * direction - coupled``, and `diagonal` preconditions it.
+    `error` is each residual's squared norm. A column that meets negative curvature steps uphill and stops.
+    """
+    n, m = solution.shape
+    length, fresh = np.zeros(m), np.zeros(m)
+    for k in range(n):
+        for j in range(m):
+            coupled[k, j] = diagonal[k] * direction[k, j] - coupled[k, j]
+            length[j] += direction[k, j] * coupled[k, j]
+    turn = np.zeros(m)
+    for j in range(m):
+        if error[j] > 0 and length[j] > 0:
+            turn[j] = 1 / error[j]
+        length[j] = error[j] / abs(length[j]) if length[j] else 0.0
+    for k in range(n):
+        inverse = 1 / diagonal[k]
+        for j in range(m):
+            solution[k, j] += length[j] * direction[k, j]
+            residual[k, j] -= length[j] * coupled[k, j]
+            fresh[j] += residual[k, j] ** 2 * inverse
+    for j in range(m):
+        error[j] = fresh[j] if turn[j] else 0.0
+        turn[j] *= fresh[j]
+    for k in range(n):
+        inverse = 1 / diagonal[k]
+        for j in range(m):
+            direction[k, j] = residual[k, j] * inverse + turn[j] * direction[k, j]
+    return length
+
+
+@kernel
+def integrate_lognormal(events: Array, hazard: Array, sigma: float, out: Array) -> None:
+    """Write ``log E[Z**events * exp(-Z * hazard)]`` and its five derivatives, for ``log Z = sigma * N(0, 1)``.
+
+    The trapezoid rule converges geometrically on this integrand. Unlike Gauss-Hermite it keeps about ten
+    digits for a skewed posterior, so nodes are laid from the mode outwards until they stop mattering.
+    """
+    for i in range(len(events)):
+        d, h = events[i], hazard[i]
+        # Newton's method cannot overshoot from a start to the right of the mode.
+        mode = sigma * d if h == 0 else min(sigma * d, max(0.0, np.log(d / h) / sigma))
+        for _ in range(1000):
+            centre = np.exp(sigma * mode)
+            precision = 1 + sigma * sigma * h * centre
+            move = (sigma * (d - h * centre) - mode) / precision
+            if not move * move * precision > 1e-3:
+                break
+            mode += move
+        step = 1 / np.sqrt(precision / 0.81 + sigma * sigma / 0.16)
+        peak = sigma * d * mode - h * centre - mode * mode / 2
+        mass = s_h = s_s = s_hh = s_hs = s_ss = 0.0
+        for side in (1.0, -1.0):
+            ratio = np.exp(side * sigma * step)
+            v, z = (mode, centre) if side > 0 else (mode - step, centre * ratio)
+            while True:
+                height = sigma * d * v - h * z - v * v / 2 - peak
+                # On the right, the second moment of Z reaches further than the density.
+                if not height + 2 * sigma * max(v - mode, 0.0) > -26:
+                    break
+                w, excess, score = np.exp(height), z - centre, v * (d - h * z)
+                mass += w
+                s_h += w * excess
+                s_s += w * score
+                s_hh += w * excess * excess
+                s_hs += w * (excess * score + v * z)
+                s_ss += w * (score * score - h * v * v * z)
+                v, z = v + side * step, z * ratio
+        s_h, s_s = s_h / mass, s_s / mass
+        out[0, i] = peak + np.log(mass * step / np.sqrt(2 * np.pi))
+        out[1, i] = -centre - s_h
+        out[2, i] = s_s
+        out[3, i] = s_hh / mass - s_h * s_h
+        out[4, i] = s_h * s_s - s_hs / mass
+        out[5, i] = s_ss / mass - s_s * s_s

@@ -1,0 +1,148 @@
+"""Normal random coefficients, integrated by adaptive Gauss-Hermite quadrature."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import logsumexp
+
+from sksurvjm.frailty._law import Array, Cells, Law, Terms, delta_method
+from sksurvjm.numerics._quadrature import hermite_rule
+from sksurvjm.numerics._wald import normal_quantile, wald_table
+
+NODES_PER_TERM = {1: 31, 2: 13, 3: 7, 4: 5}
+
+
+@dataclass(frozen=True, eq=False)
+class RandomCoefficients(Law):
+    """Coefficients ``b = whitening @ L @ v`` for standard normal ``v``; the parameters fill the triangle ``L``.
+
+    `whitening` makes the terms uncorrelated and of size 1, so that the search does not depend on their units.
+    """
+
+    names: list[str]
+    whitening: Array
+    noise = 1e-5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_parameters", len(self._triangle[0]))
+
+    @property
+    def _triangle(self) -> tuple[Any, Any]:
+        return np.tril_indices(len(self.names))
+
+    def _root(self, parameters: Array) -> Array:
+        lower = np.zeros_like(self.whitening)
+        lower[self._triangle] = parameters
+        return self.whitening @ lower
+
+    def starts(self, variance: float) -> list[Array]:
+        return [np.sqrt(variance / len(self.names)) * np.eye(len(self.names))[self._triangle]]
+
+    def _nodes(self, cells: Cells, hazard: Array, parameters: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the log integrals, the nodes for ``v``, their posterior weights, and the cells' multipliers."""
+        size, loading = len(self.names), cells.design @ self._root(parameters)
+        mode = np.zeros((len(cells.first), size))
+        for _ in range(200):
+            expected = hazard * np.exp(np.sum(loading * mode[cells.cluster], axis=1))
+            gradient = cells.total((cells.events - expected)[:, None] * loading) - mode
+            precision = np.eye(size) + cells.total(np.einsum("j,ja,jb->jab", expected, loading, loading))
+            step = np.linalg.solve(precision, gradient[:, :, None])[:, :, 0]
+            if not np.abs(step).max() > 1e-10:
+                break
+            # The quadratic model holds while no multiplier changes by more than a factor of e.
+            change = np.maximum.reduceat(np.abs(np.sum(loading * step[cells.cluster], axis=1)), cells.first)
+            mode += step / np.maximum(change, 1)[:, None]
+        factor = np.linalg.cholesky(precision)
+        standard, mass = hermite_rule(*[NODES_PER_TERM[size]] * size)
+        nodes = mode[:, None] + standard @ np.linalg.inv(factor)
+        log_multiplier = np.einsum("ja,jka->jk", loading, nodes[cells.cluster])
+        multiplier = np.exp(log_multiplier)
+        height = cells.total(cells.events[:, None] * log_multiplier - hazard[:, None] * multiplier)
+        height += np.log(mass) + (np.sum(standard**2, axis=1) - np.einsum("cka,cka->ck", nodes, nodes)) / 2
+        total = logsumexp(height, axis=1)
+        value = total - np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
+        return value, nodes, np.exp(height - total[:, None]), multiplier
+
+    def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
+        # A wild trial step is turned down by a result that is not finite, before it can break a solve.
+        if not hazard.max() < 1e12:
+            return super().terms(cells, hazard * np.nan, parameters, weight)
+        value, nodes, share, multiplier = self._nodes(cells, hazard, parameters)
+        (a, b), design, cluster = self._triangle, cells.design @ self.whitening, cells.cluster
+        residual = cells.events[:, None] - hazard[:, None] * multiplier
+        scores = cells.total(residual[:, :, None] * design[:, None])[:, :, a] * nodes[:, :, b]
+        score = np.einsum("ck,ckp->cp", share, scores)
+        scores -= score[:, None]
+        mass = (weight[:, None] * share)[cluster] * multiplier
+        tilted = mass[:, :, None] * nodes[cluster]
+        second = np.einsum("ja,jc,jbd->abcd", hazard[:, None] * design, design, tilted.mT @ nodes[cluster])
+        flat = scores.reshape(-1, len(a))
+        hessian = (flat.T * (weight[:, None] * share).ravel()) @ flat - second[a, b][:, a, b]
+
+        # The Hessian in the hazards is the posterior covariance of the multipliers, kept as its factor.
+        excess = multiplier - np.sum(share[cluster] * multiplier, axis=1, keepdims=True)
+        columns = cluster[:, None] * share.shape[1] + np.arange(share.shape[1])
+        starts = np.arange(0, excess.size + 1, share.shape[1])
+        spread = sparse.csr_array((excess.ravel(), columns.ravel(), starts), shape=(len(cluster), share.size))
+        node_weight = (weight[:, None] * share).reshape(-1, 1)
+        cross = -design[:, a] * tilted.sum(axis=1)[:, b] - spread @ (node_weight * flat)
+
+        def bend(change: Array) -> Array:
+            return spread @ (node_weight * (spread.T @ change))
+
+        return Terms(value, mass.sum(axis=1), bend, cross, weight @ score, hessian)
+
+    def atoms(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> tuple[Array, Array]:
+        _, nodes, share, _ = self._nodes(cells, hazard, parameters)
+        return np.exp(design @ self._root(parameters) @ nodes.mT), share
+
+    def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
+        multiplier, share = self.atoms(cells, hazard, parameters, design)
+        return np.einsum("nqk,nk->nq", multiplier, share)
+
+    def log_survival(
+        self, cells: Cells, hazard: Array, parameters: Array, future: Array, design: Array
+    ) -> Array:
+        multiplier, share = self.atoms(cells, hazard, parameters, design)
+        failed = -np.expm1(-np.cumsum(future[:, :, None] * multiplier, axis=1))
+        return np.log1p(-np.minimum(np.einsum("nqk,nk->nq", failed, share), 1 - 1e-16))
+
+    def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
+        _, nodes, share, _ = self._nodes(cells, hazard, parameters)
+        effects = nodes @ self._root(parameters).T
+        mean = np.einsum("ck,cka->ca", share, effects)
+        half = normal_quantile(level) * np.sqrt(
+            np.einsum("ck,cka->ca", share, (effects - mean[:, None]) ** 2)
+        )
+        table = np.stack([mean, mean - half, mean + half], axis=2).reshape(len(mean), -1)
+        return pd.DataFrame(
+            table, columns=pd.MultiIndex.from_product([self.names, ["coef", "lower", "upper"]])
+        )
+
+    def describe(self, parameters: Array) -> dict[str, Any]:
+        root = self._root(parameters)
+        return {"variance": pd.DataFrame(root @ root.T, index=self.names, columns=self.names)}
+
+    def is_degenerate(self, parameters: Array) -> bool:
+        return bool(np.abs(parameters[np.equal(*self._triangle)]).min() < 1e-4)
+
+    def summary(self, part: str, parameters: Array, covariance: Array, level: float) -> pd.DataFrame:
+        size, (a, b) = len(self.names), np.triu_indices(len(self.names), 1)
+
+        def reported(values: Array) -> Array:
+            matrix = self._root(values) @ self._root(values).T
+            variance = np.diag(matrix)
+            return np.append(variance, matrix[a, b] / np.sqrt(np.maximum(variance[a] * variance[b], 1e-300)))
+
+        values, se = delta_method(reported, parameters, covariance)
+        # Wald errors do not hold on the boundary.
+        se = np.where(self.is_degenerate(parameters), np.nan, se)
+        variances = [f"var({name})" for name in self.names]
+        pairs = [f"cor({self.names[i]}, {self.names[j]})" for i, j in zip(a, b, strict=True)]
+        tables = [wald_table(part, variances, values[:size], se[:size], level=level, scale="log")]
+        if pairs:
+            tables.append(wald_table(part, pairs, values[size:], se[size:], level=level, scale="atanh"))
+        return pd.concat(tables)
