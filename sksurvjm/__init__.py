@@ -2,7 +2,7 @@
 
 from sksurvjm import datasets
 from sksurvjm.base import likelihood_ratio_test
-from sksurvjm.cohort import as_of, make_cohort, nest_visits
+from sksurvjm.cohort import as_of, from_start_stop, make_cohort, nest_visits
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
 from sksurvjm.landmark import LandmarkPredictor
@@ -18,18 +18,51 @@ from sksurvjm.metrics import (
     dynamic_roc_curve,
     dynamic_scaled_brier,
 )
+from sksurvjm.model_selection import (
+    RecalibratedPredictor,
+    SuperLearner,
+    compare_models,
+    dynamic_scorer,
+    validate_models,
+)
+from sksurvjm.plotting import (
+    CalibrationDisplay,
+    CoefficientDisplay,
+    DecisionCurveDisplay,
+    LandmarkScoreDisplay,
+    RocDisplay,
+)
+from sksurvjm.prediction import (
+    conditional_incidence,
+    predict_event_count,
+    predict_incidence,
+    predict_risk,
+    predict_risk_interval,
+    predict_survival,
+    predict_survival_interval,
+    risk_history,
+)
 from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set
 
 __all__ = [
     "BoundaryWarning",
+    "CalibrationDisplay",
+    "CoefficientDisplay",
     "DataError",
+    "DecisionCurveDisplay",
     "FrailtyPHRegressor",
     "LandmarkBuilder",
     "LandmarkPredictor",
+    "LandmarkScoreDisplay",
+    "RecalibratedPredictor",
+    "RocDisplay",
     "StartStopSplitter",
+    "SuperLearner",
     "UndefinedWarning",
     "as_of",
     "audit_risk_set",
+    "compare_models",
+    "conditional_incidence",
     "datasets",
     "dynamic_auc",
     "dynamic_brier",
@@ -41,7 +74,17 @@ __all__ = [
     "dynamic_net_benefit",
     "dynamic_roc_curve",
     "dynamic_scaled_brier",
+    "dynamic_scorer",
+    "from_start_stop",
     "likelihood_ratio_test",
     "make_cohort",
     "nest_visits",
+    "predict_event_count",
+    "predict_incidence",
+    "predict_risk",
+    "predict_risk_interval",
+    "predict_survival",
+    "predict_survival_interval",
+    "risk_history",
+    "validate_models",
 ]

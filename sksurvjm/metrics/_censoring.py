@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from sksurvjm.cohort._time import RELATIVE_TOLERANCE, count_before, later
 from sksurvjm.exceptions import DataError
+from sksurvjm.prediction import conditional_incidence
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,6 @@ def _past_each_step(steps: NDArray[np.intp], values: NDArray | None) -> NDArray:
 
 def _modelled(model: Any, X: Any, elapsed: NDArray, status: NDArray, lost: NDArray) -> NDArray[np.float64]:
     """Fit the user's model to the censorings, and return each subject's probability of escaping them."""
-    from sksurvjm.prediction import conditional_incidence
-
     # An event leaves the risk set for censoring just before its own time.
     elapsed = np.where(status > 0, elapsed * (1 - 10 * RELATIVE_TOLERANCE), elapsed)
     outcome = np.rec.fromarrays([lost, elapsed], names=["event", "time"])

@@ -12,7 +12,7 @@ from sksurvjm.metrics._accuracy import check_threshold
 from sksurvjm.metrics._inputs import as_probability, read_labels, read_risk, subgroup_rows
 from sksurvjm.metrics._registry import METRICS, warn_undefined
 from sksurvjm.metrics._results import Result, Subgroups
-from sksurvjm.metrics._window import Array, Origin, Study, Window
+from sksurvjm.metrics._window import Array, Cause, Origin, Study, Window
 
 
 def dynamic_auc(
@@ -21,7 +21,7 @@ def dynamic_auc(
     *,
     landmark: Any,
     horizon: float,
-    cause: int = 1,
+    cause: Cause = 1,
     X: Any = None,
     by: Any = None,
     censoring: Any = None,
@@ -42,7 +42,7 @@ def dynamic_auc(
         the ids of `y`, and this landmark, horizon and cause.
     landmark : float, Series or array of shape (n_subjects,)
     horizon : float
-    cause : int, default=1
+    cause : int or "any", default=1
     X : dataframe, optional
         The cohort. Needed for recurrent events, of which the next one is scored, for gaps in risk, for a
         `censoring` model and for a column name in `by`.
@@ -51,7 +51,7 @@ def dynamic_auc(
     censoring : estimator, optional
         A survival model for flat data, such as ``FrailtyPHRegressor(frailty=None, formula="age")``. A clone
         is fitted to the censorings in the window, from the baseline columns and the last values at the
-        landmark. By default the weights are Kaplan-Meier's, which assumes that censoring is unrelated to risk.
+        landmark. By default the weights are Kaplan-Meier's, which needs censoring unrelated to risk.
     landmark_origin : {"zero", "entry"}, default="zero"
         With ``"entry"`` the landmark counts from each subject's entry.
 
@@ -62,7 +62,7 @@ def dynamic_auc(
         `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
     """
     options = {"cause": cause, "X": X, "by": by, "censoring": censoring, "landmark_origin": landmark_origin}
-    return _assess("auc", y, risk, landmark, horizon, options)
+    return assess("auc", y, risk, landmark, horizon, options)
 
 
 def dynamic_concordance(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
@@ -71,7 +71,7 @@ def dynamic_concordance(y: Any, risk: Any, *, landmark: Any, horizon: float, **o
     This is the concordance truncated at the horizon and weighted for censoring. Cases at the same time are
     not compared. Parameters and result are those of :func:`dynamic_auc`.
     """
-    return _assess("concordance", y, risk, landmark, horizon, options)
+    return assess("concordance", y, risk, landmark, horizon, options)
 
 
 def dynamic_roc_curve(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
@@ -79,7 +79,7 @@ def dynamic_roc_curve(y: Any, risk: Any, *, landmark: Any, horizon: float, **opt
 
     Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
     """
-    return _assess("auc", y, risk, landmark, horizon, options, _curves.roc_curve)
+    return assess("auc", y, risk, landmark, horizon, options, _curves.roc_curve)
 
 
 def dynamic_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
@@ -88,7 +88,7 @@ def dynamic_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options
     Lower is better. Parameters and result are those of :func:`dynamic_auc`, but the score is defined even
     when there is no case.
     """
-    return _assess("brier", y, risk, landmark, horizon, options)
+    return assess("brier", y, risk, landmark, horizon, options)
 
 
 def dynamic_scaled_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
@@ -97,7 +97,7 @@ def dynamic_scaled_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **
     That model gives everyone the observed risk and scores 0; a perfect one scores 1. Parameters and result
     are those of :func:`dynamic_auc`.
     """
-    return _assess("scaled_brier", y, risk, landmark, horizon, options)
+    return assess("scaled_brier", y, risk, landmark, horizon, options)
 
 
 def dynamic_integrated_brier(y: Any, risk: Any, *, landmark: Any, horizon: ArrayLike, **options: Any) -> Any:
@@ -120,7 +120,7 @@ def dynamic_integrated_brier(y: Any, risk: Any, *, landmark: Any, horizon: Array
     if horizons.ndim != 1 or len(horizons) < 2 or not (np.diff(horizons, prepend=0) > 0).all():
         raise ValueError(f"horizon must list two or more positive, increasing horizons; got {horizon!r}.")
     compute = partial(METRICS["integrated_brier"].estimate, horizons=horizons)
-    return _assess("integrated_brier", y, risk, landmark, horizons[-1], options, compute, horizons)
+    return assess("integrated_brier", y, risk, landmark, horizons[-1], options, compute, horizons)
 
 
 def dynamic_log_loss(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
@@ -129,7 +129,7 @@ def dynamic_log_loss(y: Any, risk: Any, *, landmark: Any, horizon: float, **opti
     Lower is better. Probabilities below 1e-7 count as 1e-7. Parameters and result are those of
     :func:`dynamic_auc`.
     """
-    return _assess("log_loss", y, risk, landmark, horizon, options)
+    return assess("log_loss", y, risk, landmark, horizon, options)
 
 
 def dynamic_net_benefit(
@@ -142,7 +142,7 @@ def dynamic_net_benefit(
     """
     check_threshold(threshold)
     compute = partial(METRICS["net_benefit"].estimate, threshold=threshold)
-    return _assess("net_benefit", y, risk, landmark, horizon, options, compute)
+    return assess("net_benefit", y, risk, landmark, horizon, options, compute)
 
 
 def dynamic_decision_curve(
@@ -153,7 +153,7 @@ def dynamic_decision_curve(
     The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
     """
     compute = partial(_curves.decision_curve, thresholds=thresholds)
-    return _assess("net_benefit", y, risk, landmark, horizon, options, compute)
+    return assess("net_benefit", y, risk, landmark, horizon, options, compute)
 
 
 def dynamic_calibration(
@@ -175,10 +175,10 @@ def dynamic_calibration(
         predicted log odds), and the estimates ``observed_over_expected``, ``slope`` and ``ici``.
     """
     compute = partial(_curves.calibration, n_groups=n_groups)
-    return _assess("ici", y, risk, landmark, horizon, options, compute, label="calibration")
+    return assess("ici", y, risk, landmark, horizon, options, compute, label="calibration")
 
 
-def _assess(
+def assess(
     name: str,
     y: Any,
     risk: Any,

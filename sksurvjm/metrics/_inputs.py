@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._frames import has_ids, require_columns
-from sksurvjm.cohort._time import tied
+from sksurvjm.cohort._time import count_before, count_up_to, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics._window import Array, Study, Window
 
@@ -23,8 +22,8 @@ def read_risk(risk: Any, study: Study, landmark: Any, horizons: Array | None = N
     shape = (len(ids),) if horizons is None else (len(ids), len(horizons))
     if np.shape(risk) != shape:
         raise DataError(
-            f"risk has shape {np.shape(risk)}, but must have shape {shape}: one row per subject of y, at risk "
-            "or not, as predict_risk returns."
+            f"risk has shape {np.shape(risk)}, but must have shape {shape}: one row per subject of y, "
+            "at risk or not, as predict_risk returns."
         )
     if isinstance(risk, pd.Series | pd.DataFrame):
         _check_ids(risk.index, ids)
@@ -67,10 +66,7 @@ def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_hor
     wrong = {}
     if "landmark" in attrs:
         made = attrs["landmark"]
-        if (
-            isinstance(made, str)
-            or not tied(read_landmark(made, study.outcome.ids), study.landmarks(landmark)).all()
-        ):
+        if isinstance(made, str) or not _among(study.landmarks(landmark), np.atleast_1d(made)):
             asked = landmark if np.ndim(landmark) == 0 else "one per subject"
             since = " after entry" * (study.landmark_origin == "entry")
             wrong["landmark"] = (made if np.ndim(made) == 0 else "one per subject", f"{asked}{since}")
@@ -85,6 +81,12 @@ def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_hor
         raise DataError(
             "risk is that of the next recurrence, and the history holds those. Pass the cohort as X=."
         )
+
+
+def _among(times: Array, made: Array) -> bool:
+    # Landmarks in attrs stay as they were when a Series is sliced or reordered, so they cannot pair by position.
+    made = np.sort(made)
+    return bool((count_up_to(made, times) > count_before(made, times)).all())
 
 
 def read_labels(labels: Any, study: Study, name: str) -> pd.Series:

@@ -19,11 +19,12 @@ from sksurvjm.cohort._time import at_risk, later
 from sksurvjm.exceptions import DataError
 from sksurvjm.metrics._censoring import CensoringWeights, censoring_weights
 from sksurvjm.metrics._results import Counts
-from sksurvjm.preprocessing._base import check_duration
+from sksurvjm.preprocessing._base import check_duration, read_grid
 from sksurvjm.preprocessing._records import Records, outside_gaps, visits_up_to, window_ends
 
 Array = NDArray[np.float64]
 Origin = Literal["zero", "entry"]
+Cause = int | Literal["any"]
 # A value, and the influence on it of each row of a window.
 Statistic = tuple[float, Array]
 
@@ -43,7 +44,7 @@ class Window:
     landmark, exit, event : ndarray
         The row's landmark, and the time and cause of its next event or censoring, on the study clock.
     horizon : float
-    cause : int
+    cause : int or "any"
     censoring, covariates
         The user's censoring model and what it may use, or None for Kaplan-Meier weights.
     fold : ndarray of int, optional
@@ -57,7 +58,7 @@ class Window:
     exit: Array
     event: NDArray[np.int64]
     horizon: float
-    cause: int
+    cause: Cause
     censoring: Any = None
     covariates: pd.DataFrame | None = None
     fold: NDArray[np.intp] | None = None
@@ -83,7 +84,7 @@ class Window:
     @cached_property
     def case(self) -> NDArray[np.bool_]:
         """Where the event of interest was seen within the horizon."""
-        return self.weights.status == self.cause
+        return self.weights.status > 0 if self.cause == "any" else self.weights.status == self.cause
 
     @cached_property
     def control(self) -> NDArray[np.bool_]:
@@ -134,12 +135,12 @@ class Study:
         X: Any = None,
         *,
         horizon: float,
-        cause: int = 1,
+        cause: Cause = 1,
         landmark_origin: Origin = "zero",
         censoring: Any = None,
     ) -> None:
         check_question(horizon, cause, landmark_origin, censoring)
-        self.horizon, self.cause = float(horizon), int(cause)
+        self.horizon, self.cause = float(horizon), cause
         self.landmark_origin, self.censoring = landmark_origin, censoring
         self.frame = None if X is None else as_frame(X)
         self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
@@ -153,7 +154,7 @@ class Study:
 
     def require_cause(self) -> None:
         """Refuse a cause that the outcome does not have."""
-        if self.cause > self.outcome.n_causes:
+        if self.cause != "any" and self.cause > self.outcome.n_causes:
             raise DataError(f"cause={self.cause}, but y has only causes up to {self.outcome.n_causes}.")
 
     def landmarks(self, landmark: Any) -> Array:
@@ -191,11 +192,19 @@ class Study:
 def check_question(horizon: Any, cause: Any, landmark_origin: Any, censoring: Any) -> None:
     """Check the options that every metric takes."""
     check_duration(horizon, "horizon")
-    if not isinstance(cause, Integral) or int(cause) < 1:
-        raise ValueError(f"cause must be 1, 2, ...; got {cause!r}.")
+    if cause != "any" and (not isinstance(cause, Integral) or int(cause) < 1):
+        raise ValueError(f'cause must be 1, 2, ... or "any"; got {cause!r}.')
     if landmark_origin not in ("zero", "entry"):
         raise ValueError(f'landmark_origin must be "zero" or "entry"; got {landmark_origin!r}.')
     if censoring is not None and not hasattr(censoring, "fit"):
         raise TypeError(
             f"censoring must be a survival estimator, or None for Kaplan-Meier; got {censoring!r}."
         )
+
+
+def read_landmarks(landmarks: Any) -> list[float]:
+    """Return a grid of landmarks, sorted and without repeats."""
+    grid = read_grid(landmarks, "landmarks")
+    if not len(grid):
+        raise ValueError("landmarks is empty; give at least one time.")
+    return grid.tolist()

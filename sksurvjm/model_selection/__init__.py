@@ -1,0 +1,16 @@
+"""Choosing, validating and combining models by their predictions at landmarks."""
+
+from sksurvjm.model_selection._compare import compare_models, validate_models
+from sksurvjm.model_selection._comparison import Comparison
+from sksurvjm.model_selection._recalibration import RecalibratedPredictor
+from sksurvjm.model_selection._scorer import dynamic_scorer
+from sksurvjm.model_selection._super_learner import SuperLearner
+
+__all__ = [
+    "Comparison",
+    "RecalibratedPredictor",
+    "SuperLearner",
+    "compare_models",
+    "dynamic_scorer",
+    "validate_models",
+]

@@ -1,0 +1,217 @@
+"""The result of a comparison: its tables, curves and figures."""
+
+from collections.abc import Callable, Hashable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.cohort._time import tied
+from sksurvjm.metrics import Calibration, DecisionCurve, RocCurve, _curves
+from sksurvjm.metrics._accuracy import observed_risk
+from sksurvjm.metrics._inputs import subgroup_rows
+from sksurvjm.metrics._registry import METRICS, Metric, warn_undefined
+from sksurvjm.metrics._window import Study, Window
+from sksurvjm.model_selection import _report, _tables
+from sksurvjm.model_selection._folds import Fold
+from sksurvjm.model_selection._held_out import HeldOut
+from sksurvjm.plotting import CalibrationDisplay, DecisionCurveDisplay, LandmarkScoreDisplay, RocDisplay
+
+
+class Comparison:
+    """What :func:`compare_models` and :func:`validate_models` return.
+
+    In every table of scores a metric has the columns ``auc``, ``auc_se``, ``auc_lower`` and ``auc_upper``
+    (a 95% interval), under its own name.
+
+    Attributes
+    ----------
+    scores : DataFrame
+        Indexed by ``(model, landmark)``: ``n_at_risk``, ``n_cases``, the metrics, and ``null_brier``, the
+        Brier score of giving everyone the observed risk.
+    mean_scores : DataFrame
+        Indexed by model: the mean over the landmarks at which the outcome lets the metric be defined.
+    differences : DataFrame
+        Indexed by ``(model, versus, landmark)``: each model's score less that of each model listed before
+        it, paired by subject, with a p-value such as ``auc_p``.
+    mean_differences : DataFrame
+        The same for the means, indexed by ``(model, versus)``.
+    subgroup_scores : DataFrame or None
+        With ``by=``, the scores indexed by ``(group, model, landmark)``; ``sparse`` flags fewer than ten
+        cases or controls.
+    fits : DataFrame
+        Indexed by ``(model, fold)``: ``fit_time`` and ``predict_time`` in seconds, ``converged``, ``error``.
+    folds : list of (train, test) or None
+        The positions of each fold's subjects.
+    models : list of str
+    landmarks : list of float
+    horizon : float
+    cause : int
+    """
+
+    def __init__(
+        self,
+        held_out: HeldOut,
+        study: Study,
+        metrics: Sequence[Metric],
+        threshold: float | None,
+        labels: pd.Series | None,
+        folds: list[Fold] | None,
+    ) -> None:
+        self._windows, self._risks, self._ids = held_out.windows, held_out.risks, study.outcome.ids
+        self._metrics, self._threshold = [metric.name for metric in metrics], threshold
+        self._landmark_origin = study.landmark_origin
+        self.models, self.landmarks = list(self._risks), list(self._windows)
+        self.horizon, self.cause, self.fits, self.folds = study.horizon, study.cause, held_out.fits, folds
+
+        self._estimates = found = _tables.estimate_all(self._windows, self._risks, metrics, threshold)
+        means = _tables.average_landmarks(found, self._windows, metrics)
+        null = {s: _null_brier(window) for s, window in self._windows.items()}
+        rows = {key: row | {"null_brier": null[key[1]]} for key, row in _tables.score_rows(found).items()}
+        self.scores = _tables.to_table(rows, ["model", "landmark"])
+        self.mean_scores = _tables.to_table({(m,): _tables.score_row(e) for m, e in means.items()}, ["model"])
+        gaps = {s: _tables.difference_rows({m: found[m][s] for m in found}) for s in self.landmarks}
+        mean_gaps = _tables.difference_rows(means)
+        by_landmark = {(*pair, s): gaps[s][pair] for pair in mean_gaps for s in gaps}
+        self.differences = _tables.to_table(by_landmark, ["model", "versus", "landmark"])
+        self.mean_differences = _tables.to_table(mean_gaps, ["model", "versus"])
+
+        groups = {} if labels is None else self._by_subgroup(labels, metrics)
+        rows = {
+            (group, *key): row
+            for group, estimates in groups.items()
+            for key, row in _tables.score_rows(estimates, flag_sparse=True).items()
+        }
+        self.subgroup_scores = _tables.to_table(rows, ["group", "model", "landmark"]) if groups else None
+        failed = set(self.failures.index.unique("model"))
+        places = {"": found} | {f" in group {group!r}": estimates for group, estimates in groups.items()}
+        warn_undefined(
+            (f"{e.metric} of {model!r} at landmark {s:g}{place}", e.undefined)
+            for place, estimates in places.items()
+            for model in estimates
+            if model not in failed
+            for s, row in estimates[model].items()
+            for e in row
+        )
+
+    def _by_subgroup(self, labels: pd.Series, metrics: Sequence[Metric]) -> dict[Hashable, _tables.Estimates]:
+        members = {s: subgroup_rows(labels, window) for s, window in self._windows.items()}
+        results = {}
+        # Groups pair by position, since a missing label is not equal to itself.
+        for position, group in enumerate(members[self.landmarks[0]]):
+            rows = {s: list(members[s].values())[position] for s in members}
+            windows = {s: self._windows[s].take(rows[s]) for s in rows}
+            risks = {model: {s: risk[s][rows[s]] for s in rows} for model, risk in self._risks.items()}
+            results[group] = _tables.estimate_all(windows, risks, metrics, self._threshold)
+        return results
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The ``error`` of each ``(model, fold)`` that failed."""
+        return self.fits[["error"]].dropna()
+
+    @property
+    def risks(self) -> pd.DataFrame:
+        """The held-out risks of the subjects at risk: a column per model, by ``(landmark, fold, id)``."""
+        windows = self._windows.values()
+        levels = {
+            "landmark": np.repeat(self.landmarks, [len(window.subject) for window in windows]),
+            "fold": np.concatenate([np.asarray(window.fold) for window in windows]),
+            "id": self._ids.to_flat_index()[np.concatenate([window.subject for window in windows])],
+        }
+        columns = {model: np.concatenate(list(risk.values()))[:, -1] for model, risk in self._risks.items()}
+        index = pd.MultiIndex.from_arrays(list(levels.values()), names=list(levels))
+        return pd.DataFrame(columns, index).sort_index(level=["landmark", "fold"], sort_remaining=False)
+
+    def table(self, name: str = "scores") -> pd.DataFrame:
+        """Return one of the tables by name, with each metric and its interval as text, ready for a paper."""
+        names = ("scores", "mean_scores", "differences", "mean_differences", "subgroup_scores")
+        if name not in names or getattr(self, name) is None:
+            raise ValueError(f"name must be one of {', '.join(names)} (which needs by=); got {name!r}.")
+        return _tables.for_reading(getattr(self, name), [METRICS[metric] for metric in self._metrics])
+
+    def calibration(self, model: str, landmark: float, *, n_groups: int = 10) -> Calibration:
+        """Return the calibration of one model's held-out risks."""
+        return self._curve(_curves.calibration, model, landmark, n_groups=n_groups)
+
+    def roc_curve(self, model: str, landmark: float) -> RocCurve:
+        """Return the ROC curve of one model's pooled held-out risks; its AUC is that of ``scores``."""
+        return self._curve(_curves.roc_curve, model, landmark)
+
+    def decision_curve(
+        self, model: str, landmark: float, *, thresholds: ArrayLike | None = None
+    ) -> DecisionCurve:
+        """Return the net benefit of one model's held-out risks."""
+        return self._curve(_curves.decision_curve, model, landmark, thresholds=thresholds)
+
+    def _curve(self, compute: Callable[..., Any], model: str, landmark: float, **options: Any) -> Any:
+        match = [s for s in self.landmarks if tied(s, landmark)]
+        if model not in self.models or not match:
+            raise ValueError(
+                f"Choose a model among {self.models} and a landmark among {self.landmarks}; "
+                f"got {model!r} and {landmark!r}."
+            )
+        return compute(self._windows[match[0]], self._risks[model][match[0]][:, -1], **options)
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw the first two metrics by landmark, AUC and Brier by default, and the calibration curves.
+
+        Returns the matplotlib figure, which is `figure` if one is given.
+        """
+        return _report.draw_overview(self, self._metrics[:2], figure)
+
+    def plot_scores(self, metric: str = "auc", *, ax: Any = None) -> LandmarkScoreDisplay:
+        """Draw one metric by landmark, for every model."""
+        if metric not in self._metrics:
+            raise ValueError(f"metric must be one of those compared, {self._metrics}; got {metric!r}.")
+        j = self._metrics.index(metric)
+        lines = {model: {s: row[j] for s, row in found.items()} for model, found in self._estimates.items()}
+        return LandmarkScoreDisplay(lines).plot(ax)
+
+    def plot_calibration(self, landmark: float, *, ax: Any = None) -> CalibrationDisplay:
+        """Draw every model's smooth calibration curve; a single model gets its band and groups too."""
+        curves = {model: self.calibration(model, landmark) for model in self.models}
+        return CalibrationDisplay(curves, detail=len(curves) == 1).plot(ax)
+
+    def plot_roc(self, landmark: float, *, ax: Any = None) -> RocDisplay:
+        """Draw every model's ROC curve."""
+        return RocDisplay({model: self.roc_curve(model, landmark) for model in self.models}).plot(ax)
+
+    def plot_decision_curve(
+        self, landmark: float, *, thresholds: ArrayLike | None = None, ax: Any = None
+    ) -> DecisionCurveDisplay:
+        """Draw every model's net benefit by risk threshold."""
+        curves = {model: self.decision_curve(model, landmark, thresholds=thresholds) for model in self.models}
+        return DecisionCurveDisplay(curves).plot(ax)
+
+    def save_html(self, path: str | PathLike[str], *, title: str = "Model comparison") -> None:
+        """Write every table and figure to one HTML file that needs no other and holds no subject's data."""
+        Path(path).write_text(_report.report(self, self._metrics[:2], title), encoding="utf-8")
+
+    def describe(self) -> str:
+        """Return a sentence that says what was predicted, and how it was validated."""
+        design = "fitted models on new data" if self.folds is None else f"{len(self.folds)} folds"
+        origin = " (counted from entry)" * (self._landmark_origin == "entry")
+        threshold = "" if self._threshold is None else f" Net benefit is at a risk of {self._threshold:g}."
+        return (
+            f"Risk of cause {self.cause} within {self.horizon:g} of each landmark{origin}; "
+            f"{len(self._ids)} subjects, {design}.{threshold}"
+        )
+
+    def __repr__(self) -> str:
+        scores = self.scores[["n_at_risk", "n_cases", *self._metrics]].to_string(float_format="{:.3f}".format)
+        failures = [
+            f"{model!r} failed in fold {k}: {error}" for (model, k), error in self.failures["error"].items()
+        ]
+        return "\n".join([self.describe(), scores, *failures])
+
+    def _repr_html_(self) -> str:
+        return _report.tables(self, brief=True)
+
+
+def _null_brier(window: Window) -> float:
+    risk = np.nan if METRICS["brier"].obstacle(window) else observed_risk(window)[0]
+    return risk * (1 - risk)

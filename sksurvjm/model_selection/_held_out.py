@@ -1,0 +1,170 @@
+"""Risks for subjects that the models were not fitted to: out of fold, or in new data."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils.parallel import Parallel, delayed
+
+from sksurvjm.base import unwrap
+from sksurvjm.metrics._predicted import predicted_risks, take_subjects
+from sksurvjm.metrics._window import Array, Cause, Study, Window
+from sksurvjm.model_selection._folds import Fold, Positions, groups_parameter
+
+# The subjects to predict at one landmark, and that landmark for each on the study clock.
+Request = tuple[Positions, Array]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Every model's risks at every landmark.
+
+    Attributes
+    ----------
+    windows : dict of float to Window
+        By landmark; a row for each subject at risk in each test fold.
+    risks : dict of str to dict of float to ndarray of shape (n_rows, n_horizons)
+        By model and landmark; NaN in a fold where the model failed.
+    fits : DataFrame
+        Indexed by ``(model, fold)``: ``fit_time``, ``predict_time``, ``converged`` and ``error``.
+    """
+
+    windows: dict[float, Window]
+    risks: dict[str, dict[float, Array]]
+    fits: pd.DataFrame
+
+
+class _Run(NamedTuple):
+    """One model in one fold."""
+
+    risks: list[Array]
+    fit_time: float
+    predict_time: float
+    converged: bool
+    error: str | None  # text, since not every exception survives the trip back from a worker
+
+
+def read_models(models: Any) -> dict[str, Any]:
+    """Return models by name, from a dict or a list of pairs."""
+    pairs = list(models.items()) if isinstance(models, Mapping) else models
+    listed = isinstance(pairs, list | tuple) and all(isinstance(p, tuple) and len(p) == 2 for p in pairs)
+    if not listed or not pairs or not all(isinstance(name, str) for name, _ in pairs):
+        raise TypeError('models must name at least one model, as in {"cox": model} or [("cox", model)].')
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"Each model needs a name of its own; got {[name for name, _ in pairs]}.")
+    return dict(pairs)
+
+
+def predict_held_out(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    study: Study,
+    landmarks: Sequence[float],
+    horizons: Array,
+    folds: Sequence[Fold] | None,
+    groups: Positions | None,
+    n_jobs: int | None,
+    verbose: bool,
+) -> HeldOut:
+    """Fit a clone of each model in each fold and predict the rest; without folds, the models are fitted."""
+    n = len(study.outcome.time)
+    splits: Sequence[tuple[Positions | None, Positions]] = folds or [(None, np.arange(n))]
+    unit = pd.Categorical(np.arange(n) if groups is None else groups)
+    windows = {s: _stack(study.window(s), [test for _, test in splits], unit) for s in landmarks}
+    requests = [
+        [(w.subject[w.fold == k], w.landmark[w.fold == k]) for w in windows.values()]
+        for k in range(len(splits))
+    ]
+    # X and y go whole into every task, so that a cluster's workers need to receive them only once.
+    tasks = (
+        delayed(_run)(
+            model if train is None else clone(model), X, y, train, groups, asked, horizons, study.cause
+        )
+        for model in models.values()
+        for (train, _), asked in zip(splits, requests, strict=True)
+    )
+    index = pd.MultiIndex.from_product([list(models), range(len(splits))], names=["model", "fold"])
+    finished = Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
+    if verbose:
+        from tqdm.auto import tqdm
+
+        finished = tqdm(finished, total=len(index), desc="Comparing models", unit="fit" if folds else "model")
+    runs = dict(zip(index, finished, strict=True))
+    fits = pd.DataFrame(
+        [(r.fit_time, r.predict_time, r.converged, r.error) for r in runs.values()],
+        index,
+        columns=["fit_time", "predict_time", "converged", "error"],
+    )
+    _report_failures(fits["error"])
+    risks = {
+        name: {
+            s: np.concatenate([runs[name, k].risks[j] for k in range(len(splits))])
+            for j, s in enumerate(windows)
+        }
+        for name in models
+    }
+    return HeldOut(windows, risks, fits)
+
+
+def _stack(window: Window, tests: list[Positions], unit: pd.Categorical) -> Window:
+    """Lay the test folds' rows end to end. Repeated folds then need no rule of their own."""
+    rows = [np.flatnonzero(np.isin(window.subject, test)) for test in tests]
+    stacked = window.take(np.concatenate(rows))
+    fold = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
+    return replace(stacked, fold=fold, unit=unit.take(stacked.subject))
+
+
+def fit_model(model: Any, X: Any, y: Any, groups: Positions | None) -> Any:
+    """Fit a model, and give it the groups if it draws folds of its own."""
+    name = None if groups is None else groups_parameter(model)
+    model.fit(X, y, **({} if name is None else {name: groups}))
+    return model
+
+
+def _run(
+    model: Any,
+    X: Any,
+    y: Any,
+    train: Positions | None,
+    groups: Positions | None,
+    requests: list[Request],
+    horizons: Array,
+    cause: Cause,
+) -> _Run:
+    fit_time, start = np.nan, time.perf_counter()
+    try:
+        if train is not None:
+            fit_model(
+                model,
+                take_subjects(X, train),
+                take_subjects(y, train),
+                None if groups is None else groups[train],
+            )
+            fit_time, start = time.perf_counter() - start, time.perf_counter()
+        risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
+    except Exception as error:  # one model's failure must not cost the others' results
+        blank = [np.full((len(subject), len(horizons)), np.nan) for subject, _ in requests]
+        return _Run(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}")
+    converged = bool(getattr(unwrap(model)[1], "converged_", True))
+    return _Run(risks, fit_time, time.perf_counter() - start, converged, None)
+
+
+def _report_failures(errors: pd.Series) -> None:
+    failed = errors.dropna()
+    lines = [
+        f"{name!r} failed in folds {found.index.unique('fold').tolist()}, first with {found.iloc[0]}"
+        for name, found in failed.groupby("model", sort=False)
+    ]
+    if len(failed) == len(errors):
+        raise ValueError("\n".join(["Every model failed in every fold.", *lines]))
+    if lines:
+        warnings.warn(
+            "\n".join(["Some models failed; the others are kept.", *lines]), FitFailedWarning, stacklevel=4
+        )

@@ -1,0 +1,100 @@
+"""The base of the estimators that learn from other models' out-of-fold risks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.base import SurvivalEstimator
+from sksurvjm.cohort._as_of import read_landmark
+from sksurvjm.cohort._frames import as_frame
+from sksurvjm.cohort._history import PLANNED, history_column, split_cohort
+from sksurvjm.exceptions import DataError
+from sksurvjm.metrics._registry import METRICS, warn_undefined
+from sksurvjm.metrics._window import Array, Study, read_landmarks
+from sksurvjm.model_selection._folds import Positions, draw_folds, read_groups
+from sksurvjm.model_selection._held_out import predict_held_out
+from sksurvjm.model_selection._scorer import dynamic_scorer
+
+
+class Stacked(NamedTuple):
+    """Out-of-fold risks, a column per model, with a row for each known outcome at each landmark.
+
+    The weights allow for censoring, and sum to the same total at every landmark.
+    """
+
+    risks: pd.DataFrame
+    case: NDArray[np.bool_]
+    weight: Array
+    groups: Positions | None
+
+
+class OutOfFoldEstimator(SurvivalEstimator):
+    """An estimator whose own parameters are fitted to out-of-fold risks at a grid of landmarks."""
+
+    landmarks: Any
+    horizon: float
+    cause: Any
+    landmark_origin: Any
+    censoring: Any
+    cv: Any
+    random_state: Any
+    n_jobs: int | None
+    verbose: bool
+
+    def _question(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("horizon", "cause", "landmark_origin", "censoring")}
+
+    def _out_of_fold(self, models: Mapping[str, Any], X: Any, y: Any, groups: Any) -> Stacked:
+        study = Study(y, as_frame(X), **self._question())
+        study.require_cause()
+        grid, clusters = read_landmarks(self.landmarks), read_groups(groups, study)
+        obstacles = {s: METRICS["brier"].obstacle(study.window(s)) for s in grid}
+        usable = [s for s in grid if not obstacles[s]]
+        if not any(study.window(s).case.any() for s in usable):
+            raise DataError(
+                f"No event is seen within a fully followed horizon of {self.horizon:g} at the landmarks {grid}. "
+                "Check their units, or shorten the horizon."
+            )
+        warn_undefined(((f"landmark {s:g}", reason) for s, reason in obstacles.items()), "skipped")
+        folds = draw_folds(self.cv, 1, self.random_state, study, clusters)
+        horizons = np.array([study.horizon])
+        held_out = predict_held_out(
+            models, X, y, study, usable, horizons, folds, clusters, self.n_jobs, self.verbose
+        )
+
+        windows = [w for w in held_out.windows.values() if not METRICS["brier"].obstacle(w)]
+        kept = [s for s, w in held_out.windows.items() if w in windows]
+        weight = np.concatenate([w.weight / w.weight.sum() for w in windows])
+        risks = {name: np.concatenate([risk[s][:, 0] for s in kept]) for name, risk in held_out.risks.items()}
+        known = weight > 0
+        self.n_features_in_ = np.shape(X)[1]
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.asarray(as_frame(X).columns, dtype=object)
+        case = np.concatenate([w.case for w in windows])[known]
+        return Stacked(pd.DataFrame(risks)[known], case, weight[known] / weight[known].mean(), clusters)
+
+    def _own_landmarks(self, X: Any, landmark: Any) -> Array:
+        """Return each subject's landmark: the last visit or, for data with no history, the one given."""
+        check_is_fitted(self)
+        frame = as_frame(X)
+        history = None if history_column(frame) is None else split_cohort(frame)[1]
+        if history is not None and history.flag(PLANNED).any():
+            raise DataError(
+                f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot follow a "
+                "planned covariate path. Ask a model inside it."
+            )
+        if landmark is not None:
+            return read_landmark(landmark, frame.index)
+        return np.zeros(len(frame)) if history is None else history.landmarks()
+
+    def score(self, X: Any, y: Any) -> float:
+        """Return the concordance within the horizon, averaged over the estimator's landmarks.
+
+        Each comparison uses only the history up to its landmark.
+        """
+        check_is_fitted(self)
+        return dynamic_scorer("concordance", landmarks=self.landmarks, **self._question())(self, X, y)

@@ -1,0 +1,135 @@
+"""Logistic recalibration of a model's risk within a horizon."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.base import read_times
+from sksurvjm.cohort._time import later
+from sksurvjm.exceptions import DataError, UndefinedWarning
+from sksurvjm.metrics._accuracy import RISK_FLOOR
+from sksurvjm.metrics._calibration import fit_logistic, log_odds
+from sksurvjm.metrics._window import Array, Origin
+from sksurvjm.model_selection._held_out import fit_model
+from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.prediction import conditional_incidence
+
+
+class RecalibratedPredictor(OutOfFoldEstimator):
+    """A model whose risk within the horizon is corrected: ``logit(new) = intercept + slope * logit(old)``.
+
+    One line for all the landmarks is fitted to out-of-fold risks, with censoring weights. It keeps the order
+    of the subjects. Before the horizon a subject's curve keeps its shape, as under proportional hazards; past
+    it nothing was calibrated, and the prediction is NaN. Competing causes keep their share of the rest.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline or search
+        Wrap a fitted model in scikit-learn's ``FrozenEstimator`` to recalibrate it to new data unchanged.
+    landmarks : array of shape (n_landmarks,)
+    horizon : float
+    fit_slope : bool, default=True
+        If false the slope is 1, which suits a sample with few events.
+    cause : int, default=1
+        The cause whose risk is corrected.
+    cv, random_state, landmark_origin, censoring, n_jobs
+        As for :func:`compare_models`.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        Fitted to all the subjects.
+    intercept_, slope_ : float
+        0 and 1 for a calibrated model. The slope is never negative: at 0 everyone gets the same risk.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        landmarks: ArrayLike,
+        horizon: float,
+        fit_slope: bool = True,
+        cause: int = 1,
+        cv: Any = 5,
+        random_state: Any = 0,
+        landmark_origin: Origin = "zero",
+        censoring: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.landmarks = landmarks
+        self.horizon = horizon
+        self.fit_slope = fit_slope
+        self.cause = cause
+        self.cv = cv
+        self.random_state = random_state
+        self.landmark_origin = landmark_origin
+        self.censoring = censoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the line and the model; `groups` are clusters to hold out whole."""
+        if self.cause == "any":
+            raise ValueError('Recalibration corrects one cause; for "any", merge the causes in y.')
+        risks, case, weight, clusters = self._out_of_fold({"estimator": self.estimator}, X, y, groups)
+        x = log_odds(risks["estimator"].to_numpy())
+        if np.isnan(x).any():
+            raise DataError(
+                "The model gave no prediction for some subjects at the landmarks, so it cannot be recalibrated. "
+                "Choose landmarks and a horizon that it covers."
+            )
+        # Centred on "no change", so that a slope which the risks cannot determine stays at 1.
+        design = np.column_stack([np.ones(len(x)), x - x.mean()])
+        slope = max(1 + fit_logistic(design, case, weight, offset=x)[0][1], 0.0) if self.fit_slope else 1.0
+        shift = fit_logistic(design[:, :1], case, weight, offset=slope * design[:, 1])[0][0]
+        self.intercept_, self.slope_ = float(shift - slope * x.mean()), float(slope)
+        self.estimator_ = fit_model(clone(self.estimator), X, y, clusters)
+        return self
+
+    def predict_cumulative_incidence(self, X: Any, times: ArrayLike, *, landmark: Any = None) -> Array:
+        """Predict the recalibrated probability of no event, and of each cause, up to the horizon.
+
+        Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
+        """
+        start = self._own_landmarks(X, landmark)
+        grid, end = read_times(times, len(start)), start[:, None] + self.horizon
+        inside = np.column_stack([np.minimum(grid, end), end])
+        old = conditional_incidence(self.estimator_, X, inside, start)
+
+        hazard = -np.log1p(-np.clip(old[:, self.cause], 0, 1 - RISK_FLOOR))
+        # A risk of exactly 0 has no shape of its own, so it takes that of a constant hazard.
+        progress = np.clip((inside - start[:, None]) / self.horizon, 0, 1)
+        np.divide(hazard, hazard[:, -1:], out=progress, where=hazard[:, -1:] != 0)
+        before = old[:, self.cause, -1:]
+        after = np.minimum(expit(self.intercept_ + self.slope_ * log_odds(before)), 1 - RISK_FLOOR)
+        new = old * ((1 - after) / np.maximum(1 - before, RISK_FLOOR))[:, :, None]
+        new[:, self.cause] = -np.expm1(np.log1p(-after) * progress)
+        new[:, 0] = np.maximum(1 - new[:, 1:].sum(axis=1), 0)
+
+        if (beyond := later(grid, end)).any():
+            warnings.warn(
+                f"The model was recalibrated up to {self.horizon:g} after the landmark; later times give NaN.",
+                UndefinedWarning,
+                stacklevel=2,
+            )
+        not_yet = ~later(grid, start[:, None])
+        certain = np.eye(new.shape[1])[0, :, None]
+        return np.where(beyond[:, None], np.nan, np.where(not_yet[:, None], certain, new[:, :, :-1]))
+
+    def predict(self, X: Any) -> Array:
+        """Return the model's own risk score at each subject's landmark, since the order is unchanged."""
+        check_is_fitted(self)
+        return np.asarray(self.estimator_.predict(X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_")

@@ -1,0 +1,166 @@
+"""The super learner: a weighted average of models, chosen by out-of-fold Brier score."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.base import read_times
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.metrics._window import Array, Cause, Origin
+from sksurvjm.model_selection._held_out import fit_model, read_models
+from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.prediction import conditional_incidence
+
+
+class SuperLearner(OutOfFoldEstimator):
+    """The weighted average of several models' predictions that has the least out-of-fold Brier score.
+
+    The weights are not negative, sum to 1, and minimise the Brier score averaged over the landmarks. The
+    models that get any weight are then fitted to all the subjects. The average is defined wherever each of
+    those is.
+
+    Parameters
+    ----------
+    models : dict of str to estimator
+        Estimators, pipelines or searches. Their parameters are set as ``name__parameter``. One that fails
+        in a fold, or has no prediction at a landmark, gets no weight, with a warning.
+    landmarks : array of shape (n_landmarks,)
+    horizon : float
+    cv, random_state, cause, landmark_origin, censoring, n_jobs
+        As for :func:`compare_models`.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    weights_ : Series
+        By model.
+    brier_ : Series
+        Each model's out-of-fold Brier score. The ensemble's own needs an outer loop, such as
+        :func:`compare_models`.
+    models_ : dict of str to estimator
+        The fitted models that have weight.
+    """
+
+    def __init__(
+        self,
+        models: Any,
+        *,
+        landmarks: ArrayLike,
+        horizon: float,
+        cv: Any = 5,
+        random_state: Any = 0,
+        cause: Cause = 1,
+        landmark_origin: Origin = "zero",
+        censoring: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.models = models
+        self.landmarks = landmarks
+        self.horizon = horizon
+        self.cv = cv
+        self.random_state = random_state
+        self.cause = cause
+        self.landmark_origin = landmark_origin
+        self.censoring = censoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose the weights and fit the models; `groups` are clusters to hold out whole."""
+        models = read_models(self.models)
+        if clashing := [name for name in models if "__" in name or name in self.get_params(deep=False)]:
+            raise ValueError(f"Rename the models {first_few(clashing)}: a name is a prefix for parameters.")
+        stacked = self._out_of_fold(models, X, y, groups)
+        errors = stacked.risks.sub(stacked.case, axis=0).mul(
+            np.sqrt(stacked.weight / len(stacked.weight)), axis=0
+        )
+        self.brier_ = (errors**2).sum(skipna=False).rename("brier")
+        if len(lacking := self.brier_.index[self.brier_.isna()]):
+            problem = f"{first_few(lacking)} gave no prediction for some subjects at the landmarks"
+            if len(lacking) == len(models):
+                raise DataError(f"{problem}. Choose landmarks and a horizon that the models cover.")
+            warnings.warn(f"{problem}, and so no weight is given there.", FitFailedWarning, stacklevel=2)
+        errors = errors.drop(columns=lacking)
+        weights = pd.Series(_shortest_mixture(errors.to_numpy()), errors.columns, name="weight")
+        self.weights_ = weights.reindex(list(models), fill_value=0.0)
+
+        used = self.weights_.index[self.weights_ > 0]
+        fitted = Parallel(n_jobs=self.n_jobs)(
+            delayed(_fit_with_scale)(clone(models[name]), X, y, stacked.groups) for name in used
+        )
+        self.models_ = {name: model for name, (model, _) in zip(used, fitted, strict=True)}
+        self._score_scales = [scale for _, scale in fitted]
+        return self
+
+    def predict_cumulative_incidence(self, X: Any, times: ArrayLike, *, landmark: Any = None) -> Array:
+        """Predict the probability of no event, and of each cause, as the models' weighted average.
+
+        Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
+        """
+        start = self._own_landmarks(X, landmark)
+        grid = read_times(times, len(start))
+        parts = (
+            self.weights_[name] * conditional_incidence(model, X, grid, start)
+            for name, model in self.models_.items()
+        )
+        return np.clip(sum(parts) / sum(self.weights_[name] for name in self.models_), 0, 1)
+
+    def predict(self, X: Any) -> Array:
+        """Return a risk score at each subject's landmark: the weighted mean of the models' standardised scores.
+
+        Unlike a probability, it is defined at every landmark, also outside a landmark model's grid.
+        """
+        check_is_fitted(self)
+        scores = [
+            (np.asarray(model.predict(X)) - mean) / spread
+            for model, (mean, spread) in zip(self.models_.values(), self._score_scales, strict=True)
+        ]
+        return np.sum(self.weights_[list(self.models_)].to_numpy()[:, None] * scores, axis=0)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "models_")
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters; with `deep`, also each model by name, and its own parameters."""
+        params = super().get_params(deep)
+        for name, model in self._named().items() if deep else ():
+            params |= {name: model} | {f"{name}__{key}": value for key, value in model.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, replace a model by its name, or set its parameters as ``name__parameter``."""
+        self.models = params.pop("models", self.models)
+        if replaced := {name: params.pop(name) for name in self._named() if name in params}:
+            self.models = self._named() | replaced
+        return super().set_params(**params)
+
+    def _named(self) -> dict[str, Any]:
+        # scikit-learn reads and sets parameters before they are valid; `fit` reports what is wrong.
+        try:
+            return read_models(self.models)
+        except (TypeError, ValueError):
+            return {}
+
+
+def _shortest_mixture(errors: Array) -> Array:
+    """Return the convex weights that minimise the length of the weighted sum of the columns."""
+    from scipy.optimize import nnls
+
+    # The objective is homogeneous, so asking only that the weights sum to about 1 leaves their ratios exact.
+    system = np.vstack([np.linalg.qr(errors, mode="r"), np.ones(errors.shape[1])])
+    weights = nnls(system, np.eye(len(system))[-1])[0]
+    return weights / weights.sum()
+
+
+def _fit_with_scale(model: Any, X: Any, y: Any, groups: Any) -> tuple[Any, tuple[float, float]]:
+    scores = np.asarray(fit_model(model, X, y, groups).predict(X))
+    return model, (scores.mean(), scores.std() if np.ptp(scores) else 1.0)

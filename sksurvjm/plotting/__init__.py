@@ -1,0 +1,13 @@
+"""Displays in scikit-learn's style."""
+
+from sksurvjm.plotting._coefficients import CoefficientDisplay
+from sksurvjm.plotting._curves import CalibrationDisplay, DecisionCurveDisplay, RocDisplay
+from sksurvjm.plotting._landmarks import LandmarkScoreDisplay
+
+__all__ = [
+    "CalibrationDisplay",
+    "CoefficientDisplay",
+    "DecisionCurveDisplay",
+    "LandmarkScoreDisplay",
+    "RocDisplay",
+]

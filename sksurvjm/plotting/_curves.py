@@ -1,0 +1,176 @@
+"""Displays of one landmark: ROC, calibration and decision curves."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sksurvjm.metrics import (
+    Calibration,
+    DecisionCurve,
+    RocCurve,
+    Subgroups,
+    dynamic_calibration,
+    dynamic_decision_curve,
+    dynamic_roc_curve,
+)
+from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
+from sksurvjm.plotting._style import REFERENCE_LINE
+
+
+class _CurveDisplay(LineDisplay):
+    _metric: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        landmark: Any,
+        horizon: float,
+        name: str | None = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Draw the curve of a fitted model, which sees each history only up to the landmark.
+
+        The other parameters are those of `from_predictions`.
+        """
+        risk = risks_of(estimator, X, y, landmark, np.array([horizon]), options)[:, 0]
+        name = model_name(estimator, name)
+        return cls.from_predictions(
+            y, risk, landmark=landmark, horizon=horizon, name=name, ax=ax, X=X, **options
+        )
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y: Any,
+        risk: Any,
+        *,
+        landmark: Any,
+        horizon: float,
+        name: str = "Model",
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Draw the curve of some risks, or one curve for each subgroup.
+
+        Parameters
+        ----------
+        y, risk, landmark, horizon, **options
+            As for the metric that the display shows; ``by=`` gives the subgroups.
+        name : str
+            For the legend.
+        ax : matplotlib axes, optional
+        """
+        result = cls._metric(y, risk, landmark=landmark, horizon=horizon, **options)
+        if isinstance(result, Subgroups):
+            return cls({group_label(name, group, r): r for group, r in result.items()}).plot(ax)
+        return cls({name: result}).plot(ax)
+
+
+class RocDisplay(_CurveDisplay):
+    """ROC curves, as :func:`dynamic_roc_curve` estimates them.
+
+    Parameters
+    ----------
+    results : dict of label to RocCurve
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        What `plot` drew.
+    """
+
+    _metric = staticmethod(dynamic_roc_curve)
+
+    def _label(self, label: Hashable, result: RocCurve) -> str:
+        return f"{label} (AUC {result.auc.estimate:.3f})"
+
+    def _draw(self, ax: Any, line: Any, result: RocCurve, position: int) -> None:
+        line.set_data(result.table["fpr"], result.table["tpr"])
+
+    def _finish(self, ax: Any) -> None:
+        ax.plot([0, 1], [0, 1], **REFERENCE_LINE)
+        limits = (-0.02, 1.02)
+        ax.set(xlabel="1 - specificity", ylabel="Sensitivity", xlim=limits, ylim=limits, aspect="equal")
+
+
+class CalibrationDisplay(_CurveDisplay):
+    """Observed against predicted risk, as :func:`dynamic_calibration` estimates it.
+
+    Parameters
+    ----------
+    results : dict of label to Calibration
+    detail : bool, default=True
+        Draw each smooth curve's 95% band, and the groups as points with their intervals.
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        What `plot` drew.
+    """
+
+    _metric = staticmethod(dynamic_calibration)
+
+    def __init__(self, results: Mapping[Any, Calibration], *, detail: bool = True) -> None:
+        super().__init__(results)
+        self.detail = detail
+
+    def _draw(self, ax: Any, line: Any, result: Calibration, position: int) -> None:
+        curve, groups, color = result.curve, result.table.dropna(), line.get_color()
+        line.set_data(curve["predicted"], curve["observed"])
+        line.set_marker("o" if len(curve) == 1 else line.get_marker())
+        if self.detail:
+            ax.fill_between(
+                curve["predicted"], curve["lower"], curve["upper"], color=color, alpha=0.15, linewidth=0
+            )
+            ax.vlines(groups["predicted"], groups["lower"], groups["upper"], color=color, linewidth=0.8)
+            ax.scatter(groups["predicted"], groups["observed"], color=color, s=14, zorder=3)
+
+    def _finish(self, ax: Any) -> None:
+        # Rare events get axes of their own size, wide enough for what was on them before.
+        points = [line.get_xydata() for line in ax.get_lines() if line.get_gid() != "diagonal"]
+        if self.detail:
+            points += [r.table[["predicted", "upper"]].dropna().to_numpy() for r in self.results.values()]
+        top = min(1.0, 1.05 * max((p.max(initial=0) for p in points), default=0)) or 1.0
+        ax.plot([0, 1], [0, 1], gid="diagonal", **REFERENCE_LINE)
+        limits = (-0.02 * top, 1.02 * top)
+        ax.set(xlabel="Predicted risk", ylabel="Observed risk", xlim=limits, ylim=limits, aspect="equal")
+
+
+class DecisionCurveDisplay(_CurveDisplay):
+    """Net benefit by risk threshold, as :func:`dynamic_decision_curve` estimates it.
+
+    Parameters
+    ----------
+    results : dict of label to DecisionCurve
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        What `plot` drew.
+    """
+
+    _metric = staticmethod(dynamic_decision_curve)
+
+    def _draw(self, ax: Any, line: Any, result: DecisionCurve, position: int) -> None:
+        line.set_data(result.table.index, result.table["net_benefit"])
+
+    def _finish(self, ax: Any) -> None:
+        # Models on the same subjects share one line for acting on everyone; subgroups each have their own.
+        drawn = [line for line in ax.get_lines() if line.get_gid() == "everyone"]
+        for result in self.results.values():
+            everyone = result.table["treat_all"]
+            if not any(np.array_equal(everyone, line.get_ydata()) for line in drawn):
+                label = None if drawn else "Act on everyone"
+                drawn += ax.plot(
+                    everyone.index, everyone.to_numpy(), gid="everyone", label=label, **REFERENCE_LINE
+                )
+        ax.axhline(0, color="0.45", linewidth=0.9, zorder=1)
+        heights = np.concatenate([line.get_ydata() for line in ax.get_lines()])
+        top = np.nanmax(heights) or 0.01
+        ax.set(xlabel="Risk threshold", ylabel="Net benefit", ylim=(-0.25 * top, 1.1 * top))

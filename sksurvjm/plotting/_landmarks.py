@@ -1,0 +1,120 @@
+"""The display of one metric over the landmarks."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sksurvjm.metrics import Estimate, Subgroups
+from sksurvjm.metrics._dynamic import assess
+from sksurvjm.metrics._registry import METRICS, horizons_for, read_metrics
+from sksurvjm.metrics._window import Array, Window, read_landmarks
+from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
+
+_MOST_TICKS = 12
+
+
+class LandmarkScoreDisplay(LineDisplay):
+    """A metric at each landmark, with its 95% interval.
+
+    Parameters
+    ----------
+    results : dict of label to dict of landmark to Estimate
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        What `plot` drew.
+    """
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        landmarks: ArrayLike,
+        horizon: float,
+        metric: str = "auc",
+        name: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Draw the scores of a fitted model, which sees each history only up to the landmark.
+
+        The other parameters, `ax` among them, are those of `from_predictions`.
+        """
+        horizons = horizons_for(read_metrics(metric, options.get("threshold")), horizon)
+        columns = 0 if len(horizons) == 1 else slice(None)
+        risks = {
+            s: risks_of(estimator, X, y, s, horizons, options)[:, columns] for s in read_landmarks(landmarks)
+        }
+        name = model_name(estimator, name)
+        return cls.from_predictions(y, risks, horizon=horizon, metric=metric, name=name, X=X, **options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y: Any,
+        risks: Mapping[float, Any],
+        *,
+        horizon: float,
+        metric: str = "auc",
+        threshold: float | None = None,
+        name: str = "Model",
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Draw the scores of risks that were predicted at several landmarks.
+
+        Parameters
+        ----------
+        y, horizon, **options
+            As for :func:`dynamic_auc`; ``by=`` gives one line for each subgroup.
+        risks : dict of landmark to risk
+            For ``"integrated_brier"``, each risk has 12 columns, at equal steps up to the horizon.
+        metric, threshold
+            One of the metrics of :func:`compare_models`.
+        name : str
+            For the legend.
+        ax : matplotlib axes, optional
+        """
+        (chosen,) = read_metrics(metric, threshold)
+        horizons = horizons_for([chosen], horizon)
+
+        def compute(window: Window, risk: Array) -> Estimate:
+            return chosen.estimate_from_curves(window, risk.reshape(-1, len(horizons)), threshold)
+
+        steps = horizons if len(horizons) > 1 else None
+        found = {
+            s: assess(metric, y, risk, s, horizon, dict(options), compute, steps) for s, risk in risks.items()
+        }
+        if not found:
+            raise ValueError("risks is empty; give the risks at one landmark or more.")
+        first = found[min(found)]
+        if not isinstance(first, Subgroups):
+            return cls({name: found}).plot(ax)
+        # Groups pair by position, since a missing label is not equal to itself.
+        lines = zip(
+            first.items(), zip(*(groups.values() for groups in found.values()), strict=True), strict=True
+        )
+        return cls(
+            {group_label(name, *head): dict(zip(found, line, strict=True)) for head, line in lines}
+        ).plot(ax)
+
+    def _draw(self, ax: Any, line: Any, result: Mapping[float, Estimate], position: int) -> None:
+        landmarks = np.array(sorted(result))
+        estimate, _, lower, upper = np.array([list(result[s].figures().values()) for s in landmarks]).T
+        # Lines are set slightly apart, so that no interval hides another.
+        spacing = np.diff(landmarks).min() if len(landmarks) > 1 else 1.0
+        x = landmarks + spacing * 0.35 * ((position + 0.5) / len(self.results) - 0.5)
+        line.set(data=(x, estimate), marker="o", markersize=4)
+        ax.vlines(x, lower, upper, color=line.get_color(), linewidth=1, alpha=0.6)
+
+    def _finish(self, ax: Any) -> None:
+        first: Mapping[Hashable, Estimate] = next(iter(self.results.values()))
+        ax.set(xlabel="Landmark", ylabel=METRICS[next(iter(first.values())).metric].label)
+        ax.autoscale_view()
+        if len(first) <= _MOST_TICKS:
+            ax.set_xticks(list(first), [f"{landmark:g}" for landmark in first])
