@@ -22,10 +22,10 @@ from sksurvjm.exceptions import DataError
 
 Kind = Literal["flat", "start_stop", "landmark"]
 
-_SHARED = ("position", "subject", "id", "start", "stop", "at_risk", "recurrence", "own")
+_SHARED = ("position", "subject", "id", "start", "stop", "at_risk", "recurrence", "own", "origin")
 _LEVELS: dict[Kind, tuple[str, ...]] = {
     "start_stop": (*_SHARED, "unknown"),
-    "landmark": (*_SHARED, "grid", "origin", "horizon"),
+    "landmark": (*_SHARED, "grid", "horizon"),
 }
 _DESCRIPTIONS = {
     "flat": "one row per subject",
@@ -60,14 +60,15 @@ class Rows:
         True where a recurrent event ends the row.
     own : ndarray of bool
         The row that starts at the subject's own landmark: one per subject, except among training rows.
+    origin : ndarray of float
+        For a landmark row, the time from which the grid counts: 0, or the subject's entry. For a start-stop
+        row, the subject's entry if the history marks one, else 0.
     unknown : pandas.Categorical or None
         For start-stop rows, the tuple of step covariates that had no value, before any imputer.
     grid : ndarray of float or None
         For landmark rows, the landmarks that are trained on, counted from `origin`.
     grid_position : ndarray of int or None
         Each landmark row's place in `grid`; -1 for an own row.
-    origin : ndarray of float or None
-        For each landmark row, the study time from which the grid counts: 0, or the subject's entry.
     horizon : float or None
     """
 
@@ -80,10 +81,10 @@ class Rows:
     at_risk: NDArray[np.bool_]
     recurrence: NDArray[np.bool_]
     own: NDArray[np.bool_]
+    origin: NDArray[np.float64]
     unknown: pd.Categorical | None = None
     grid: NDArray[np.float64] | None = None
     grid_position: NDArray[np.intp] | None = None
-    origin: NDArray[np.float64] | None = None
     horizon: float | None = None
 
     @property
@@ -127,7 +128,6 @@ class Rows:
 
     def served(self, grid: NDArray[np.float64], *, exactly: bool = False) -> NDArray[np.bool_]:
         """Return the landmark rows within a fitted grid's range or, if `exactly`, on one of its points."""
-        assert self.origin is not None
         if exactly:
             return np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)
         return ~later(self.origin + grid[0], self.start) & ~later(self.start, self.origin + grid[-1])
@@ -149,6 +149,9 @@ class Rows:
         codes, times = pd.factorize(np.concatenate([self.start, self.stop[fresh]]))
         stop_codes = np.roll(codes[:n_rows], -1)
         stop_codes[fresh] = codes[n_rows:]
+        by_subject = np.zeros(self.n_subjects)
+        by_subject[self.subject] = self.origin
+        origin_codes, origins = pd.factorize(by_subject)
         # A level keeps its unused values, so it also remembers how many rows and subjects there were.
         levels = [
             (pd.RangeIndex(n_rows), np.arange(n_rows)),
@@ -157,12 +160,12 @@ class Rows:
             (times, codes[:n_rows]),
             (times, stop_codes),
             *(([False, True], flag.view(np.int8)) for flag in (self.at_risk, self.recurrence, self.own)),
+            (origins, origin_codes[self.subject]),
         ]
         if self.unknown is not None:
             levels.append((self.unknown.categories, self.unknown.codes))
         else:
             levels.append((self.grid, self.grid_position))
-            levels.append(pd.factorize(self.origin)[::-1])
             levels.append(([self.horizon], np.zeros(n_rows, dtype=np.int8)))
         values, positions = zip(*levels, strict=True)
         names = [ROW if name == "id" and not has_ids(self.ids) else name for name in _LEVELS[self.kind]]
@@ -195,7 +198,16 @@ def read_rows(X: Any, kind: Kind | None = None) -> Rows:
         n = len(frame)
         always = np.ones(n, dtype=bool)
         return Rows(
-            "flat", frame, frame.index, np.arange(n), np.zeros(n), np.full(n, np.inf), always, ~always, always
+            "flat",
+            frame,
+            frame.index,
+            np.arange(n),
+            np.zeros(n),
+            np.full(n, np.inf),
+            always,
+            ~always,
+            always,
+            np.zeros(n),
         )
 
     frame = _in_original_order(frame)
@@ -212,7 +224,6 @@ def read_rows(X: Any, kind: Kind | None = None) -> Rows:
         extra = {
             "grid": levels["grid"].to_numpy(),
             "grid_position": codes["grid"].astype(np.intp),
-            "origin": values("origin"),
             "horizon": float(levels["horizon"][0]),
         }
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]

@@ -74,7 +74,7 @@ def join_outcome(rows: Rows, outcome: Outcome) -> Spells:
             start, stop = np.insert(start, split + 1, entry[split]), np.insert(stop, split, entry[split])
             event, pre_entry = np.insert(event, split, 0), np.insert(pre_entry, split, True)
         event[pre_entry] = 0
-    return Spells(row, subject, *_snap(start, stop, event > 0), event, pre_entry)
+    return Spells(row, subject, *snap_to_events(start, stop, event > 0), event, pre_entry)
 
 
 def _check_follow_up(rows: Rows, outcome: Outcome, at_risk_at_exit: NDArray[np.intp]) -> None:
@@ -102,7 +102,7 @@ def _bucket(time: NDArray[np.float64]) -> NDArray[np.int64]:
     return (time.view(np.int64) >> _BITS_BELOW_TOLERANCE) & (_BUCKETS - 1)
 
 
-def _snap(
+def snap_to_events(
     start: NDArray[np.float64], stop: NDArray[np.float64], event: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Move every time that is tied with an event time onto it."""
@@ -134,3 +134,6 @@ def _snap(
         joined = empty[follows[empty]]
         new_stop[joined - 1] = start[joined]
     return new_start, new_stop
+
+
+_snap = snap_to_events

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sksurvjm.base import unwrap
-from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.cohort._time import count_before
 from sksurvjm.landmark._inner import fit_clone
+from sksurvjm.prediction._foreign import survival_on_grid, takes
 
 Array = NDArray[np.float64]
 
@@ -181,7 +181,7 @@ def _rounded(time: Array, failed: NDArray[np.bool_], ends: Array) -> Array:
 
 
 def _is_lifelines(estimator: Any) -> bool:
-    return "duration_col" in inspect.signature(estimator.fit).parameters
+    return takes(estimator.fit, "duration_col")
 
 
 def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np.bool_]) -> Any:
@@ -200,14 +200,7 @@ def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np
 
 def _survival(model: Any, features: Any, times: Array) -> Array:
     """Return a fitted learner's survival curves, of shape (n, n_times)."""
-    if _is_lifelines(model):
-        # A stratified fitter returns its columns grouped by stratum.
-        return model.predict_survival_function(features, times=times)[features.index].to_numpy().T
     transformers, final = unwrap(model)
     for transformer in transformers:
         features = transformer.transform(features)
-    if "times" in inspect.signature(final.predict_survival_function).parameters:
-        return np.asarray(final.predict_survival_function(features, times=times))
-    curves = final.predict_survival_function(features)
-    steps = count_up_to(curves[0].x, times)
-    return np.where(steps > 0, np.array([curve.y for curve in curves])[:, steps - 1], 1.0)
+    return survival_on_grid(final, features, times)[0]

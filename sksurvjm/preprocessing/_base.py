@@ -61,11 +61,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
 
         `y` selects rows and never changes a feature.
         """
-        frame = as_frame(X)
-        baseline, history = split_cohort(frame)
-        self._fit(frame, baseline, history)
-        outcome = None if y is None else read_outcome(y, baseline.index)
-        return self._expand(baseline, history, outcome).to_frame()
+        return self._fit_rows(X, y).to_frame()
 
     def to_table(self, X: Any, y: Any) -> pd.DataFrame:
         """Return the time at risk as one flat table, ready for lifelines or R.
@@ -128,6 +124,12 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
     def _fitted_for(self, X: Any) -> Self:
         """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
         return self if self.__sklearn_is_fitted__() else clone(self).fit(X)
+
+    def _fit_rows(self, X: Any, y: Any) -> Rows:
+        frame = as_frame(X)
+        baseline, history = split_cohort(frame)
+        self._fit(frame, baseline, history)
+        return self._expand(baseline, history, None if y is None else read_outcome(y, baseline.index))
 
     def _fit(self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History) -> None:
         self.fields_: list[str]

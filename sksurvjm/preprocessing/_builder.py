@@ -30,6 +30,7 @@ from sksurvjm.preprocessing._base import (
 from sksurvjm.preprocessing._mixed import MixedModel
 from sksurvjm.preprocessing._records import (
     Records,
+    entries,
     is_numeric,
     outside_gaps,
     recurrences_so_far,
@@ -198,9 +199,9 @@ class LandmarkBuilder(RowTransformer):
             in_risk,
             recurrence,
             own,
+            origin,
             grid=grid,
             grid_position=np.where(own, -1, position),
-            origin=origin,
             horizon=float(self.horizon),
         )
 
@@ -210,9 +211,7 @@ class LandmarkBuilder(RowTransformer):
         if self.landmark_origin == "zero":
             return origins
         if self._has_entries or ENTRY in history.fields:
-            origins[:] = np.nan
-            entered = history.flag(ENTRY)
-            origins[history.subject[entered]] = history.time[entered]
+            origins = entries(history, np.nan)
         wrong = np.isnan(origins)
         if outcome is not None:
             wrong |= ~tied(origins, outcome.entry)

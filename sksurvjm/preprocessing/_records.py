@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._history import AT_RISK, RECURRENCE, History
+from sksurvjm.cohort._history import AT_RISK, ENTRY, RECURRENCE, History
 from sksurvjm.cohort._time import later, upper_edge
 
 
@@ -102,6 +102,13 @@ def outside_gaps(history: History, subject: NDArray[np.intp], visits: NDArray[np
         return np.ones(len(subject), dtype=bool)
     records = Records(history, AT_RISK)
     return records.values(records.latest(subject, visits), fill=1.0) > 0
+
+
+def entries(history: History, fill: float) -> NDArray[np.float64]:
+    """Return each subject's time of entry, or `fill` if the history marks none."""
+    times, entered = np.full(history.n_subjects, fill), history.flag(ENTRY)
+    times[history.subject[entered]] = history.time[entered]
+    return times
 
 
 def recurrences_so_far(

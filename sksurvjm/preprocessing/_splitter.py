@@ -29,6 +29,7 @@ from sksurvjm.preprocessing._base import (
 )
 from sksurvjm.preprocessing._records import (
     Records,
+    entries,
     is_numeric,
     outside_gaps,
     pick,
@@ -183,8 +184,19 @@ class StartStopSplitter(RowTransformer):
             features = with_products(features, by_period, indicators).drop(columns=by_period)
 
         at_risk, unknown = outside_gaps(history, subject, visits), _patterns(missing, len(subject))
+        origin = entries(history, 0.0)[subject]
         return Rows(
-            "start_stop", features, baseline.index, subject, start, stop, at_risk, recurrence, own, unknown
+            "start_stop",
+            features,
+            baseline.index,
+            subject,
+            start,
+            stop,
+            at_risk,
+            recurrence,
+            own,
+            origin,
+            unknown,
         )
 
     def _recorded_at(self, X: Any, rows: Rows) -> dict[str, NDArray[np.float64]]:
@@ -201,6 +213,11 @@ class StartStopSplitter(RowTransformer):
 
     def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
         return {"start": spells.start, "stop": spells.stop}
+
+
+def split_rows(X: Any, y: Any = None, columns: Sequence[str] | None = None) -> Rows:
+    """Return a cohort's start-stop rows to an estimator that splits it itself, and so needs no index."""
+    return StartStopSplitter(columns=columns)._fit_rows(X, y)
 
 
 def _spans(

@@ -77,6 +77,13 @@ def test_a_lifelines_learner_equals_its_fit_to_the_table(pbc, name, options):
     assert not hasattr(learner, "params_")
 
 
+def test_our_cox_model_as_the_learner_equals_it_as_the_last_step(pbc):
+    X, y = pbc
+    cox = sj.FrailtyPHRegressor(frailty=None)
+    direct = make_pipeline(sj.LandmarkBuilder([0, 2, 4], 3, FEATURES), cox).fit(X, y)
+    assert_allclose(incidence(model(cox).fit(X, y), X, 1, [2, 4]), incidence(direct, X, 1, [2, 4]), atol=1e-8)
+
+
 def aalen_johansen(y, landmark):
     later = y[y["time"] > landmark]
     times, curves = cumulative_incidence_competing_risks(later["event"].to_numpy(), later["time"].to_numpy())
