@@ -5,6 +5,7 @@ from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import as_of, from_start_stop, make_cohort, nest_visits
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
+from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (
     dynamic_auc,
@@ -51,9 +52,11 @@ __all__ = [
     "DataError",
     "DecisionCurveDisplay",
     "FrailtyPHRegressor",
+    "JointModelPredictor",
     "LandmarkBuilder",
     "LandmarkPredictor",
     "LandmarkScoreDisplay",
+    "Marker",
     "RecalibratedPredictor",
     "RocDisplay",
     "StartStopSplitter",

@@ -43,10 +43,14 @@ class Maximum:
     diverging: NDArray[np.bool_]
     n_iter: int
 
+    def root(self) -> Array:
+        """Return a square root of `covariance`: uncorrelated moves of one standard error, as columns."""
+        return _inverse_root(self.information)[1]
+
     def covariance(self) -> Array:
         """Return the inverse information; a direction with no curvature gets a huge variance."""
-        curvature, axes = _principal_axes(self.information)
-        return (axes / np.maximum(np.abs(curvature), _SMALLEST_CURVATURE)) @ axes.T
+        root = self.root()
+        return root @ root.T
 
 
 def maximise(
@@ -57,6 +61,7 @@ def maximise(
     max_iter: int = 100,
     max_step: float = 4.0,
     noise: float = 0.0,
+    bounded: NDArray[np.bool_] | None = None,
     verbose: bool = False,
 ) -> Maximum:
     """Maximise a log-likelihood over unconstrained, standardised parameters.
@@ -75,6 +80,8 @@ def maximise(
     noise : float
         How far the value may disagree with the gradient, as it does when both are approximate integrals.
         A loss smaller than this is accepted if the gradient shrinks.
+    bounded : ndarray of bool of shape (p,), optional
+        The parameters whose steps must shrink too, which shows up any that diverge; by default all.
     verbose : bool
         Show a progress bar.
     """
@@ -90,17 +97,16 @@ def maximise(
     # A disabled bar still starts tqdm's monitor thread.
     rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
     for n_iter in rounds or range(max_iter):  # noqa: B007
-        curvature, axes = _principal_axes(information)
-        root = axes / np.sqrt(np.maximum(np.abs(curvature), _SMALLEST_CURVATURE))
+        curvature, root = _inverse_root(information)
         step = root @ (gradient @ root)
         decrement = float(gradient @ step)
-        length = np.abs(step).max(initial=0)
+        length = np.abs(step).max(initial=0, where=True if bounded is None else bounded)
         if rounds:
             rounds.set_postfix_str(f"log-likelihood {value:.4f}, decrement {decrement:.1e}")
         settled = decrement < tol and (length < _DIVERGING_STEP or decrement < max(1e-4 * tol, 1e-12))
         at_saddle = settled and curvature.min(initial=0) < -1e-3
         if settled and not at_saddle:
-            if length < _DIVERGING_STEP:
+            if np.abs(step).max(initial=0) < _DIVERGING_STEP:
                 x, value = x + step, value + decrement / 2
             converged = True
             break
@@ -152,9 +158,12 @@ def _try(evaluate: Objective, x: Array) -> tuple[float, Array, Array] | None:
     return point if all(np.isfinite(part).all() for part in point) else None
 
 
-def _principal_axes(information: Array) -> tuple[Array, Array]:
-    """Diagonalise the information after equilibration, so that thresholds do not depend on units."""
+def _inverse_root(information: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues, and an inverse root of the matrix with their signs made positive.
+
+    The matrix is scaled to a unit diagonal first, so that thresholds do not depend on units.
+    """
     diagonal = np.abs(np.diag(information))
     scale = 1 / np.sqrt(np.maximum(diagonal, 1e-14 * diagonal.max(initial=0) + 1e-100))
     curvature, axes = np.linalg.eigh(information * scale[:, None] * scale)
-    return curvature, scale[:, None] * axes
+    return curvature, scale[:, None] * axes / np.sqrt(np.maximum(np.abs(curvature), _SMALLEST_CURVATURE))

@@ -1,0 +1,6 @@
+"""Joint models of repeated measurements and an event."""
+
+from sksurvjm.joint._estimator import JointModelPredictor
+from sksurvjm.joint._marker import Marker
+
+__all__ = ["JointModelPredictor", "Marker"]

@@ -1,0 +1,164 @@
+"""Maximum likelihood for the joint model: cheap steps first, and exact ones to finish."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sksurvjm.joint._integration import Integration
+from sksurvjm.joint._likelihood import Likelihood
+from sksurvjm.joint._model import Uncertainty
+from sksurvjm.joint._scaling import Scaling, make_scaling
+from sksurvjm.joint._structure import Structure
+from sksurvjm.joint._subjects import Subjects
+from sksurvjm.numerics._optimise import Maximum, Objective, maximise
+
+Array = NDArray[np.float64]
+# A warm-up uses about this many subjects with each outcome, and the next this many times more.
+_FIRST_SAMPLE, _GROWTH = 300, 12
+# The last, unchecked Newton step starts within the root of this, in standard errors, from the maximum.
+_TOLERANCE = 1e-5
+# A standardised random effect with a conditional standard deviation below this is at the boundary.
+_NO_VARIANCE = 2e-3
+# The error of one subject's integral, by which the value and the gradient can disagree.
+_NOISE = 1e-3
+
+
+class Search(NamedTuple):
+    """The optimiser's settings."""
+
+    alpha: float
+    max_iter: int
+    n_jobs: int | None
+    verbose: bool
+
+
+class Fit(NamedTuple):
+    """A finished search; `maximum` is in standardised coordinates."""
+
+    maximum: Maximum
+    parameters: Array
+    uncertainty: Uncertainty
+    log_likelihood: float
+    n_parameters: float
+    integration_error: float
+    spare_effects: list[str]
+
+
+def fit_parameters(
+    structure: Structure, subjects: Subjects, weight: Array, integration: Integration, search: Search
+) -> Fit:
+    """Maximise the joint likelihood, less the ridge penalty on the standardised hazard terms."""
+    scaling = make_scaling(structure, subjects, weight)
+    ridge = np.zeros(structure.n_parameters)
+    ridge[structure.hazard] = search.alpha
+    # The tolerance is in standard errors, which weights that are not counts would distort.
+    unit = float(weight.mean())
+    x = _warm_up(structure, subjects, weight / unit, integration, search, scaling, ridge / unit)
+
+    likelihood = Likelihood(structure, subjects, weight, integration, search.n_jobs)
+    maximum = maximise(
+        _objective(likelihood, scaling, ridge),
+        x,
+        tol=_TOLERANCE * unit,
+        max_iter=search.max_iter,
+        noise=_NOISE * weight.sum(),
+        bounded=_bounded(structure),
+        verbose=search.verbose,
+    )
+    log_likelihood = maximum.value + ridge @ maximum.x**2 / 2
+    error = np.nan
+    if likelihood.n_sampled:
+        values = [log_likelihood]
+        for seed in (1, 2, 3):
+            likelihood.rules = replace(integration, seed=seed).rules(structure.n_effects)
+            values.append(likelihood(scaling(maximum.x))[0])
+        error = float(np.std(values, ddof=1))
+    parameters, root = scaling(maximum.x), maximum.root()
+    steps = np.minimum(0.1, 0.01 / np.linalg.norm(root, axis=0))
+    return Fit(
+        maximum,
+        parameters,
+        Uncertainty(scaling.axes @ root, steps),
+        float(log_likelihood),
+        float(structure.n_parameters - ridge @ np.sum(root**2, axis=1)),
+        error,
+        _spare_effects(structure, np.linalg.solve(scaling.effects, structure.factor(parameters))),
+    )
+
+
+def _spare_effects(structure: Structure, factors: Array) -> list[str]:
+    """Name the random effects that are linear in the earlier ones, given standardised Cholesky factors."""
+    least = np.abs(np.diagonal(factors, axis1=1, axis2=2)).min(axis=0)
+    names = [f"{marker}: {term}" for marker, term in structure.effect_names]
+    return [name for name, sd in zip(names, least, strict=True) if sd < _NO_VARIANCE]
+
+
+def _bounded(structure: Structure) -> NDArray[np.bool_]:
+    """Return the parameters that must settle: the others have valid limits, or are free when `L` is singular."""
+    must = np.ones(structure.n_parameters, dtype=bool)
+    must[structure.cholesky[structure.cholesky >= 0]] = False
+    for part in structure.parts:
+        must[part.own] = not part.family.has_limit
+    return must
+
+
+def _objective(
+    likelihood: Likelihood, scaling: Scaling, ridge: Array, free: Array | None = None
+) -> Objective:
+    axes = scaling.axes if free is None else scaling.axes * free
+
+    def evaluate(x: Array) -> tuple[float, Array, Array]:
+        value, gradient, information = likelihood(scaling(x))
+        return (
+            value - ridge @ x**2 / 2,
+            gradient @ axes - ridge * x,
+            axes.T @ information @ axes + np.diag(ridge),
+        )
+
+    return evaluate
+
+
+def _warm_up(
+    structure: Structure,
+    subjects: Subjects,
+    weight: Array,
+    integration: Integration,
+    search: Search,
+    scaling: Scaling,
+    ridge: Array,
+) -> Array:
+    """Return a point near the maximum, from coarse integrals over growing samples of the subjects."""
+    coarse = replace(integration, resolution=0.3, n_samples=128)
+    x, size = np.zeros(structure.n_parameters), _FIRST_SAMPLE
+    while size == _FIRST_SAMPLE or size * (structure.n_causes + 1) * 4 < len(subjects):
+        chosen, counts = _sample(subjects.event, weight, size)
+        likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, search.n_jobs)
+        # A light ridge on everything keeps a sample that lacks a rare category from running off.
+        pull = ridge * counts.sum() / weight.sum() + 0.05
+        stages = [np.ones(len(x))]
+        if size == _FIRST_SAMPLE:
+            # With no association the markers and the hazard separate, and a step is far cheaper.
+            stages.insert(
+                0, 1.0 * ~np.isin(np.arange(len(x)), structure.hazard[:, len(structure.covariates.terms) :])
+            )
+        for free in stages:
+            objective = _objective(likelihood, scaling, pull, free)
+            x = maximise(
+                objective, x, tol=3.0, max_iter=30, noise=10 * _NOISE * len(chosen), bounded=x != x
+            ).x
+        size *= _GROWTH
+    return x
+
+
+def _sample(event: NDArray[np.int64], weight: Array, size: int) -> tuple[NDArray[np.intp], Array]:
+    """Return evenly spaced subjects of each outcome, weighted to stand for the rest, with mean weight 1."""
+    stands_for = np.zeros(len(event))
+    for outcome in range(event.max() + 1):
+        members = np.flatnonzero(event == outcome)
+        some = members[:: max(len(members) // size, 1)]
+        stands_for[some] = len(members) / max(len(some), 1)
+    chosen = np.flatnonzero(stands_for)
+    counts = (stands_for * weight)[chosen]
+    return chosen, counts / counts.mean()

@@ -1,0 +1,85 @@
+"""Survival and cumulative incidence after each subject's landmark."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._time import later
+from sksurvjm.joint._model import Model
+from sksurvjm.joint._subjects import Subjects
+from sksurvjm.joint._time_rule import partial_integrals
+from sksurvjm.joint._units import HazardPoints, build_units, hazard_at, past_points
+from sksurvjm.joint.kernels.summaries import incidence
+from sksurvjm.numerics._quadrature import legendre_rule
+from sksurvjm.preprocessing._records import sort_key
+
+Array = NDArray[np.float64]
+
+
+def predict_incidence(
+    model: Model, subjects: Subjects, times: Array, n_jobs: int | None, *, plug_in: bool, with_se: bool
+) -> list[Array]:
+    """Return the array (subjects, 1 + causes, times) and, if asked, its standard error."""
+
+    def work(some: Subjects, part: slice) -> tuple[Array, ...]:
+        curves = _prepare(model, some, times[part], plug_in)
+        return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
+
+    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks))
+    return model.in_batches(work, subjects, n_jobs, rows_each)
+
+
+def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> Callable[[Array], Array]:
+    """Lay out the past and the future once, and return the prediction as a function of the parameters."""
+    structure, rule, future = model.structure, model.time_rule, subjects.future
+    # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
+    reach = np.maximum(np.maximum(times.max(axis=1), model.follow_up), subjects.end)
+    units = build_units(structure, subjects, _with_lookahead(model, subjects, reach))
+
+    span, start, stop = rule.panels(future)
+    owner = future.subject[span]
+    request = np.flatnonzero(later(times, subjects.end[:, None]))
+    asked_by, asked_at = request // times.shape[1], times.ravel()[request]
+    holder = np.searchsorted(sort_key(owner, start), sort_key(asked_by, asked_at)) - 1
+    farthest = np.full(len(subjects), -1)
+    np.maximum.at(farthest, asked_by, holder)
+    crossed = np.flatnonzero(np.arange(len(owner)) < farthest[owner])
+    # Each request is answered from the start of its panel, before the clock moves past that panel.
+    panel, stop, target = (
+        np.append(holder, crossed),
+        np.append(asked_at, stop[crossed]),
+        np.append(request, -1 - crossed),
+    )
+    order = np.argsort(panel, kind="stable")
+    panel, stop, target = panel[order], stop[order], target[order].astype(np.int64)
+
+    size = rule.most_points
+    nodes, weights = legendre_rule(size)
+    time, weight = rule.scale(start[panel], stop, nodes, weights, np.arange(len(panel))[:, None])
+    covariates = future.covariates.take(np.repeat(span[panel], size), axis=0)
+    design = hazard_at(structure, subjects, np.repeat(owner[panel], size), time.ravel(), covariates)
+    design = design.reshape(structure.n_causes, len(panel), size, design.shape[-1])
+    starts = np.searchsorted(owner[panel], np.arange(len(subjects) + 1)).astype(np.int64)
+
+    def curves(parameters: Array) -> Array:
+        out = np.zeros((times.size, 1 + structure.n_causes))
+        out[:, 0] = 1
+        loadings, blocks = structure.loadings(parameters), structure.loadings.blocks
+        partial = partial_integrals(size)
+        incidence(units, loadings, blocks, model.rules, plug_in, starts, design, weight, partial, target, out)
+        return out.reshape(*times.shape, -1).transpose(0, 2, 1)
+
+    return curves
+
+
+def _with_lookahead(model: Model, subjects: Subjects, reach: Array) -> HazardPoints:
+    """Add rows of no weight in the future, so that the nodes resolve all that the future hazard sees."""
+    past, n = past_points(model.time_rule, subjects), len(subjects)
+    shares = np.linspace(0.02, 1, 4 * model.structure.trajectories.bends) ** 2
+    subject = np.repeat(np.arange(n), len(shares))
+    time = (subjects.end[:, None] + (reach - subjects.end)[:, None] * shares).ravel()
+    covariates = np.zeros((len(time), past.covariates.shape[1]))
+    ahead = HazardPoints(0 * subject, subject, time, np.zeros(len(time)), covariates)
+    order = np.argsort(np.append(past.subject, subject), kind="stable")
+    return HazardPoints(*(np.concatenate(pair).take(order, axis=0) for pair in zip(past, ahead, strict=True)))

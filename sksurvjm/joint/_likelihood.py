@@ -1,0 +1,104 @@
+"""The joint log-likelihood of a cohort, with its gradient and information."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.joint._integration import Integration
+from sksurvjm.joint._structure import Structure
+from sksurvjm.joint._subjects import Subjects
+from sksurvjm.joint._time_rule import TimeRule
+from sksurvjm.joint._units import build_units, past_points
+from sksurvjm.joint.kernels.arrays import Units
+from sksurvjm.joint.kernels.derivatives import add_derivatives
+from sksurvjm.numerics._chunks import chunk_slices, map_chunks
+
+Array = NDArray[np.float64]
+# Batches are kept between passes up to this many bytes; the rest are built again on each pass.
+_KEPT_BYTES = 2**31
+
+
+class Batch(NamedTuple):
+    """Units, and how often each counts: negatively for the probability of surviving to entry."""
+
+    units: Units
+    counts: Array
+
+
+def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice]:
+    """Cut `n` subjects into batches of a fraction of a second, so that Ctrl-C is prompt."""
+    largest = int(np.clip(2048 * (40 / structure.loadings.n_entries) ** 2, 64, 2048))
+    return chunk_slices(n, max(min(largest, max(-(-n // 2), 64), 2**19 // rows_each), 1))
+
+
+class Likelihood:
+    """The sum over subjects of ``log P(measurements, exit) - log P(survival to entry)``.
+
+    Attributes
+    ----------
+    n_sampled : int
+        How many integrals the last call did by sampling.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        subjects: Subjects,
+        weight: Array,
+        integration: Integration,
+        n_jobs: int | None,
+    ) -> None:
+        self.structure, self.n_jobs, self.n_sampled = structure, n_jobs, 0
+        self.rules = integration.rules(structure.n_effects)
+        self._subjects, self._weight = subjects, weight
+        self._time_rule = TimeRule(structure, max(integration.resolution, 1.0))
+        self._slices = batch_slices(structure, len(subjects))
+        self._kept: dict[int, list[Batch]] = {}
+        self._kinds = []
+        for part, found in zip(structure.parts, subjects.measurements, strict=True):
+            codes, kinds = pd.factorize(part.family.kind(found.value))
+            self._kinds.append((kinds, np.bincount(codes, weight[found.subject], minlength=len(kinds))))
+
+    def __call__(self, parameters: Array) -> tuple[float, Array, Array]:
+        """Return the value, the gradient and the information."""
+        loadings = self.structure.loadings
+        matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
+
+        def add_up(number: int) -> tuple[float, int, Array, Array]:
+            value, sampled, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
+            for units, counts in self._batches(number):
+                part = add_derivatives(units, counts, matrix, loadings.blocks, self.rules, gradient, hessian)
+                value, sampled = value + part[0], sampled + part[1]
+            return value, sampled, gradient, hessian
+
+        parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
+        totals = next(parts)
+        for part in parts:
+            totals = tuple(a + b for a, b in zip(totals, part, strict=True))  # type: ignore[assignment]
+        value, self.n_sampled = totals[:2]
+        gradient, hessian = loadings.chain(parameters, *totals[2:])
+        for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):
+            constant, first, second = marker.family.constant(parameters[marker.own], kinds)
+            value += np.sum(counts * constant)
+            gradient[marker.own] += np.sum(counts[:, None] * first, axis=0)
+            hessian[marker.own, marker.own] += np.sum(counts[:, None] * second, axis=0)
+        return float(value), gradient, -hessian
+
+    def _batches(self, number: int) -> list[Batch]:
+        if number in self._kept:
+            return self._kept[number]
+        chosen = np.arange(self._slices[number].start, self._slices[number].stop)
+        subjects, weight = self._subjects.take(chosen), self._weight[chosen]
+        parts = [(subjects, weight)]
+        if subjects.past.pre_entry.any():
+            late, entrants = subjects.at_entry()
+            parts.append((entrants, -weight[late]))
+        batches = [
+            Batch(build_units(self.structure, some, past_points(self._time_rule, some)), counts)
+            for some, counts in parts
+        ]
+        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.units) < _KEPT_BYTES:
+            self._kept[number] = batches
+        return batches

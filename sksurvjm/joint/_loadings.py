@@ -1,0 +1,87 @@
+"""The loadings that the kernels read, as a function of the model's parameters.
+
+Every loading is a sum of products of two factors, each 1, a parameter or its exponential: an association
+times a fixed effect, say. So the chain rule is written once, for all models.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sksurvjm.joint.kernels.arrays import Blocks
+from sksurvjm.joint.kernels.shapes import GAUSSIAN
+
+Array = NDArray[np.float64]
+Factor = int
+Sum = Sequence[tuple[float, Factor]]
+ONE: Factor = 0
+# (group, column, place in (1, u), coefficient, factor, factor)
+Product = tuple[int, int, int, float, Factor, Factor]
+
+
+def value_of(parameter: int) -> Factor:
+    """Return the factor that equals a parameter."""
+    return 2 * parameter + 2
+
+
+def exp_of(parameter: int) -> Factor:
+    """Return the factor that equals the exponential of a parameter."""
+    return 2 * parameter + 3
+
+
+class Loadings:
+    """The map from parameters to the array (groups, columns, 1 + effects).
+
+    `blocks` lists the shape, the number of columns and whether it is powered, Gaussian blocks first.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[tuple[int, int, bool]],
+        products: Sequence[Product],
+        n_groups: int,
+        n_effects: int,
+    ) -> None:
+        shape, size, powered = np.array(blocks, dtype=np.int64).T.copy()
+        table = np.array(products)
+        group, column, place = table[:, :3].astype(np.int64).T
+        first = np.append(0, np.cumsum(size))
+        width = np.ones(first[-1], dtype=np.int64)
+        np.maximum.at(width, column, place + 1)
+        entry = np.append(0, np.cumsum(width))
+        self.blocks = Blocks(first, shape, powered, width, entry)
+        self.n_entries = int(entry[-1])
+        self.n_gaussian = int(np.sum(shape == GAUSSIAN))
+        self.shape = (n_groups, len(width), 1 + n_effects)
+        self._cell = np.ravel_multi_index((group, column, place), self.shape)
+        self._entry = group * self.n_entries + entry[column] + place
+        self._coefficient = table[:, 3]
+        factors = table[:, 4:].astype(np.int64).T
+        # Place 0 stands for the constant, so that it needs no case of its own.
+        self._place, self._is_exp = factors // 2, factors % 2 == 1
+
+    def _factors(self, parameters: Array) -> Array:
+        factors = np.append(1.0, parameters)[self._place]
+        return np.exp(factors, out=factors, where=self._is_exp)
+
+    def __call__(self, parameters: Array) -> Array:
+        products = self._coefficient * self._factors(parameters).prod(axis=0)
+        return np.bincount(self._cell, products, minlength=np.prod(self.shape)).reshape(self.shape)
+
+    def chain(self, parameters: Array, gradient: Array, lower: Array) -> tuple[Array, Array]:
+        """Turn a gradient and a Hessian's lower triangle, by group and entry, into those of the parameters."""
+        factors, size = self._factors(parameters), len(parameters) + 1
+        slopes = np.where(self._is_exp, factors, 1.0)
+        partial = self._coefficient * slopes * factors[::-1]
+        cells = (self._entry * size + self._place).ravel()
+        jacobian = np.bincount(cells, partial.ravel(), minlength=gradient.size * size).reshape(
+            *gradient.shape, size
+        )
+        hessian = lower + np.tril(lower, -1).transpose(0, 2, 1)
+        flat = jacobian.reshape(-1, size)
+        total = flat.T @ (hessian @ jacobian).reshape(-1, size)
+        weight = gradient.ravel()[self._entry]
+        np.add.at(total, (self._place, self._place[::-1]), weight * self._coefficient * slopes.prod(axis=0))
+        np.add.at(total, (self._place, self._place), weight * partial * self._is_exp)
+        return (gradient.ravel() @ flat)[1:], total[1:, 1:]

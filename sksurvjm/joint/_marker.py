@@ -1,0 +1,83 @@
+"""How one marker enters a joint model."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sksurvjm.exceptions import first_few
+
+ASSOCIATIONS = ("value", "slope", "area", "random_effects")
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A visit field modelled as noisy measurements of a latent trajectory ``m(t)``.
+
+    Whatever is left as None is taken from the :class:`JointModelPredictor`.
+
+    Parameters
+    ----------
+    name : str
+        The visit field.
+    trajectory, random : str, optional
+        The fixed and the random part of ``m(t)``, as formulas in ``time`` and baseline columns.
+    association : str or list of str, optional
+        What of the trajectory acts on the hazard: ``"value"``, ``"slope"``, ``"area"`` (its integral from
+        time 0) or ``"random_effects"``; an empty list for nothing.
+    family : str, optional
+        The distribution of a measurement given ``m(t)``, which is on the link scale.
+
+        - ``"gaussian"`` (the default, unless the marker has only two values) or ``"student_t"``: identity.
+        - ``"bernoulli"``: logit, for 0 and 1.
+        - ``"poisson"`` or ``"negative_binomial"``: log, for counts.
+        - ``"ordinal"``: cumulative logit, for numeric grades or an ordered category.
+    lag : float, optional
+        The hazard at ``t`` sees the trajectory at ``max(t - lag, 0)``.
+    lower_limit, upper_limit : float, optional
+        Detection limits of a Gaussian marker: a value at or beyond one is known only to lie beyond it.
+    """
+
+    name: str
+    _: KW_ONLY
+    trajectory: str | None = None
+    random: str | None = None
+    association: str | Sequence[str] | None = None
+    family: str | None = None
+    lag: float | None = None
+    lower_limit: float | None = None
+    upper_limit: float | None = None
+
+    def __repr__(self) -> str:
+        given = [
+            f"{key}={value!r}" for key, value in vars(self).items() if key != "name" and value is not None
+        ]
+        return f"Marker({', '.join([repr(self.name), *given])})"
+
+
+def resolve_markers(markers: Any, **defaults: Any) -> list[Marker]:
+    """Return checked markers with the model's defaults filled in, and each association as a tuple."""
+    listed = [markers] if isinstance(markers, str | Marker) or not np.iterable(markers) else list(markers)
+    if not listed or not all(isinstance(marker, str | Marker) for marker in listed):
+        raise ValueError(f"markers must list one or more visit fields or Marker objects; got {markers!r}.")
+    resolved = []
+    for item in listed:
+        marker = Marker(item) if isinstance(item, str) else item
+        marker = replace(
+            marker, **{key: value for key, value in defaults.items() if getattr(marker, key) is None}
+        )
+        kinds = marker.association
+        kinds = tuple(kinds) if isinstance(kinds, list | tuple) else () if kinds is None else (str(kinds),)
+        if not set(kinds) <= set(ASSOCIATIONS) or len(set(kinds)) < len(kinds):
+            raise ValueError(
+                f"The association of {marker.name!r} must name each of {first_few(ASSOCIATIONS)} at most "
+                f"once; got {marker.association!r}."
+            )
+        if not (isinstance(marker.lag, Real) and 0 <= float(marker.lag) < np.inf):
+            raise ValueError(f"The lag of {marker.name!r} must be a time of 0 or more; got {marker.lag!r}.")
+        if any(marker.name == other.name for other in resolved):
+            raise ValueError(f"The marker {marker.name!r} is listed twice.")
+        resolved.append(replace(marker, association=kinds))
+    return resolved

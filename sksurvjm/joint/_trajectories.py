@@ -1,0 +1,103 @@
+"""The terms of the trajectories, and their values, slopes and areas at any time."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._formula import INTERCEPT, Design
+from sksurvjm.numerics._quadrature import legendre_rule
+
+Array = NDArray[np.float64]
+TIME = "time"
+
+
+class Feature(NamedTuple):
+    """A column of the hazard's design: the value, slope or area of one term, `lag` earlier."""
+
+    kind: str
+    lag: float
+    term: str
+
+
+CONSTANT = Feature("value", 0.0, INTERCEPT)
+
+
+class Points(NamedTuple):
+    """Times at which to evaluate terms, each for one row of `baseline`."""
+
+    baseline: pd.DataFrame
+    subject: NDArray[np.intp]
+    time: Array
+
+    def frame(self, columns: Iterable[object]) -> pd.DataFrame:
+        data = {name: self.baseline[name].array.take(self.subject) for name in columns if name != TIME}
+        return pd.DataFrame({**data, TIME: self.time}, copy=False)
+
+
+class Trajectories:
+    """All the markers' formulas. They learn from the same rows, so a label means one column in all."""
+
+    def __init__(self, formulas: Iterable[str], frame: pd.DataFrame) -> None:
+        self.designs = {
+            formula: Design.learn(formula, frame, intercept=True) for formula in dict.fromkeys(formulas)
+        }
+        self._source: dict[str, tuple[str, int]] = {}
+        self._timed: set[str] = set()
+        for formula, design in self.designs.items():
+            for j, (term, columns) in enumerate(zip(design.terms, design.term_columns, strict=True)):
+                self._source.setdefault(term, (formula, j))
+                if TIME in columns:
+                    self._timed.add(term)
+        self.columns = list({c: None for d in self.designs.values() for c in d.columns if c != TIME})
+        # The most terms in time alone that a formula has: how much a trajectory can bend.
+        self.bends = max(
+            1, *(design.term_columns.count(frozenset([TIME])) for design in self.designs.values())
+        )
+
+    def feature(self, kind: str, lag: float, term: str) -> Feature | None:
+        """Return a feature under the one name that all equal ones share, or None if it is always 0."""
+        if kind == "slope" and term == TIME:
+            return CONSTANT
+        if kind == "area" or term in self._timed:
+            return Feature(kind, lag, term)
+        return Feature(kind, 0.0, term) if kind == "value" else None
+
+    def values(self, terms: Sequence[str], points: Points) -> Array:
+        """Return the terms at the points."""
+        out = np.empty((len(points.time), len(terms)))
+        matrices: dict[str, Array] = {}
+        for j, term in enumerate(terms):
+            if term in (INTERCEPT, TIME):
+                out[:, j] = points.time if term == TIME else 1.0
+                continue
+            formula, column = self._source[term]
+            if formula not in matrices:
+                design = self.designs[formula]
+                ids = points.baseline.index[points.subject]
+                matrices[formula] = design.matrix(points.frame(design.columns), ids)
+            out[:, j] = matrices[formula][:, column]
+        return out
+
+    def features(self, features: Sequence[Feature], points: Points, unit: Array) -> Array:
+        """Return the features at the points; `unit` is a typical time for each subject."""
+        out = np.empty((len(points.time), len(features)))
+        for kind, lag in dict.fromkeys(feature[:2] for feature in features):
+            chosen = [j for j, feature in enumerate(features) if feature[:2] == (kind, lag)]
+            terms, time = [features[j].term for j in chosen], np.maximum(points.time - lag, 0)
+            if kind == "value":
+                out[:, chosen] = self.values(terms, points._replace(time=time))
+                continue
+            if kind == "slope":
+                # Forward differences never leave the times at which a term such as sqrt(time) is defined.
+                step = 1e-5 * np.maximum(unit[points.subject], time)[:, None]
+                times, weights = time[:, None] + step * [0, 1, 2], np.array([-1.5, 2, -0.5]) / step
+            else:
+                nodes, mass = legendre_rule(2 if set(terms) <= {INTERCEPT, TIME} else 8 + 4 * self.bends)
+                times, weights = time[:, None] * nodes, time[:, None] * mass
+            around = Points(points.baseline, np.repeat(points.subject, times.shape[1]), times.ravel())
+            values = self.values(terms, around).reshape(*times.shape, len(terms))
+            out[:, chosen] = np.einsum("nk,nkp->np", weights, values)
+        return out
