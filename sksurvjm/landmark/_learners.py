@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sksurvjm.base import unwrap
-from sksurvjm.cohort._time import count_before
+from sksurvjm.cohort._time import count_before, count_up_to
 from sksurvjm.landmark._inner import fit_clone
 from sksurvjm.prediction._foreign import survival_on_grid, takes
 
@@ -71,11 +71,11 @@ class CauseSpecific:
             assert n_bins is not None
             times = _bin_ends(time, failed, n_bins)
             time = _rounded(time, failed, times)
-        elif _is_lifelines(estimator):
+        elif is_lifelines(estimator):
             times = _bin_ends(time, failed, _MOST_TIMES)
         causes = np.unique(sample.event[failed]).tolist()
         learners = {k: _fit_survival(estimator, sample, time, sample.event == k) for k in causes}
-        return cls(learners, times, binned or _is_lifelines(estimator))
+        return cls(learners, times, binned or is_lifelines(estimator))
 
     def has_curves(self, features: pd.DataFrame) -> bool:
         """Return whether the learner gives survival curves; many have the method but refuse some settings."""
@@ -127,10 +127,15 @@ class AtHorizon:
         cls, classifier: Any, sample: Sample, n_causes: int, ranker: CauseSpecific | None = None
     ) -> AtHorizon:
         """Fit to rows whose status at the horizon is known, weighted to stand for the censored ones too."""
-        if not hasattr(classifier, "predict_proba"):
+        if hasattr(classifier, "decision_function") and not hasattr(classifier, "predict_proba"):
             classifier = CalibratedClassifierCV(classifier, ensemble=False)
         features = sample.features if ranker is None else ranker.scores(sample.features)
         fitted = fit_clone(classifier, features, sample.event, sample.subject, sample.weight)
+        if not hasattr(fitted, "predict_proba"):
+            raise TypeError(
+                f"{type(fitted).__name__} gives only classes, and no risks. Choose a classifier "
+                "that has predict_proba or decision_function."
+            )
         times = _bin_ends(sample.time, sample.event > 0, _MOST_TIMES)
         position = count_before(times, sample.time)
         cases = np.cumsum(
@@ -180,12 +185,13 @@ def _rounded(time: Array, failed: NDArray[np.bool_], ends: Array) -> Array:
     return np.where(counts, ends[k], np.maximum(bounds[k], ends[0] / 2))
 
 
-def _is_lifelines(estimator: Any) -> bool:
+def is_lifelines(estimator: Any) -> bool:
+    """Return whether a learner is fitted as lifelines' regression models are, to one table."""
     return takes(estimator.fit, "duration_col")
 
 
 def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np.bool_]) -> Any:
-    if _is_lifelines(estimator):
+    if is_lifelines(estimator):
         table = sample.features.assign(_time=time, _event=event)
         weighted = {}
         if np.any(sample.weight != 1):
@@ -200,6 +206,11 @@ def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np
 
 def _survival(model: Any, features: Any, times: Array) -> Array:
     """Return a fitted learner's survival curves, of shape (n, n_times)."""
+    if is_lifelines(model) and not takes(model.predict_survival_function, "conditional_after"):
+        # Aalen's additive model ignores `times` and answers at its own.
+        curves = model.predict_survival_function(features)
+        steps = count_up_to(curves.index.to_numpy(np.float64), times)
+        return np.where(steps > 0, curves.to_numpy().T[:, steps - 1], 1.0)
     transformers, final = unwrap(model)
     for transformer in transformers:
         features = transformer.transform(features)

@@ -19,7 +19,7 @@ from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import later, upper_edge
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.landmark._inner import check_finite, naming_bad_features
-from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, stores_curves
+from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, is_lifelines, stores_curves
 from sksurvjm.metrics._censoring import censoring_weights
 from sksurvjm.metrics._concordance import concordance
 
@@ -182,13 +182,13 @@ class LandmarkPredictor(SurvivalEstimator):
 
     def _read_parameters(self) -> tuple[bool, int | None]:
         """Return whether the learner is a classifier, and the number of bins."""
-        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
-            raise TypeError(f"estimator must be an instance with a fit method; got {self.estimator!r}.")
+        if not _is_learner(self.estimator):
+            raise TypeError(
+                "estimator must be a survival learner or a classifier: a scikit-survival estimator, a "
+                "lifelines regression fitter such as CoxPHFitter(), or a scikit-learn classifier; "
+                f"got {self.estimator!r}."
+            )
         classifies = hasattr(self.estimator, "__sklearn_tags__") and is_classifier(self.estimator)
-        # scikit-survival's learners may be regressors too, so only scikit-learn's own can be told apart.
-        final = unwrap(self.estimator)[1]
-        if type(final).__module__.startswith("sklearn.") and is_regressor(final) and not hasattr(final, "cv"):
-            raise TypeError(f"estimator must be a survival learner or a classifier; got {self.estimator!r}.")
         if self.censoring is not None and not classifies:
             raise ValueError("censoring is for classifiers; a survival learner handles censoring itself.")
         if self.n_bins == "auto":
@@ -254,6 +254,17 @@ class LandmarkPredictor(SurvivalEstimator):
         if (failed := np.isnan(result).any(axis=(1, 2))).any():
             check_finite(features[failed], ids[failed])
         return result
+
+
+def _is_learner(estimator: Any) -> bool:
+    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+        return False
+    if not hasattr(estimator, "get_params"):
+        return is_lifelines(estimator)
+    final = unwrap(estimator)[1]
+    final = unwrap(final.estimator)[1] if hasattr(final, "refit") and hasattr(final, "estimator") else final
+    # Some survival learners are regressors too, so only scikit-learn's own regressors can be told apart.
+    return not (type(final).__module__.startswith("sklearn.") and is_regressor(final))
 
 
 def _check_events(sample: Sample) -> None:

@@ -1,5 +1,6 @@
 """One risk set, laid out for checking."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sksurvjm.cohort._outcome import read_outcome
 from sksurvjm.cohort._rows import read_rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import later, tied
+from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.preprocessing._base import check_duration, new_frame, take_columns
 from sksurvjm.preprocessing._splitter import StartStopSplitter
 
@@ -51,7 +53,7 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
     for transformer in transformers[:position]:
         X = transformer.transform(X)
     split = as_frame(X)
-    recorded = {}
+    recorded: dict[str, Any] = {}
     if any(splits) or history_column(split) is not None:
         splitter = (transformers[position] if any(splits) else StartStopSplitter())._fitted_for(X)
         split = splitter.transform(X)
@@ -78,5 +80,12 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
         for transformer in transformers[position + 1 :]:
             split = transformer.transform(split)
         hazard = np.asarray(final.row_hazard(split, time))[row]
-        columns += [("hazard", hazard), ("share", hazard / hazard.sum())]
+        total = hazard.sum()
+        if len(row) and not total > 0:
+            message = (
+                f"The shares at time {time:g} are NaN, because the hazards are missing or all zero: a step "
+                "baseline has none after the last event."
+            )
+            warnings.warn(message, UndefinedWarning, stacklevel=2)
+        columns += [("hazard", hazard), ("share", hazard / (total or np.nan))]
     return new_frame(columns, outcome.ids[spells.subject[inside]])

@@ -8,7 +8,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
@@ -77,6 +77,16 @@ def test_a_lifelines_learner_equals_its_fit_to_the_table(pbc, name, options):
     assert not hasattr(learner, "params_")
 
 
+def test_aalens_additive_model_is_read_on_its_own_times(pbc):
+    fitter = pytest.importorskip("lifelines").AalenAdditiveFitter
+    X, y = pbc
+    fitted = model(fitter(coef_penalizer=1.0)).fit(X, y)
+    peer = fitter(coef_penalizer=1.0).fit(fitted[0].to_table(X, y).drop(columns="id"), "time", "event")
+    # An additive hazard can be negative, and a survival curve must not rise.
+    expected = peer.predict_survival_function(own_features(fitted, X, 1)).min().clip(upper=1)
+    assert_allclose(incidence(fitted, X, 1, [4])[:, 0, 0], expected, atol=1e-9)
+
+
 def test_our_cox_model_as_the_learner_equals_it_as_the_last_step(pbc):
     X, y = pbc
     cox = sj.FrailtyPHRegressor(frailty=None)
@@ -140,8 +150,9 @@ def test_a_censoring_model_removes_the_bias_of_censoring_that_depends_on_a_featu
         HistGradientBoostingClassifier(max_iter=5),
         make_pipeline(StandardScaler(), SelectKBest(k=2), KNeighborsClassifier(25)),
         RidgeClassifier(),
+        StackingClassifier([("logistic", logistic())], cv=2),
     ],
-    ids=["coxnet", "forest", "scores only", "boosting", "no weights", "no probabilities"],
+    ids=["coxnet", "forest", "scores only", "boosting", "no weights", "no probabilities", "stack"],
 )
 def test_any_learner_gives_valid_curves_that_need_no_batch(pbc_competing, learner):
     X, y = pbc_competing
@@ -278,4 +289,6 @@ def test_clear_errors(pbc):
     with pytest.raises(ValueError, match="censoring is for classifiers"):
         model(CoxPHSurvivalAnalysis(), censoring=SurvivalTree()).fit(X, y)
     with pytest.raises(TypeError, match="survival learner or a classifier"):
-        model(LinearRegression()).fit(X, y)
+        model(GridSearchCV(LinearRegression(), {})).fit(X, y)
+    with pytest.raises(TypeError, match="gives only classes"):
+        model(VotingClassifier([("logistic", logistic())])).fit(X, y)

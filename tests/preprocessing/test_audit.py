@@ -60,6 +60,13 @@ def test_through_a_pipeline_the_shares_multiply_to_the_partial_likelihood(cohort
     assert np.log(shares).sum() == pytest.approx(model[-1].log_likelihood_)
 
 
+def test_no_shares_after_the_last_event_of_a_step_baseline(pbc):
+    X, y = pbc
+    model = sj.FrailtyPHRegressor(frailty=None, formula="age").fit(X, y)
+    with pytest.warns(sj.UndefinedWarning, match="after the last event"):
+        assert sj.audit_risk_set(X, y, 14.2, model=model)["share"].isna().tolist() == [True, True]
+
+
 def test_time_fixed_data(pbc):
     X, y = pbc
     assert list(sj.audit_risk_set(X[["age"]], y, 10).index) == list(y.index[y["time"] >= 10])
