@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import chdtrc
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -130,6 +131,8 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
     if isinstance(model, Pipeline):
         before, final = unwrap(model[-1])
         return [*(step for _, step in model.steps[:-1] if step not in (None, "passthrough")), *before], final
+    if isinstance(model, FrozenEstimator):
+        return unwrap(model.estimator)
     if hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     return [], model

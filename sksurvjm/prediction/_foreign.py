@@ -1,0 +1,84 @@
+"""Curves from other packages' estimators, each of which has its own way of giving them."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.cohort._time import count_up_to, later
+from sksurvjm.exceptions import UndefinedWarning
+
+Array = NDArray[np.float64]
+
+# Such estimators answer on one grid for all their rows, so a grid for each row costs rows squared.
+_ROWS_AT_ONCE = 500
+
+
+def takes(method: Callable[..., Any], name: str) -> bool:
+    """Return whether a method has a parameter of that name."""
+    return name in inspect.signature(method).parameters
+
+
+def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> Array:
+    """Return survival, then any cumulative incidences, of shape (n, n_causes + 1, m); `times` is (n, m)."""
+    if not hasattr(estimator, "predict_cumulative_incidence") and not hasattr(
+        estimator, "predict_survival_function"
+    ):
+        raise TypeError(
+            f"{type(estimator).__name__} has neither predict_survival_function nor predict_cumulative_incidence. "
+            "For a learner that gives only scores or classes, use LandmarkBuilder and LandmarkPredictor."
+        )
+    blocks, unreached = [], False
+    for start in range(0, len(times), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        grid, place = np.unique(times[rows], return_inverse=True)
+        part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+        curves, reach = _on_grid(estimator, part, grid, options)
+        check_one_row_each(len(curves), len(times[rows]))
+        unreached |= bool(later(grid[-1], reach))
+        blocks.append(np.take_along_axis(curves, place.reshape(len(curves), 1, -1), axis=2))
+    if unreached:
+        warnings.warn(
+            f"{type(estimator).__name__} was fitted on follow-up to time {reach:g}; later predictions are NaN.",
+            UndefinedWarning,
+            stacklevel=2,
+        )
+    return np.concatenate(blocks)
+
+
+def check_one_row_each(n_rows: int, n_subjects: int) -> None:
+    """Check that a model answered once per subject."""
+    if n_rows != n_subjects:
+        raise ValueError(
+            f"The model gave {n_rows} rows for {n_subjects} subjects. After StartStopSplitter or LandmarkBuilder, "
+            "end the pipeline with FrailtyPHRegressor, or wrap another learner in LandmarkPredictor."
+        )
+
+
+def _on_grid(estimator: Any, X: Any, grid: Array, options: dict[str, Any]) -> tuple[Array, float]:
+    """Return the curves at sorted times, and the last time that the model covers."""
+    if hasattr(estimator, "predict_cumulative_incidence"):
+        return np.asarray(
+            estimator.predict_cumulative_incidence(X, times=grid, **options), dtype=np.float64
+        ), np.inf
+    survival, reach = survival_on_grid(estimator, X, grid, **options)
+    return np.stack([survival, 1 - survival], axis=1), reach
+
+
+def survival_on_grid(estimator: Any, X: Any, grid: Array, **options: Any) -> tuple[Array, float]:
+    """Return survival of shape (n, len(grid)), and the last time covered, after which it is NaN."""
+    predict = estimator.predict_survival_function
+    if takes(predict, "conditional_after"):
+        # lifelines has a column per subject, and groups the columns by stratum.
+        rows = pd.DataFrame(X).reset_index(drop=True)
+        return predict(rows, times=grid, **options)[rows.index].to_numpy().T, np.inf
+    if takes(predict, "times"):
+        return np.asarray(predict(X, times=grid, **options), dtype=np.float64), np.inf
+    curves = predict(X, **options)  # scikit-survival's step functions, which share their steps
+    steps, reach = count_up_to(curves[0].x, grid), float(curves[0].x[-1])
+    survival = np.where(steps > 0, np.array([curve.y[steps - 1] for curve in curves]), 1.0)
+    return np.where(later(grid, reach), np.nan, survival), reach
