@@ -146,7 +146,7 @@ def _warm_up(
         for free in stages:
             objective = _objective(likelihood, scaling, pull, free)
             x = maximise(
-                objective, x, tol=3.0, max_iter=30, noise=10 * _NOISE * len(chosen), bounded=x != x
+                objective, x, tol=3.0, first_step=0.5, max_iter=30, noise=10 * _NOISE * len(chosen), bounded=x != x
             ).x
         size *= _GROWTH
     return x

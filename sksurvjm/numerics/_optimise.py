@@ -60,6 +60,7 @@ def maximise(
     tol: float = 1e-10,
     max_iter: int = 100,
     max_step: float = 4.0,
+    first_step: float | None = None,
     noise: float = 0.0,
     bounded: NDArray[np.bool_] | None = None,
     verbose: bool = False,
@@ -93,7 +94,7 @@ def maximise(
         raise FloatingPointError("The likelihood is not finite at the starting values.")
     value, gradient, information = point
     step = np.zeros_like(x)
-    converged, n_iter = False, 0
+    converged, n_iter, radius = False, 0, max_step if first_step is None else first_step
     # A disabled bar still starts tqdm's monitor thread.
     rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
     for n_iter in rounds or range(max_iter):  # noqa: B007
@@ -110,17 +111,19 @@ def maximise(
                 x, value = x + step, value + decrement / 2
             converged = True
             break
-        move = root[:, 0] if at_saddle else step
-        move = move * min(1.0, max_step / np.abs(move).max())
         slack = noise + 1e-13 * abs(value)
-        for _ in range(25):
-            point = _try(evaluate, x + move)
+        for _ in range(20):
+            move = _within(radius, root[:, 0] if at_saddle else step, gradient, None if at_saddle else information)
+            point, size = _try(evaluate, x + move), np.abs(move).max()
             if point is not None:
-                gain = point[0] - value
+                gain, expected = point[0] - value, move @ (gradient - information @ move / 2)
                 flatter = np.sum((point[1] @ root) ** 2) < decrement
-                if gain > 1e-4 * abs(gradient @ move) or (gain >= -slack and flatter):
+                if gain > 1e-4 * abs(expected) or (gain >= -slack and flatter):
+                    if expected > slack:
+                        radius = size / 2 if gain < expected / 4 else max(radius, 2 * size) if gain > expected * 0.7 else radius
+                    radius = min(radius, max_step)
                     break
-            move = move / (4 if point is None else 2)
+            radius = size / 3
         else:
             # No step gains: the maximum is reached to the precision of the objective, or not at all.
             converged = decrement < max(tol, 1e-4)
@@ -150,6 +153,17 @@ def report_convergence(maximum: Maximum, names: Sequence[str | None]) -> bool:
         return True
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return False
+
+
+def _within(radius: float, step: Array, gradient: Array, information: Array | None) -> Array:
+    """Return the step, damped until no parameter moves by more than `radius`."""
+    if np.abs(step).max() > radius and information is not None:
+        # Levenberg's damping shortens the flat directions, where the quadratic model fails, and spares the rest.
+        curvature, axes = np.linalg.eigh(information)
+        damping = np.linalg.norm(gradient) / radius * 1.3 ** np.arange(-90.0, 1)
+        steps = ((gradient @ axes) / (np.abs(curvature) + damping[:, None])) @ axes.T
+        step = steps[np.argmax(np.abs(steps).max(axis=1) <= radius * 1.1)]
+    return step * min(1.0, radius / np.abs(step).max())
 
 
 def _try(evaluate: Objective, x: Array) -> tuple[float, Array, Array] | None:
