@@ -134,6 +134,3 @@ def snap_to_events(
         joined = empty[follows[empty]]
         new_stop[joined - 1] = start[joined]
     return new_start, new_stop
-
-
-_snap = snap_to_events
