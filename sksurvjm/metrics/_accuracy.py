@@ -55,7 +55,8 @@ def log_loss(window: Window, risk: Array) -> Statistic:
 
 def net_benefit(window: Window, risk: Array, threshold: float) -> Statistic:
     """Return the true positives per subject, less the false positives at the odds of the threshold."""
-    return weighted_mean(window, (risk >= threshold) * np.where(window.case, 1, -threshold / (1 - threshold)))
+    benefit = np.where(window.case, 1.0, -threshold / (1 - threshold))
+    return weighted_mean(window, np.where(risk >= threshold, benefit, 0.0))
 
 
 def check_threshold(threshold: float) -> None:

@@ -60,7 +60,8 @@ def smooth_curve(window: Window, risk: Array) -> pd.DataFrame:
     basis = _spline_basis(risk)
     coef, influence = _regress(window, basis(risk), _RIDGE)
     by_unit = np.column_stack([window.by_unit(column) for column in influence.T])
-    grid = np.unique(np.linspace(*np.quantile(risk, [0.01, 0.99]), 101))
+    low, high = np.quantile(risk, [0.01, 0.99])
+    grid = np.unique(np.linspace(low, high, 101))
     design = basis(grid)
     centre = design @ coef
     variance = np.sum(design @ (by_unit.T @ by_unit) * design, axis=1)

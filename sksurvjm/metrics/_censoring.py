@@ -112,7 +112,7 @@ def _modelled(model: Any, X: Any, elapsed: NDArray, status: NDArray, lost: NDArr
     """Fit the user's model to the censorings, and return each subject's probability of escaping them."""
     # An event leaves the risk set for censoring just before its own time.
     elapsed = np.where(status > 0, elapsed * (1 - 10 * RELATIVE_TOLERANCE), elapsed)
-    outcome = np.rec.fromarrays([lost, elapsed], names=["event", "time"])
+    outcome = np.rec.fromarrays([lost, elapsed], dtype=[("event", bool), ("time", np.float64)])
     fitted = clone(model).fit(X, outcome)
     uncensored = np.where(lost, 1.0, conditional_incidence(fitted, X, elapsed[:, None], 0.0)[:, 0, 0])
     if not (uncensored > 0).all():

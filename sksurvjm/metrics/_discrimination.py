@@ -44,7 +44,7 @@ def _share_in_order(window: Window, risk: Array, pairs: Pairs) -> Statistic:
         rank = np.unique(risk[rows], return_inverse=True)[1]
         right[rows], total[rows] = pairs(window.case[rows], window.time[rows], weight[rows], rank)
     n_pairs = weight @ total / 2
-    share = min(weight @ right / 2 / n_pairs, 1.0)
+    share = min(float(weight @ right / 2 / n_pairs), 1.0)
     return share, window.influence(weight * (right - share * total) / n_pairs)
 
 

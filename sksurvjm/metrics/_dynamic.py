@@ -47,7 +47,8 @@ def dynamic_auc(
         The cohort. Needed for recurrent events, of which the next one is scored, for gaps in risk, for a
         `censoring` model and for a column name in `by`.
     by : str, Series or array of shape (n_subjects,), optional
-        A baseline column of `X`, or labels. Each subgroup is scored alone, with its own weights.
+        A baseline column of `X`, or labels. Each subgroup is scored alone, with its own Kaplan-Meier weights;
+        a `censoring` model is fitted to all of them together.
     censoring : estimator, optional
         A survival model for flat data, such as ``FrailtyPHRegressor(frailty=None, formula="age")``. A clone
         is fitted to the censorings in the window, from the baseline columns and the last values at the

@@ -84,7 +84,7 @@ def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_hor
 
 
 def _among(times: Array, made: Array) -> bool:
-    # Landmarks in attrs stay as they were when a Series is sliced or reordered, so they cannot pair by position.
+    # Slicing or reordering a Series leaves its attrs as they were, so landmarks cannot pair by position.
     made = np.sort(made)
     return bool((count_up_to(made, times) > count_before(made, times)).all())
 

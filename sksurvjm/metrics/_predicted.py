@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.metrics._window import Array, Cause
 from sksurvjm.prediction import conditional_incidence
-from sksurvjm.prediction._predict import _of_cause
+from sksurvjm.prediction._predict import of_cause
 
 
 def take_subjects(table: Any, positions: NDArray[np.intp]) -> Any:
@@ -23,4 +23,4 @@ def predicted_risks(
     if not len(subject):
         return np.empty((0, len(horizons)))
     curves = conditional_incidence(model, take_subjects(X, subject), landmark[:, None] + horizons, landmark)
-    return np.clip(_of_cause(curves, cause), 0, 1)
+    return np.clip(of_cause(curves, cause), 0, 1)

@@ -224,5 +224,5 @@ class Subgroups(dict[Hashable, Any]):
         tables = [result.summary() for result in self.values()]
         return pd.concat(tables, keys=pd.Index(list(self), tupleize_cols=False), names=["group"])
 
-    __repr__ = Result.__repr__  # type: ignore[assignment]
+    __repr__ = Result.__repr__
     _repr_html_ = Result._repr_html_

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal
@@ -34,6 +35,22 @@ class UndefinedError(ArithmeticError):
 
 
 @dataclass(frozen=True, eq=False)
+class _Modelled:
+    """A censoring model's weights by horizon, fitted once for all the subgroups, folds and models."""
+
+    window: Window
+    model: Any
+    covariates: pd.DataFrame
+    fitted: dict[float, CensoringWeights] = field(default_factory=dict)
+
+    def __call__(self, horizon: float) -> CensoringWeights:
+        if horizon not in self.fitted:
+            rows = (self.window.exit, self.window.event, self.window.landmark)
+            self.fitted[horizon] = censoring_weights(*rows, horizon, self.model, self.covariates)
+        return self.fitted[horizon]
+
+
+@dataclass(frozen=True, eq=False)
 class Window:
     """One row for each subject at risk at a landmark, or one for each of their test folds.
 
@@ -45,8 +62,10 @@ class Window:
         The row's landmark, and the time and cause of its next event or censoring, on the study clock.
     horizon : float
     cause : int or "any"
-    censoring, covariates
-        The user's censoring model and what it may use, or None for Kaplan-Meier weights.
+    modelled : callable, optional
+        From a horizon to the weights of the user's censoring model, fitted to everyone at risk.
+    place : ndarray of int, optional
+        The row's position among those weights.
     fold : ndarray of int, optional
         The fit that predicted the row.
     unit : pandas.Categorical, optional
@@ -59,22 +78,25 @@ class Window:
     event: NDArray[np.int64]
     horizon: float
     cause: Cause
-    censoring: Any = None
-    covariates: pd.DataFrame | None = None
+    modelled: Callable[[float], CensoringWeights] | None = None
+    place: NDArray[np.intp] | None = None
     fold: NDArray[np.intp] | None = None
     unit: pd.Categorical | None = None
 
     def take(self, rows: NDArray[np.intp]) -> Window:
-        """Return the window of some rows, with censoring weights of their own."""
-        names = ("subject", "landmark", "exit", "event", "covariates", "fold", "unit")
+        """Return the window of some rows, whose Kaplan-Meier weights are their own."""
+        names = ("subject", "landmark", "exit", "event", "place", "fold", "unit")
         parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: part.take(rows) for k, part in parts.items() if part is not None})
 
     @cached_property
     def weights(self) -> CensoringWeights:
         """The rows' status at the horizon and their censoring weights."""
-        model, covariates = self.censoring, self.covariates
-        return censoring_weights(self.exit, self.event, self.landmark, self.horizon, model, covariates)
+        own = censoring_weights(self.exit, self.event, self.landmark, self.horizon)
+        if self.modelled is None or not own.covered or not len(self.subject):
+            return own
+        weight = self.modelled(self.horizon).weight[self.place]
+        return CensoringWeights(own.status, weight, covered=bool(weight.sum() > 0))
 
     @property
     def weight(self) -> Array:
@@ -123,7 +145,7 @@ class Window:
         """Sum the rows' influence within independent units."""
         if self.unit is None:
             return influence
-        return np.bincount(self.unit.codes, influence, minlength=len(self.unit.categories))
+        return np.bincount(self.unit.codes, influence, len(self.unit.categories)).astype(np.float64)
 
 
 class Study:
@@ -166,16 +188,19 @@ class Study:
         """Return the subjects at risk at a landmark, in the order of ``y``."""
         outcome, history, start = self.outcome, self.history, self.landmarks(landmark)
         subject = np.flatnonzero(at_risk(outcome.entry, outcome.time, start))
-        start, exit, event = start[subject], outcome.time[subject], outcome.event[subject]
-        keep = None
+        exit, event = outcome.time[subject], outcome.event[subject]
+        window = Window(subject, start[subject], exit, event, self.horizon, self.cause)
         if history is not None and {RECURRENCE, AT_RISK} & set(history.fields):
-            visits = visits_up_to(history, subject, start)
+            visits = visits_up_to(history, subject, window.landmark)
             stop, recurs = window_ends(history, subject, visits, exit)
-            event = np.where(later(exit, stop) | (event == 0), recurs, event)
-            exit, keep = stop, np.flatnonzero(outside_gaps(history, subject, visits))
-        covariates = None if self.censoring is None else self._covariates(subject, start)
-        window = Window(subject, start, exit, event, self.horizon, self.cause, self.censoring, covariates)
-        return window if keep is None else window.take(keep)
+            window = replace(
+                window, exit=stop, event=np.where(later(exit, stop) | (event == 0), recurs, event)
+            )
+            window = window.take(np.flatnonzero(outside_gaps(history, subject, visits)))
+        if self.censoring is None:
+            return window
+        modelled = _Modelled(window, self.censoring, self._covariates(window.subject, window.landmark))
+        return replace(window, modelled=modelled, place=np.arange(len(window.subject)))
 
     def _covariates(self, subject: NDArray[np.intp], landmark: Array) -> pd.DataFrame:
         """Return the baseline columns, and the last value of each visit field at the landmark."""

@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
+from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from sksurvjm.base import unwrap
+from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.exceptions import DataError
 from sksurvjm.metrics._predicted import predicted_risks, take_subjects
 from sksurvjm.metrics._window import Array, Cause, Study, Window
 from sksurvjm.model_selection._folds import Fold, Positions, groups_parameter
@@ -78,6 +81,8 @@ def predict_held_out(
     splits: Sequence[tuple[Positions | None, Positions]] = folds or [(None, np.arange(n))]
     unit = pd.Categorical(np.arange(n) if groups is None else groups)
     windows = {s: _stack(study.window(s), [test for _, test in splits], unit) for s in landmarks}
+    for window in windows.values():
+        _ = window.weights  # a censoring model that cannot be fitted should say so before the long part
     requests = [
         [(w.subject[w.fold == k], w.landmark[w.fold == k]) for w in windows.values()]
         for k in range(len(splits))
@@ -124,8 +129,29 @@ def _stack(window: Window, tests: list[Positions], unit: pd.Categorical) -> Wind
 def fit_model(model: Any, X: Any, y: Any, groups: Positions | None) -> Any:
     """Fit a model, and give it the groups if it draws folds of its own."""
     name = None if groups is None else groups_parameter(model)
-    model.fit(X, y, **({} if name is None else {name: groups}))
+    model.fit(
+        X, _structured(y) if _from_scikit_survival(model) else y, **({} if name is None else {name: groups})
+    )
     return model
+
+
+def _from_scikit_survival(model: Any) -> bool:
+    if isinstance(model, Pipeline):
+        return _from_scikit_survival(model[-1])
+    if hasattr(model, "refit") and hasattr(model, "estimator"):
+        return _from_scikit_survival(model.estimator)
+    return type(model).__module__.startswith("sksurv.")
+
+
+def _structured(y: Any) -> np.ndarray:
+    """Return an outcome in the only form that scikit-survival's estimators take."""
+    outcome = read_outcome(y)
+    if outcome.entry.any() or outcome.n_causes > 1 or getattr(y, "attrs", {}).get("recurrent"):
+        raise DataError(
+            "scikit-survival has no delayed entry, competing causes or recurrences. Put its estimator in a "
+            "LandmarkPredictor, after a LandmarkBuilder."
+        )
+    return np.rec.fromarrays([outcome.event > 0, outcome.time], dtype=[("event", bool), ("time", np.float64)])
 
 
 def _run(

@@ -56,8 +56,8 @@ class OutOfFoldEstimator(SurvivalEstimator):
         usable = [s for s in grid if not obstacles[s]]
         if not any(study.window(s).case.any() for s in usable):
             raise DataError(
-                f"No event is seen within a fully followed horizon of {self.horizon:g} at the landmarks {grid}. "
-                "Check their units, or shorten the horizon."
+                f"No event is seen within a fully followed horizon of {self.horizon:g} at the landmarks "
+                f"{grid}. Check their units, or shorten the horizon."
             )
         warn_undefined(((f"landmark {s:g}", reason) for s, reason in obstacles.items()), "skipped")
         folds = draw_folds(self.cv, 1, self.random_state, study, clusters)
@@ -84,8 +84,8 @@ class OutOfFoldEstimator(SurvivalEstimator):
         history = None if history_column(frame) is None else split_cohort(frame)[1]
         if history is not None and history.flag(PLANNED).any():
             raise DataError(
-                f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot follow a "
-                "planned covariate path. Ask a model inside it."
+                f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot follow "
+                "a planned covariate path. Ask a model inside it."
             )
         if landmark is not None:
             return read_landmark(landmark, frame.index)

@@ -85,8 +85,8 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         x = log_odds(risks["estimator"].to_numpy())
         if np.isnan(x).any():
             raise DataError(
-                "The model gave no prediction for some subjects at the landmarks, so it cannot be recalibrated. "
-                "Choose landmarks and a horizon that it covers."
+                "The model gave no prediction for some subjects at the landmarks, so it cannot be "
+                "recalibrated. Choose landmarks and a horizon that it covers."
             )
         # Centred on "no change", so that a slope which the risks cannot determine stays at 1.
         design = np.column_stack([np.ones(len(x)), x - x.mean()])
@@ -118,7 +118,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
 
         if (beyond := later(grid, end)).any():
             warnings.warn(
-                f"The model was recalibrated up to {self.horizon:g} after the landmark; later times give NaN.",
+                f"Recalibration reaches {self.horizon:g} after the landmark; later times give NaN.",
                 UndefinedWarning,
                 stacklevel=2,
             )

@@ -115,7 +115,7 @@ class SuperLearner(OutOfFoldEstimator):
         return np.clip(sum(parts) / sum(self.weights_[name] for name in self.models_), 0, 1)
 
     def predict(self, X: Any) -> Array:
-        """Return a risk score at each subject's landmark: the weighted mean of the models' standardised scores.
+        """Return the weighted mean of the models' standardised risk scores, at each subject's landmark.
 
         Unlike a probability, it is defined at every landmark, also outside a landmark model's grid.
         """

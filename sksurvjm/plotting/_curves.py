@@ -136,7 +136,9 @@ class CalibrationDisplay(_CurveDisplay):
         points = [line.get_xydata() for line in ax.get_lines() if line.get_gid() != "diagonal"]
         if self.detail:
             points += [r.table[["predicted", "upper"]].dropna().to_numpy() for r in self.results.values()]
-        top = min(1.0, 1.05 * max((p.max(initial=0) for p in points), default=0)) or 1.0
+        top = 1.05 * max((p.max(initial=0) for p in points), default=0)
+        top = top if 0 < top < 0.8 else 1.0
+        ax.locator_params(nbins=5)
         ax.plot([0, 1], [0, 1], gid="diagonal", **REFERENCE_LINE)
         limits = (-0.02 * top, 1.02 * top)
         ax.set(xlabel="Predicted risk", ylabel="Observed risk", xlim=limits, ylim=limits, aspect="equal")

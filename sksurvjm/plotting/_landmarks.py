@@ -110,11 +110,12 @@ class LandmarkScoreDisplay(LineDisplay):
         spacing = np.diff(landmarks).min() if len(landmarks) > 1 else 1.0
         x = landmarks + spacing * 0.35 * ((position + 0.5) / len(self.results) - 0.5)
         line.set(data=(x, estimate), marker="o", markersize=4)
-        ax.vlines(x, lower, upper, color=line.get_color(), linewidth=1, alpha=0.6)
+        # One broken line rather than a collection, which a legend would not keep clear of.
+        bars = np.column_stack([lower, upper, np.full(len(x), np.nan)]).ravel()
+        ax.plot(np.repeat(x, 3), bars, color=line.get_color(), linewidth=1, alpha=0.6)
 
     def _finish(self, ax: Any) -> None:
         first: Mapping[Hashable, Estimate] = next(iter(self.results.values()))
         ax.set(xlabel="Landmark", ylabel=METRICS[next(iter(first.values())).metric].label)
-        ax.autoscale_view()
         if len(first) <= _MOST_TICKS:
             ax.set_xticks(list(first), [f"{landmark:g}" for landmark in first])

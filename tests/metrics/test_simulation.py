@@ -101,9 +101,18 @@ def test_a_censoring_model_removes_the_bias_of_informative_censoring(simulate, l
     X, y, risk = simulate(4000, 6, censoring=0.25, informative=0.7)
 
     def ratio(**options):
-        return sj.dynamic_calibration(y, risk, landmark=0, horizon=2, **options).observed_over_expected
+        result = sj.dynamic_calibration(y, risk, landmark=0, horizon=2, **options)
+        return (
+            [r.observed_over_expected for r in result.values()]
+            if "by" in options
+            else result.observed_over_expected
+        )
 
     assert ratio().upper < 0.97
     modelled = ratio(censoring=model, X=X)
     assert modelled.lower < 1 < modelled.upper
     assert not hasattr(model, "coef_")
+
+    X["high"] = (X["x"] > 0).astype(float)
+    by_half = ratio(censoring=model, X=X, by="high")
+    assert [abs(half.estimate - 1) < 3 * half.se for half in by_half] == [True, True]

@@ -161,7 +161,7 @@ def test_a_failure_is_reported_and_the_other_results_are_kept(draw_flat, exponen
     pd.testing.assert_frame_equal(result.scores.loc["true"], alone.scores.loc["true"])
     assert "no &lt;subject&gt; 1" in result._repr_html_()
     assert "no <subject> 1" in repr(result)
-    with pytest.raises(ValueError, match="(?s)Every model failed.*NotFittedError"):
+    with pytest.raises(ValueError, match=r"(?s)Every model failed.*NotFittedError"):
         sj.validate_models({"unfitted": sj.FrailtyPHRegressor()}, X, y, **GRID)
 
 
@@ -226,3 +226,18 @@ def test_landmarks_from_entry_on_an_age_clock():
 def test_mistakes_are_refused(draw_flat, exponential, options, message):
     with pytest.raises(ValueError, match=message):
         sj.compare_models({"true": exponential()}, *draw_flat(50, 0), **GRID | options)
+
+
+def test_a_time_fixed_scikit_survival_model_takes_the_same_outcome(draw_flat):
+    peer = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis()
+    X, y = draw_flat(200, 7)
+    models = {"theirs": make_pipeline(peer), "ours": sj.FrailtyPHRegressor(frailty=None)}
+    censoring = sj.FrailtyPHRegressor(frailty=None, formula="a")
+    result = sj.compare_models(models, X, y, cv=2, censoring=censoring, **GRID)
+    np.testing.assert_allclose(result.risks["theirs"], result.risks["ours"], atol=1e-6)
+    assert (
+        pickle.loads(pickle.dumps(result)).calibration("ours", 1).slope.estimate
+        == result.scores.loc[("ours", 1), "slope"]
+    )
+    with pytest.warns(FitFailedWarning, match="no delayed entry"):
+        sj.compare_models(models, X, y.assign(entry=y["time"] / 10), cv=2, **GRID)

@@ -76,7 +76,7 @@ def test_scores_by_landmark(pbc, model, ax):
     np.testing.assert_allclose(
         drawn.lines_[0].get_xydata(), [[1, expected[0].estimate], [4, expected[1].estimate]]
     )
-    np.testing.assert_allclose(ax.collections[0].get_segments()[1][:, 1], expected[1].interval())
+    np.testing.assert_allclose(ax.lines[1].get_ydata()[3:5], expected[1].interval())
     assert ax.get_ylabel() == "Brier score"
     assert ax.get_ylim()[0] < expected[0].lower < expected[1].upper < ax.get_ylim()[1]
     options = {"landmarks": [1, 4], "horizon": 3, "metric": "integrated_brier", "by": "trt"}
