@@ -50,9 +50,7 @@ class BreslowLikelihood:
         else:
             # Without frailty a cluster and its twin cancel before entry, and the best jumps are Breslow's.
             risk *= sample.at_risk
-            self.jumps = sets.step_deaths / sets.total(
-                risk * sample.weight[sample.cells.cluster][sample.cell]
-            )
+            self.jumps = sets.step_deaths / sets.total(risk * sample.repeats)
             self.state = State.at(sample, self.law, risk, sets.exposure(self.jumps), x[p:])
             value = self._value(self.state, self.jumps)
         value += sample.event_covariates @ x[:p]
@@ -63,8 +61,11 @@ class BreslowLikelihood:
         link = self.link(np.ones(len(self.jumps)), mixed)
         guess = None if self._best is None else self._best[3]
         self.drift, reduction = self.eliminate(link, np.diag(information), accuracy, guess)
-        if self.law.n_parameters and (self._best is None or value > self._best[0] - 10):
-            self._best = value, x.copy(), self.jumps, self.drift
+        if self.law.n_parameters:
+            # What is left of the jumps' own score would move the gradient by this much.
+            gradient += self._unsettled @ self.drift
+            if self._best is None or value > self._best[0] - 10:
+                self._best = value, x.copy(), self.jumps, self.drift
         return value, gradient, information - reduction
 
     def link(self, timing: Array, mixed: Array) -> Array:
@@ -153,6 +154,7 @@ class BreslowLikelihood:
             if not np.isfinite(error + value):
                 break
             if error < 1e-12:
+                self._unsettled = gradient
                 return value
             goal = np.array([max(error * min(1e-2, error / deaths.sum()), 1e-13)])
             step = self._solve(gradient[:, None].copy(), diagonal, None, goal, None)[0][:, 0]

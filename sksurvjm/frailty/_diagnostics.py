@@ -18,7 +18,7 @@ _LARGEST_SIGMA = 20.0
 def martingale_residuals(state: State, n_subjects: int) -> Array:
     """Return each subject's events less those expected while at risk, given their cluster's frailty."""
     sample = state.sample
-    count = sample.copies * sample.weight[sample.cells.cluster][sample.cell]
+    count = sample.copies * sample.repeats
     expected = np.where(sample.at_risk & (state.exposure > 0), state.pull, 0) * state.exposure / count
     return np.asarray(np.bincount(sample.subject, sample.event - expected, n_subjects), dtype=np.float64)
 
@@ -74,7 +74,7 @@ def _timing(sets: RiskSets, transform: str) -> Array:
     grid, place = np.unique(sets.time, return_inverse=True)
     deaths = np.bincount(place, sets.deaths)
     if transform == "km":
-        weight = sample.copies * sample.at_risk * sample.weight[sample.cells.cluster][sample.cell]
+        weight = sample.copies * sample.at_risk * sample.repeats
         ends = (
             np.bincount(np.searchsorted(grid, t, "right"), weight, len(grid) + 1)
             for t in (sample.start, sample.stop)

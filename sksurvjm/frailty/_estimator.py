@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 
 from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_sample_weight
 from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._rows import read_rows
+from sksurvjm.cohort._history import history_column
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._fit import Hazard, fit_hazard
@@ -148,8 +148,7 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         self
         """
         columns, frame = read_columns(self), as_frame(X)
-        split = split_by_default(frame, y)
-        rows = read_rows(split)
+        rows = split_by_default(frame, y)
         outcome, name = rows.outcome(y), frailty_name(self, rows.kind == "landmark")
         weight = read_sample_weight(sample_weight, outcome.ids)
         study = Study.read(rows, outcome, weight, columns, frailty=name is not None)
@@ -157,7 +156,7 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         fits = [fit_hazard(study.sample(cause), settings) for cause in range(1, outcome.n_causes + 1)]
 
         hazards, clusters = [hazard for hazard, _ in fits], study.clusters[: None if name else 0]
-        kind = rows.kind if split is frame and rows.kind != "flat" else None
+        kind = rows.kind if history_column(frame) is None and rows.kind != "flat" else None
         model = Model(study.encoding, settings, hazards, clusters, kind, bool(rows.recurrence.any()))
         self._keep(model, list(frame.columns), named=hasattr(X, "columns"))
         self.log_likelihood_ = float(sum(hazard.log_likelihood for hazard in hazards))

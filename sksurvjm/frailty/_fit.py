@@ -166,7 +166,7 @@ def _rough_variance(state: State) -> float:
 def _starting_curve(sample: Sample, settings: Settings) -> SmoothCurve:
     """Return each stratum's baseline at its constant rate."""
     failed, strata = sample.failed, sample.stratum[sample.failed]
-    weight = sample.copies * sample.at_risk * sample.weight[sample.cells.cluster][sample.cell]
+    weight = sample.copies * sample.at_risk * sample.repeats
     rates = np.bincount(strata, sample.count) / np.bincount(
         sample.stratum, weight * (sample.stop - sample.start)
     )
@@ -247,6 +247,7 @@ def _step_curve(
 
 def _blocks(deaths: Array, jump: Array) -> Index:
     """Cut the jumps into blocks that are short both in events and in hazard."""
-    progress = np.cumsum(deaths) / deaths.sum() + np.cumsum(jump) / jump.sum()
+    # Under delayed entry the first jumps weigh most, so the cube root makes their blocks shorter.
+    progress = np.cbrt(np.cumsum(deaths) / deaths.sum()) + np.cumsum(jump) / jump.sum()
     inner = np.searchsorted(progress, 2 * np.arange(1, _N_BLOCKS) / _N_BLOCKS + 1e-9)
     return np.unique(np.concatenate([[0], inner, [len(jump)]]))

@@ -14,7 +14,7 @@ from sksurvjm.cohort._rows import Kind, Rows, read_rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._fit import Hazard, Settings
-from sksurvjm.preprocessing import StartStopSplitter
+from sksurvjm.preprocessing._splitter import split_rows
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Fitted:
                     f"{self.n_features_in_} features as input."
                 )
             frame = frame.set_axis(self._columns_in, axis=1)
-        rows = read_rows(frame if model.kind else split_by_default(frame), model.kind)
+        rows = read_rows(frame, model.kind) if model.kind else split_by_default(frame)
         if rows.kind == "landmark" and model.kind is None:
             raise DataError(
                 "These are the rows of a LandmarkBuilder, but the model was not fitted on such rows."
@@ -85,6 +85,6 @@ class Fitted:
         return rows
 
 
-def split_by_default(frame: pd.DataFrame, y: Any = None) -> pd.DataFrame:
-    """Return a cohort's start-stop rows, and any other frame as it is."""
-    return frame if history_column(frame) is None else StartStopSplitter().fit_transform(frame, y)
+def split_by_default(frame: pd.DataFrame, y: Any = None) -> Rows:
+    """Return the rows of a frame, splitting it at every visit if it is a cohort."""
+    return read_rows(frame) if history_column(frame) is None else split_rows(frame, y)

@@ -232,9 +232,9 @@ class Inference(Fitted):
         if kind == "martingale":
             return pd.Series(_diagnostics.martingale_residuals(state, len(study.ids)), study.ids, name=kind)
         values = _diagnostics.schoenfeld_residuals(state, model.settings.efron) * model.encoding.scale
-        ids, time = study.ids.to_flat_index()[sample.subject[sample.failed]], sample.stop[sample.failed]
-        index = pd.MultiIndex.from_arrays([ids, time], names=["id", "time"])
-        return pd.DataFrame(values, index, model.encoding.design.terms).iloc[np.argsort(time, kind="stable")]
+        subject, time = sample.subject[sample.failed], sample.stop[sample.failed]
+        index = pd.MultiIndex.from_arrays([study.ids.to_flat_index()[subject], time], names=["id", "time"])
+        return pd.DataFrame(values, index, model.encoding.design.terms).iloc[np.lexsort((subject, time))]
 
     def test_proportional_hazards(
         self, X: Any, y: Any, sample_weight: Any = None, *, transform: str = "km", cause: int = 1

@@ -51,13 +51,17 @@ class Cells:
         """Each cluster's first cell."""
         return np.flatnonzero(np.diff(self.cluster, prepend=-1))
 
+    @cached_property
+    def _sizes(self) -> Index:
+        return np.bincount(self.cluster)
+
     def total(self, values: Array) -> Array:
         """Sum values over each cluster's cells."""
         return values if len(self.first) == len(self.cluster) else np.add.reduceat(values, self.first)
 
     def take(self, clusters: Index) -> tuple[Cells, Index]:
         """Return the cells of the listed clusters, renumbered in that order, and where each came from."""
-        owner, place = ragged(np.bincount(self.cluster)[clusters])
+        owner, place = ragged(self._sizes[clusters])
         source = self.first[clusters][owner] + place
         return Cells(self.events[source], owner, self.design[source]), source
 
@@ -102,6 +106,8 @@ class Law:
     Attributes
     ----------
     n_parameters : int
+    n_nodes : int
+        How many numbers are kept per cell.
     noise : float
         The error of a cluster's log integral.
     whole_events : bool
@@ -109,6 +115,7 @@ class Law:
     """
 
     n_parameters = 0
+    n_nodes = 1
     noise = 0.0
     whole_events = False
 

@@ -37,6 +37,7 @@ _CHOICES = {
 }
 _RANGES = {"alpha": (Real, 0, 1e300), "n_support": (Integral, 2, 10), "max_iter": (Integral, 1, 10**9)}
 _MOST_STABLE_EVENTS = 2000
+_MOST_NODES = 100_000_000
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
@@ -92,6 +93,12 @@ def choose_settings(model: Any, name: str | None, rows: Rows, study: Study) -> S
     law = Discrete(model.n_support) if name == "discrete" else _CONTINUOUS[name]()
     if study.encoding.random is not None:
         law = study.random_coefficients()
+        n_cells = len(study.sample(1).cells.events)
+        if n_cells * law.n_nodes > _MOST_NODES:
+            raise DataError(
+                f"The clusters hold {n_cells} distinct values of {first_few(law.names)}, and the limit for that "
+                f"many random terms is {_MOST_NODES // law.n_nodes}. Round the covariates, or use fewer terms."
+            )
     _check_identified(model, law, study)
     repeated = rows.kind == "landmark" or bool(rows.recurrence.any()) or model.cluster is not None
     efron = model.ties == "efron" or (model.ties == "auto" and name is None)

@@ -70,7 +70,7 @@ class Paths:
         if columns.pre_entry == "entrants":
             # The distribution describes entrants, so only what followed entry updates it.
             behind &= rows.known_for(encoding.used)[row] & (rows.kind != "flat")
-            start = start if rows.origin is None else np.maximum(start, rows.origin[row])
+            start = np.maximum(start, rows.origin[row])
         stop = np.minimum(rows.stop[row], landmark[owner])
         behind &= later(stop, start)
 

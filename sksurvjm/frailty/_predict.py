@@ -9,7 +9,6 @@ from sksurvjm.frailty._curves import StepCurve
 from sksurvjm.frailty._fit import Hazard
 from sksurvjm.frailty._law import Array
 from sksurvjm.frailty._paths import Paths, Timeline
-from sksurvjm.frailty._random import NODES_PER_TERM
 
 # The times at which competing causes share out the drop in survival. An error needs fewer digits.
 _FINE, _COARSE = 400, 24
@@ -65,8 +64,7 @@ def timelines(
     if steps and n_grid:
         grid = np.unique(np.concatenate(steps))
         grid = grid[np.linspace(0, len(grid) - 1, min(n_grid, len(grid))).astype(np.intp)]
-    size = paths.design.shape[1]
-    width = copies * NODES_PER_TERM.get(size, 1) ** size
+    width = copies * max(hazard.law.n_nodes for hazard in hazards)
     for part, chunk in paths.chunks(width * (times.shape[1] + len(grid)), width):
         landmark = chunk.landmark[:, None]
         own = np.maximum(times[part], landmark)

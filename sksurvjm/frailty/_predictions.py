@@ -14,7 +14,7 @@ from sksurvjm.cohort._frames import has_ids, require_columns
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import RELATIVE_TOLERANCE, later
-from sksurvjm.exceptions import DataError
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._counts import expected_count
 from sksurvjm.frailty._encoding import read_labels
 from sksurvjm.frailty._fitted import Fitted
@@ -81,7 +81,8 @@ class Predictions(Fitted):
             On the study clock. A time before the landmark gives survival 1; one past the follow-up of a step
             baseline gives NaN, with a warning.
         landmark : float or array of shape (n_subjects,), optional
-            For time-fixed `X`, which cannot carry it; 0 by default. A history carries its own.
+            A time to which the subjects are known to be event-free, if later than their last visit (or than
+            0, for time-fixed `X`).
         frailty : {"marginal", "fitted"}, default="marginal"
             ``"fitted"`` uses the posterior of the subject's cluster given all of its training data, in place
             of the subject's history. A cluster that was not in training stays marginal.
@@ -159,7 +160,7 @@ class Predictions(Fitted):
         ----------
         X : dataframe or array
         landmark : float or array of shape (n_subjects,), optional
-            For time-fixed `X`.
+            As for `predict_cumulative_incidence`.
         cause : int, default=1
         level : float, default=0.95
 
@@ -261,10 +262,13 @@ class Predictions(Fitted):
         start, served = rows.start[now], np.arange(rows.n_subjects)
         if landmark is not None:
             start = read_landmark(landmark, rows.ids)
-            if rows.kind != "flat" and (later(start, rows.start[now]) | later(rows.start[now], start)).any():
+            if (early := later(rows.start[now], start)).any():
                 raise DataError(
-                    "X carries its own landmarks, which differ from `landmark`; set them with as_of."
+                    f"Subjects {first_few(rows.ids[early])} have visits after `landmark`; cut X with as_of."
                 )
+            if rows.kind == "start_stop":
+                reached = np.bincount(rows.subject[~later(rows.start, start[rows.subject])])
+                now = np.searchsorted(rows.subject, served) + reached - 1
         if encoding.grid is not None:
             served = served[rows.served(encoding.grid, exactly="landmark" in encoding.columns.strata)[now]]
         until = grid[served].max(axis=1, initial=0)

@@ -1,5 +1,6 @@
 """Normal random coefficients, integrated by adaptive Gauss-Hermite quadrature."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +9,20 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logsumexp
 
-from sksurvjm.frailty._law import Array, Cells, Law, Terms, delta_method
+from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, delta_method
 from sksurvjm.numerics._quadrature import hermite_rule
 from sksurvjm.numerics._wald import normal_quantile, wald_table
 
-NODES_PER_TERM = {1: 31, 2: 13, 3: 7, 4: 5}
+NODES_PER_TERM = {1: 41, 2: 15, 3: 9, 4: 6}
+_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
 class RandomCoefficients(Law):
-    """Coefficients ``b = whitening @ L @ v`` for standard normal ``v``; the parameters fill the triangle ``L``.
+    """Coefficients ``b = whitening @ L @ v`` for standard normal ``v``.
 
-    `whitening` makes the terms uncorrelated and of size 1, so that the search does not depend on their units.
+    The parameters fill the triangle ``L``. `whitening` makes the terms uncorrelated and of size 1, so that
+    the search does not depend on their units.
     """
 
     names: list[str]
@@ -28,6 +31,7 @@ class RandomCoefficients(Law):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_parameters", len(self._triangle[0]))
+        object.__setattr__(self, "n_nodes", NODES_PER_TERM[len(self.names)] ** len(self.names))
 
     @property
     def _triangle(self) -> tuple[Any, Any]:
@@ -42,7 +46,7 @@ class RandomCoefficients(Law):
         return [np.sqrt(variance / len(self.names)) * np.eye(len(self.names))[self._triangle]]
 
     def _nodes(self, cells: Cells, hazard: Array, parameters: Array) -> tuple[Array, Array, Array, Array]:
-        """Return the log integrals, the nodes for ``v``, their posterior weights, and the cells' multipliers."""
+        """Return the log integrals, the nodes for ``v``, their weights, and the cells' multipliers."""
         size, loading = len(self.names), cells.design @ self._root(parameters)
         mode = np.zeros((len(cells.first), size))
         for _ in range(200):
@@ -67,9 +71,33 @@ class RandomCoefficients(Law):
         return value, nodes, np.exp(height - total[:, None]), multiplier
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
-        # A wild trial step is turned down by a result that is not finite, before it can break a solve.
-        if not hazard.max() < 1e12:
+        try:
+            parts = [
+                (source, self._terms(group, hazard[source], parameters, weight[clusters]))
+                for clusters, group, source in self._groups(cells)
+            ]
+        except np.linalg.LinAlgError:
+            # A wild trial step, which a result that is not finite turns down.
             return super().terms(cells, hazard * np.nan, parameters, weight)
+        value, mean, cross = (
+            np.concatenate([getattr(part, name) for _, part in parts]) for name in ("value", "mean", "cross")
+        )
+        score, hessian = (
+            np.sum([getattr(part, name) for _, part in parts], 0) for name in ("score", "hessian")
+        )
+
+        def bend(change: Array) -> Array:
+            return np.vstack([part.bend(change[source]) for source, part in parts])
+
+        return Terms(value, mean, bend, cross, score, hessian)
+
+    def _groups(self, cells: Cells) -> Iterator[tuple[Index, Cells, Index]]:
+        """Yield runs of clusters that make arrays of a modest size, with their cells and those cells' places."""
+        run = cells.first * self.n_nodes // _AT_ONCE
+        for clusters in np.split(np.arange(len(run)), np.flatnonzero(np.diff(run)) + 1):
+            yield clusters, *cells.take(clusters)
+
+    def _terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
         value, nodes, share, multiplier = self._nodes(cells, hazard, parameters)
         (a, b), design, cluster = self._triangle, cells.design @ self.whitening, cells.cluster
         residual = cells.events[:, None] - hazard[:, None] * multiplier
@@ -111,16 +139,21 @@ class RandomCoefficients(Law):
         return np.log1p(-np.minimum(np.einsum("nqk,nk->nq", failed, share), 1 - 1e-16))
 
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
+        tables = [
+            self._posterior(group, hazard[source], parameters, level)
+            for _, group, source in self._groups(cells)
+        ]
+        columns = pd.MultiIndex.from_product([self.names, ["coef", "lower", "upper"]])
+        return pd.DataFrame(np.vstack(tables), columns=columns)
+
+    def _posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> Array:
         _, nodes, share, _ = self._nodes(cells, hazard, parameters)
         effects = nodes @ self._root(parameters).T
         mean = np.einsum("ck,cka->ca", share, effects)
         half = normal_quantile(level) * np.sqrt(
             np.einsum("ck,cka->ca", share, (effects - mean[:, None]) ** 2)
         )
-        table = np.stack([mean, mean - half, mean + half], axis=2).reshape(len(mean), -1)
-        return pd.DataFrame(
-            table, columns=pd.MultiIndex.from_product([self.names, ["coef", "lower", "upper"]])
-        )
+        return np.stack([mean, mean - half, mean + half], axis=2).reshape(len(mean), -1)
 
     def describe(self, parameters: Array) -> dict[str, Any]:
         root = self._root(parameters)

@@ -30,10 +30,10 @@ class RiskSets:
     def __init__(self, sample: Sample, efron: bool) -> None:
         self.sample, failed = sample, sample.failed
         grid = np.unique(sample.stop[failed])
-        high = np.searchsorted(grid, sample.stop, side="right")
+        high = np.cumsum(np.bincount(np.searchsorted(sample.stop, grid), minlength=len(sample.stop)))
         # Nearly every spell starts at 0 or where the one before it stops, which saves a search.
-        low = np.where(sample.start > 0, np.roll(high, 1), 0)
-        fresh = np.flatnonzero((sample.start > 0) & (sample.start != np.roll(sample.stop, 1)))
+        low = np.where(sample.start > 0, high[sample.before], 0)
+        fresh = np.flatnonzero((sample.start > 0) & (sample.start != sample.stop[sample.before]))
         low[fresh] = np.searchsorted(grid, sample.start[fresh], side="right")
         self.time, self.stratum = grid, np.zeros(len(grid), dtype=np.intp)
         if sample.stratum.any():
@@ -97,5 +97,5 @@ class RiskSets:
 
     def total(self, weight: Array) -> Array:
         """Return the sum of the weights over each step's risk set."""
-        ones = np.ones((len(self.sample.cells.events), 1))
-        return self.to_steps(np.ones(len(self.step_time)), ones, weight, self.sample.cell)[:, 0]
+        ones, everyone = np.ones(len(self.step_time)), np.zeros(len(weight), dtype=np.intp)
+        return self.to_steps(ones, np.ones((1, 1)), weight, everyone)[:, 0]

@@ -16,7 +16,7 @@ _ROWS_IN_CACHE = 4096
 
 @dataclass(frozen=True)
 class Sample:
-    """Spells ``(start, stop]`` on the baseline's clock, for one cause.
+    """Spells ``(start, stop]`` on the baseline's clock, for one cause, in order of `stop`.
 
     Under delayed entry every cluster has a twin of opposite weight, which holds a copy of its pre-entry
     spells and nothing else. Summing over clusters then divides by the probability of reaching entry.
@@ -28,6 +28,8 @@ class Sample:
     start, stop : ndarray of shape (n,)
     event, at_risk : ndarray of bool of shape (n,)
     stratum, subject, cell : ndarray of int of shape (n,)
+    before : ndarray of int of shape (n,)
+        The subject's previous spell; for a first spell, any other.
     copies : ndarray of shape (n,)
         How many times the spell counts within its cluster.
     cells : Cells
@@ -43,6 +45,7 @@ class Sample:
     at_risk: np.ndarray
     stratum: Index
     subject: Index
+    before: Index
     cell: Index
     copies: Array
     cells: Cells
@@ -60,9 +63,14 @@ class Sample:
         return np.flatnonzero(self.event)
 
     @cached_property
+    def repeats(self) -> Array:
+        """The weight of each spell's cluster."""
+        return self.weight[self.cells.cluster][self.cell]
+
+    @cached_property
     def count(self) -> Array:
         """How many events each of the `failed` spells stands for."""
-        return self.copies[self.failed] * self.weight[self.cells.cluster[self.cell[self.failed]]]
+        return self.copies[self.failed] * self.repeats[self.failed]
 
     @cached_property
     def event_covariates(self) -> Array:

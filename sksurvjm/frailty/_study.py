@@ -10,7 +10,7 @@ import pandas as pd
 from sksurvjm.cohort._formula import check_full_rank
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells, _snap, join_outcome
+from sksurvjm.cohort._rows_join import Spells, snap_to_events, join_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._encoding import Columns, Encoding, make_cells, read_labels, since
 from sksurvjm.frailty._law import Array, Index
@@ -88,20 +88,26 @@ class Study:
         clustered = self.encoding.columns.cluster is not None
         copies = self.weight[spells.subject] if clustered else np.ones(len(self.cluster))
         weight, cluster = np.ones(n) if clustered else self.weight, self.cluster
-        row: Index | slice = slice(None)
+        row = np.arange(len(cluster))
         if len(early := np.flatnonzero(spells.pre_entry)):
-            row = np.append(np.arange(len(cluster)), early)
+            row = np.append(row, early)
             cluster, weight = np.append(cluster, cluster[early] + n), np.append(weight, -weight)
+        # In order of time, the sweeps over risk sets read memory in order.
+        order = np.argsort(spells.stop[row])
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        row, cluster = row[order], cluster[order]
         event, copies = spells.event[row] == cause, copies[row]
         cells, cell = make_cells(cluster, len(weight), event * copies, self.design[row])
         return Sample(
-            X=self.X[row],
+            X=self.X.take(row, axis=0),
             start=spells.start[row],
             stop=spells.stop[row],
             event=event,
             at_risk=~spells.pre_entry[row],
             stratum=self.stratum[row],
             subject=spells.subject[row],
+            before=place[order - 1],
             cell=cell,
             copies=copies,
             cells=cells,
@@ -118,7 +124,7 @@ def _spells(rows: Rows, outcome: Outcome, weight: Array, columns: Columns, histo
         spells = Spells(**{name: values[keep] for name, values in vars(spells).items()})
     if columns.gap_time:
         origin = columns.clock_origin(rows)[spells.row]
-        start, stop = _snap(since(spells.start, origin), spells.stop - origin, spells.event > 0)
+        start, stop = snap_to_events(since(spells.start, origin), spells.stop - origin, spells.event > 0)
         spells = replace(spells, start=start, stop=stop)
     return spells
 
