@@ -15,6 +15,8 @@ from sksurvjm.numerics._wald import normal_quantile
 _RIDGE = 1e-3
 # Predictions that differ by less than this in log odds differ by rounding only.
 _FLAT = 1e-8
+# The noise in a curve is simulated this many times, at this many quantiles of the risk.
+_DRAWS, _TYPICAL = 1000, 40
 
 
 def log_odds(risk: Array) -> Array:
@@ -45,26 +47,35 @@ def slope(window: Window, risk: Array) -> Statistic:
     return coef[1] / x.std(), influence[:, 1] / x.std()
 
 
-def ici(window: Window, risk: Array) -> Statistic:
-    """Return the mean distance between the predicted risk and the smooth calibration curve."""
-    design = _spline_basis(risk)(risk)
+def ici(window: Window, risk: Array) -> tuple[float, Array, Array]:
+    """Return the mean distance from the risks to the smooth curve, its influence, and draws of its noise."""
+    basis = _spline_basis(risk)
+    design = basis(risk)
     coef, influence = _regress(window, design, _RIDGE)
     observed = expit(design @ coef)
     distance = np.abs(observed - risk)
     gradient = (np.sign(observed - risk) * observed * (1 - observed)) @ design / len(risk)
-    return distance.mean(), influence @ gradient + (distance - distance.mean()) / len(risk)
+
+    # Noise can only add to a distance of 0, so a symmetric interval would never cover a calibrated model. By
+    # the triangle inequality it adds at most the mean distance between the fitted curve and the true one.
+    spread, axes = np.linalg.eigh(_covariance(window, influence))
+    errors = (
+        np.random.default_rng(0).normal(size=(_DRAWS, len(coef))) * np.sqrt(np.maximum(spread, 0)) @ axes.T
+    )
+    typical = basis(np.quantile(risk, (np.arange(_TYPICAL) + 0.5) / _TYPICAL)).T
+    noise = np.abs(expit((coef + errors) @ typical) - expit(coef @ typical)).mean(axis=1)
+    return distance.mean(), influence @ gradient + (distance - distance.mean()) / len(risk), np.sort(noise)
 
 
 def smooth_curve(window: Window, risk: Array) -> pd.DataFrame:
     """Return the smooth calibration curve and its pointwise band, over the central 98% of the risks."""
     basis = _spline_basis(risk)
     coef, influence = _regress(window, basis(risk), _RIDGE)
-    by_unit = np.column_stack([window.by_unit(column) for column in influence.T])
     low, high = np.quantile(risk, [0.01, 0.99])
     grid = np.unique(np.linspace(low, high, 101))
     design = basis(grid)
     centre = design @ coef
-    variance = np.sum(design @ (by_unit.T @ by_unit) * design, axis=1)
+    variance = np.sum(design @ _covariance(window, influence) * design, axis=1)
     half = normal_quantile(0.95) * np.sqrt(np.maximum(variance, 0))
     limits = {"lower": expit(centre - half), "upper": expit(centre + half)}
     return pd.DataFrame({"predicted": grid, "observed": expit(centre)} | limits)
@@ -139,3 +150,8 @@ def _regress(window: Window, design: Array, ridge: float) -> tuple[Array, Array]
     coef, covariance = fit_logistic(design, window.case, window.weight, ridge)
     scores = design * (window.weight * (window.case - expit(design @ coef)))[:, None]
     return coef, np.column_stack([window.influence(column) for column in (scores @ covariance).T])
+
+
+def _covariance(window: Window, influence: Array) -> Array:
+    by_unit = np.column_stack([window.by_unit(column) for column in influence.T])
+    return by_unit.T @ by_unit

@@ -10,7 +10,7 @@ import numpy as np
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.metrics import _accuracy, _calibration, _discrimination
 from sksurvjm.metrics._results import Estimate
-from sksurvjm.metrics._window import Array, Statistic, UndefinedError, Window
+from sksurvjm.metrics._window import Array, UndefinedError, Window
 
 # The steps of the integrated Brier score, when the package makes the predictions itself.
 _STEPS = 12
@@ -25,6 +25,7 @@ class Metric:
     name, label : str
         For code and for figures.
     statistic : callable
+        Returns the value, each row's influence and, for a distance, draws of its noise.
     scorer : str
         The name of the scorer, for which higher is better.
     utility : callable
@@ -38,7 +39,7 @@ class Metric:
 
     name: str
     label: str
-    statistic: Callable[..., Statistic]
+    statistic: Callable[..., tuple[Any, ...]]
     scorer: str
     utility: Callable[[float], float]
     scale: str = "linear"
@@ -70,7 +71,7 @@ class Metric:
         reason = self.obstacle(window) or missing_risks(risk)
         if reason is None:
             try:
-                value, influence = self.statistic(window, risk, **options)
+                value, influence, *noise = self.statistic(window, risk, **options)
             except UndefinedError as error:
                 reason = str(error)
             else:
@@ -80,6 +81,7 @@ class Metric:
                     influence=window.by_unit(influence),
                     n_units=window.n_units,
                     scale=self.scale,
+                    noise=noise[0] if noise else None,
                     counts=window.counts,
                 )
         return Estimate(metric=self.name, estimate=np.nan, counts=window.counts, undefined=reason)
@@ -143,7 +145,7 @@ METRICS = {
             "case",
         ),
         ("slope", "Calibration slope", _calibration.slope, "neg_slope_error", _from_one, "linear", "both"),
-        ("ici", "Integrated calibration index", _calibration.ici, "neg_ici", np.negative, "log", "both"),
+        ("ici", "Integrated calibration index", _calibration.ici, "neg_ici", np.negative, "linear", "both"),
     )
 }
 

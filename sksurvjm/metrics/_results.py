@@ -83,6 +83,8 @@ class Estimate(Result):
     influence: NDArray[np.float64] = field(default_factory=lambda: np.full(1, np.nan))
     n_units: int = 0
     scale: str = "linear"
+    # For a distance: sorted draws of the most that sampling error can have added to it.
+    noise: NDArray[np.float64] | None = None
 
     @property
     def se(self) -> float:
@@ -104,6 +106,8 @@ class Estimate(Result):
             limits = value * np.exp(np.minimum(half / value, 700))
         else:
             limits = value + half
+        if self.noise is not None:
+            limits[0] = np.clip(limits[0], 0, max(value - np.quantile(self.noise, (1 + level) / 2), 0))
         return float(limits[0]), float(limits[1])
 
     @property
@@ -130,8 +134,10 @@ class Estimate(Result):
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     """Average estimates that share their units, allowing for the correlation between them."""
+    noises = [e.noise for e in estimates if e.noise is not None]
     return replace(
         estimates[0],
+        noise=np.mean(noises, axis=0) if noises else None,
         estimate=sum(e.estimate for e in estimates) / len(estimates),
         influence=np.mean(np.broadcast_arrays(*(e.influence for e in estimates)), axis=0),
         n_units=max(e.n_units for e in estimates),
@@ -145,6 +151,7 @@ def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
         estimate=first.estimate - second.estimate,
         influence=first.influence - second.influence,
         scale="linear",
+        noise=None,
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         t = 0.0 if gap.estimate == 0 else np.abs(np.divide(gap.estimate, gap.se))

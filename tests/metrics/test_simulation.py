@@ -60,12 +60,13 @@ def test_the_true_risk_scores_best_and_a_distortion_is_detected(simulate):
     true = sj.dynamic_calibration(y, risk, **WINDOW)
     assert true.slope.lower < 1 < true.slope.upper
     assert true.observed_over_expected.lower < 1 < true.observed_over_expected.upper
-    assert true.ici.estimate < 0.01
+    assert true.ici.lower == 0 < true.ici.estimate < 0.01
     assert (true.curve["observed"] - true.curve["predicted"]).abs().max() < 0.04
     assert true.table["predicted"].between(true.table["lower"], true.table["upper"]).sum() >= 8
 
     extreme = sj.dynamic_calibration(y, distorted["extreme"], **WINDOW)
     assert extreme.slope.estimate == pytest.approx(0.5, abs=0.03)
+    assert extreme.ici.lower > 0.8 * extreme.ici.estimate
     at_risk = (y["entry"] <= 1) & (y["time"] > 1)
     assert extreme.ici.estimate == pytest.approx(
         np.abs(distorted["extreme"] - risk)[at_risk].mean(), abs=0.01
@@ -116,3 +117,9 @@ def test_a_censoring_model_removes_the_bias_of_informative_censoring(simulate, l
     X["high"] = (X["x"] > 0).astype(float)
     by_half = ratio(censoring=model, X=X, by="high")
     assert [abs(half.estimate - 1) < 3 * half.se for half in by_half] == [True, True]
+
+
+def test_the_interval_of_the_ici_reaches_zero_for_a_calibrated_risk(simulate):
+    samples = (simulate(500, seed) for seed in range(200))
+    lower = [METRICS["ici"].estimate(Study(y, horizon=2).window(0), risk).lower for _, y, risk in samples]
+    assert np.mean(np.equal(lower, 0)) >= 0.93
