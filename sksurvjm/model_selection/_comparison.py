@@ -188,7 +188,7 @@ class Comparison:
         return DecisionCurveDisplay(curves).plot(ax)
 
     def save_html(self, path: str | PathLike[str], *, title: str = "Model comparison") -> None:
-        """Write every table and figure to one HTML file that needs no other and holds no subject's data."""
+        """Write every table and figure to one HTML file that needs no other file."""
         Path(path).write_text(_report.report(self, self._metrics[:2], title), encoding="utf-8")
 
     def describe(self) -> str:

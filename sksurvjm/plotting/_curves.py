@@ -139,6 +139,8 @@ class CalibrationDisplay(_CurveDisplay):
         top = 1.05 * max((p.max(initial=0) for p in points), default=0)
         top = top if 0 < top < 0.8 else 1.0
         ax.locator_params(nbins=5)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_major_formatter("{x:g}")
         ax.plot([0, 1], [0, 1], gid="diagonal", **REFERENCE_LINE)
         limits = (-0.02 * top, 1.02 * top)
         ax.set(xlabel="Predicted risk", ylabel="Observed risk", xlim=limits, ylim=limits, aspect="equal")
