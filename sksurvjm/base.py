@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.cohort._frames import read_per_subject
+from sksurvjm.cohort._outcome import check_pairing
 from sksurvjm.exceptions import DataError, first_few
 
 # Two fits of one model can differ by this much, since each stops just short of its maximum.
@@ -151,7 +152,13 @@ def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:
 
 
 def read_sample_weight(sample_weight: Any, ids: pd.Index) -> NDArray[np.float64]:
-    """Return one weight per subject, all 1 by default; a Series is matched by id."""
+    """Return one weight per subject, all 1 by default.
+
+    Weights pair by position, as `y` does, but for a Series whose index has the name of the id.
+    """
+    if isinstance(sample_weight, pd.Series) and (None in ids.names or sample_weight.index.names != ids.names):
+        check_pairing(ids, sample_weight.index, "sample_weight")
+        sample_weight = sample_weight.to_numpy()
     weight = read_per_subject(1.0 if sample_weight is None else sample_weight, ids, "sample_weight")
     if (weight < 0).any():
         raise DataError(

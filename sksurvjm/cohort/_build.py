@@ -69,7 +69,7 @@ def make_cohort(
     test, value : str, optional
         For results held as ``(id, time, test, value)``: the columns with the test's name and its result.
     duplicates : {"error", "first", "last", "mean", "min", "max"}, default="error"
-        What to do with different values of one column at one time. "first" and "last" go by the table's order.
+        What to do with different values of a column at one time. "first" and "last" go by row order.
     late_visits : {"error", "drop"}, default="error"
         What to do with visits after the subject's exit.
     return_account : bool, default=False
@@ -107,19 +107,21 @@ def make_cohort(
     entry = np.zeros(len(exit)) if entry_time is None else clock.times(people.constant(entry_time))
     check_follow_up(entry, exit, people.ids, (entry_time, event_time))
 
-    time, kept, unwanted = layout.select(rows, clock)
+    time, kept, filled, unwanted = layout.select(rows, clock)
     if unseen := layout.unseen_tests(rows.table):
         raise DataError(
             f"{first_few(unseen)} in varying= is neither a column nor a test; column {test!r} holds "
             f"{first_few(rows.table[test].dropna().unique(), 30)}."
         )
     is_late = later(time[kept], exit[rows.position[kept]])
-    late, kept = kept[is_late], kept[~is_late]
+    # A schedule reshaped from wide to long goes on past the exit, with rows that hold nothing.
+    late, kept = kept[is_late & (filled[kept] | (not layout.varying))], kept[~is_late]
     if len(late) and late_visits == "error":
         raise DataError(
             f"{len(late)} visits are after the subject's exit (subjects "
-            f"{first_few(people.ids[np.unique(rows.position[late])])}). The units or origins of {visit_time!r} and "
-            f'{event_time!r} may differ; if they agree, late_visits="drop" drops those visits.'
+            f"{first_few(people.ids[np.unique(rows.position[late])])}). The units or origins of "
+            f'{visit_time!r} and {event_time!r} may differ; if they agree, late_visits="drop" drops those '
+            "visits."
         )
     history, merged = layout.history(rows, kept, time)
     X = people.cohort(baseline, history if entry_time is None else mark_entry(history, entry))
@@ -168,7 +170,7 @@ def nest_visits(
     people, rows = layout.read(subjects, visits, id, baseline, [entry_time] * (entry_time is not None))
     clock = Clock.read(people, origin, time_unit)
     entry = None if entry_time is None else clock.times(people.constant(entry_time))
-    time, kept, _ = layout.select(rows, clock)
+    time, kept, *_ = layout.select(rows, clock)
     history = layout.history(rows, kept, time)[0]
     if entry is not None:
         check_times(entry, people.ids, entry_time)
@@ -219,8 +221,8 @@ class _Layout:
 
     def select(
         self, rows: Subjects, clock: Clock
-    ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.intp]]:
-        """Return every row's time, the rows that are visits, and those that hold a test nobody asked for."""
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return every row's time, the rows that are visits, which hold a value, and which another test."""
         table = rows.table
         time = clock.times(table[self.visit_time], rows.position)
         clock.check_used()
@@ -233,7 +235,8 @@ class _Layout:
             if (result & ~named).any():
                 raise DataError(
                     f"{self.test!r} is missing beside a result for subjects "
-                    f"{first_few(rows.ids[np.unique(rows.position[result & ~named])])}; name the test or drop the row."
+                    f"{first_few(rows.ids[np.unique(rows.position[result & ~named])])}; name the test or "
+                    "drop the row."
                 )
             wanted = table[self.test].isin(self.varying).to_numpy(bool)
             unwanted = named & ~wanted & ~filled
@@ -241,9 +244,10 @@ class _Layout:
         if (bad := ~np.isfinite(time) & (filled | np.isinf(time))).any():
             raise DataError(
                 f"{self.visit_time!r} is missing or infinite at a visit of subjects "
-                f"{first_few(rows.ids[np.unique(rows.position[bad])])}; give those visits a time or drop them."
+                f"{first_few(rows.ids[np.unique(rows.position[bad])])}; give those visits a time or drop "
+                "them."
             )
-        return time, np.flatnonzero(np.isfinite(time) & ~unwanted), np.flatnonzero(unwanted)
+        return time, np.flatnonzero(np.isfinite(time) & ~unwanted), filled, unwanted
 
     def history(
         self, rows: Subjects, kept: NDArray[np.intp], time: NDArray[np.float64]
@@ -274,7 +278,7 @@ def _match(rows: Subjects, ids: pd.Index) -> Subjects:
     if (found < 0).any():
         raise DataError(
             f"The visit table has {first_few(ids.names)} values that the subject table lacks: "
-            f"{first_few(rows.ids[found < 0])} (the subject table has {first_few(ids, 3)}). Add those subjects, "
-            "drop their visits, or give the id the same type in both tables."
+            f"{first_few(rows.ids[found < 0])} (the subject table has {first_few(ids, 3)}). Add those "
+            "subjects, drop their visits, or give the id the same type in both tables."
         )
     return Subjects(rows.table, ids, np.append(found, -1)[rows.position])

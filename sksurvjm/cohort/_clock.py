@@ -46,8 +46,12 @@ class Clock:
         if origin in subjects.table.columns:
             dates = _parse(subjects.constant(origin))
         else:
-            date = pd.to_datetime(origin, format="ISO8601", errors="coerce")
-            dates = pd.Series(date, index=subjects.ids, name="origin")
+            date = (
+                pd.to_datetime(origin, format="ISO8601", errors="coerce")
+                if isinstance(origin, str)
+                else origin
+            )
+            dates = _parse(pd.Series(date, index=subjects.ids, name="origin"))
         if dates.dtype.kind != "M" or dates.isna().all():
             raise DataError(
                 f"origin={origin!r} must be a date, or name a column of dates (pd.to_datetime) among "
@@ -63,7 +67,7 @@ class Clock:
     def times(
         self, column: pd.Series, subject: NDArray[np.intp] | slice = slice(None)
     ) -> NDArray[np.float64]:
-        """Return a column on the study clock; `subject` is each row's position, unless there is one row each."""
+        """Return a column on the study clock; `subject` is each row's position, if rows are not subjects."""
         name = column.name
         column = _parse(column)
         if column.dtype.kind not in "mM":
@@ -72,13 +76,13 @@ class Clock:
         if column.dtype.kind == "M":
             if self.origin is None:
                 raise DataError(
-                    f"Column {name!r} holds dates. Pass origin= (the column with each subject's time 0, or one "
-                    'date) and time_unit= (such as "years").'
+                    f"Column {name!r} holds dates. Pass origin= (the column with each subject's time 0, or "
+                    'one date) and time_unit= (such as "years").'
                 )
             if str(column.dt.tz) != str(self.origin.dt.tz):
                 raise DataError(
-                    f"Mixed time zones: {name!r} has {column.dt.tz} and the origin has {self.origin.dt.tz}. Put "
-                    "them in one zone with .dt.tz_localize or .dt.tz_convert."
+                    f"Mixed time zones: {name!r} has {column.dt.tz} and the origin has {self.origin.dt.tz}. "
+                    "Put them in one zone with .dt.tz_localize or .dt.tz_convert."
                 )
             values = values - self.origin.array[subject]
             self.origin_used = True
@@ -91,8 +95,8 @@ class Clock:
         """Refuse an origin or a unit that no column had a use for."""
         if (self.origin is not None and not self.origin_used) or (self.seconds and not self.unit_used):
             raise DataError(
-                "origin= applies to columns of dates, and time_unit= to dates or durations, but no time column "
-                "holds any. Numbers are taken to be on the study clock already: drop the option."
+                "origin= applies to columns of dates, and time_unit= to dates or durations, but no time "
+                "column holds any. Numbers are taken to be on the study clock already: drop the option."
             )
 
 
@@ -112,10 +116,7 @@ def _parse(column: pd.Series) -> pd.Series:
                 "pd.to_datetime(..., utc=True) does."
             )
         return pd.to_datetime(column)
-    try:
-        return parse_numbers(column)
-    except DataError as error:
-        raise DataError(
-            f"{error.args[0].split(' Convert it')[0]} Times must be numbers (pd.to_numeric) or dates "
-            "(pd.to_datetime, then pass origin= and time_unit=)."
-        ) from None
+    return parse_numbers(
+        column,
+        "Times must be numbers (pd.to_numeric) or dates (pd.to_datetime, with origin= and time_unit=).",
+    )

@@ -16,6 +16,10 @@ _LOOKS_LIKE_NUMBER = (
 )
 # Up to this many whole numbers written as text are the levels of a grade or a stage.
 _MOST_CODES = 10
+_CONVERT = (
+    "Convert it to numbers (pd.to_numeric, or decimal=',' and na_values= when reading the file), or, if the "
+    'values are labels, declare that with .astype("category").'
+)
 
 
 def plain_column(column: pd.Series) -> pd.Series:
@@ -45,6 +49,17 @@ def plain_column(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, name=column.name, dtype=values.dtype)
 
 
+def trimmed(column: pd.Series) -> pd.Series:
+    """Return a plain column without spaces around its text; blank text is a missing value."""
+    if column.dtype != object:
+        return column
+    codes, seen = pd.factorize(column.to_numpy())
+    labels = np.array(
+        [*(v.strip() or np.nan if isinstance(v, str) else v for v in seen), np.nan], dtype=object
+    )
+    return pd.Series(labels[codes], index=column.index, name=column.name, dtype=object)
+
+
 def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
     """Return a plain column in which numbers are numbers, never text to be coded as categories.
 
@@ -56,11 +71,14 @@ def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
     if infer_dtype(column) in ("date", "datetime"):
         return pd.to_datetime(column, utc=True)
     try:
+        column = trimmed(column)
         levels = pd.Series([str(value) for value in column.dropna().unique()], dtype=object)
     except TypeError:
         raise DataError(
             f"Column {column.name!r} holds neither numbers nor text; drop or convert it."
         ) from None
+    if not codes and infer_dtype(column) not in ("string", "floating", "empty"):
+        return parse_numbers(column)  # numbers with some text among them, as spreadsheets give
     numbers = levels[levels.str.fullmatch(_LOOKS_LIKE_NUMBER)]
     if 2 * len(numbers) < len(levels) or not numbers.str.fullmatch(r"[\d\s.,+-]+").any():
         return column
@@ -73,28 +91,28 @@ def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
     return column
 
 
-def parse_numbers(column: pd.Series) -> pd.Series:
+def parse_numbers(column: pd.Series, remedy: str = _CONVERT) -> pd.Series:
     """Return a column that must hold numbers as float64; blank text is a missing value."""
     column = plain_column(column)
     if column.dtype.kind in "mM":
         raise DataError(
             f"Column {column.name!r} holds dates or durations; turn it into a number, such as years."
         )
+    if column.dtype.kind == "c":
+        raise DataError(f"Complex data not supported: column {column.name!r} must hold real numbers.")
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
     values = column.astype(object)
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
     unread = [value for value in values[numbers.isna()].dropna().unique() if str(value).strip()]
     if unread:
-        raise _text_error(column.name, pd.Series(unread))
+        raise _text_error(column.name, pd.Series(unread), remedy)
     return numbers
 
 
-def _text_error(name: Hashable, examples: pd.Series) -> DataError:
+def _text_error(name: Hashable, examples: pd.Series, remedy: str = _CONVERT) -> DataError:
     return DataError(
-        f"Column {name!r} holds text where numbers are expected, such as {first_few(examples, 3)}. Convert it "
-        "to numbers (pd.to_numeric, or decimal=',' and na_values= when reading the file), or, if the "
-        'values are labels, declare that with .astype("category").'
+        f"Column {name!r} holds text where numbers are expected, such as {first_few(examples, 3)}. {remedy}"
     )
 
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._columns import parse_numbers, plain_column, read_column
+from sksurvjm.cohort._columns import parse_numbers, plain_column, read_column, trimmed
 from sksurvjm.cohort._formula_functions import FUNCTIONS, Categories, State, evaluate
 from sksurvjm.cohort._formula_parse import ALIAS, alias_columns, formula_columns, parse_terms
 from sksurvjm.cohort._frames import require_columns
@@ -55,7 +56,7 @@ class _Factor:
         values = self._evaluate(data, n)
         if not isinstance(values, Categories):
             if not ALIAS.fullmatch(self.expression) and not np.isfinite(values).all():
-                raise _unknown_error(f"The term {self.label!r}", ids, ~np.isfinite(values).all(axis=1))
+                raise _unknown_error(f"The term {self.label!r}", ids, ~np.isfinite(values.sum(axis=1)))
             return values
         codes, seen = pd.factorize(values.values)
         position = {level: j for j, level in enumerate(self.levels or ())}
@@ -64,9 +65,9 @@ class _Factor:
         found = np.array([position.get(value, -1) for value in seen], dtype=np.intp)
         if (found < 0).any():
             raise DataError(
-                f"{self.label!r} has the categories {first_few(np.asarray(seen)[found < 0])}, unseen in training "
-                f"(subjects {_subjects(ids, found[codes] < 0)}); the model knows {first_few(position, 10)}. "
-                "Merge rare categories into a known one."
+                f"{self.label!r} has the categories {first_few(np.asarray(seen)[found < 0])}, unseen in "
+                f"training (subjects {_subjects(ids, found[codes] < 0)}); the model knows "
+                f"{first_few(position, 10)}. Merge rare categories into a known one."
             )
         return found[codes]
 
@@ -105,7 +106,7 @@ class _Factor:
         elif isinstance(seen, pd.Categorical):
             levels = seen.sort_values().tolist()
         else:
-            levels = sorted(seen.tolist(), key=lambda value: (isinstance(value, str), value))
+            levels = sorted(seen.tolist(), key=lambda v: (0, v) if isinstance(v, Real) else (1, str(v)))
         if len(levels) > _MOST_LEVELS:
             raise DataError(
                 f"{self.label!r} has {len(levels)} categories ({first_few(levels, 3)}), and the limit is "
@@ -118,7 +119,7 @@ class _Factor:
     def _check_row_wise(self, whole: Array | Categories, data: dict[str, Any], n: int) -> None:
         """Refuse a term such as ``I(age - age.mean())``, whose value depends on the rest of the batch."""
         values = np.asarray(whole.values if isinstance(whole, Categories) else whole).reshape(n, -1)
-        rank = pd.factorize(values[:, 0], sort=True)[0]
+        rank = pd.factorize(values[:, 0])[0] if isinstance(whole, Categories) else values[:, 0]
         for row in (rank.argmin(), rank.argmax()):
             alone = self._evaluate({alias: column[row : row + 1] for alias, column in data.items()}, 1)
             if isinstance(alone, Categories):
@@ -232,7 +233,7 @@ def _data(columns: list[pd.Series], numeric: list[bool]) -> dict[str, Any]:
     data = {}
     for j, (column, is_numeric) in enumerate(zip(columns, numeric, strict=True)):
         if column.dtype != np.float64:
-            column = parse_numbers(column) if is_numeric else plain_column(column)
+            column = parse_numbers(column) if is_numeric else trimmed(plain_column(column))
         data[f"_column{j}_"] = (
             column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
         )
@@ -278,8 +279,9 @@ def _subjects(ids: Any, rows: NDArray[np.bool_]) -> str:
 
 def _unknown_error(what: str, ids: Any, rows: NDArray[np.bool_]) -> DataError:
     return DataError(
-        f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in the "
-        "pipeline), give a starting value to a covariate that has none until its first visit, or avoid log(0)."
+        f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
+        "the pipeline), give a starting value to a covariate that has none until its first visit, or avoid "
+        "log(0)."
     )
 
 
@@ -310,7 +312,7 @@ def check_full_rank(matrix: Array, terms: Sequence[str], *, constant: bool = Tru
         if residual[j, j] < _RANK_TOLERANCE:
             weights = np.abs(np.linalg.solve(correlation[:j, :j], correlation[:j, j]))
             raise DataError(
-                f"{name!r} is collinear with {first_few(names[:j][weights > 1e-4 * weights.max()], 10)} in these "
-                "rows, so their effects cannot be told apart; drop one of them."
+                f"{name!r} is collinear with {first_few(names[:j][weights > 1e-4 * weights.max()], 10)} in "
+                "these rows, so their effects cannot be told apart; drop one of them."
             )
         residual -= np.outer(residual[j], residual[j]) / residual[j, j]

@@ -56,7 +56,7 @@ def _breaks(x: Array, df: int | None, knots: ArrayLike | None, bounds: ArrayLike
 
 
 class Categories(NamedTuple):
-    """``C(values)``: values to code as categories; `levels` lists them all, and `reference` names the first."""
+    """``C(values)``: categories, of which `levels` lists all and `reference` names the first."""
 
     values: Any
     reference: Any = None

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from sksurvjm.exceptions import DataError, first_few
 
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
-ROW = "row"
+ROW = "_row"
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -47,7 +47,7 @@ def read_outcome(y: Any, ids: pd.Index | None = None) -> Outcome:
     """Check `y`, and that it pairs by position with the subjects `ids` of `X`."""
     frame = _outcome_frame(y)
     if ids is not None:
-        _check_pairing(ids, frame.index)
+        check_pairing(ids, frame.index)
     if ids is None or not has_ids(ids):
         ids = frame.index
     event = _read_causes(frame["event"], ids, declared=bool(frame.attrs.get(COMPETING)))
@@ -63,10 +63,10 @@ def _outcome_frame(y: Any) -> pd.DataFrame:
     if isinstance(y, np.ndarray) and y.dtype.names:
         frame = pd.DataFrame(y).rename_axis(ROW)
         if len(y.dtype.names) == 2 and set(y.dtype.names) != {"event", "time"}:
-            frame.columns = [
-                "event",
-                "time",
-            ]  # scikit-survival fixes the order of the fields, not their names
+            # scikit-survival fixes the order of the two fields, not their names.
+            if y.dtype[0].kind == "f" and y.dtype[1].kind != "f":
+                raise DataError(f"The fields of y are {y.dtype.names}; put the event first, then the time.")
+            frame.columns = ["event", "time"]
     elif hasattr(y, "columns"):
         frame = as_frame(y)
     else:
@@ -84,11 +84,12 @@ def _outcome_frame(y: Any) -> pd.DataFrame:
     return frame
 
 
-def _check_pairing(ids: pd.Index, other: pd.Index) -> None:
+def check_pairing(ids: pd.Index, other: pd.Index, name: str = "y") -> None:
+    """Check that the rows of `name`, with the index `other`, can pair by position with the subjects."""
     if len(ids) != len(other):
         raise DataError(
-            f"X and y have inconsistent numbers of samples: {len(ids)} and {len(other)}. Both need one row "
-            "per subject; make_cohort builds them from a long table."
+            f"X and {name} have inconsistent numbers of samples: {len(ids)} and {len(other)}. Both need one "
+            "row per subject; make_cohort builds them from a long table."
         )
     if not (has_ids(ids) and has_ids(other)) or ids.equals(other):
         return
@@ -98,8 +99,9 @@ def _check_pairing(ids: pd.Index, other: pd.Index) -> None:
     same_name = ids.names == other.names and None not in ids.names
     if differ.any() and (same_name or set(ours) == set(theirs)):
         raise DataError(
-            f"X and y hold different ids, or the same ids in a different order: X has {first_few(ours[differ])} "
-            f"where y has {first_few(theirs[differ])}. Rows pair by position; align them with y.loc[X.index]."
+            f"X and {name} hold different ids, or the same ids in a different order: X has "
+            f"{first_few(ours[differ])} where {name} has {first_few(theirs[differ])}. Rows pair by "
+            f"position; align them with {name}.loc[X.index]."
         )
 
 
@@ -108,13 +110,14 @@ def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> NDArray[np
     seen = pd.unique(values)
     if values.dtype.kind not in "biuf" or not np.isin(seen, np.arange(_MOST_CAUSES + 1)).all():
         raise DataError(
-            f"y['event'] holds {first_few(seen)}; it must be boolean, or 0 for censoring and 1, 2, ... (at most "
-            f"{_MOST_CAUSES}) for the causes. make_cohort recodes it with event_codes=."
+            f"y['event'] holds {first_few(seen)}; it must be boolean, or 0 for censoring and 1, 2, ... (at "
+            f"most {_MOST_CAUSES}) for the causes. make_cohort recodes it with event_codes=."
         )
     if len(seen) > 1 and 0 not in seen and not declared:
         raise DataError(
-            f"y['event'] holds {first_few(np.sort(seen))} and no 0, so it may be coded 1/2 (censored/event). Use 0 "
-            f"for censoring. If these are causes and nobody is censored, set y.attrs[{COMPETING!r}] = True."
+            f"y['event'] holds {first_few(np.sort(seen))} and no 0, so it may be coded 1/2 "
+            "(censored/event). Use 0 for censoring. If these are causes and nobody is censored, set "
+            f"y.attrs[{COMPETING!r}] = True."
         )
     return values.astype(np.int64)
 
@@ -122,8 +125,8 @@ def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> NDArray[np
 def _event_values(column: pd.Series, ids: pd.Index) -> NDArray[Any]:
     if (missing := column.isna().to_numpy()).any():
         raise DataError(
-            f"{column.name!r} is missing for subjects {first_few(ids[missing].unique())}; give each an outcome "
-            "or drop them."
+            f"{column.name!r} is missing for subjects {first_few(ids[missing].unique())}; give each an "
+            "outcome or drop them."
         )
     return np.asarray(plain_column(column))
 
@@ -134,15 +137,16 @@ def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int]
     codes: Mapping[Any, int] = {0: 0, 1: 1} if event_codes is None else event_codes
     if any(code not in range(_MOST_CAUSES + 1) for code in codes.values()):
         raise DataError(
-            f"event_codes must map each value to 0 (censored) or a cause from 1 to {_MOST_CAUSES}; got {codes!r}."
+            f"event_codes must map each value to 0 (censored) or a cause from 1 to {_MOST_CAUSES}; got "
+            f"{codes!r}."
         )
     if unknown := [value for value in seen.tolist() if value not in codes]:
         problem = (
             "is neither boolean nor 0/1" if event_codes is None else f"event_codes lacks {first_few(unknown)}"
         )
         raise DataError(
-            f"Column {column.name!r} holds {first_few(sorted(seen.tolist(), key=str), 10)}, and {problem}. Map "
-            "every value to 0 (censored) or a cause, as in event_codes={1: 0, 2: 1}."
+            f"Column {column.name!r} holds {first_few(sorted(seen.tolist(), key=str), 10)}, and {problem}. "
+            "Map every value to 0 (censored) or a cause, as in event_codes={1: 0, 2: 1}."
         )
     return np.array([codes[value] for value in seen.tolist()], dtype=np.int64)[position]
 
@@ -167,8 +171,8 @@ def check_follow_up(
     check_times(time, ids, names[1])
     if (bad := ~later(time, entry)).any():
         raise DataError(
-            f"Exit ({names[1]!r}) is at or before entry for subjects {first_few(ids[bad].unique())}, so they are "
-            "never at risk; correct or drop them."
+            f"Exit ({names[1]!r}) is at or before entry for subjects {first_few(ids[bad].unique())}, so "
+            "they are never at risk; correct or drop them."
         )
 
 

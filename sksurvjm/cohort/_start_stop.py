@@ -127,8 +127,8 @@ def _check_rows(
 ) -> None:
     if (overlap := ~last & later(ends, np.roll(begins, -1))).any():
         raise DataError(
-            f"The rows of subjects {first_few(ids[overlap].unique())} overlap. Each must start at or after the "
-            "stop of the one before; drop repeated rows, and add up gap times to put them on one clock."
+            f"The rows of subjects {first_few(ids[overlap].unique())} overlap. Each must start at or after "
+            "the stop of the one before; drop repeated rows, and add up gap times to put them on one clock."
         )
     if not recurrent and (early := ~last & (causes > 0)).any():
         raise DataError(

@@ -70,6 +70,8 @@ class Subjects:
                 )
         levels = [_id_values(table[key][named]) for key in keys]
         codes, uniques = (levels[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(levels)).factorize()
+        for level in uniques.levels if len(keys) > 1 else [uniques]:
+            _check_spelling(level)
         position = np.full(len(table), -1, dtype=np.intp)
         position[named] = codes
         return cls(table, uniques.set_names(keys), position)
@@ -84,10 +86,12 @@ class Subjects:
         source[owner] = filled
         differ = values[filled] != values[source[owner]]
         if differ.any():
+            example = column.iloc[[filled[differ][0], source[owner[differ][0]]]]
             raise DataError(
-                f"Column {name!r} varies within subjects {first_few(self.ids[np.unique(owner[differ])])}, but must "
-                "hold one value for each. Correct it; or, for a covariate that changes, name it in varying=; "
-                "or, for a table of (start, stop] rows, use from_start_stop."
+                f"Column {name!r} varies within subjects {first_few(self.ids[np.unique(owner[differ])])} "
+                f"(as in {first_few(example)}), but must hold one value for each. Correct it; or, for a "
+                "covariate that changes, name it in varying=; or, for a table of (start, stop] rows, use "
+                "from_start_stop."
             )
         taken = column.array.take(source, allow_fill=bool((source < 0).any()))
         return pd.Series(
@@ -100,14 +104,25 @@ class Subjects:
         return pd.DataFrame({**columns, VISITS: history.to_column()}, index=self.ids)
 
 
+def _check_spelling(ids: pd.Index) -> None:
+    """Refuse text ids that would split one subject in two, or make one subject of all who lack an id."""
+    if ids.dtype.kind == "O":
+        text = pd.Index([str(value).strip() for value in ids])
+        if (alike := text.duplicated(keep=False) | (text == "")).any():
+            raise DataError(
+                f"The ids {first_few(ids[alike])} are blank, or differ only in spaces or type. Correct "
+                "them, as .astype(str).str.strip() does."
+            )
+
+
 def _id_values(column: pd.Series) -> pd.Index:
     values = np.asarray(plain_column(column))
     # One empty row is enough to turn a column of whole numbers into floats.
     if values.dtype.kind == "f" and np.isfinite(values).all() and (values == np.floor(values)).all():
         if np.abs(values).max(initial=0) >= 2.0 ** (np.finfo(values.dtype).nmant + 1):
             raise DataError(
-                f"The ids in {column.name!r} are too long for floating point, so different subjects may share "
-                'one; read the column as text or with dtype "Int64".'
+                f"The ids in {column.name!r} are too long for floating point, so different subjects may "
+                'share one; read the column as text or with dtype "Int64".'
             )
         values = values.astype(np.int64)
     return pd.Index(values)

@@ -93,7 +93,7 @@ def _merge_field(
 
 
 def ensure_visit(history: History, time: NDArray[np.float64]) -> tuple[History, NDArray[np.intp]]:
-    """Return a history with a visit, empty if it is new, at each subject's time; and where those visits are."""
+    """Return a history with a visit (empty if new) at each subject's time, and where those visits are."""
     n, own = history.n_subjects, time[history.subject]
     earlier = later(own, history.time)
     place = history.offsets[:-1] + np.bincount(history.subject[earlier], minlength=n)

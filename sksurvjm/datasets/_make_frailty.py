@@ -141,8 +141,9 @@ def _next_event(rng: np.random.Generator, now: Array | float, rate: Array) -> Ar
 def _spells(
     rng: np.random.Generator, rate: Array, start: Array, stop: Array, end: Array, most: int
 ) -> list[NDArray[Any]]:
-    """Return the subject, start, stop and event of each spell at risk, for at `most` that many events each."""
-    subject, spells = np.arange(len(rate)), []
+    """Return the subject, start, stop and event of each spell at risk, up to `most` for a subject."""
+    subject = np.arange(len(rate))
+    spells: list[tuple[NDArray[Any], ...]] = []
     while len(subject) and len(spells) < most:
         spells.append(
             (subject, start, np.minimum(stop, end[subject]), (stop < end[subject]).astype(np.int64))

@@ -29,8 +29,9 @@ def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> A
         estimator, "predict_survival_function"
     ):
         raise TypeError(
-            f"{type(estimator).__name__} has neither predict_survival_function nor predict_cumulative_incidence. "
-            "For a learner that gives only scores or classes, use LandmarkBuilder and LandmarkPredictor."
+            f"{type(estimator).__name__} has neither predict_survival_function nor "
+            "predict_cumulative_incidence. For a learner that gives only scores or classes, use "
+            "LandmarkBuilder and LandmarkPredictor."
         )
     blocks, unreached = [], False
     for start in range(0, len(times), _ROWS_AT_ONCE):
@@ -43,7 +44,8 @@ def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> A
         blocks.append(np.take_along_axis(curves, place.reshape(len(curves), 1, -1), axis=2))
     if unreached:
         warnings.warn(
-            f"{type(estimator).__name__} was fitted on follow-up to time {reach:g}; later predictions are NaN.",
+            f"{type(estimator).__name__} was fitted on follow-up to time {reach:g}; later predictions are "
+            "NaN.",
             UndefinedWarning,
             stacklevel=2,
         )
@@ -54,8 +56,9 @@ def check_one_row_each(n_rows: int, n_subjects: int) -> None:
     """Check that a model answered once per subject."""
     if n_rows != n_subjects:
         raise ValueError(
-            f"The model gave {n_rows} rows for {n_subjects} subjects. After StartStopSplitter or LandmarkBuilder, "
-            "end the pipeline with FrailtyPHRegressor, or wrap another learner in LandmarkPredictor."
+            f"The model gave {n_rows} rows for {n_subjects} subjects. After StartStopSplitter or "
+            "LandmarkBuilder, end the pipeline with FrailtyPHRegressor, or wrap another learner in "
+            "LandmarkPredictor."
         )
 
 

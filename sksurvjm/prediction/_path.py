@@ -26,8 +26,8 @@ def with_path(X: pd.DataFrame, path: Any, landmark: NDArray[np.float64]) -> pd.D
     require_columns(["time", *names], table.columns, "path")
     if not names or not set(names) <= set(history.names):
         raise DataError(
-            f"Beside 'time' and the id, path must hold some of the visit fields ({first_few(history.names, 30)}); "
-            f"it has {first_few(table.columns, 30)}."
+            "Beside 'time' and the id, path must hold some of the visit fields "
+            f"({first_few(history.names, 30)}); it has {first_few(table.columns, 30)}."
         )
     row, subject = _rows_of_each_subject(table, X.index, keys)
     time = parse_numbers(table["time"]).to_numpy()[row]

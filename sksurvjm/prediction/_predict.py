@@ -72,7 +72,7 @@ def predict_incidence(
         Subjects by times, in the order asked.
     """
     columns, query = _time_index(times), Query.prepare(model, X, landmark, path)
-    return pd.DataFrame(_of_cause(query.incidence(columns, **options), cause), query.ids, columns)
+    return pd.DataFrame(of_cause(query.incidence(columns, **options), cause), query.ids, columns)
 
 
 def predict_risk(
@@ -102,7 +102,7 @@ def predict_risk(
     """
     query = Query.prepare(model, X, landmark, path)
     curves = query.incidence(_window_ends(query, horizon), **options)
-    risk = pd.Series(_of_cause(curves, cause)[:, 0], query.ids, name="risk")
+    risk = pd.Series(of_cause(curves, cause)[:, 0], query.ids, name="risk")
     risk.attrs = {
         "landmark": _as_attribute(landmark, query.landmark),
         "horizon": float(horizon),
@@ -182,7 +182,7 @@ def predict_risk_interval(
     """
     z, query = _quantile(level), Query.prepare(model, X, landmark, path)
     curves, errors = query.incidence_with_se(_window_ends(query, horizon), **options)
-    risk, se = _of_cause(curves, cause)[:, 0], errors[:, 0 if cause == "any" else int(cause), 0]
+    risk, se = of_cause(curves, cause)[:, 0], errors[:, 0 if cause == "any" else int(cause), 0]
     with np.errstate(divide="ignore"):
         low, high = _hazard_bounds(-np.log1p(-np.clip(risk, 0, 1)), se, z)
     return pd.DataFrame(
@@ -240,7 +240,8 @@ def _window_ends(query: Query, horizon: float) -> Array:
     return (query.landmark + length)[:, None]
 
 
-def _of_cause(curves: Array, cause: int | str) -> Array:
+def of_cause(curves: Array, cause: int | str) -> Array:
+    """Return the cumulative incidence of one cause, or of "any", from curves with survival first."""
     if cause == "any":
         return np.minimum(curves[:, 1:].sum(axis=1), 1)
     if cause not in range(1, curves.shape[1]):

@@ -1,4 +1,4 @@
-"""One question to a fitted model: its subjects cut at their landmarks, and its answers conditioned on them."""
+"""One question to a fitted model: subjects cut at their landmarks, and answers conditioned on those."""
 
 from __future__ import annotations
 
@@ -91,10 +91,8 @@ class Query:
         """Return the expected number of events between the landmark and each time."""
         asked, ahead = self._times(times)
         predict = self._method("predict_expected_count", "expected counts")
-        counts = self._checked(
-            predict(self.features, _grid(np.column_stack([self.landmark, asked])), **options)
-        )
-        return np.where(ahead, counts[:, 1:] - counts[:, :1], 0.0)
+        counts = predict(self.features, _grid(asked), landmark=self.landmark, **options)
+        return np.where(ahead, self._checked(counts), 0.0)
 
     def _times(self, times: ArrayLike) -> tuple[Array, NDArray[np.bool_]]:
         """Return the times to ask for, none before the landmark, and which are after it."""
@@ -117,8 +115,8 @@ class Query:
         alive = curves[:, :1, :1]
         if (gone := alive.ravel() <= 0).any():
             warnings.warn(
-                f"The model gives subjects {first_few(self.ids[gone])} no chance of reaching the landmark, so "
-                "their predictions are NaN.",
+                f"The model gives subjects {first_few(self.ids[gone])} no chance of reaching the landmark, "
+                "so their predictions are NaN.",
                 UndefinedWarning,
                 stacklevel=2,
             )

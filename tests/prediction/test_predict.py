@@ -35,12 +35,14 @@ class Known(SurvivalEstimator):
         survival = np.exp(-factor * self.predict_expected_count(X, times))
         return np.stack([survival, (1 - survival) / 4, 3 * (1 - survival) / 4], axis=1)
 
-    def predict_expected_count(self, X, times):
-        return X["rate"].to_numpy()[:, None] * read_times(times, len(X)) ** 2
+    def predict_expected_count(self, X, times, landmark=0):
+        return X["rate"].to_numpy()[:, None] * (
+            read_times(times, len(X)) ** 2 - np.reshape(landmark, (-1, 1)) ** 2
+        )
 
     def predict_cumulative_incidence_se(self, X, times, *, landmark):
         """The log of the rate has standard error 0.2."""
-        hazard = self.predict_expected_count(X, times) - self.predict_expected_count(X, landmark[:, None])
+        hazard = self.predict_expected_count(X, times, landmark)
         survival, shares = np.exp(-hazard)[:, None], np.array([1, 0.25, 0.75])[:, None]
         estimate = shares * np.concatenate([survival, 1 - survival, 1 - survival], axis=1)
         return estimate, 0.2 * shares * survival * hazard[:, None]
