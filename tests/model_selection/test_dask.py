@@ -42,6 +42,7 @@ def client():
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
+        client.amm.stop()  # or Dask drops an idle worker's copy of the data, and sends it again
         yield client
 
 

@@ -120,5 +120,7 @@ def test_both_are_estimators_that_can_be_compared(pbc_three, cox_models):
         risk = sj.predict_risk(fitted, X, 2, landmark=2)
         np.testing.assert_allclose(1 - fitted.predict_survival_function(sj.as_of(X, 2), [4])[:, 0], risk)
         pd.testing.assert_series_equal(sj.predict_risk(fitted, X[7:8], 2, landmark=2), risk[7:8])
+        with pytest.raises(sj.DataError, match="cannot follow a planned"):
+            sj.predict_risk(fitted, X, 2, landmark=2, path={"time": [3], "albumin": [4.0]})
         with pytest.raises(sj.DataError, match="No event is seen"):
             clone(wrapper).set_params(landmarks=[365]).fit(X, y)
