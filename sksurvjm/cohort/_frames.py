@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from sksurvjm.exceptions import DataError, first_few
@@ -27,6 +28,11 @@ def as_frame(X: Any) -> pd.DataFrame:
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
         frame = from_arrow(table.to_arrow())
+    elif not hasattr(X, "__array__") and not isinstance(X, list | tuple) and not issparse(X):
+        raise DataError(
+            f"Expected a table in memory (pandas, Polars or Arrow) or a 2-D array; got {type(X).__name__}. "
+            "Read a file, or collect a lazy frame, first."
+        )
     else:
         array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_features=0)
         frame = pd.DataFrame(array, columns=[f"x{j}" for j in range(array.shape[1])])

@@ -357,6 +357,11 @@ def test_bad_options(option, subjects, visits):
         build(subjects, visits, **option)
 
 
+def test_a_file_name_is_no_table():
+    with pytest.raises(sj.DataError, match=r"got str\. Read a file"):
+        build("visits.csv")
+
+
 def test_parquet_round_trip(subjects, visits, tmp_path):
     visits["drug"] = pd.Categorical(visits["drug"], ["b", "a"], ordered=True)
     X, y = build(subjects, visits)
