@@ -88,7 +88,9 @@ def censoring_weights(
     grid, position = np.unique(clock[lost], return_inverse=True)
     steps = np.full(len(time), len(grid))
     steps[lost] = position + 1
-    steps[status > 0] = count_before(grid, clock[status > 0])
+    failed = np.flatnonzero(status)
+    failed = failed[np.argsort(clock[failed])]  # a search in order stays in the processor's cache
+    steps[failed] = count_before(grid, clock[failed])
     if not (steps[~lost] == len(grid)).any():
         return CensoringWeights(status, np.where(lost, 0.0, np.nan), covered=False)
     if model is not None:
