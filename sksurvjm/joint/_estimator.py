@@ -99,8 +99,9 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
     at_boundary_ : bool
         Whether that covariance is singular, which is also a :class:`~sksurvjm.BoundaryWarning`.
     integration_error_ : float
-        The standard deviation of `log_likelihood_` over four sets of quasi-random points; NaN if no integral
-        was sampled.
+        If any integral was sampled or ran short of nodes, how much four times the nodes change
+        `log_likelihood_`. The fit refines them by itself, up to twice, while that would move the estimates by
+        0.1 standard errors. NaN if every integral had the nodes for an error of about 1e-5.
     log_likelihood_ : float
         With all constants, and without the penalty.
     converged_ : bool
@@ -182,7 +183,7 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         search = Search(self.alpha, self.max_iter, self.n_jobs, self.verbose)
         fit = fit_parameters(structure, subjects, weight, integration, search)
 
-        self._keep(Model(structure, fit.parameters, integration, fit.uncertainty, outcome.time.max()))
+        self._keep(Model(structure, fit.parameters, fit.integration, fit.uncertainty, outcome.time.max()))
         self._ranges = learn_ranges(structure, subjects)
         self.feature_names_in_, self.n_features_in_ = (
             np.asarray(cohort.columns, dtype=object),

@@ -44,7 +44,7 @@ class Family:
     names: ClassVar[tuple[str, ...]] = ()
     expects: ClassVar[str] = "finite numbers"
     discrete: ClassVar[bool] = True
-    # Whether the family tends to a valid, simpler one as its parameters go to infinity.
+    # Whether the family tends to a valid, simpler one as its last parameter goes to infinity.
     has_limit: ClassVar[bool] = False
 
     @property

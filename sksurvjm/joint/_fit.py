@@ -19,8 +19,13 @@ Array = NDArray[np.float64]
 _FIRST_SAMPLE, _GROWTH = 300, 12
 # The last, unchecked Newton step starts within the root of this, in standard errors, from the maximum.
 _TOLERANCE = 1e-5
+# Finer integrals may move the maximum by the root of this, in standard errors; if by more, they take over.
+_CONFIRMED, _REFINEMENTS = 0.01, 2
 # A standardised random effect with a conditional standard deviation below this is at the boundary.
 _NO_VARIANCE = 2e-3
+# Degrees of freedom or a size, over this, is taken off the objective. That stops one whose limit fits best
+# at about 1e4, where the gain left is below the error of integration, and moves no other estimate.
+_BARRIER = 1e7
 # The error of one subject's integral, by which the value and the gradient can disagree.
 _NOISE = 1e-3
 
@@ -39,6 +44,7 @@ class Fit(NamedTuple):
 
     maximum: Maximum
     parameters: Array
+    integration: Integration
     uncertainty: Uncertainty
     log_likelihood: float
     n_parameters: float
@@ -58,28 +64,36 @@ def fit_parameters(
     x = _warm_up(structure, subjects, weight / unit, integration, search, scaling, ridge / unit)
 
     likelihood = Likelihood(structure, subjects, weight, integration, search.n_jobs)
-    maximum = maximise(
-        _objective(likelihood, scaling, ridge),
-        x,
-        tol=_TOLERANCE * unit,
-        max_iter=search.max_iter,
-        noise=_NOISE * weight.sum(),
-        bounded=_bounded(structure),
-        verbose=search.verbose,
-    )
-    log_likelihood = maximum.value + ridge @ maximum.x**2 / 2
-    error = np.nan
-    if likelihood.n_sampled:
-        values = [log_likelihood]
-        for seed in (1, 2, 3):
-            likelihood.rules = replace(integration, seed=seed).rules(structure.n_effects)
-            values.append(likelihood(scaling(maximum.x))[0])
-        error = float(np.std(values, ddof=1))
+    objective, error = _objective(likelihood, scaling, ridge), np.nan
+    for refinement in range(_REFINEMENTS + 1):
+        maximum = maximise(
+            objective,
+            x,
+            tol=_TOLERANCE * unit,
+            max_iter=search.max_iter,
+            noise=_NOISE * weight.sum(),
+            bounded=_bounded(structure),
+            verbose=search.verbose,
+        )
+        if not likelihood.n_rough:
+            break
+        # These integrals have no error bound, so finer ones must confirm that the maximum stays put.
+        likelihood.rules = integration.finer().rules(structure.n_effects)
+        value, gradient, _ = objective(x := maximum.x)
+        error = abs(value - maximum.value)
+        if np.sum((gradient @ maximum.root()) ** 2) < _CONFIRMED * unit:
+            break
+        if refinement == _REFINEMENTS:
+            maximum = replace(maximum, converged=False)
+        else:
+            integration = integration.finer()
+    log_likelihood = maximum.value + ridge @ maximum.x**2 / 2 + _barrier(structure, scaling(maximum.x)).sum()
     parameters, root = scaling(maximum.x), maximum.root()
     steps = np.minimum(0.1, 0.01 / np.linalg.norm(root, axis=0))
     return Fit(
         maximum,
         parameters,
+        integration,
         Uncertainty(scaling.axes @ root, steps),
         float(log_likelihood),
         float(structure.n_parameters - ridge @ np.sum(root**2, axis=1)),
@@ -104,6 +118,15 @@ def _bounded(structure: Structure) -> NDArray[np.bool_]:
     return must
 
 
+def _barrier(structure: Structure, parameters: Array) -> Array:
+    limits, barrier = (
+        [part.own[-1] for part in structure.parts if part.family.has_limit],
+        np.zeros(len(parameters)),
+    )
+    barrier[limits] = np.exp(parameters[limits]) / _BARRIER
+    return barrier
+
+
 def _objective(
     likelihood: Likelihood, scaling: Scaling, ridge: Array, free: Array | None = None
 ) -> Objective:
@@ -111,10 +134,11 @@ def _objective(
 
     def evaluate(x: Array) -> tuple[float, Array, Array]:
         value, gradient, information = likelihood(scaling(x))
+        barrier = _barrier(likelihood.structure, scaling(x))
         return (
-            value - ridge @ x**2 / 2,
-            gradient @ axes - ridge * x,
-            axes.T @ information @ axes + np.diag(ridge),
+            value - barrier.sum() - ridge @ x**2 / 2,
+            (gradient - barrier) @ axes - ridge * x,
+            axes.T @ (information + np.diag(barrier)) @ axes + np.diag(ridge),
         )
 
     return evaluate
@@ -144,9 +168,17 @@ def _warm_up(
                 0, 1.0 * ~np.isin(np.arange(len(x)), structure.hazard[:, len(structure.covariates.terms) :])
             )
         for free in stages:
+            # On a sample, or with the associations held, there is no use in coming closer than this.
+            tol = 0.1 if free.all() and len(chosen) == len(subjects) else 3.0
             objective = _objective(likelihood, scaling, pull, free)
             x = maximise(
-                objective, x, tol=3.0, first_step=0.5, max_iter=30, noise=10 * _NOISE * len(chosen), bounded=x != x
+                objective,
+                x,
+                tol=tol,
+                first_step=0.5,
+                max_iter=30,
+                noise=10 * _NOISE * len(chosen),
+                bounded=x != x,
             ).x
         size *= _GROWTH
     return x

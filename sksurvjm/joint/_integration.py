@@ -1,6 +1,8 @@
 """The numerical settings of the integrals, as the tables that the kernels read."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -13,23 +15,11 @@ from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
 
 Array = NDArray[np.float64]
 
-# Nodes, and the largest standard deviation of a log hazard for which they integrate to about 1e-5, measured
-# on exp(-z**2 / 2 - a * exp(sd * z)) at the worst amplitude a.
-_LADDER = {
-    3: 0.03,
-    4: 0.2,
-    6: 0.4,
-    8: 0.63,
-    12: 0.85,
-    16: 1.1,
-    22: 1.35,
-    30: 1.6,
-    44: 2.1,
-    64: 2.6,
-    100: 3.2,
-    160: 4.0,
-}
-_FARTHEST_NODE = 7.0
+# A row's *spread* is the standard deviation of its predictor along an axis. These are the largest spreads
+# that each rule integrates to about 1e-5, measured on exp(-z**2 / 2 - a * exp(spread * z)) over amplitudes a:
+# first Gauss-Hermite rules by their size, then trapezoid rules with a step of about 1 / spread.
+_HERMITE_SPREADS = {3: 0.03, 4: 0.2, 6: 0.4, 8: 0.63, 12: 0.85}
+_TRAPEZOID_SPREADS = (1.1, 1.35, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 6.5, 8.0, 11.0, 16.0)
 _MOST_DIMENSIONS = 4
 _MOST_NODES = 2048
 
@@ -49,7 +39,6 @@ class Integration:
     resolution: float = 1.0
     n_samples: int = 1024
     support: Support | None = None
-    seed: int = 0
 
     def __post_init__(self) -> None:
         if self.method not in ("auto", "sampling"):
@@ -59,21 +48,25 @@ class Integration:
         if not (isinstance(self.n_samples, Integral) and self.n_samples in 2 ** np.arange(7, 17)):
             raise ValueError(f"n_samples must be a power of two from 128 to 65536; got {self.n_samples!r}.")
 
+    def finer(self) -> Integration:
+        """Return settings with about four times the nodes, as far as the limits allow."""
+        return replace(self, resolution=min(2 * self.resolution, 8), n_samples=min(4 * self.n_samples, 2**16))
+
     def rules(self, n_effects: int) -> Rules:
         """Return the kernels' tables."""
-        nodes, log_weights, starts = _hermite_ladder()
+        nodes, log_weights, starts = _ladder()
         most_dimensions = _MOST_DIMENSIONS if self.method == "auto" else 0
         samples, support, support_weights = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0)
         if self.support is not None:
             support = np.vstack([np.ones(len(self.support.weights)), self.support.points.T])
             support_weights = np.log(self.support.weights)
         elif n_effects > most_dimensions:
-            samples = sobol_rule(n_effects, int(self.n_samples), self.seed)[0].T
+            samples = sobol_rule(n_effects, int(self.n_samples))[0].T
         return Rules(
             nodes,
             log_weights,
             starts,
-            np.array(list(_LADDER.values())) / self.resolution,
+            np.array([*_HERMITE_SPREADS.values(), *_TRAPEZOID_SPREADS]) / self.resolution,
             max(int(_MOST_NODES * self.resolution**2), 4**_MOST_DIMENSIONS),
             most_dimensions,
             np.ascontiguousarray(samples),
@@ -83,14 +76,19 @@ class Integration:
 
 
 @cache
-def _hermite_ladder() -> tuple[Array, Array, NDArray[np.int64]]:
+def _ladder() -> tuple[Array, Array, NDArray[np.int64]]:
     nodes, log_weights = [], []
-    for size in _LADDER:
+    for size in _HERMITE_SPREADS:
         points, weights = hermite_rule(size)
-        # The outer nodes of a large rule carry no mass; what it offers is a finer spacing.
-        near = np.abs(points[:, 0]) < _FARTHEST_NODE
-        nodes.append(points[near, 0])
-        log_weights.append(np.log(weights[near]) + points[near, 0] ** 2 / 2)
+        nodes.append(points[:, 0])
+        log_weights.append(np.log(weights) + points[:, 0] ** 2 / 2)
+    for spread in _TRAPEZOID_SPREADS:
+        # A posterior with a steep wall on one side has a long tail on the other, so the grid widens outwards.
+        step = 0.88 / spread
+        half = round(min(5.3 + 0.8 * spread, 10) / step)
+        even = step * np.arange(-half, half + 1)
+        nodes.append(even * (1 + (even / 7) ** 4))
+        log_weights.append(np.log(step * (1 + 5 * (even / 7) ** 4) / np.sqrt(2 * np.pi)))
     return (
         np.concatenate(nodes),
         np.concatenate(log_weights),

@@ -38,8 +38,8 @@ class Likelihood:
 
     Attributes
     ----------
-    n_sampled : int
-        How many integrals the last call did by sampling.
+    n_rough : int
+        How many integrals of the last call were sampled, or had fewer nodes than their error bound needs.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Likelihood:
         integration: Integration,
         n_jobs: int | None,
     ) -> None:
-        self.structure, self.n_jobs, self.n_sampled = structure, n_jobs, 0
+        self.structure, self.n_jobs, self.n_rough = structure, n_jobs, 0
         self.rules = integration.rules(structure.n_effects)
         self._subjects, self._weight = subjects, weight
         self._time_rule = TimeRule(structure, max(integration.resolution, 1.0))
@@ -67,17 +67,17 @@ class Likelihood:
         matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
 
         def add_up(number: int) -> tuple[float, int, Array, Array]:
-            value, sampled, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
+            value, rough, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
             for units, counts in self._batches(number):
                 part = add_derivatives(units, counts, matrix, loadings.blocks, self.rules, gradient, hessian)
-                value, sampled = value + part[0], sampled + part[1]
-            return value, sampled, gradient, hessian
+                value, rough = value + part[0], rough + part[1]
+            return value, rough, gradient, hessian
 
         parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
         totals = next(parts)
         for part in parts:
             totals = tuple(a + b for a, b in zip(totals, part, strict=True))  # type: ignore[assignment]
-        value, self.n_sampled = totals[:2]
+        value, self.n_rough = totals[:2]
         gradient, hessian = loadings.chain(parameters, *totals[2:])
         for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):
             constant, first, second = marker.family.constant(parameters[marker.own], kinds)

@@ -14,10 +14,10 @@ from sksurvjm.cohort._outcome import COMPETING, Outcome, check_follow_up
 from sksurvjm.cohort._time import later
 from sksurvjm.joint._families import Ordinal
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._subjects import Subjects, entries
+from sksurvjm.joint._subjects import Subjects
 from sksurvjm.joint._trajectories import Points
 from sksurvjm.joint._units import hazard_at, last_spans, past_points
-from sksurvjm.preprocessing._records import sort_key
+from sksurvjm.preprocessing._records import entries, sort_key
 
 Array = NDArray[np.float64]
 
@@ -27,7 +27,7 @@ def simulate_cohort(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Draw random effects, an exit and measurements for the subjects of `X`."""
     structure, (baseline, history), n = model.structure, split_cohort(X), len(X)
-    history, entry = _schedule(history, visit_times), entries(history)
+    history, entry = _schedule(history, visit_times), entries(history, 0.0)
     check_follow_up(entry, follow_up, X.index)
     blank = {part.marker.name: pa.nulls(len(history.time), pa.float64()) for part in structure.parts}
     history = replace(history, fields=history.fields | blank)
@@ -71,7 +71,7 @@ def _schedule(history: History, visit_times: Array | None) -> History:
     """Add empty visits at the given times, from each subject's entry on, where there is none yet."""
     if visit_times is None:
         return history
-    subject, step = np.nonzero(~later(entries(history)[:, None], visit_times))
+    subject, step = np.nonzero(~later(entries(history, 0.0)[:, None], visit_times))
     keys = np.append(sort_key(history.subject, history.time), sort_key(subject, visit_times[subject, step]))
     keys, source = np.unique(keys, return_index=True)
     take = pa.array(source, mask=source >= len(history.time))

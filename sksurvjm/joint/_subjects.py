@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._formula import Design
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import AT_RISK, ENTRY, PLANNED, RECURRENCE, History, split_cohort
+from sksurvjm.cohort._history import AT_RISK, PLANNED, RECURRENCE, History, split_cohort
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows, read_rows
 from sksurvjm.cohort._rows_join import join_outcome
@@ -22,8 +22,9 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.joint._families import Family
 from sksurvjm.joint._marker import Marker
 from sksurvjm.joint._measurements import Measurements, read_measurements
-from sksurvjm.preprocessing import StartStopSplitter
 from sksurvjm.preprocessing._base import VISITS
+from sksurvjm.preprocessing._records import entries
+from sksurvjm.preprocessing._splitter import split_rows
 
 Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
@@ -155,7 +156,11 @@ class Reader:
         """Return the subjects as known at their own landmarks."""
         baseline, history = split_cohort(X)
         _refuse_recurrences(history, baseline.index, True)
-        rows, landmark, entry = hazard_rows(X, self.covariates.columns), history.landmarks(), entries(history)
+        rows, landmark, entry = (
+            hazard_rows(X, self.covariates.columns),
+            history.landmarks(),
+            entries(history, 0.0),
+        )
         own, entered = landmark[rows.subject], entry[rows.subject]
         # A row that holds the entry counts twice: once up to it, and once from it.
         row = np.repeat(np.arange(len(own)), 2)
@@ -236,7 +241,7 @@ def hazard_rows(X: pd.DataFrame, columns: Sequence[Hashable]) -> Rows:
     baseline, history = split_cohort(X)
     steps = [name for name in history.names if name in columns and name not in baseline]
     if steps or AT_RISK in history.fields:
-        return read_rows(StartStopSplitter(columns=steps).fit_transform(X))
+        return split_rows(X, columns=steps)
     return read_rows(baseline)
 
 
@@ -245,13 +250,6 @@ def before_exit(history: History, outcome: Outcome) -> History:
     exit, failed = outcome.time[history.subject], outcome.event[history.subject] > 0
     keep = np.where(failed, later(exit, history.time), ~later(history.time, exit)) & ~history.flag(PLANNED)
     return history if keep.all() else history.select(keep)
-
-
-def entries(history: History) -> Array:
-    """Return each subject's entry, as their history records it."""
-    entry, flagged = np.zeros(history.n_subjects), history.flag(ENTRY)
-    entry[history.subject[flagged]] = history.time[flagged]
-    return entry
 
 
 def _refuse_recurrences(history: History, ids: pd.Index, counted: Any) -> None:

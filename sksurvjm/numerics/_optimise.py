@@ -113,15 +113,18 @@ def maximise(
             break
         slack = noise + 1e-13 * abs(value)
         for _ in range(20):
-            move = _within(radius, root[:, 0] if at_saddle else step, gradient, None if at_saddle else information)
+            move = _within(
+                radius, root[:, 0] if at_saddle else step, gradient, None if at_saddle else information
+            )
             point, size = _try(evaluate, x + move), np.abs(move).max()
             if point is not None:
                 gain, expected = point[0] - value, move @ (gradient - information @ move / 2)
                 flatter = np.sum((point[1] @ root) ** 2) < decrement
                 if gain > 1e-4 * abs(expected) or (gain >= -slack and flatter):
-                    if expected > slack:
-                        radius = size / 2 if gain < expected / 4 else max(radius, 2 * size) if gain > expected * 0.7 else radius
-                    radius = min(radius, max_step)
+                    if gain + slack < expected / 4:
+                        radius = size / 2
+                    elif gain + slack > 0.7 * expected:
+                        radius = min(max(radius, 2 * size), max_step)
                     break
             radius = size / 3
         else:

@@ -30,7 +30,7 @@ def hermite_rule(*n_nodes: int) -> Rule:
 
 
 @cache
-def sobol_rule(dimensions: int, n_nodes: int, seed: int = 0) -> Rule:
+def sobol_rule(dimensions: int, n_nodes: int) -> Rule:
     """Return a repeatable quasi-random rule for the standard normal; `n_nodes` is a power of two.
 
     The points come in opposite pairs and are whitened, so the rule is exact up to cubic polynomials.
@@ -38,7 +38,7 @@ def sobol_rule(dimensions: int, n_nodes: int, seed: int = 0) -> Rule:
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    half = ndtri(qmc.Sobol(dimensions, rng=seed).random(n_nodes // 2) + 2.0**-31)
+    half = ndtri(qmc.Sobol(dimensions, rng=0).random(n_nodes // 2) + 2.0**-31)
     variances, axes = np.linalg.eigh(half.T @ half / len(half))
     half = half @ (axes / np.sqrt(variances)) @ axes.T
     return np.concatenate([half, -half]), np.full(n_nodes, 1 / n_nodes)

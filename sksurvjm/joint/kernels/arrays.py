@@ -32,12 +32,14 @@ class Blocks(NamedTuple):
     powered: Indices  # (blocks,): 1 if the block's last column holds no data, but a factor on its weights
     width: Indices  # (columns,)
     entry: Indices  # (columns + 1,)
+    column: Indices  # (entries,)
+    place: Indices  # (entries,): in (1, u)
 
 
 class Rules(NamedTuple):
     """Where the integrand is evaluated; log weights are for Lebesgue measure over ``sqrt(2 pi)``."""
 
-    nodes: Array  # one-dimensional Gauss-Hermite rules of rising size, end to end
+    nodes: Array  # one-dimensional rules of rising size, end to end
     log_weights: Array
     starts: Indices  # (rules + 1,)
     reach: Array  # (rules,): the largest spread of a row that each integrates well
@@ -52,13 +54,15 @@ class Posterior(NamedTuple):
     """One unit's posterior: ``(1, u) = frame @ nodes + e``, with normal `e` that no row depends on."""
 
     log_likelihood: float
-    sampled: bool
+    rough: bool  # whether the integral was sampled, or had fewer nodes than its spreads ask for
     mass: Array  # (n,), summing to 1
     nodes: Array  # (1 + dimensions, n), starting with a line of ones
     frame: Array  # (1 + effects, 1 + dimensions)
     rest: Array  # (1 + effects, 1 + effects): the covariance of e
     pull: Array  # (columns, 1 + effects): maps (1, u) to the closed-form part's derivative in κ
-    rows: Indices  # (m,): the unit's rows in `Units`
-    bounds: Indices  # (blocks + 1,): each block's place among them
+    form: Array  # (1 + effects, 1 + effects): that part and the prior are -t'form t / 2, for t = (1, u)
+    bounds: Indices  # (blocks + 1,): where each block begins among the unit's m rows
+    design: Array  # (columns, m)
+    coefficients: Array  # (1 + effects, m): of the rows' predictors on (1, u)
     weight: Array  # (m,), with any factor applied
     terms: Array  # (3, m, n): f and its two derivatives

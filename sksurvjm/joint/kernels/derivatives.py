@@ -1,9 +1,12 @@
 """The gradient and Hessian of the log-likelihood in the loadings, by Louis's formula.
 
-With ``rho`` the derivative of the log integrand in κ and ``t = (1, u)``, the complete-data score of loading
-``(c, a)`` is ``rho[c] * t[a]``. The gradient is its posterior mean. The Hessian is its posterior covariance
-plus the posterior mean of the complete-data Hessian. No inverse of the loadings appears, so a singular
-covariance of the random effects is an ordinary point.
+The gradient is the posterior mean of the complete-data score. The Hessian is that score's posterior
+covariance, plus the posterior mean of the complete-data Hessian. With precise markers those two are large and
+nearly cancel, which would magnify any error of integration. So the variable of integration moves with the
+loadings as the mode does: when loading ``(c, a)`` grows by 1, ``u`` shifts by ``shift[c] * t[a]``, where
+``t = (1, u)``. That leaves the likelihood as it is, and takes the part that cancels out of both terms.
+
+No inverse of the loadings appears, so a singular covariance of the random effects is an ordinary point.
 """
 
 import math
@@ -14,7 +17,7 @@ from sksurvjm.joint.kernels.arrays import Array, Blocks, Posterior, Rules, Units
 from sksurvjm.joint.kernels.matrices import dots, product, transpose, whiten
 from sksurvjm.joint.kernels.posterior import integrate
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics._compile import kernel, routine
 
 
 @kernel
@@ -27,212 +30,248 @@ def add_derivatives(
     gradient: Array,
     hessian: Array,
 ) -> tuple[float, int]:
-    """Add the units, each `counts` times, to their group's gradient and lower triangle of the Hessian.
+    """Add the units, each `counts` times, to their group's gradient and the lower triangle of its Hessian.
 
-    Returns their log-likelihood, and how many were integrated by sampling.
+    Returns their log-likelihood, and how many of the integrals were rough.
     """
-    total, sampled = 0.0, 0
+    total, rough = 0.0, 0
     for unit in range(len(counts)):
-        group = units.group[unit]
+        group, count = units.group[unit], counts[unit]
         posterior = integrate(units, unit, loadings[group], blocks, rules)
-        score, curvature = _derivatives(posterior, units.gram[unit], units.design, loadings[group], blocks)
-        total += counts[unit] * posterior.log_likelihood
-        sampled += posterior.sampled
-        for e in range(len(score)):
-            gradient[group, e] += counts[unit] * score[e]
-            for f in range(e + 1):
-                hessian[group, e, f] += counts[unit] * curvature[e, f]
-    return total, sampled
+        total += count * posterior.log_likelihood
+        rough += posterior.rough
+        t = product(posterior.frame, posterior.nodes)
+        moment, bends, usual = _moments(posterior, t)
+        shift, profile, moved = _shift(posterior, usual, units.gram[unit], loadings[group], blocks)
+        rho = _rho(posterior, t, shift, moved, loadings[group], blocks)
+        mean, spread, covariance = _score_moments(posterior.mass, t, rho, shift, blocks)
+        _add_hessian(
+            posterior,
+            count,
+            moment,
+            bends,
+            shift,
+            profile,
+            moved,
+            mean,
+            spread,
+            covariance,
+            blocks,
+            hessian[group],
+        )
+        _add_powers(posterior, count, t, moment, moved, loadings[group], blocks, hessian[group])
+        for e in range(len(blocks.column)):
+            gradient[group, e] += count * mean[blocks.column[e], blocks.place[e]]
+    return total, rough
 
 
-@kernel
-def _derivatives(
-    posterior: Posterior, gram: Array, design: Array, loadings: Array, blocks: Blocks
-) -> tuple[Array, Array]:
-    mass, width, entry = posterior.mass, blocks.width, blocks.entry
-    t = product(posterior.frame, posterior.nodes)
-    rho = _rho(posterior, t, design, loadings, blocks)
-    scores, mean = np.zeros((entry[-1], len(mass))), np.empty(entry[-1])
-    for c in range(len(width)):
-        for a in range(width[c]):
-            e, total = entry[c] + a, 0.0
+@routine
+def _moments(posterior: Posterior, t: Array) -> tuple[Array, Array, Array]:
+    """Return ``E[t t']``, ``E[t[a] t[b] (f'' - usual)]`` by pair and row, and each row's usual f''.
+
+    Pair (a, b), with b <= a, is number ``a (a + 1) / 2 + b``.
+    """
+    size, mass, rest = len(t), posterior.mass, posterior.rest
+    pairs, moment = np.empty((size * (size + 1) // 2, len(mass))), np.empty((size, size))
+    for a in range(size):
+        for b in range(a + 1):
+            p, total, within = a * (a + 1) // 2 + b, 0.0, rest[a, b]
             for n in range(len(mass)):
-                scores[e, n] = rho[c, n] * t[a, n]
-                total += mass[n] * scores[e, n]
-            mean[e] = total
-    curvature = _expected_hessian(posterior, t, gram, design, loadings, blocks, mean)
-    _steady(posterior, t, rho, loadings, blocks, scores, mean, curvature)
-    root = np.empty(len(mass))
-    for n in range(len(mass)):
-        root[n] = math.sqrt(mass[n])
-    for e in range(len(mean)):
-        for n in range(len(mass)):
-            scores[e, n] = (scores[e, n] - mean[e]) * root[n]
-    covariance = dots(scores, scores)
-    for e in range(len(mean)):
-        for f in range(e + 1):
-            curvature[e, f] += covariance[e, f]
-    if len(posterior.nodes) < len(t):
-        _add_rest(posterior, t, rho, root, blocks, mean, curvature)
-    return mean, curvature
+                pairs[p, n] = (t[a, n] * t[b, n] + within) * mass[n]
+                total += pairs[p, n]
+            moment[a, b] = moment[b, a] = total
+    bends = dots(pairs, posterior.terms[2])
+    usual = np.empty(bends.shape[1])
+    for j in range(len(usual)):
+        # Any value gives the same derivatives; the mean is the steadiest, and the cap keeps `_shift` definite.
+        usual[j] = min(bends[0, j], 0.0)
+    for a in range(size):
+        for b in range(a + 1):
+            for j in range(len(usual)):
+                bends[a * (a + 1) // 2 + b, j] -= usual[j] * moment[a, b]
+    return moment, bends, usual
 
 
-@kernel
-def _rho(posterior: Posterior, t: Array, design: Array, loadings: Array, blocks: Blocks) -> Array:
-    """Return the derivative of the log integrand in each column, at each node."""
-    rho = product(posterior.pull, t)
+@routine
+def _shift(
+    posterior: Posterior, usual: Array, gram: Array, loadings: Array, blocks: Blocks
+) -> tuple[Array, Array, Array]:
+    """Return how the mode moves with each column, the curvature in κ along that move, and the rows along it."""
+    columns, size = loadings.shape
+    design, weighted = posterior.design, np.empty(posterior.design.shape)
+    for c in range(columns):
+        for j in range(len(usual)):
+            weighted[c, j] = design[c, j] * posterior.weight[j] * usual[j]
+    profile = np.zeros((columns, columns))
     for block in range(len(blocks.shape)):
-        low, high = posterior.bounds[block], posterior.bounds[block + 1]
-        if low == high:
-            continue
-        first, last = blocks.first[block], blocks.first[block + 1] - blocks.powered[block]
-        weighted = np.zeros((last - first, high - low))
-        for j in range(high - low):
-            for c in range(last - first):
-                weighted[c, j] = posterior.weight[low + j] * design[posterior.rows[low + j], c]
-        from_rows = product(weighted, posterior.terms[1][low:high])
+        first, last = blocks.first[block], blocks.first[block + 1]
+        part = (
+            gram[first:last]
+            if blocks.shape[block] == GAUSSIAN
+            else dots(weighted[first:last], design[first:last])
+        )
+        sign = -1.0 if blocks.shape[block] == GAUSSIAN else 1.0
         for c in range(last - first):
-            for n in range(t.shape[1]):
-                rho[first + c, n] += from_rows[c, n]
+            for d in range(last - first):
+                profile[first + c, first + d] = sign * part[c, d]
         if blocks.powered[block]:
-            for j in range(low, high):
-                for n in range(t.shape[1]):
-                    rho[last, n] += posterior.weight[j] / loadings[last, 0] * posterior.terms[0, j, n]
+            for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
+                slope = 0.0
+                for n in range(len(posterior.mass)):
+                    slope += posterior.mass[n] * posterior.terms[1, j, n]
+                for c in range(first, last - 1):
+                    profile[c, last - 1] += slope * posterior.weight[j] * design[c, j] / loadings[last - 1, 0]
+                    profile[last - 1, c] = profile[c, last - 1]
+    across = transpose(loadings)
+    cross = product(across, profile)
+    root = dots(cross, across)
+    for a in range(size):
+        for b in range(size):
+            root[a, b] = (a == b) - root[a, b]
+    whiten(root)
+    half = transpose(product(root, cross))
+    shift, regained = product(half, root), dots(half, half)
+    moved = product(shift, posterior.coefficients)
+    for c in range(columns):
+        for d in range(columns):
+            profile[c, d] += regained[c, d]
+        for j in range(len(usual)):
+            moved[c, j] += design[c, j]
+    return shift, profile, moved
+
+
+@routine
+def _rho(
+    posterior: Posterior, t: Array, shift: Array, moved: Array, loadings: Array, blocks: Blocks
+) -> Array:
+    """Return the derivative of the log integrand in each column, along its move, at each node."""
+    pull, weighted = product(shift, posterior.form), np.empty(moved.shape)
+    for c in range(len(pull)):
+        for a in range(len(t)):
+            pull[c, a] = posterior.pull[c, a] - pull[c, a]
+        for j in range(moved.shape[1]):
+            weighted[c, j] = moved[c, j] * posterior.weight[j]
+    rho, from_rows = (
+        product(product(pull, posterior.frame), posterior.nodes),
+        product(weighted, posterior.terms[1]),
+    )
+    for c in range(len(rho)):
+        for n in range(rho.shape[1]):
+            rho[c, n] += from_rows[c, n]
+    for block in range(len(blocks.shape)):
+        if blocks.powered[block]:
+            last = blocks.first[block + 1] - 1
+            for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
+                share = posterior.weight[j] / loadings[last, 0]
+                for n in range(rho.shape[1]):
+                    rho[last, n] += share * posterior.terms[0, j, n]
     return rho
 
 
-@kernel
-def _expected_hessian(
-    posterior: Posterior, t: Array, gram: Array, design: Array, loadings: Array, blocks: Blocks, mean: Array
-) -> Array:
-    """Return the posterior mean of the complete-data Hessian: one full square per block."""
-    size, width, entry = len(t), blocks.width, blocks.entry
-    # Pair (a, b), with b <= a, is number a (a + 1) / 2 + b.
-    pairs, moment = np.zeros((size * (size + 1) // 2, t.shape[1])), np.zeros((size, size))
-    for a in range(size):
-        for b in range(a + 1):
-            p, total = a * (a + 1) // 2 + b, 0.0
-            for n in range(t.shape[1]):
-                pairs[p, n] = (t[a, n] * t[b, n] + posterior.rest[a, b]) * posterior.mass[n]
-                total += pairs[p, n]
-            moment[a, b] = moment[b, a] = total
-    hessian = np.zeros((len(mean), len(mean)))
-    for block in range(len(blocks.shape)):
-        low, high = posterior.bounds[block], posterior.bounds[block + 1]
-        first, last = blocks.first[block], blocks.first[block + 1] - blocks.powered[block]
-        if blocks.shape[block] == GAUSSIAN:
-            for c in range(first, last):
-                for d in range(first, last):
-                    for a in range(width[c]):
-                        for b in range(width[d]):
-                            hessian[entry[c] + a, entry[d] + b] = -gram[c, d - first] * moment[a, b]
-        elif low < high:
-            widest, columns = 1, np.zeros(((last - first) * (last - first + 1) // 2, high - low))
-            for c in range(last - first):
-                widest = max(widest, width[first + c])
-                for d in range(c + 1):
-                    for j in range(high - low):
-                        row = design[posterior.rows[low + j]]
-                        columns[c * (c + 1) // 2 + d, j] = posterior.weight[low + j] * row[c] * row[d]
-            by_row = dots(pairs[: widest * (widest + 1) // 2], posterior.terms[2][low:high])
-            for c in range(last - first):
-                for d in range(c + 1):
-                    for a in range(width[first + c]):
-                        for b in range(width[first + d]):
-                            p, total = max(a, b) * (max(a, b) + 1) // 2 + min(a, b), 0.0
-                            for j in range(high - low):
-                                total += columns[c * (c + 1) // 2 + d, j] * by_row[p, j]
-                            e, f = entry[first + c] + a, entry[first + d] + b
-                            hessian[e, f] = hessian[f, e] = total
-            if blocks.powered[block]:
-                for e in range(entry[first], entry[last]):
-                    hessian[entry[last], e] = hessian[e, entry[last]] = mean[e] / loadings[last, 0]
-    return hessian
+@routine
+def _score_moments(
+    mass: Array, t: Array, rho: Array, shift: Array, blocks: Blocks
+) -> tuple[Array, Array, Array]:
+    """Return the mean score of every loading, ``E[rho rho']``, and the entries' covariance over the nodes."""
+    root = np.empty(len(mass))
+    for n in range(len(mass)):
+        root[n] = math.sqrt(mass[n])
+    scaled, weighted = np.empty(rho.shape), np.empty(t.shape)
+    for c in range(len(rho)):
+        for n in range(len(mass)):
+            scaled[c, n] = rho[c, n] * root[n]
+    for a in range(len(t)):
+        for n in range(len(mass)):
+            weighted[a, n] = t[a, n] * root[n]
+    mean, scores = dots(scaled, weighted), np.empty((len(blocks.column), len(mass)))
+    for e in range(len(scores)):
+        c, a = blocks.column[e], blocks.place[e]
+        average = mean[c, a]
+        for n in range(len(mass)):
+            scores[e, n] = scaled[c, n] * t[a, n] - average * root[n]
+    for c in range(len(rho)):
+        for a in range(len(t)):
+            mean[c, a] += shift[c, a]
+    return mean, dots(scaled, scaled), dots(scores, scores)
 
 
-@kernel
-def _steady(
+@routine
+def _add_hessian(
     posterior: Posterior,
-    t: Array,
-    rho: Array,
-    loadings: Array,
-    blocks: Blocks,
-    scores: Array,
+    count: float,
+    moment: Array,
+    bends: Array,
+    shift: Array,
+    profile: Array,
+    moved: Array,
     mean: Array,
+    spread: Array,
+    covariance: Array,
+    blocks: Blocks,
     hessian: Array,
 ) -> None:
-    """Take out of the scores their regression on the posterior's own score, and add it back exactly.
-
-    With precise markers both halves of Louis's formula are large and nearly cancel, which magnifies any
-    error of integration. The posterior's score has mean 0, and integration by parts gives its covariance
-    with anything, so the part that cancels need not be integrated at all.
-    """
-    frame, entry, mass = posterior.frame, blocks.entry, posterior.mass
-    size = frame.shape[1]
-    if size == 1:
-        return
-    moves = transpose(product(loadings, frame))  # how κ moves along each axis
-    own, precision, change = product(moves, rho), np.zeros((size, size)), np.zeros((size, len(mean)))
-    for k in range(1, size):
-        for c in range(len(rho)):
-            for e in range(len(mean)):
-                change[k, e] += moves[k, c] * hessian[entry[c], e]
-        for j in range(1, k + 1):
-            for c in range(len(rho)):
-                precision[k, j] -= moves[j, c] * change[k, entry[c]]
-            for a in range(1, len(frame)):
-                precision[k, j] += frame[a, k] * frame[a, j]
-        for a in range(1, len(frame)):
-            for n in range(len(mass)):
-                own[k, n] -= frame[a, k] * t[a, n]
-        for c in range(len(rho)):
-            for a in range(1, blocks.width[c]):
-                change[k, entry[c] + a] += mean[entry[c]] * frame[a, k]
-    # An expected precision that is not positive is pure integration error, and no use as a control.
-    if not math.isfinite(whiten(precision)):
-        return
-    own, change = product(precision, own), product(precision, change)
-    for k in range(1, size):
-        average = 0.0
-        for n in range(len(mass)):
-            average += mass[n] * own[k, n]
-        for e in range(len(mean)):
-            slope = change[k, e]
-            mean[e] += slope * average
-            for n in range(len(mass)):
-                scores[e, n] += slope * own[k, n]
-            for f in range(e + 1):
-                hessian[e, f] += slope * change[k, f]
-
-
-@kernel
-def _add_rest(
-    posterior: Posterior, t: Array, rho: Array, root: Array, blocks: Blocks, mean: Array, hessian: Array
-) -> None:
-    """Add, in closed form, what the directions that no row sees contribute to the scores' moments."""
-    width, entry, size = blocks.width, blocks.entry, len(t)
-    both = np.zeros((size + len(rho), len(root)))
-    for a in range(len(both)):
-        source = t[a] if a < size else rho[a - size]
-        for n in range(len(root)):
-            both[a, n] = source[n] * root[n]
-    # Second moments of (t, rho): `between` the nodes, and `within` each, of which rho's are by `pull`.
-    between = dots(both, both)
-    within_tt = posterior.rest
-    within_rt = product(posterior.pull, within_tt)
-    within_rr = dots(within_rt, posterior.pull)
-    for c in range(len(rho)):
-        for a in range(width[c]):
-            mean[entry[c] + a] += within_rt[c, a]
-            for d in range(c + 1):
-                # Isserlis's theorem, less the part that the nodes have already given.
-                rr, rr_within = between[size + c, size + d] + within_rr[c, d], within_rr[c, d]
-                rt, rt_within = between[size + d, a] + within_rt[d, a], within_rt[d, a]
-                target = hessian[entry[c] + a, entry[d] :]
-                for b in range(width[d]):
-                    target[b] += (
-                        rr * within_tt[a, b]
-                        + rr_within * between[a, b]
-                        + rt * within_rt[c, b]
-                        + rt_within * between[size + c, b]
+    """Add the Hessian of entries e = (c, a) and f = (d, b), with f innermost so that it runs in vector form."""
+    column, place, n_rows = blocks.column, blocks.place, moved.shape[1]
+    by_column, by_place = np.empty((len(profile), 4, len(column))), np.empty((4, len(column)))
+    for c in range(len(profile)):
+        for f in range(len(column)):
+            d, b = column[f], place[f]
+            by_column[c, 0, f], by_column[c, 1, f] = profile[c, d], spread[c, d]
+            by_column[c, 2, f], by_column[c, 3, f] = mean[c, b] - shift[c, b], shift[c, b]
+    by_row, weighted = np.empty((n_rows, len(column))), np.empty((len(profile), n_rows))
+    for a in range(len(moment)):
+        for f in range(len(column)):
+            d, b = column[f], place[f]
+            by_place[0, f], by_place[1, f] = moment[a, b], posterior.rest[a, b]
+            by_place[2, f], by_place[3, f] = shift[d, a], mean[d, a]
+            p = max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
+            for j in range(n_rows):
+                by_row[j, f] = moved[d, j] * bends[p, j]
+        used = 0
+        for c in range(len(profile)):
+            if a < blocks.width[c]:
+                for j in range(n_rows):
+                    weighted[used, j] = moved[c, j] * posterior.weight[j]
+                used += 1
+        from_rows, used = product(weighted[:used], by_row), 0
+        for c in range(len(profile)):
+            if a < blocks.width[c]:
+                e = blocks.entry[c] + a
+                for f in range(e + 1):
+                    hessian[e, f] += count * (
+                        covariance[e, f]
+                        + from_rows[used, f]
+                        + by_column[c, 0, f] * by_place[0, f]
+                        + by_column[c, 1, f] * by_place[1, f]
+                        + by_column[c, 2, f] * by_place[2, f]
+                        + by_column[c, 3, f] * by_place[3, f]
                     )
+                used += 1
+
+
+@routine
+def _add_powers(
+    posterior: Posterior,
+    count: float,
+    t: Array,
+    moment: Array,
+    moved: Array,
+    loadings: Array,
+    blocks: Blocks,
+    hessian: Array,
+) -> None:
+    """Add the cross derivatives of each factor on a block's weights, beyond their mean in `_shift`."""
+    for block in range(len(blocks.shape)):
+        if not blocks.powered[block]:
+            continue
+        last = blocks.first[block + 1] - 1
+        for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
+            for a in range(1, len(t)):
+                total = 0.0
+                for n in range(t.shape[1]):
+                    total += posterior.mass[n] * posterior.terms[1, j, n] * (t[a, n] - moment[0, a])
+                total *= count * posterior.weight[j] / loadings[last, 0]
+                for c in range(len(moved)):
+                    if a < blocks.width[c]:
+                        e, f = blocks.entry[c] + a, blocks.entry[last]
+                        hessian[max(e, f), min(e, f)] += total * moved[c, j]

@@ -6,10 +6,10 @@ At these sizes a call into BLAS costs more than the arithmetic, and would start 
 import numpy as np
 
 from sksurvjm.joint.kernels.arrays import Array
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics._compile import routine
 
 
-@kernel
+@routine
 def product(a: Array, b: Array) -> Array:
     """Return ``a @ b``."""
     inner, n = b.shape
@@ -26,7 +26,7 @@ def product(a: Array, b: Array) -> Array:
     return out
 
 
-@kernel
+@routine
 def dots(a: Array, b: Array) -> Array:
     """Return ``a @ b.T``, in half the time if `a` is `b`."""
     m, n, symmetric = len(a), len(b), a is b
@@ -53,7 +53,7 @@ def dots(a: Array, b: Array) -> Array:
     return out
 
 
-@kernel
+@routine
 def transpose(a: Array) -> Array:
     """Return ``a.T``, contiguous."""
     out = np.zeros((a.shape[1], len(a)))
@@ -63,7 +63,7 @@ def transpose(a: Array) -> Array:
     return out
 
 
-@kernel
+@routine
 def whiten(precision: Array) -> float:
     """Replace a precision matrix by the lower triangular `W` with ``W P W' = I``; return ``log det W``.
 

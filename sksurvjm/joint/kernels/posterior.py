@@ -5,24 +5,26 @@ import math
 import numpy as np
 
 from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Posterior, Rules, Units
-from sksurvjm.joint.kernels.matrices import dots, product, transpose, whiten
+from sksurvjm.joint.kernels.matrices import product, transpose, whiten
 from sksurvjm.joint.kernels.shapes import CAUCHY, GAUSSIAN, ROUGHNESS, evaluate_rows
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics._compile import routine
 from sksurvjm.numerics._exp import vector_exp
 
 # The nodes correct for a centre that is off, so the mode need not be found to more than this.
 _MODE_DECREMENT = 1e-3
 # A direction along which no row's predictor has a standard deviation above this is integrated exactly.
 _NEGLIGIBLE_SPREAD = 1e-7
+_HUGE = 1e7
 
 
-@kernel
+@routine
 def integrate(units: Units, unit: int, loadings: Array, blocks: Blocks, rules: Rules) -> Posterior:
     """Return the log-likelihood and the posterior of one unit, under the loadings of its group."""
     size = loadings.shape[1]
     pull, form = _closed_form(units.gram[unit], units.linear[unit], loadings, blocks.first, blocks.shape)
-    rows, bounds, weight, coefficients = _read_rows(units, unit, loadings, blocks)
-    sampled = False
+    bounds, design, weight = _read_rows(units, unit, loadings, blocks)
+    coefficients = product(transpose(loadings), design)
+    rough = False
     if rules.support.shape[1]:
         nodes, log_mass = rules.support, rules.support_log_weights.copy()
         frame, rest, log_volume = np.zeros((size, size)), np.zeros((size, size)), 0.0
@@ -32,30 +34,34 @@ def integrate(units: Units, unit: int, loadings: Array, blocks: Blocks, rules: R
         for a in range(1, size):
             form[a, a] += 1.0
         centre, root, log_volume = _mode(form, coefficients, weight, bounds, blocks.shape)
-        axes, spread = _axes(product(root, coefficients), bounds, blocks.shape, not sampled)
-        sampled = len(axes) > rules.most_dimensions
-        if sampled:
-            # Pivots can switch as the parameters move, which would make the sampling error jump.
-            axes, spread = _axes(product(root, coefficients), bounds, blocks.shape, not sampled)
+        # Pivots can switch as the parameters move, which would make a sampling error jump.
+        for pivot in (True, False):
+            axes, spread = _axes(product(root, coefficients), bounds, blocks.shape, pivot)
+            rough = len(axes) > rules.most_dimensions
+            if not rough:
+                break
+        if rough:
             nodes, log_mass = _samples(rules.samples, len(axes))
         else:
-            nodes, log_mass = _product_rule(spread, rules)
+            nodes, log_mass, rough = _product_rule(spread, rules)
         frame, rest = _frame(centre, root, axes)
 
-    across = transpose(frame)
-    predictor = product(dots(transpose(coefficients), across), nodes)
-    terms = np.empty((3, len(rows), len(log_mass)))
+    predictor = product(product(transpose(coefficients), frame), nodes)
+    flat, count = np.empty((3, predictor.size)), len(log_mass)
     for block in range(len(blocks.shape)):
-        if bounds[block] < bounds[block + 1]:
-            evaluate_rows(blocks.shape[block], predictor, terms, bounds[block], bounds[block + 1])
-    from_rows = product(weight.reshape(1, -1), terms[0])
-    bent = product(dots(product(across, form), across), nodes)
+        evaluate_rows(
+            blocks.shape[block], predictor.ravel(), flat, bounds[block] * count, bounds[block + 1] * count
+        )
+    terms = flat.reshape(3, len(weight), count)
+    for j in range(len(weight)):
+        for n in range(count):
+            log_mass[n] += weight[j] * terms[0, j, n]
+    bent = product(product(product(transpose(frame), form), frame), nodes)
     for a in range(len(nodes)):
         for n in range(len(log_mass)):
             log_mass[n] -= nodes[a, n] * bent[a, n] / 2
     top = -np.inf
     for n in range(len(log_mass)):
-        log_mass[n] += from_rows[0, n]
         top = max(top, log_mass[n])
     total = 0.0
     for n in range(len(log_mass)):
@@ -65,10 +71,24 @@ def integrate(units: Units, unit: int, loadings: Array, blocks: Blocks, rules: R
     for n in range(len(log_mass)):
         log_mass[n] *= 1 / total
     log_likelihood = log_volume + top + math.log(total)
-    return Posterior(log_likelihood, sampled, log_mass, nodes, frame, rest, pull, rows, bounds, weight, terms)
+    return Posterior(
+        log_likelihood,
+        rough,
+        log_mass,
+        nodes,
+        frame,
+        rest,
+        pull,
+        form,
+        bounds,
+        design,
+        coefficients,
+        weight,
+        terms,
+    )
 
 
-@kernel
+@routine
 def _closed_form(
     gram: Array, linear: Array, loadings: Array, first: Indices, shape: Indices
 ) -> tuple[Array, Array]:
@@ -93,47 +113,35 @@ def _closed_form(
     return pull, form
 
 
-@kernel
-def _read_rows(
-    units: Units, unit: int, loadings: Array, blocks: Blocks
-) -> tuple[Indices, Indices, Array, Array]:
-    """Return the unit's rows, their bounds by block, their weights, and their coefficients on (1, u)."""
+@routine
+def _read_rows(units: Units, unit: int, loadings: Array, blocks: Blocks) -> tuple[Indices, Array, Array]:
+    """Return where each block begins among the unit's rows, and their design and weights."""
     bounds = np.empty(len(blocks.first), np.int64)
     bounds[0] = count = 0
     for block in range(len(blocks.shape)):
         count += units.starts[block, unit + 1] - units.starts[block, unit]
         bounds[block + 1] = count
-    rows, weight, coefficients = (
-        np.empty(count, np.int64),
-        np.empty(count),
-        np.zeros((loadings.shape[1], count)),
-    )
+    design, weight = np.zeros((len(loadings), count)), np.empty(count)
     for block in range(len(blocks.shape)):
         first, last = blocks.first[block], blocks.first[block + 1] - blocks.powered[block]
-        design = units.design[units.starts[block, unit] : units.starts[block, unit + 1]]
         power = loadings[last, 0] if blocks.powered[block] else 1.0
-        for j in range(len(design)):
-            rows[bounds[block] + j] = units.starts[block, unit] + j
-            weight[bounds[block] + j] = power * units.weight[units.starts[block, unit] + j]
-        if len(design):
+        for j in range(bounds[block], bounds[block + 1]):
+            row = units.starts[block, unit] + j - bounds[block]
+            weight[j] = power * units.weight[row]
             for c in range(last - first):
-                for a in range(blocks.width[first + c]):
-                    loading, target = loadings[first + c, a], coefficients[a, bounds[block] :]
-                    for j in range(len(design)):
-                        target[j] += loading * design[j, c]
-    return rows, bounds, weight, coefficients
+                design[first + c, j] = units.design[row, c]
+    return bounds, design, weight
 
 
-@kernel
+@routine
 def _mode(
     form: Array, coefficients: Array, weight: Array, bounds: Indices, shape: Indices
 ) -> tuple[Array, Array, float]:
-    """Return the mode (1, u), the whitening matrix of the curvature there, and its log determinant."""
+    """Return the mode (1, u), the whitening matrix of the curvature there, and its log determinant or NaN."""
     size, count = coefficients.shape
     state, root = np.zeros((4, size)), np.zeros((size, size))
     centre, step, gradient, whitened = state[0], state[1], state[2], state[3]
-    predictor, terms = np.zeros((count, 1)), np.empty((3, count, 1))
-    x, f = predictor.reshape(count), terms.reshape(3, count)
+    x, f = np.empty(count), np.empty((3, count))
     centre[0], best, log_volume = 1.0, -np.inf, np.nan
     for _ in range(200):
         value = 0.0
@@ -149,13 +157,25 @@ def _mode(
                     x[j] += centre[a] * coefficients[a, j]
         for block in range(len(shape)):
             if bounds[block] < bounds[block + 1]:
-                evaluate_rows(shape[block], predictor, terms, bounds[block], bounds[block + 1])
+                evaluate_rows(shape[block], x, f, bounds[block], bounds[block + 1])
             if shape[block] == CAUCHY:
                 # An outlier's curvature has the wrong sign; that of the tangent parabola never does.
                 for j in range(bounds[block], bounds[block + 1]):
                     f[2, j] = -2 / (1 + x[j] ** 2)
+        worst = 0
         for j in range(count):
             value += weight[j] * f[0, j]
+            if weight[j] * f[0, j] < weight[worst] * f[0, worst]:
+                worst = j
+        if best == -np.inf and count and weight[worst] * f[0, worst] < -_HUGE:
+            # Newton's method comes down an exponential one unit at a time, so jump to its foot first.
+            length = 0.0
+            for a in range(1, size):
+                length += coefficients[a, worst] ** 2
+            if length > 1:
+                for a in range(1, size):
+                    centre[a] -= (x[worst] + math.log(weight[worst])) / length * coefficients[a, worst]
+                continue
         if not value >= best:
             for a in range(1, size):
                 step[a] /= 2
@@ -183,12 +203,12 @@ def _mode(
             for b in range(a, size):
                 step[a] += root[b, a] * whitened[b]
             centre[a] += step[a]
-        if not decrement > _MODE_DECREMENT or not count:
-            break
-    return centre, root, log_volume
+        if decrement < _MODE_DECREMENT or not count:
+            return centre, root, log_volume
+    return centre, root, np.nan
 
 
-@kernel
+@routine
 def _axes(rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Array, Array]:
     """Return an orthonormal basis of the columns of `rows`, which it uses up, and the spread along each axis."""
     size, count = rows.shape
@@ -225,16 +245,17 @@ def _axes(rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Ar
     return axes[:rank], spread[:rank]
 
 
-@kernel
-def _product_rule(spread: Array, rules: Rules) -> tuple[Array, Array]:
-    """Return the smallest product of Gauss-Hermite rules that serves each axis's spread."""
-    level, allowance = np.empty(len(spread), np.int64), 1.0
+@routine
+def _product_rule(spread: Array, rules: Rules) -> tuple[Array, Array, bool]:
+    """Return the smallest product rule that serves each axis's spread, and whether it falls short."""
+    level, allowance, short = np.empty(len(spread), np.int64), 1.0, False
     while True:
         count = 1
         for k in range(len(spread)):
             level[k] = 0
             while rules.reach[level[k]] * allowance < spread[k] and level[k] < len(rules.reach) - 1:
                 level[k] += 1
+            short |= rules.reach[level[k]] < spread[k]
             count *= rules.starts[level[k] + 1] - rules.starts[level[k]]
         if count <= rules.most_nodes or allowance > 1e6:
             break
@@ -251,10 +272,10 @@ def _product_rule(spread: Array, rules: Rules) -> tuple[Array, Array]:
                 nodes[k + 1, copy * filled + n] = rules.nodes[first + copy]
                 log_weights[copy * filled + n] = log_weights[n] + rules.log_weights[first + copy]
         filled *= last - first
-    return nodes, log_weights
+    return nodes, log_weights, short
 
 
-@kernel
+@routine
 def _samples(samples: Array, dimensions: int) -> tuple[Array, Array]:
     count = samples.shape[1]
     nodes, log_weights = np.zeros((1 + dimensions, count)), np.empty(count)
@@ -266,7 +287,7 @@ def _samples(samples: Array, dimensions: int) -> tuple[Array, Array]:
     return nodes, log_weights
 
 
-@kernel
+@routine
 def _frame(centre: Array, root: Array, axes: Array) -> tuple[Array, Array]:
     """Return the map from nodes to (1, u), and the covariance that the axes leave over."""
     size = len(centre)

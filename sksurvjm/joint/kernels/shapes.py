@@ -3,7 +3,7 @@
 import math
 
 from sksurvjm.joint.kernels.arrays import Array
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics._compile import routine
 from sksurvjm.numerics._exp import vector_exp
 
 GAUSSIAN = 0  # no rows: a Gram matrix
@@ -16,17 +16,10 @@ CAUCHY = 4  # -log(1 + x**2)
 ROUGHNESS = (0.0, 1.0, 0.6, 1.0, 3.0)
 
 
-@kernel
+@routine
 def evaluate_rows(shape: int, predictor: Array, terms: Array, first: int, last: int) -> None:
     """Write f and its two derivatives at ``predictor[first:last]`` into ``terms[:, first:last]``."""
-    x, flat = predictor.reshape(-1), terms.reshape(3, -1)
-    n = predictor.shape[1]
-    x, f0, f1, f2 = (
-        x[first * n : last * n],
-        flat[0, first * n : last * n],
-        flat[1, first * n : last * n],
-        flat[2, first * n : last * n],
-    )
+    x, f0, f1, f2 = predictor[first:last], terms[0, first:last], terms[1, first:last], terms[2, first:last]
     if shape == EXPONENTIAL:
         for k in range(len(x)):
             # The cap is far beyond any node with mass, and keeps products of these terms finite.

@@ -5,7 +5,7 @@ import numpy as np
 from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Rules, Units
 from sksurvjm.joint.kernels.matrices import dots, product
 from sksurvjm.joint.kernels.posterior import integrate
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics._compile import kernel, routine
 from sksurvjm.numerics._exp import vector_exp
 
 
@@ -31,11 +31,14 @@ def summarise(
                 for n in range(len(mass)):
                     total += mass[n] * t[a, n] * t[b, n]
                 moments[unit, a, b] = total
-        for j in range(len(posterior.rows)):
-            total = 0.0
-            for n in range(len(mass)):
-                total += mass[n] * posterior.terms[0, j, n]
-            row_means[posterior.rows[j]] = posterior.weight[j] * total
+        for block in range(len(blocks.shape)):
+            for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
+                total = 0.0
+                for n in range(len(mass)):
+                    total += mass[n] * posterior.terms[0, j, n]
+                row_means[units.starts[block, unit] + j - posterior.bounds[block]] = (
+                    posterior.weight[j] * total
+                )
         for n in range(support_mass.shape[1]):
             support_mass[unit, n] = mass[n]
 
@@ -99,7 +102,7 @@ def incidence(
                 out[target[panel], k + 1] = gained[0, k] / (survival + everything)
 
 
-@kernel
+@routine
 def _advance(hazard: Array, weight: Array, partial: Array, alive: Array) -> tuple[Array, Array]:
     """Return the mass still alive at each node after one panel, and the total lost to each cause."""
     points, count = len(weight), alive.shape[1]
