@@ -1,0 +1,74 @@
+# Each target installs what it needs into $(VENV), with $(PYTHON) (3.11 or newer).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Compiling every installed module takes longer than the install; Python compiles those in use, once.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+# The tests run one process a core, which more BLAS threads would only slow.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test lint docs check-wheel test-oldest test-newest install-dev clean
+
+demo: $(VENV)/has-package
+	$(BIN)/python examples/pbc_demo.py
+
+test: $(VENV)/has-test
+	$(ONE_THREAD) $(BIN)/python $(PYTEST)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
+
+# The wheel, built from the sdist, runs the README's example in a new environment outside the checkout.
+check-wheel:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(PYTHON) -m venv "$$work/env"; python="$$work/env/bin/python"; \
+	"$$python" $(INSTALL) build; \
+	"$$python" -m build --quiet --outdir "$$work" .; \
+	"$$python" $(INSTALL) "$$work"/*.whl; \
+	awk '/^```/ { code = ($$0 == "```python"); next } code' README.md > "$$work/example.py"; \
+	cd "$$work"; MPLBACKEND=Agg "$$python" -W error example.py
+
+# The lower bounds of pyproject.toml. They have wheels for Python 3.11.
+test-oldest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test,lifelines]"
+	$(ONE_THREAD) .venv-oldest/bin/python $(PYTEST)
+
+# Without lifelines, which holds pandas below 3.
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest --editable ".[test]"
+	$(ONE_THREAD) .venv-newest/bin/python $(PYTEST)
+
+install-dev: $(VENV)/has-dev
+
+clean:
+	rm -rf $(VENV) .venv-oldest .venv-newest output docs/_build docs/generated
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python $(INSTALL) uv
+
+$(VENV)/has-package: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+$(VENV)/has-test: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable ".[test,lifelines]"
+	touch $@ $(VENV)/has-package
+
+$(VENV)/has-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable ".[test,lifelines,lint,docs]"
+	touch $@ $(VENV)/has-package $(VENV)/has-test
