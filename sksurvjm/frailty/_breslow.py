@@ -16,6 +16,8 @@ from sksurvjm.numerics._chunks import chunk_slices, map_chunks
 ROUGH, EXACT = 1e-3, 1e-11
 # Beyond this many numbers in an array, columns are solved a few at a time and can go to threads.
 _LARGE = 500_000
+# Trial jumps over a whole search. A fit takes tens; past this the jumps have no maximum, and the search ends.
+_MOST_TRIALS = 2000
 
 
 class BreslowLikelihood:
@@ -39,6 +41,7 @@ class BreslowLikelihood:
         self.sets, self.sample, self.law, self.n_jobs = sets, sets.sample, law, n_jobs
         self.jumps = self._start = sets.step_deaths if jumps is None else jumps
         self._best: tuple[float, Array, Array, Array] | None = None
+        self._patience = _MOST_TRIALS
         self._constant = float(sets.step_deaths @ (1 - np.log(sets.step_deaths)))
 
     def evaluate(self, x: Array, accuracy: float = ROUGH) -> tuple[float, Array, Array]:
@@ -46,14 +49,14 @@ class BreslowLikelihood:
         sample, sets, p = self.sample, self.sets, self.sample.X.shape[1]
         risk = np.exp(sample.X @ x[:p]) * sample.copies
         if self.law.n_parameters:
-            value = self._maximise_jumps(risk, x)
+            value = self._maximise_jumps(risk, x) if self._patience > 0 or accuracy == EXACT else np.nan
         else:
             # Without frailty a cluster and its twin cancel before entry, and the best jumps are Breslow's.
             risk *= sample.at_risk
             self.jumps = sets.step_deaths / sets.total(risk * sample.repeats)
             self.state = State.at(sample, self.law, risk, sets.exposure(self.jumps), x[p:])
             value = self._value(self.state, self.jumps)
-        value += sample.event_covariates @ x[:p]
+        value += float(sample.event_covariates @ x[:p])
         if not np.isfinite(value):
             return np.nan, x, np.eye(len(x))
 
@@ -136,10 +139,9 @@ class BreslowLikelihood:
         sets, deaths, parameters = self.sets, self.sets.step_deaths, x[self.sample.X.shape[1] :]
 
         def move_to(jumps: Array) -> float:
-            self.jumps, self.state = (
-                jumps,
-                State.at(self.sample, self.law, risk, sets.exposure(jumps), parameters),
-            )
+            self._patience -= 1
+            self.jumps = jumps
+            self.state = State.at(self.sample, self.law, risk, sets.exposure(jumps), parameters)
             return self._value(self.state, jumps)
 
         if self._best is None:
@@ -159,13 +161,13 @@ class BreslowLikelihood:
             goal = np.array([max(error * min(1e-2, error / deaths.sum()), 1e-13)])
             step = self._solve(gradient[:, None].copy(), diagonal, None, goal, None)[0][:, 0]
             step *= min(1.0, 3 / np.abs(step).max())
-            before, jumps = value, self.jumps
+            floor, jumps = value - 1e-12 * abs(value) - 1e3 * self.law.noise, self.jumps
             for _ in range(20):
-                if (value := move_to(jumps * np.exp(step))) > before - 1e-12 * abs(
-                    before
-                ) - 1e3 * self.law.noise:
+                if (value := move_to(jumps * np.exp(step))) > floor:
                     break
                 step /= 3
+            else:
+                break
         return np.nan
 
     def _solve(

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import digamma, expit, gammaincinv, gammaln, logit, zeta
 
 from sksurvjm.frailty._kernels import integrate_lognormal
-from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, ragged
+from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, ragged, sum_by
 from sksurvjm.numerics._chunks import chunk_slices
 from sksurvjm.numerics._wald import normal_quantile, wald_table
 
@@ -142,11 +142,11 @@ class PositiveStable(Continuous):
         total, share = _normalise(size + m * alpha * log_h[owner], owner, m)
         yield total - power - d * log_h
 
-        def average(values: Array) -> Array:
-            return np.asarray(np.bincount(owner, share * values), dtype=np.float64)
+        def average(values: np.ndarray) -> Array:
+            return sum_by(owner, share * values)
 
         score = c_a + m * log_h[owner]
-        mean_m, mean_score = average(1.0 * m), average(score)
+        mean_m, mean_score = average(m), average(score)
         excess, score = m - mean_m[owner], score - mean_score[owner]
         inverse, left = np.exp(-log_h), mean_m - np.exp(alpha * log_h)
         by_a = mean_score - power * log_h

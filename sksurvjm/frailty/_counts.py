@@ -40,9 +40,9 @@ def _renewals(hazard: Hazard, paths: Paths, span: Array) -> Array:
     first = np.diff(-np.expm1(-line.at_times(np.cumsum(future[:, None] * atoms, axis=2))), axis=2, prepend=0)
 
     # Each bin's relative hazard is its mean over the bin, and its stratum the one that it ends in.
-    relative = np.exp(paths.X[line.row] @ hazard.coef) * np.diff(line.edges) / np.where(width > 0, width, 1)
+    relative = hazard.risk(paths.X[line.row]) * np.diff(line.edges) / np.where(width > 0, width, 1)
     risk = np.diff(line.at_times(np.cumsum(relative[:, None] * atoms, axis=2)), axis=2, prepend=0)
-    stratum = line.at_times(paths.stratum[line.row], 0)
+    stratum = line.at_times(paths.stratum[line.row], 0).astype(np.intp)
     ages, exposure = width * (np.arange(_N_BINS) + 0.5), np.zeros(stratum.shape)
     waiting, total = np.zeros(first.shape), np.zeros(first.shape[:2])
     for j in range(_N_BINS):

@@ -1,12 +1,15 @@
 """Residuals, the test of proportional hazards, and inference on the frailty from its likelihood."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._breslow import EXACT, BreslowLikelihood
 from sksurvjm.frailty._fit import Hazard, Likelihood, Settings, likelihood_at, penalised, search, with_law
-from sksurvjm.frailty._law import Array, Law
+from sksurvjm.frailty._law import Array, Law, sum_by
 from sksurvjm.frailty._risk_sets import RiskSets
 from sksurvjm.frailty._sample import Sample, State
 from sksurvjm.numerics._wald import normal_quantile
@@ -20,7 +23,7 @@ def martingale_residuals(state: State, n_subjects: int) -> Array:
     sample = state.sample
     count = sample.copies * sample.repeats
     expected = np.where(sample.at_risk & (state.exposure > 0), state.pull, 0) * state.exposure / count
-    return np.asarray(np.bincount(sample.subject, sample.event - expected, n_subjects), dtype=np.float64)
+    return sum_by(sample.subject, sample.event - expected, n_subjects)
 
 
 def schoenfeld_residuals(state: State, efron: bool) -> Array:
@@ -95,6 +98,7 @@ def profile_interval(hazard: Hazard, sample: Sample, settings: Settings, level: 
     estimate = float(np.abs(hazard.parameters).sum())
     solved = {estimate: others}
 
+    @cache
     def profile(sigma: float) -> float:
         likelihood: Likelihood = with_law(fitted, settings.law if sigma else Law(), settings)
         objective, fixed = penalised(likelihood, settings), [p] * bool(sigma)
@@ -106,6 +110,11 @@ def profile_interval(hazard: Hazard, sample: Sample, settings: Settings, level: 
         best = search(
             evaluate, solved[min(solved, key=lambda known: abs(known - sigma))], likelihood, settings
         )
+        if not best.converged:
+            raise DataError(
+                "The likelihood has no maximum at some values of the frailty's parameter, so it has no "
+                "profile. Simplify the model, or use the interval in summary()."
+            )
         solved[sigma] = best.x
         return best.value
 

@@ -14,7 +14,7 @@ from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._time import tied
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.frailty._law import Array, Cells, Index
+from sksurvjm.frailty._law import Array, Cells, Index, sum_by
 from sksurvjm.frailty._random import NODES_PER_TERM
 
 
@@ -157,9 +157,9 @@ class Encoding:
         place = self.strata.get_indexer(labels)
         if (place < 0).any():
             raise DataError(
-                f"The strata {first_few(labels[place < 0])} of {first_few(self.columns.strata)} were not seen in "
-                f"training (subjects {first_few(ids[place[codes] < 0].unique())}), so have no baseline. "
-                f"The model knows {first_few(self.strata, 10)}; merge rare strata into one of those."
+                f"The strata {first_few(labels[place < 0])} of {first_few(self.columns.strata)} were not "
+                f"seen in training (subjects {first_few(ids[place[codes] < 0].unique())}), so have no "
+                f"baseline. The model knows {first_few(self.strata, 10)}; merge rare strata into those."
             )
         return place[codes]
 
@@ -183,7 +183,7 @@ def read_labels(frame: pd.DataFrame, names: list[Any], ids: pd.Index) -> tuple[I
 def make_cells(cluster: Index, n_clusters: int, events: Array, design: Array) -> tuple[Cells, Index]:
     """Group rows by cluster and by their random terms' covariates; return the cells and each row's."""
     if not design.shape[1]:
-        return Cells.shared(np.bincount(cluster, events, n_clusters).astype(np.float64)), cluster
+        return Cells.shared(sum_by(cluster, events, n_clusters)), cluster
     # A blank row in each cluster gives a cell to those that have none.
     blank = np.setdiff1d(np.arange(n_clusters), cluster)
     keys = pd.DataFrame(
@@ -193,7 +193,7 @@ def make_cells(cluster: Index, n_clusters: int, events: Array, design: Array) ->
     distinct = np.empty((cell.max() + 1, keys.shape[1]))
     distinct[cell] = keys.to_numpy()
     cell = cell[: len(cluster)]
-    counts = np.bincount(cell, events, len(distinct)).astype(np.float64)
+    counts = sum_by(cell, events, len(distinct))
     return Cells(counts, distinct[:, 0].astype(np.intp), distinct[:, 1:]), cell
 
 

@@ -87,7 +87,7 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         `frailty_variance_` an array, with one entry per cause.
     at_boundary_ : bool
         Whether a variance is estimated as zero, or the frailty is otherwise degenerate. That is also a
-        :class:`~sksurvjm.BoundaryWarning`, unless `frailty`, `cluster` and `random` are all at their defaults.
+        :class:`~sksurvjm.BoundaryWarning`, unless `frailty`, `cluster` and `random` keep their defaults.
     log_likelihood_ : float
         Without the penalty; with a Breslow baseline, on the scale of Cox's partial likelihood.
     converged_ : bool
@@ -172,8 +172,8 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         # A frailty that nobody asked for often vanishes, and leaves the Cox model that its user expects.
         if self.at_boundary_ and (self.frailty, self.cluster, self.random) != ("auto", None, None):
             message = (
-                "The frailty converged to the boundary: a variance of zero, a singular covariance or a spare class. "
-                "The fit is valid, and a simpler frailty (or frailty=None) fits as well."
+                "The frailty converged to the boundary: a variance of zero, a singular covariance or a "
+                "spare class. The fit is valid, and a simpler frailty (or frailty=None) fits as well."
             )
             warnings.warn(message, BoundaryWarning, stacklevel=2)
         return self
@@ -219,12 +219,12 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
     def _keep(self, model: Model, columns: list[Any], named: bool) -> None:
         """Store a model, and the public attributes that describe it."""
         self._model, self._columns_in, self.n_features_in_ = model, columns, len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.asarray(columns, dtype=object)
         self.terms_, self.n_causes_ = list(model.encoding.design.terms), len(model.hazards)
         coef = np.array([hazard.coef / model.encoding.scale for hazard in model.hazards])
-        laws = [law.describe(parameters) for law, parameters in map(self._stated_law, model.hazards)]
+        laws = [law.describe(parameters) for law, parameters in map(model.stated_law, model.hazards)]
         alone = self.n_causes_ == 1
         self.coef_ = coef[0] if alone else coef
         self.frailty_parameters_ = laws[0] if alone else laws

@@ -73,6 +73,10 @@ class Hazard:
     gain: float = np.nan
     n_parameters: float = np.nan
 
+    def risk(self, X: Array) -> Array:
+        """Return relative hazards, kept finite however far the covariates lie outside the training data."""
+        return np.exp(np.minimum(X @ self.coef, 300))
+
     @property
     def x(self) -> Array:
         """The parameters in the order of a likelihood."""
@@ -91,16 +95,20 @@ def fit_hazard(sample: Sample, settings: Settings) -> tuple[Hazard, Maximum]:
         likelihood, start = SmoothLikelihood(sample, Law(), curve), np.append(np.zeros(p), curve.coef)
     best = plain = search(penalised(likelihood, settings), start, likelihood, settings)
     if law.n_parameters:
-        without = likelihood
-        for parameters in law.starts(_rough_variance(without.state)):
-            candidate = with_law(without, law, settings)
-            found = search(
-                penalised(candidate, settings), np.insert(plain.x, p, parameters), candidate, settings
-            )
-            if found.value > best.value + _NO_GAIN + law.noise * (best is not plain):
-                best, likelihood = found, candidate
+        fits = []
+        for parameters in law.starts(_rough_variance(likelihood.state)):
+            candidate, start = with_law(likelihood, law, settings), np.insert(plain.x, p, parameters)
+            fits.append((search(penalised(candidate, settings), start, candidate, settings), candidate))
+        found, candidate = max(fits, key=lambda fit: fit[0].value)
+        vanished = np.allclose(found.x[p : p + law.n_parameters], law.absent(), atol=1e-6)
+        if found.value > plain.value + _NO_GAIN and not vanished:
+            best, likelihood = found, candidate
+        elif np.isinf(found.value):
+            best = replace(plain, converged=False)
     value, _, information = penalised(likelihood, settings, EXACT)(best.x)
-    best = replace(best, value=value, information=information)
+    # A covariate that separates the events does so with any frailty, but is by now too far out to move.
+    diverging = best.diverging | np.pad(plain.diverging[:p], (0, len(best.x) - p))
+    best = replace(best, value=value, information=information, diverging=diverging)
     hazard = _summarise(likelihood, best, settings)
     return replace(hazard, gain=max(value - plain.value, 0.0) * bool(hazard.law.n_parameters)), best
 
@@ -136,17 +144,24 @@ def penalised(likelihood: Likelihood, settings: Settings, *accuracy: float) -> O
         with np.errstate(all="ignore"):
             value, gradient, information = likelihood.evaluate(x, *accuracy)
         ridge = _ridge(likelihood, settings, len(x))
-        return value - ridge @ x**2 / 2, gradient - ridge * x, information + np.diag(ridge)
+        return value - float(ridge @ x**2) / 2, gradient - ridge * x, information + np.diag(ridge)
 
     return evaluate
 
 
 def search(objective: Objective, start: Array, likelihood: Likelihood, settings: Settings) -> Maximum:
-    """Run the optimiser with an estimator's settings."""
+    """Run the optimiser with an estimator's settings; a search that cannot start has the value -inf."""
     noise = likelihood.law.noise * np.abs(likelihood.sample.weight).sum()
-    return maximise(
-        objective, start, max_iter=settings.max_iter, max_step=2.0, noise=noise, verbose=settings.verbose
-    )
+    options: dict[str, Any] = {
+        "max_iter": settings.max_iter,
+        "max_step": 2.0,
+        "noise": noise,
+        "verbose": settings.verbose,
+    }
+    try:
+        return maximise(objective, start, **options)
+    except FloatingPointError:
+        return Maximum(start, -np.inf, np.eye(len(start)), False, np.zeros(len(start), dtype=bool), 0)
 
 
 def _ridge(likelihood: Likelihood, settings: Settings, size: int) -> Array:
@@ -190,7 +205,7 @@ def _summarise(likelihood: Likelihood, best: Maximum, settings: Settings) -> Haz
     sample, law, x = likelihood.sample, likelihood.law, best.x
     p, ridge = sample.X.shape[1], _ridge(likelihood, settings, len(x))
     m, covariance = p + law.n_parameters, best.covariance()
-    size = len(x) - law.n_parameters + settings.law.n_parameters - ridge @ np.diag(covariance)
+    size = len(x) - law.n_parameters + settings.law.n_parameters - float(ridge @ np.diag(covariance))
     curve: StepCurve | SmoothCurve
     if isinstance(likelihood, BreslowLikelihood):
         curve, covariance = _step_curve(likelihood, covariance, settings)
@@ -200,7 +215,7 @@ def _summarise(likelihood: Likelihood, best: Maximum, settings: Settings) -> Haz
             influence = likelihood.cluster_scores() @ covariance
             covariance = influence.T @ influence
     cells, source = sample.cells.take(np.arange(sample.n_clusters if settings.law.n_parameters else 0))
-    value = best.value + ridge @ x**2 / 2
+    value = best.value + float(ridge @ x**2) / 2
     return Hazard(
         x[:p], law, x[p:m], curve, covariance, cells, likelihood.state.hazard[source], value, 0, size
     )

@@ -12,8 +12,10 @@ from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import history_column
 from sksurvjm.cohort._rows import Kind, Rows, read_rows
 from sksurvjm.exceptions import DataError
+from sksurvjm.frailty._continuous import Continuous
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._fit import Hazard, Settings
+from sksurvjm.frailty._law import Array, Cells, Law
 from sksurvjm.preprocessing._splitter import split_rows
 
 
@@ -52,6 +54,18 @@ class Model:
         if cause not in range(1, len(self.hazards) + 1):
             raise ValueError(f"cause must be from 1 to {len(self.hazards)}; got {cause!r}.")
         return self.hazards[int(cause) - 1]
+
+    def stated_law(self, hazard: Hazard) -> tuple[Law, Array]:
+        """Return the law that was asked for and its parameters, even if the variance came out as zero."""
+        law = self.settings.law
+        return (hazard.law, hazard.parameters) if hazard.law.n_parameters else (law, law.absent())
+
+    def posterior(self, hazard: Hazard, cells: Cells, cell_hazard: Array, level: float) -> pd.DataFrame:
+        """Return the table of clusters' posteriors, with the columns of the law that was asked for."""
+        law, parameters = self.stated_law(hazard)
+        # The closed forms divide by the variance; without any, the law of no frailty has the same columns.
+        law = hazard.law if isinstance(law, Continuous) else law
+        return law.posterior(cells, cell_hazard, parameters, level)
 
 
 class Fitted:

@@ -18,7 +18,6 @@ from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._discrete import Discrete
 from sksurvjm.frailty._fit import Hazard, fit_hazard, likelihood_at
 from sksurvjm.frailty._fitted import Fitted
-from sksurvjm.frailty._law import Array, Law
 from sksurvjm.frailty._options import check_choice
 from sksurvjm.frailty._sample import Sample
 from sksurvjm.frailty._smooth import SmoothLikelihood
@@ -42,7 +41,7 @@ class Inference(Fitted):
         Returns
         -------
         pandas.DataFrame
-            Indexed by ``(part, term)``, with the columns ``coef``, ``se``, ``lower``, ``upper`` and ``p``. The
+            Indexed by ``(part, term)``, with columns ``coef``, ``se``, ``lower``, ``upper`` and ``p``. The
             parts are ``"hazard"``, ``"frailty"`` and, if it is smooth, ``"baseline"`` (at covariates of 0);
             under competing causes each is followed by the cause. A variance at zero has no standard error.
         """
@@ -53,7 +52,7 @@ class Inference(Fitted):
             se = np.sqrt(np.diag(hazard.covariance)[:p])
             terms, scale = encoding.design.terms, encoding.scale
             tables.append(wald_table("hazard" + suffix, terms, hazard.coef / scale, se / scale, level=level))
-            law, parameters = self._stated_law(hazard)
+            law, parameters = model.stated_law(hazard)
             if size := law.n_parameters:
                 own = hazard.covariance[p : p + size, p : p + size]
                 covariance = own if hazard.law.n_parameters else np.full((size, size), np.nan)
@@ -86,18 +85,10 @@ class Inference(Fitted):
         if not len(model.clusters):
             raise AttributeError("frailties_ needs a model that was fitted with a frailty.")
         for cause, hazard in enumerate(model.hazards, 1):
-            law, parameters = self._stated_law(hazard)
-            if not hazard.law.n_parameters and isinstance(law, Continuous):
-                law = hazard.law
-            tables[cause] = law.posterior(hazard.cells, hazard.cell_hazard, parameters, 0.95).set_axis(
+            tables[cause] = model.posterior(hazard, hazard.cells, hazard.cell_hazard, 0.95).set_axis(
                 model.clusters
             )
         return tables[1] if len(tables) == 1 else pd.concat(tables, names=["cause"])
-
-    def _stated_law(self, hazard: Hazard) -> tuple[Law, Array]:
-        """Return the law that was asked for and its parameters, even if the variance came out as zero."""
-        law = self._model.settings.law
-        return (hazard.law, hazard.parameters) if hazard.law.n_parameters else (law, law.absent())
 
     def baseline_cumulative_hazard(self, times: ArrayLike, *, cause: int = 1) -> pd.DataFrame:
         """Return the cumulative hazard at covariates of 0 and a frailty of 1.
@@ -146,8 +137,8 @@ class Inference(Fitted):
         for cause, hazard in enumerate(model.hazards, 1):
             if not isinstance(hazard.curve, SmoothCurve):
                 raise ValueError(
-                    "A step baseline gives a new event time no density, so log_likelihood needs a smooth one, such "
-                    'as baseline="spline". The partial likelihood of the fit is log_likelihood_.'
+                    "A step baseline gives a new event time no density, so log_likelihood needs a smooth "
+                    'one, such as baseline="spline". The partial likelihood is in log_likelihood_.'
                 )
             total += SmoothLikelihood(study.sample(cause), hazard.law, hazard.curve).by_cluster(hazard.x)
         return pd.Series(total, index=study.clusters, name="log_likelihood")
@@ -255,11 +246,13 @@ class Inference(Fitted):
         Returns
         -------
         pandas.DataFrame
-            A row per term and a last, ``"GLOBAL"``, for all together; columns ``statistic``, ``df`` and ``p``.
+            A row per term and a last, ``"GLOBAL"``, for all at once; columns ``statistic``, ``df`` and ``p``.
         """
         check_choice("transform", transform, _diagnostics.TRANSFORMS)
         model, study = self._fitted(), self._study(X, y, sample_weight)
         hazard, sample = model.hazard(cause), self._sample_with_events(study, cause)
+        if not len(hazard.coef):
+            raise ValueError("The model has no covariates whose effects could change with time.")
         settings = replace(model.settings, baseline="breslow", law=hazard.law, verbose=False)
         if isinstance(hazard.curve, SmoothCurve):
             hazard = fit_hazard(sample, settings)[0]

@@ -107,15 +107,15 @@ def conjugate_step(
 
 @kernel
 def integrate_lognormal(events: Array, hazard: Array, sigma: float, out: Array) -> None:
-    """Write ``log E[Z**events * exp(-Z * hazard)]`` and its five derivatives, for ``log Z = sigma * N(0, 1)``.
+    """Write ``log E[Z**events * exp(-Z * hazard)]`` and five derivatives, for ``log Z = sigma * N(0, 1)``.
 
     The trapezoid rule converges geometrically on this integrand. Unlike Gauss-Hermite it keeps about ten
     digits for a skewed posterior, so nodes are laid from the mode outwards until they stop mattering.
     """
     for i in range(len(events)):
-        d, h = events[i], hazard[i]
+        d, h = events[i], max(hazard[i], 1e-100)
         # Newton's method cannot overshoot from a start to the right of the mode.
-        mode = sigma * d if h == 0 else min(sigma * d, max(0.0, np.log(d / h) / sigma))
+        mode = min(sigma * d, max(0.0, np.log(d / h) / sigma))
         for _ in range(1000):
             centre = np.exp(sigma * mode)
             precision = 1 + sigma * sigma * h * centre
@@ -129,7 +129,8 @@ def integrate_lognormal(events: Array, hazard: Array, sigma: float, out: Array) 
         for side in (1.0, -1.0):
             ratio = np.exp(side * sigma * step)
             v, z = (mode, centre) if side > 0 else (mode - step, centre * ratio)
-            while True:
+            # The bound is far beyond any walk, unless an overflow has made the step 0.
+            for _ in range(20_000):
                 height = sigma * d * v - h * z - v * v / 2 - peak
                 # On the right, the second moment of Z reaches further than the density.
                 if not height + 2 * sigma * max(v - mode, 0.0) > -26:

@@ -66,6 +66,11 @@ class Cells:
         return Cells(self.events[source], owner, self.design[source]), source
 
 
+def sum_by(group: Index, values: NDArray[Any], size: int = 0) -> Array:
+    """Sum values within at least `size` groups, as floats even if there are none."""
+    return np.asarray(np.bincount(group, values, size), dtype=np.float64)
+
+
 def ragged(sizes: Index) -> tuple[Index, Index]:
     """Lay groups of the given sizes end to end; return each item's group and its place within it."""
     owner = np.repeat(np.arange(len(sizes)), sizes)
@@ -163,12 +168,13 @@ class Law:
 
     def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
         """Return the posterior mean multiplier on each piece; an axis of length 1 serves them all."""
-        return self.terms(cells, hazard, parameters, np.ones(len(hazard))).mean[:, None]
+        return self.terms(cells, hazard, parameters, np.ones(len(cells.first))).mean[cells.first, None]
 
     def atoms(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> tuple[Array, Array]:
         """Return a quadrature of the posterior: multipliers (n, n_pieces or 1, m) and weights (n or 1, m)."""
         nodes, weights = hermite_rule(15 if self.n_parameters else 1)
-        return self.quantiles(cells.events, hazard, parameters, ndtr(nodes[:, 0]))[:, None], weights[None]
+        values = self.quantiles(cells.total(cells.events), cells.total(hazard), parameters, ndtr(nodes[:, 0]))
+        return values[:, None], weights[None]
 
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
         """Return each cluster's posterior mean and central interval."""

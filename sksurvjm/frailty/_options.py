@@ -51,7 +51,7 @@ def read_columns(model: Any) -> Columns:
     for name, choices in _CHOICES.items():
         check_choice(name, getattr(model, name), choices)
     for name, (kind, least, most) in _RANGES.items():
-        if not (isinstance(value := getattr(model, name), kind) and least <= value <= most):
+        if not (isinstance(value := getattr(model, name), kind) and least <= float(value) <= most):
             whole = "whole " * (kind is Integral)
             raise ValueError(f"{name} must be a {whole}number from {least} to {most:g}; got {value!r}.")
     if not pd.api.types.is_scalar(model.cluster):
@@ -82,7 +82,7 @@ def frailty_name(model: Any, landmark_rows: bool = False) -> str | None:
         name = "lognormal" if model.random is not None else None if landmark_rows else "gamma"
     if landmark_rows and (name is not None or model.time_scale == "gap"):
         raise ValueError(
-            "Landmark rows overlap, so they carry no frailty, and their clock is the time since the landmark. "
+            "Landmark rows overlap, so they carry no frailty, and their clock starts at the landmark. "
             "Leave frailty, random and time_scale at their defaults, or use a StartStopSplitter."
         )
     return name
@@ -96,8 +96,8 @@ def choose_settings(model: Any, name: str | None, rows: Rows, study: Study) -> S
         n_cells = len(study.sample(1).cells.events)
         if n_cells * law.n_nodes > _MOST_NODES:
             raise DataError(
-                f"The clusters hold {n_cells} distinct values of {first_few(law.names)}, and the limit for that "
-                f"many random terms is {_MOST_NODES // law.n_nodes}. Round the covariates, or use fewer terms."
+                f"The clusters hold {n_cells} distinct values of {first_few(law.names)}, and the limit "
+                f"for these terms is {_MOST_NODES // law.n_nodes}. Round the covariates, or use fewer terms."
             )
     _check_identified(model, law, study)
     repeated = rows.kind == "landmark" or bool(rows.recurrence.any()) or model.cluster is not None
@@ -131,8 +131,8 @@ def _check_identified(model: Any, law: Law, study: Study) -> None:
             if len(empty):
                 assert study.encoding.strata is not None
                 raise DataError(
-                    f"The strata {first_few(study.encoding.strata[empty])} have no events of cause {cause}, so "
-                    'a smooth baseline cannot be fitted. Merge them with others, or use baseline="breslow".'
+                    f"The strata {first_few(study.encoding.strata[empty])} have no events of cause {cause}, "
+                    'so a smooth baseline cannot be fitted. Merge them, or use baseline="breslow".'
                 )
     if not law.whole_events:
         return
@@ -219,7 +219,7 @@ def _given_law(name: str | None, stated: dict[str, Any], random: Design | None) 
             or np.linalg.eigvalsh(matrix)[0] <= 0
         ):
             raise ValueError(f"variance must be the positive definite covariance matrix of {random.terms}.")
-        return RandomCoefficients(random.terms, np.linalg.cholesky(matrix)), np.eye(size)[
+        return RandomCoefficients(random.terms, np.linalg.cholesky(matrix).astype(float)), np.eye(size)[
             np.tril_indices(size)
         ]
     with np.errstate(divide="ignore"):

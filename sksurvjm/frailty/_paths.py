@@ -14,7 +14,7 @@ from sksurvjm.cohort._time import later
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding, make_cells, since
 from sksurvjm.frailty._fit import Hazard
-from sksurvjm.frailty._law import Array, Cells, Index, ragged
+from sksurvjm.frailty._law import Array, Cells, Index, ragged, sum_by
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Timeline:
             self._past_owner, n, paths.recurrence[past] * 1.0, paths.design[past]
         )
 
-    def at_times(self, by_piece: Array, initial: float = 0.0) -> Array:
+    def at_times(self, by_piece: np.ndarray, initial: float = 0.0) -> Array:
         """Read values at the pieces' ends, on the last axis, at the times asked for."""
         column = self.column.reshape(len(self.column), *[1] * (by_piece.ndim - 2), -1)
         return np.where(column > 0, np.take_along_axis(by_piece, column - 1, axis=-1), initial)
@@ -164,10 +164,10 @@ class Timeline:
 
         `baseline` is the cumulative baseline at `clock`; `recurrent` says that recurrences are of this cause.
         """
-        risk = np.exp(self.paths.X[self._distinct] @ hazard.coef)[self._inverse]
-        amounts = risk * np.maximum(baseline[len(risk) :] - baseline[: len(risk)], 0)
+        risk = hazard.risk(self.paths.X[self._distinct])[self._inverse]
+        amounts = np.minimum(risk * np.clip(baseline[len(risk) :] - baseline[: len(risk)], 0, 1e100), 1e60)
         cells = self._cells if recurrent else replace(self._cells, events=0 * self._cells.events)
-        past = np.bincount(self._cell, amounts[: len(self._past)], len(cells.events)).astype(np.float64)
+        past = sum_by(self._cell, amounts[: len(self._past)], len(cells.events))
         cluster, n = self.paths.cluster, len(self.row)
         if (cluster >= 0).any():
             both = Cells(
@@ -180,8 +180,9 @@ class Timeline:
         return cells, past, amounts[len(self._past) :].reshape(self.row.shape)
 
 
-def warn_undefined(ids: pd.Index, undefined: np.ndarray, encoding: Encoding) -> None:
+def warn_undefined(ids: pd.Index, values: Array, encoding: Encoding) -> None:
     """Say, once, why some subjects' predictions are NaN."""
+    undefined = np.isnan(values).any(axis=tuple(range(1, values.ndim)))
     if not undefined.any():
         return
     reason = (

@@ -39,7 +39,7 @@ def incidence_error(hazards: list[Hazard], paths: Paths, times: Array, plug_in: 
         centre = _combine(line, marginal)[..., :m]
         variance = np.zeros_like(centre)
         for cause, hazard in enumerate(hazards):
-            slopes = []
+            slopes: list[Array] = []
             for moved, shift in _nudges(line, hazard):
                 changed = _marginal(line, moved, baselines[cause] + shift, cause, plug_in)
                 slope = (
@@ -86,7 +86,7 @@ def _marginal(line: Timeline, hazard: Hazard, baseline: Array, cause: int, plug_
 
 def _combine(line: Timeline, marginal: list[Array]) -> Array:
     """Share each piece's drop in survival among the causes, in proportion to their hazards."""
-    pieces = np.minimum(np.stack(marginal, axis=1), 1e300)
+    pieces = np.stack(marginal, axis=1)
     total = pieces.sum(axis=1, keepdims=True)
     log_survival = -np.cumsum(total, axis=2)
     failed = -np.expm1(log_survival)

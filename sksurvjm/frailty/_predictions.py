@@ -148,7 +148,7 @@ class Predictions(Fitted):
             )
         rows, grid, _, paths = self._paths(X, times, landmark, frailty)
         count = expected_count(model.hazards[0], paths, grid, model.encoding.columns.gap_time)
-        warn_undefined(rows.ids, np.isnan(count).any(axis=1), model.encoding)
+        warn_undefined(rows.ids, count, model.encoding)
         return count
 
     def predict_frailty(
@@ -175,7 +175,7 @@ class Predictions(Fitted):
             raise ValueError("Landmark rows carry no frailty.")
         rows, _, _, paths = self._paths(X, 0.0, landmark, "marginal")
         cells, past, _ = self._past(paths, cause)
-        return hazard.law.posterior(cells, past, hazard.parameters, level).set_axis(rows.ids)
+        return self._model.posterior(hazard, cells, past, level).set_axis(rows.ids)
 
     def row_hazard(self, X: Any, time: float) -> Array:
         """Return the hazard at a time, of any cause, given each subject's own history before it.
@@ -207,7 +207,7 @@ class Predictions(Fitted):
                 cells, past, design = self._past(paths, cause)
                 mean = hazard.law.mean(cells, past + _LEAST_HAZARD, hazard.parameters, design)[:, 0]
                 rate = hazard.curve.rate(paths.stratum[row], time - paths.origin[row])
-                out[now] += rate * np.exp(paths.X[row] @ hazard.coef) * mean
+                out[now] += rate * hazard.risk(paths.X[row]) * mean
         return out
 
     def score(self, X: Any, y: Any) -> float:
@@ -300,5 +300,5 @@ class Predictions(Fitted):
             start = rows.start[rows.own_rows()][:, None]
             out = np.where(later(times, start + encoding.horizon)[:, None], np.nan, out)
             out = np.where(later(times, start)[:, None], out, np.eye(out.shape[1])[:, :1])
-        warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)), encoding)
+        warn_undefined(rows.ids, out, encoding)
         return out

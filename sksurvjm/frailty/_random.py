@@ -92,7 +92,7 @@ class RandomCoefficients(Law):
         return Terms(value, mean, bend, cross, score, hessian)
 
     def _groups(self, cells: Cells) -> Iterator[tuple[Index, Cells, Index]]:
-        """Yield runs of clusters that make arrays of a modest size, with their cells and those cells' places."""
+        """Yield runs of clusters that make arrays of a modest size, with their cells and their places."""
         run = cells.first * self.n_nodes // _AT_ONCE
         for clusters in np.split(np.arange(len(run)), np.flatnonzero(np.diff(run)) + 1):
             yield clusters, *cells.take(clusters)

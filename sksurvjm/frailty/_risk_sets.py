@@ -3,7 +3,7 @@
 import numpy as np
 
 from sksurvjm.frailty._kernels import accumulate, distribute, scatter
-from sksurvjm.frailty._law import Array, Index, ragged
+from sksurvjm.frailty._law import Array, Index, ragged, sum_by
 from sksurvjm.frailty._sample import Sample
 
 # Efron's rule takes one step per event. Heavily weighted events share steps, with an error of second order.
@@ -44,13 +44,13 @@ class RiskSets:
             for count in (low, high):
                 count[self.stratum[count - 1] != sample.stratum] = 0
         self.when = high[failed] - 1
-        self.deaths = np.bincount(self.when, sample.count)
+        self.deaths = sum_by(self.when, sample.count)
 
         steps = np.ones(len(self.time), dtype=np.intp)
         events = self.deaths
         if efron:
             # A whole weight is a number of repeats; any other weight scales one event.
-            spells = np.bincount(self.when)
+            spells = sum_by(self.when, np.ones(len(failed)))
             events = self.deaths if np.array_equal(sample.count, np.rint(sample.count)) else spells
             steps = np.minimum(events, _MOST_STEPS_PER_SPELL * spells).astype(np.intp)
         self.step_time, place = ragged(steps)

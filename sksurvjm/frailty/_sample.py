@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sksurvjm.frailty._kernels import gather
-from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms
+from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, sum_by
 
 _ROWS_IN_CACHE = 4096
 
@@ -79,7 +79,7 @@ class Sample:
 
     def by_cell(self, values: Array) -> Array:
         """Sum one value per spell within cells."""
-        return np.asarray(np.bincount(self.cell, values, len(self.cells.events)), dtype=np.float64)
+        return sum_by(self.cell, values, len(self.cells.events))
 
     def covariate_sums(self, weight: Array) -> Array:
         """Sum the weighted covariates within cells."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._kernels import scatter
-from sksurvjm.frailty._law import Array, Law
+from sksurvjm.frailty._law import Array, Law, sum_by
 from sksurvjm.frailty._sample import Sample, State
 
 
@@ -47,12 +47,10 @@ class SmoothLikelihood:
         )
         state = self.state = State.at(sample, self.law, risk, exposure, x[p:m])
         observed = sample.count @ self._event_design
-        value = state.value + sample.event_covariates @ x[:p] + observed @ coef
+        value = state.value + float(sample.event_covariates @ x[:p] + observed @ coef)
 
         gradient, own, mixed = state.derivatives()
-        pull = np.bincount(self._high, state.pull, self._size) - np.bincount(
-            self._low, state.pull, self._size
-        )
+        pull = sum_by(self._high, state.pull, self._size) - sum_by(self._low, state.pull, self._size)
         covariates = np.zeros((self._size, p))
         scatter(sample.X, self._low, self._high, state.pull, sample.rows, covariates)
         link, block = np.zeros((len(coef), m)), np.zeros((len(coef), len(coef)))
@@ -71,7 +69,7 @@ class SmoothLikelihood:
         self.evaluate(x)
         p = sample.X.shape[1]
         log_hazard = sample.X[failed] @ x[:p] + self._event_design @ x[p + self.law.n_parameters :]
-        events = np.bincount(sample.cells.cluster[sample.cell[failed]], log_hazard, sample.n_clusters)
+        events = sum_by(sample.cells.cluster[sample.cell[failed]], log_hazard, sample.n_clusters)
         return events + (np.sign(sample.weight) * self.state.terms.value).reshape(-1, sample.n_clusters).sum(
             axis=0
         )

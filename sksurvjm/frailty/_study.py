@@ -10,7 +10,7 @@ import pandas as pd
 from sksurvjm.cohort._formula import check_full_rank
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells, snap_to_events, join_outcome
+from sksurvjm.cohort._rows_join import Spells, join_outcome, snap_to_events
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._encoding import Columns, Encoding, make_cells, read_labels, since
 from sksurvjm.frailty._law import Array, Index
