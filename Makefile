@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs check-wheel test-oldest test-newest install-dev clean
+.PHONY: demo test lint docs figures check-wheel test-oldest test-newest install-dev clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python examples/pbc_demo.py
@@ -27,6 +27,10 @@ lint: install-dev
 
 docs: install-dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
+
+figures: $(VENV)/has-test
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) tests/test_docs.py --basetemp $(VENV)/figures
+	for image in docs/images/*.png; do find $(VENV)/figures -name "$${image##*/}" -exec cp {} "$$image" \; ; done
 
 # The wheel, built from the sdist, runs the README's example in a new environment outside the checkout.
 check-wheel:
