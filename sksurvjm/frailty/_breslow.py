@@ -97,24 +97,24 @@ class BreslowLikelihood:
             start = None if guess is None else guess[:, part].copy()
             return self._solve(link[:, part].copy(), deaths, start, scale[part], accuracy)
 
-        solved = list(map_chunks(solve, self.column_groups(link.shape[1]), self.n_jobs))
-        drift, residual = (
-            parts[0] if len(parts) == 1 else np.hstack(parts) for parts in zip(*solved, strict=True)
-        )
+        drift, groups = np.empty_like(link), self.column_groups(link.shape[1])
+        residuals = []
+        for part, (solution, residual) in zip(groups, map_chunks(solve, groups, self.n_jobs), strict=True):
+            drift[:, part] = solution
+            residuals.append(residual)
         # Adding the residual leaves an error of second order.
-        reduction = (link + residual).T @ drift
+        reduction = link.T @ drift + np.vstack([residual.T @ drift for residual in residuals])
         return drift, (reduction + reduction.T) / 2
 
     def column_groups(self, n_columns: int) -> list[slice]:
         """Cut the columns of a sweep into groups, by the size of the problem alone."""
         return chunk_slices(n_columns, max(6, _LARGE // len(self.jumps)))
 
-    def coupling(self, directions: Array) -> Array:
-        """Multiply directions in the log jumps by the part of the Hessian that the frailties add."""
-        change = self.sets.to_cells(self.jumps, directions, self.state.risk)
-        return self.sets.to_steps(
-            self.jumps, self.state.terms.bend(change), self.state.risk, self.sample.cell
-        )
+    def coupling(self, directions: Array, table: Array) -> Array:
+        """Multiply directions in the log jumps by the frailties' part of the Hessian, within `table`."""
+        sets, state = self.sets, self.state
+        change = state.terms.bend(sets.to_cells(self.jumps, directions, state.risk, table))
+        return sets.to_steps(self.jumps, change, state.risk, self.sample.cell, table)
 
     def cluster_scores(self, drift: Array, timing: Array | None = None) -> Array:
         """Return each cluster's score, without frailty, along directions of the log jumps.
@@ -178,13 +178,14 @@ class BreslowLikelihood:
         A column is done when its squared error is below `scale` or, given an `accuracy`, below that share of
         what is left of `scale` once the jumps are eliminated.
         """
-        left = scale.copy()
+        left, table = scale.copy(), self.sets.new_table(len(scale))
         if solution is None:
             solution = np.zeros_like(right)
         else:
             left -= np.einsum("kj,kj->j", right, solution)
-            right += self.coupling(solution)
-            right -= diagonal[:, None] * solution
+            coupled = self.coupling(solution, table)
+            right += coupled
+            right -= np.multiply(diagonal[:, None], solution, out=coupled)
             left -= np.einsum("kj,kj->j", right, solution)
         direction = right / diagonal[:, None]
         error = np.einsum("kj,kj->j", right, direction)
@@ -192,8 +193,6 @@ class BreslowLikelihood:
             goal = scale if accuracy is None else accuracy * (np.abs(left) + 1e-6 * np.abs(scale))
             if not (error > goal).any():
                 break
-            before = error.copy()
-            left -= before * conjugate_step(
-                solution, right, direction, self.coupling(direction), diagonal, error
-            )
+            before, coupled = error.copy(), self.coupling(direction, table)
+            left -= before * conjugate_step(solution, right, direction, coupled, diagonal, error)
         return solution, right

@@ -237,7 +237,7 @@ def _step_curve(
             basis = (block[:, None] == np.arange(part.start, part.stop)).astype(np.float64)
             if settings.sandwich:
                 return likelihood.cluster_scores(basis)
-            return np.add.reduceat(likelihood.coupling(basis), first)
+            return np.add.reduceat(likelihood.coupling(basis, sets.new_table(basis.shape[1])), first)
 
         projected = np.hstack(
             list(map_chunks(project, likelihood.column_groups(len(deaths)), settings.n_jobs))

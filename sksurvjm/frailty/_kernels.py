@@ -31,18 +31,18 @@ def accumulate(values: Array, size: Array, previous: Index, tie: Index, share: A
 
 
 @kernel
-def distribute(table: Array, size: Array, previous: Index, tie: Index, share: Array, out: Array) -> None:
-    """Apply the transpose of `accumulate`, using up the table."""
+def distribute(table: Array, size: Array, previous: Index, tie: Index, share: Array) -> None:
+    """Apply the transpose of `accumulate` in place, leaving the result for jump ``k`` in row ``k + 1``."""
     for k in range(len(size) - 1, -1, -1):
         before, slot, weight = previous[k], tie[k], size[k]
-        for j in range(out.shape[1]):
+        for j in range(table.shape[1]):
             total = table[k + 1, j]
-            out[k, j] = weight * total
+            table[k + 1, j] = weight * total
             table[before, j] += total
         if slot:
             first = k == 0 or tie[k - 1] != slot
-            for j in range(out.shape[1]):
-                out[k, j] += share[k] * weight * table[slot, j]
+            for j in range(table.shape[1]):
+                table[k + 1, j] += share[k] * weight * table[slot, j]
                 table[before, j] += first * table[slot, j]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import read_times
+from sksurvjm.base import read_sample_weight, read_times
 from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._columns import plain_column
 from sksurvjm.cohort._frames import has_ids, require_columns
@@ -210,7 +210,7 @@ class Predictions(Fitted):
                 out[now] += rate * hazard.risk(paths.X[row]) * mean
         return out
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the concordance of the linear predictor with the events of cause 1.
 
         Each event is compared with those then at risk in its stratum, and at its landmark for landmark rows,
@@ -219,17 +219,16 @@ class Predictions(Fitted):
         Parameters
         ----------
         X, y : cohort
+        sample_weight : array of shape (n_subjects,) or Series by id, optional
+            How many times each subject counts.
 
         Returns
         -------
         float
         """
         rows, model = self._rows(X), self._fitted()
-        encoding, columns, spells = (
-            model.encoding,
-            model.encoding.columns,
-            join_outcome(rows, rows.outcome(y)),
-        )
+        encoding, columns, outcome = model.encoding, model.encoding.columns, rows.outcome(y)
+        spells = join_outcome(rows, outcome)
         counted = ~spells.pre_entry
         row, ids = spells.row[counted], rows.ids[spells.subject[counted]]
         frame = columns.take(rows, row, encoding.used, np.zeros(len(row), dtype=bool))
@@ -244,7 +243,8 @@ class Predictions(Fitted):
         # Unlike a matrix product, this sum gives equal rows exactly equal risks.
         risk = np.sum(encoding.matrix(frame, ids) * model.hazards[0].coef, axis=1)
         start, stop = spells.start[counted] - origin, spells.stop[counted] - origin
-        return concordance(start, stop, spells.event[counted] == 1, risk, strata)
+        weight = read_sample_weight(sample_weight, outcome.ids)[spells.subject[counted]]
+        return concordance(start, stop, spells.event[counted] == 1, risk, strata, weight)
 
     def _past(self, paths: Paths, cause: int) -> tuple[Cells, Array, Array]:
         """Return the cells and hazards of each subject's past, and the random terms' current covariates."""

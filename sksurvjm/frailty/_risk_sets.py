@@ -72,28 +72,34 @@ class RiskSets:
             return values
         return np.add.reduceat(values, np.flatnonzero(np.diff(self.step_time, prepend=-1)))
 
-    def table(self, size: Array, values: Array) -> Array:
-        """Return the running sums of ``size * values`` over the steps."""
-        table = np.empty((self._table_size, values.shape[1]))
+    def new_table(self, n_columns: int) -> Array:
+        """Return room for a sweep. Fresh memory costs as much as the sweep, so loops reuse one `table`."""
+        return np.empty((self._table_size, n_columns))
+
+    def _running_sums(self, size: Array, values: Array, table: Array | None = None) -> Array:
+        table = self.new_table(values.shape[1]) if table is None else table
         table[0] = 0
         accumulate(values, size, *self._layout, table)
         return table
 
     def exposure(self, size: Array) -> Array:
         """Return the sum of the jumps that each spell is exposed to."""
-        table = self.table(size, np.ones((len(size), 1)))[:, 0]
+        table = self._running_sums(size, np.ones((len(size), 1)))[:, 0]
         return table[self.high] - table[self.low]
 
-    def to_cells(self, size: Array, values: Array, weight: Array) -> Array:
+    def to_cells(self, size: Array, values: Array, weight: Array, table: Array | None = None) -> Array:
         """Return each cell's weighted exposure to jumps of ``size * values``."""
-        return self.sample.table_sums(self.table(size, values), self.low, self.high, weight)
+        return self.sample.table_sums(self._running_sums(size, values, table), self.low, self.high, weight)
 
-    def to_steps(self, size: Array, values: Array, weight: Array, source: Index) -> Array:
+    def to_steps(
+        self, size: Array, values: Array, weight: Array, source: Index, table: Array | None = None
+    ) -> Array:
         """Return, times `size`, the sum over each step's risk set of ``weight * values[source]``."""
-        table, out = np.zeros((self._table_size, values.shape[1])), np.empty((len(size), values.shape[1]))
+        table = self.new_table(values.shape[1]) if table is None else table
+        table.fill(0)
         scatter(values, self.low, self.high, weight, source, table)
-        distribute(table, size, *self._layout, out)
-        return out
+        distribute(table, size, *self._layout)
+        return table[1 : len(size) + 1]
 
     def total(self, weight: Array) -> Array:
         """Return the sum of the weights over each step's risk set."""

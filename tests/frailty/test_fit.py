@@ -64,7 +64,9 @@ def test_integer_weights_equal_repeated_subjects(model, truncated):
     X, y = truncated
     weight = np.random.default_rng(1).integers(0, 3, len(X))
     repeats = np.repeat(np.arange(len(X)), weight)
-    assert_same_fit(clone(model).fit(X, y, weight), clone(model).fit(X.iloc[repeats], y.iloc[repeats]))
+    weighted, repeated = clone(model).fit(X, y, weight), (X.iloc[repeats], y.iloc[repeats])
+    assert_same_fit(weighted, clone(model).fit(*repeated))
+    assert weighted.score(X, y, weight) == pytest.approx(weighted.score(*repeated))
 
 
 @pytest.mark.parametrize("model", CLUSTERED, ids=repr)
