@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import chdtrc
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sksurvjm.cohort._frames import read_per_subject
 from sksurvjm.cohort._outcome import check_pairing
@@ -137,6 +138,48 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
     if hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     return [], model
+
+
+def is_search(model: Any) -> bool:
+    """Return whether a model chooses the parameters of the `estimator` inside it."""
+    return hasattr(model, "refit") and hasattr(model, "estimator")
+
+
+def innermost(model: Any) -> Any:
+    """Return the last estimator, as it was given, inside any nest of pipelines and searches."""
+    if isinstance(model, Pipeline):
+        return innermost(model[-1])
+    return innermost(model.estimator) if is_search(model) else model
+
+
+def weight_parameter(model: Any) -> str | None:
+    """Return the argument of `fit` that reaches the innermost learner as its weights, if there is one."""
+    if isinstance(model, SurvivalEstimator | FrozenEstimator):
+        return "sample_weight"
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        route = weight_parameter(last)
+        return route and f"{name}__{route}"
+    if is_search(model):  # hands every argument on
+        return weight_parameter(model.estimator)
+    inner = getattr(model, "estimator", None)
+    direct = inner is None or weight_parameter(inner) == "sample_weight"
+    return "sample_weight" if direct and has_fit_parameter(model, "sample_weight") else None
+
+
+def fit_with(model: Any, X: Any, y: Any, weight: NDArray[np.float64] | None = None, **params: Any) -> Any:
+    """Fit a model in place, with any weights, and with other arguments addressed as ``step__name``."""
+    if weight is not None and np.any(weight != 1):
+        if (name := weight_parameter(model)) is None:
+            raise ValueError(
+                f"{type(innermost(model)).__name__} takes no sample_weight. Leave out the weights, or choose "
+                "a model that takes them."
+            )
+        params[name] = weight
+    # Routing would refuse arguments that are addressed by name, unless the user had requested each.
+    with config_context(enable_metadata_routing=False):
+        model.fit(X, y, **params)
+    return model
 
 
 def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:

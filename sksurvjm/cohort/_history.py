@@ -122,5 +122,22 @@ def split_cohort(X: Any) -> tuple[pd.DataFrame, History]:
     np.cumsum(nested.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
     visits = nested.flatten()
     fields = {field.name: array for field, array in zip(visits.type, visits.flatten(), strict=True)}
-    time = fields.pop("time").cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return X.drop(columns=name), History(offsets, time, fields)
+    return X.drop(columns=name), History(offsets, _read_times(fields.pop("time"), offsets, X.index), fields)
+
+
+def _read_times(field: pa.Array, offsets: NDArray[np.int64], ids: pd.Index) -> NDArray[np.float64]:
+    """Check the times of a history, which may have been nested by Polars or DuckDB and not by us."""
+    remedy = "make_cohort and nest_visits build a valid history from a table of visits."
+    if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type)):
+        raise DataError(f"The visits' 'time' holds {field.type}, but must hold numbers. {remedy}")
+    time = field.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    in_order = np.ones(len(time) + 1, dtype=bool)
+    in_order[1:-1] = time[1:] >= time[:-1]
+    in_order[offsets] = True
+    if len(bad := np.flatnonzero(~(in_order[:-1] & np.isfinite(time)))):
+        subjects = ids[np.unique(np.searchsorted(offsets, bad, side="right") - 1)]
+        raise DataError(
+            f"The visits' 'time' is missing, infinite or out of order for subjects {first_few(subjects)}. "
+            + remedy
+        )
+    return time

@@ -191,3 +191,10 @@ def outcome_frame(
     if competing:
         y.attrs[COMPETING] = True
     return y
+
+
+def structured_outcome(event: NDArray[np.bool_], time: NDArray[np.float64]) -> NDArray[np.void]:
+    """Return an outcome in the only form that scikit-survival's estimators take."""
+    y = np.empty(len(time), dtype=[("event", bool), ("time", np.float64)])
+    y["event"], y["time"] = event, time
+    return y

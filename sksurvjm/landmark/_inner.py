@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 from numpy.typing import NDArray
-from sklearn import config_context
 from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from sksurvjm.base import fit_with, weight_parameter
 from sksurvjm.exceptions import DataError, first_few
 
 _DEFAULT_FOLDS = 5
+# Before that, TargetEncoder takes only a number of folds.
+_ENCODER_TAKES_FOLDS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
 
 
 def fit_clone(
@@ -25,38 +29,18 @@ def fit_clone(
 ) -> Any:
     """Fit a copy of a scikit-learn style estimator to weighted rows, several of which share a subject."""
     model = clone(estimator)
-    params: dict[str, Any] = {}
-    if np.any(weight != 1):
-        if route := _weight_route(model):
-            params[route] = weight
-        else:
-            repeated = np.repeat(np.arange(len(X)), _copies(model, weight))
-            X, y, subject = X.iloc[repeated].reset_index(drop=True), y[repeated], subject[repeated]
-    if has_fit_parameter(model, "groups"):
-        params["groups"] = subject
+    if weight_parameter(model) is None:
+        repeated = np.repeat(np.arange(len(X)), _copies(model, weight))
+        X, y, subject = X.iloc[repeated].reset_index(drop=True), y[repeated], subject[repeated]
+        weight = np.ones(len(y))
 
-    given = [(step, step.cv) for step in _cross_validating(model)]
-    for step, cv in given:
-        step.cv = _subject_folds(cv, y, subject, stratify=is_classifier(model))
-    # The arguments are addressed by name, which routing would refuse unless the user had requested each.
-    with config_context(enable_metadata_routing=False):
-        model.fit(X, y, **params)
-    for step, cv in given:
-        step.cv = cv
+    given = {path: step.cv for path, step in _cross_validating(model)}
+    for path, step in _cross_validating(model):
+        step.cv = _subject_folds(given[path], y, subject, stratify=is_classifier(model))
+    fit_with(model, X, y, weight, **({"groups": subject} if has_fit_parameter(model, "groups") else {}))
+    for path, step in _cross_validating(model):
+        step.cv = given[path]
     return model
-
-
-def _weight_route(model: Any) -> str | None:
-    """Return the argument of `fit` that reaches the innermost learner as its weights, if there is one."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        route = _weight_route(last)
-        return route and f"{name}__{route}"
-    inner = getattr(model, "estimator", None)
-    if inner is not None and hasattr(model, "refit"):  # a search hands every argument on
-        return _weight_route(inner)
-    direct = inner is None or _weight_route(inner) == "sample_weight"
-    return "sample_weight" if direct and has_fit_parameter(model, "sample_weight") else None
 
 
 def _copies(model: Any, weight: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -73,12 +57,18 @@ def _copies(model: Any, weight: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.diff(np.floor(np.cumsum(weight) + 0.5), prepend=0).astype(np.intp)
 
 
-def _cross_validating(model: Any) -> list[Any]:
-    """Return the steps that see every row and split them in folds."""
+def _cross_validating(model: Any, path: str = "") -> list[tuple[str, Any]]:
+    """Return the steps that see every row and split them in folds, each with its place in the model."""
     if isinstance(model, Pipeline):
-        return [found for _, step in model.steps for found in _cross_validating(step)]
-    # TargetEncoder takes only a number of folds before scikit-learn 1.9.
-    return [model] if hasattr(model, "cv") and not isinstance(model, TargetEncoder) else []
+        parts = model.steps
+    elif isinstance(model, FeatureUnion):
+        parts = model.transformer_list
+    elif isinstance(model, ColumnTransformer):
+        parts = [*model.transformers, ("remainder", model.remainder), *getattr(model, "transformers_", ())]
+    else:
+        takes_folds = hasattr(model, "cv") and (_ENCODER_TAKES_FOLDS or not isinstance(model, TargetEncoder))
+        return [(path, model)] * takes_folds
+    return [found for name, step, *_ in parts for found in _cross_validating(step, f"{path}__{name}")]
 
 
 def _subject_folds(cv: Any, y: NDArray[Any], subject: NDArray[np.intp], *, stratify: bool) -> Any:

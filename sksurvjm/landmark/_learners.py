@@ -16,9 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sksurvjm.base import unwrap
-from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.cohort._outcome import structured_outcome
+from sksurvjm.cohort._time import count_before
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.prediction._foreign import survival_on_grid, takes
+from sksurvjm.prediction._foreign import is_lifelines, survival_on_grid
 
 Array = NDArray[np.float64]
 
@@ -185,11 +186,6 @@ def _rounded(time: Array, failed: NDArray[np.bool_], ends: Array) -> Array:
     return np.where(counts, ends[k], np.maximum(bounds[k], ends[0] / 2))
 
 
-def is_lifelines(estimator: Any) -> bool:
-    """Return whether a learner is fitted as lifelines' regression models are, to one table."""
-    return takes(estimator.fit, "duration_col")
-
-
 def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np.bool_]) -> Any:
     if is_lifelines(estimator):
         table = sample.features.assign(_time=time, _event=event)
@@ -199,18 +195,13 @@ def _fit_survival(estimator: Any, sample: Sample, time: Array, event: NDArray[np
         return deepcopy(estimator).fit(table, duration_col="_time", event_col="_event", **weighted)
     # Coxnet gives no curves unless it is asked for them before the fit.
     estimator = clone(estimator).set_params(**dict.fromkeys(_options(estimator, "fit_baseline_model"), True))
-    y = np.empty(len(time), dtype=[("event", bool), ("time", np.float64)])
-    y["event"], y["time"] = event, time
-    return fit_clone(estimator, sample.features, y, sample.subject, sample.weight)
+    return fit_clone(
+        estimator, sample.features, structured_outcome(event, time), sample.subject, sample.weight
+    )
 
 
 def _survival(model: Any, features: Any, times: Array) -> Array:
     """Return a fitted learner's survival curves, of shape (n, n_times)."""
-    if is_lifelines(model) and not takes(model.predict_survival_function, "conditional_after"):
-        # Aalen's additive model ignores `times` and answers at its own.
-        curves = model.predict_survival_function(features)
-        steps = count_up_to(curves.index.to_numpy(np.float64), times)
-        return np.where(steps > 0, curves.to_numpy().T[:, steps - 1], 1.0)
     transformers, final = unwrap(model)
     for transformer in transformers:
         features = transformer.transform(features)

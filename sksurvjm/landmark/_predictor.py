@@ -12,16 +12,17 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, read_sample_weight, read_times, unwrap
+from sksurvjm.base import SurvivalEstimator, innermost, read_sample_weight, read_times
 from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._rows import Rows, read_rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import later, upper_edge
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.landmark._inner import check_finite, naming_bad_features
-from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, is_lifelines, stores_curves
+from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, stores_curves
 from sksurvjm.metrics._censoring import censoring_weights
 from sksurvjm.metrics._concordance import concordance
+from sksurvjm.prediction._foreign import is_lifelines
 
 Array = NDArray[np.float64]
 
@@ -166,13 +167,15 @@ class LandmarkPredictor(SurvivalEstimator):
             )
         return np.where(undefined[:, None], np.nan, result)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the concordance within the horizon, comparing only subjects at the same grid landmark."""
         rows = self._read(X)
         assert rows.grid_position is not None
-        spells = join_outcome(rows, rows.outcome(y))
-        risk = self._risk(rows, spells.row)
-        return concordance(spells.start, spells.stop, spells.event, risk, rows.grid_position[spells.row])
+        outcome = rows.outcome(y)
+        spells = join_outcome(rows, outcome)
+        risk, landmark = self._risk(rows, spells.row), rows.grid_position[spells.row]
+        weight = read_sample_weight(sample_weight, outcome.ids)[spells.subject]
+        return concordance(spells.start, spells.stop, spells.event, risk, landmark, weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -209,9 +212,11 @@ class LandmarkPredictor(SurvivalEstimator):
         for value in np.unique(landmark):
             at = landmark == value
             part = sample.take(at)
-            found = censoring_weights(part.time, part.event, 0.0, rows.horizon, self.censoring, part.features)
+            found = censoring_weights(
+                part.time, part.event, 0.0, rows.horizon, part.weight, self.censoring, part.features
+            )
             if found.covered:
-                weight[at] = found.weight * part.weight
+                weight[at] = found.weight
             else:
                 uncovered.append(value)
         if uncovered:
@@ -261,8 +266,7 @@ def _is_learner(estimator: Any) -> bool:
         return False
     if not hasattr(estimator, "get_params"):
         return is_lifelines(estimator)
-    final = unwrap(estimator)[1]
-    final = unwrap(final.estimator)[1] if hasattr(final, "refit") and hasattr(final, "estimator") else final
+    final = innermost(estimator)
     # Some survival learners are regressors too, so only scikit-learn's own regressors can be told apart.
     return not (type(final).__module__.startswith("sklearn.") and is_regressor(final))
 

@@ -26,12 +26,19 @@ def log_odds(risk: Array) -> Array:
 
 def observed_over_expected(window: Window, risk: Array) -> Statistic:
     """Return the observed risk over the mean predicted risk."""
-    expected = risk.mean()
+    expected, expected_influence = _plain_mean(window, risk)
     if expected == 0:
         raise UndefinedError("every predicted risk is 0")
     observed, influence = observed_risk(window)
     ratio = observed / expected
-    return ratio, (influence - ratio * (risk - expected) / len(risk)) / expected
+    return ratio, (influence - ratio * expected_influence) / expected
+
+
+def _plain_mean(window: Window, values: Array) -> Statistic:
+    """Return the mean of values that are known for everyone, censored or not."""
+    share = window.mass / window.mass.sum()
+    mean = share @ values
+    return mean, share * (values - mean)
 
 
 def slope(window: Window, risk: Array) -> Statistic:
@@ -53,8 +60,10 @@ def ici(window: Window, risk: Array) -> tuple[float, Array, Array]:
     design = basis(risk)
     coef, influence = _regress(window, design, _RIDGE)
     observed = expit(design @ coef)
-    distance = np.abs(observed - risk)
-    gradient = (np.sign(observed - risk) * observed * (1 - observed)) @ design / len(risk)
+    distance, direct = _plain_mean(window, np.abs(observed - risk))
+    gradient = (
+        (np.sign(observed - risk) * observed * (1 - observed) * window.mass) @ design / window.mass.sum()
+    )
 
     # Noise can only add to a distance of 0, so a symmetric interval would never cover a calibrated model. By
     # the triangle inequality it adds at most the mean distance between the fitted curve and the true one.
@@ -64,7 +73,7 @@ def ici(window: Window, risk: Array) -> tuple[float, Array, Array]:
     )
     typical = basis(np.quantile(risk, (np.arange(_TYPICAL) + 0.5) / _TYPICAL)).T
     noise = np.abs(expit((coef + errors) @ typical) - expit(coef @ typical)).mean(axis=1)
-    return distance.mean(), influence @ gradient + (distance - distance.mean()) / len(risk), np.sort(noise)
+    return distance, influence @ gradient + direct, np.sort(noise)
 
 
 def smooth_curve(window: Window, risk: Array) -> pd.DataFrame:
@@ -147,8 +156,9 @@ def fit_logistic(
 
 def _regress(window: Window, design: Array, ridge: float) -> tuple[Array, Array]:
     """Regress the outcome on a design, and return the coefficients with each subject's influence on them."""
-    coef, covariance = fit_logistic(design, window.case, window.weight, ridge)
-    scores = design * (window.weight * (window.case - expit(design @ coef)))[:, None]
+    weight = window.weight / window.mass.mean()  # the ridge must not depend on the scale of sample weights
+    coef, covariance = fit_logistic(design, window.case, weight, ridge)
+    scores = design * (weight * (window.case - expit(design @ coef)))[:, None]
     return coef, np.column_stack([window.influence(column) for column in (scores @ covariance).T])
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
+from sksurvjm.base import fit_with
+from sksurvjm.cohort._outcome import structured_outcome
 from sksurvjm.cohort._time import RELATIVE_TOLERANCE, count_before, later
 from sksurvjm.exceptions import DataError
 from sksurvjm.prediction import conditional_incidence
@@ -21,8 +23,10 @@ class CensoringWeights:
     status : ndarray of int
         The cause of an event inside the window, otherwise 0.
     weight : ndarray
-        One over the probability of staying under observation until the status was known; 0 for a subject
-        censored inside the window.
+        The subject's `mass` over the probability of staying under observation until the status was known;
+        0 for a subject censored inside the window.
+    mass : ndarray
+        The subject's sample weight.
     covered : bool
         False if follow-up ends by censoring before the horizon, so that nobody stands for the survivors.
     steps : ndarray of int, optional
@@ -31,6 +35,7 @@ class CensoringWeights:
 
     status: NDArray[np.int64]
     weight: NDArray[np.float64]
+    mass: NDArray[np.float64]
     covered: bool
     steps: NDArray[np.intp] | None = None
 
@@ -43,15 +48,21 @@ class CensoringWeights:
         if self.steps is None:
             return contribution
         lost = self.weight == 0
-        n_lost, n_exposed = _life_table(self.steps, lost)
+        n_lost, n_exposed = _life_table(self.steps, lost, self.mass)
         affected = _past_each_step(self.steps, contribution) / (n_exposed - n_lost)
         own = np.concatenate([[0.0], affected])
         expected = np.concatenate([[0.0], np.cumsum(affected * n_lost / n_exposed)])
-        return contribution + own[self.steps] * lost - expected[self.steps]
+        return contribution + self.mass * (own[self.steps] * lost - expected[self.steps])
 
 
 def censoring_weights(
-    time: ArrayLike, event: ArrayLike, landmark: ArrayLike, horizon: float, model: Any = None, X: Any = None
+    time: ArrayLike,
+    event: ArrayLike,
+    landmark: ArrayLike,
+    horizon: float,
+    mass: NDArray[np.float64],
+    model: Any = None,
+    X: Any = None,
 ) -> CensoringWeights:
     """Weight the subjects at risk at a landmark so that they stand for those censored in the window too.
 
@@ -66,6 +77,8 @@ def censoring_weights(
     landmark : float or array-like of shape (n,)
         On the clock of `time`.
     horizon : float
+    mass : ndarray of shape (n,)
+        How many times each subject counts; above 0.
     model : estimator, optional
         A survival model for flat data, cloned and fitted to the censorings in the window. By default the
         weights are Kaplan-Meier's.
@@ -81,7 +94,7 @@ def censoring_weights(
     status = np.where(survived, 0, event)
     lost = ~survived & (event == 0)
     if not lost.any():
-        return CensoringWeights(status, np.ones(len(time)), covered=True)
+        return CensoringWeights(status, mass, mass, covered=True)
 
     # Ties are judged at the size of the times as recorded, not of the time since the landmark.
     clock = time + (landmark.max() - landmark)
@@ -92,30 +105,29 @@ def censoring_weights(
     failed = failed[np.argsort(clock[failed])]  # a search in order stays in the processor's cache
     steps[failed] = count_before(grid, clock[failed])
     if not (steps[~lost] == len(grid)).any():
-        return CensoringWeights(status, np.where(lost, 0.0, np.nan), covered=False)
+        return CensoringWeights(status, np.where(lost, 0.0, np.nan), mass, covered=False)
     if model is not None:
-        uncensored = _modelled(model, X, np.minimum(time - landmark, horizon), status, lost)
-        return CensoringWeights(status, ~lost / uncensored, covered=True)
-    n_lost, n_exposed = _life_table(steps, lost)
+        uncensored = _modelled(model, X, np.minimum(time - landmark, horizon), status, lost, mass)
+        return CensoringWeights(status, mass * ~lost / uncensored, mass, covered=True)
+    n_lost, n_exposed = _life_table(steps, lost, mass)
     uncensored = np.concatenate([[1.0], np.cumprod(1 - n_lost / n_exposed)])
-    return CensoringWeights(status, ~lost / uncensored[steps], covered=True, steps=steps)
+    return CensoringWeights(status, mass * ~lost / uncensored[steps], mass, covered=True, steps=steps)
 
 
-def _life_table(steps: NDArray[np.intp], lost: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
+def _life_table(steps: NDArray[np.intp], lost: NDArray[np.bool_], mass: NDArray) -> tuple[NDArray, NDArray]:
     """Count, at each censoring time, those censored then and those who could have been."""
-    return np.bincount(steps[lost])[1:], _past_each_step(steps, None)
+    return np.bincount(steps[lost], mass[lost])[1:], _past_each_step(steps, mass)
 
 
-def _past_each_step(steps: NDArray[np.intp], values: NDArray | None) -> NDArray:
+def _past_each_step(steps: NDArray[np.intp], values: NDArray) -> NDArray:
     return np.cumsum(np.bincount(steps, values)[:0:-1])[::-1]
 
 
-def _modelled(model: Any, X: Any, elapsed: NDArray, status: NDArray, lost: NDArray) -> NDArray[np.float64]:
+def _modelled(model: Any, X: Any, elapsed: NDArray, status: NDArray, lost: NDArray, mass: NDArray) -> NDArray:
     """Fit the user's model to the censorings, and return each subject's probability of escaping them."""
     # An event leaves the risk set for censoring just before its own time.
     elapsed = np.where(status > 0, elapsed * (1 - 10 * RELATIVE_TOLERANCE), elapsed)
-    outcome = np.rec.fromarrays([lost, elapsed], dtype=[("event", bool), ("time", np.float64)])
-    fitted = clone(model).fit(X, outcome)
+    fitted = fit_with(clone(model), X, structured_outcome(lost, elapsed), mass)
     uncensored = np.where(lost, 1.0, conditional_incidence(fitted, X, elapsed[:, None], 0.0)[:, 0, 0])
     if not (uncensored > 0).all():
         raise DataError(

@@ -12,7 +12,12 @@ from sksurvjm.numerics._compile import kernel
 
 
 def concordance(
-    start: ArrayLike, stop: ArrayLike, event: ArrayLike, risk: ArrayLike, strata: ArrayLike | None = None
+    start: ArrayLike,
+    stop: ArrayLike,
+    event: ArrayLike,
+    risk: ArrayLike,
+    strata: ArrayLike | None = None,
+    weight: ArrayLike = 1.0,
 ) -> float:
     """Return the share of comparisons in which the row with the event had the higher risk.
 
@@ -28,6 +33,8 @@ def concordance(
     risk : array-like of shape (n_rows,)
         Higher is riskier. A NaN gives NaN.
     strata : array-like of shape (n_rows,), optional
+    weight : array-like of shape (n_rows,), default=1.0
+        How many times each row counts.
     """
     stop, risk = np.asarray(stop, dtype=np.float64), np.asarray(risk, dtype=np.float64)
     failed = np.asarray(event) != 0
@@ -41,21 +48,27 @@ def concordance(
         shift = pd.factorize(np.asarray(strata), use_na_sentinel=False)[0] * (len(grid) + 1)
         enter, leave, when = enter + shift, leave + shift, when + shift[failed]
     rank = np.unique(risk, return_inverse=True)[1]
+    weight = np.broadcast_to(np.asarray(weight, dtype=np.float64), stop.shape)
+    # A row that is at risk at no event time is in no comparison, and one that outlasts them all never leaves.
+    comes = np.flatnonzero((leave > enter) & (weight > 0))
+    goes = comes[leave[comes] <= when.max(initial=-1)]
     lower, comparable = ranked_sums(
-        np.concatenate([enter, leave]),
-        np.tile(rank, 2),
-        np.repeat([1.0, -1.0], len(rank)),
+        np.concatenate([enter[comes], leave[goes]]),
+        np.concatenate([rank[comes], rank[goes]]),
+        np.concatenate([weight[comes], -weight[goes]]),
         when,
         rank[failed],
     )
-    if comparable.sum() == 0:
+    lower, comparable = lower @ weight[failed], comparable @ weight[failed]
+    # Fractional weights that have come and gone leave a trace of rounding.
+    if comparable <= 1e-14 * weight.sum() * weight[failed].sum():
         warnings.warn(
             "The concordance is undefined: no event has anyone to be compared with.",
             UndefinedWarning,
             stacklevel=3,
         )
         return np.nan
-    return float(lower.sum() / comparable.sum())
+    return float(np.clip(lower / comparable, 0, 1))
 
 
 def ranked_sums(

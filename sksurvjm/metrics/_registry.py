@@ -68,7 +68,8 @@ class Metric:
 
     def estimate(self, window: Window, risk: Array, **options: Any) -> Estimate:
         """Return the metric for one risk per row; it is NaN, with the reason, where it is undefined."""
-        reason = self.obstacle(window) or missing_risks(risk)
+        missing = "some subjects at risk have no prediction (NaN)" if np.isnan(risk).any() else None
+        reason = self.obstacle(window) or missing
         if reason is None:
             try:
                 value, influence, *noise = self.statistic(window, risk, **options)
@@ -168,11 +169,6 @@ def horizons_for(metrics: Iterable[Metric], horizon: float) -> Array:
     """Return the horizons at which the metrics need risks; the last is `horizon`."""
     steps = _STEPS if any(metric.name == "integrated_brier" for metric in metrics) else 1
     return np.linspace(0, horizon, steps + 1)[1:]
-
-
-def missing_risks(risk: Array) -> str | None:
-    """Return the reason why missing predictions leave a metric undefined, if there are any."""
-    return "some subjects at risk have no prediction (NaN)" if np.isnan(risk).any() else None
 
 
 def warn_undefined(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sksurvjm.base import read_sample_weight
 from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE, history_column, split_cohort
@@ -45,8 +46,10 @@ class _Modelled:
 
     def __call__(self, horizon: float) -> CensoringWeights:
         if horizon not in self.fitted:
-            rows = (self.window.exit, self.window.event, self.window.landmark)
-            self.fitted[horizon] = censoring_weights(*rows, horizon, self.model, self.covariates)
+            rows = self.window
+            self.fitted[horizon] = censoring_weights(
+                rows.exit, rows.event, rows.landmark, horizon, rows.mass, self.model, self.covariates
+            )
         return self.fitted[horizon]
 
 
@@ -60,6 +63,8 @@ class Window:
         The row's position in ``y``.
     landmark, exit, event : ndarray
         The row's landmark, and the time and cause of its next event or censoring, on the study clock.
+    mass : ndarray
+        The subject's sample weight, above 0.
     horizon : float
     cause : int or "any"
     modelled : callable, optional
@@ -76,6 +81,7 @@ class Window:
     landmark: Array
     exit: Array
     event: NDArray[np.int64]
+    mass: Array
     horizon: float
     cause: Cause
     modelled: Callable[[float], CensoringWeights] | None = None
@@ -85,18 +91,18 @@ class Window:
 
     def take(self, rows: NDArray[np.intp]) -> Window:
         """Return the window of some rows, whose Kaplan-Meier weights are their own."""
-        names = ("subject", "landmark", "exit", "event", "place", "fold", "unit")
+        names = ("subject", "landmark", "exit", "event", "mass", "place", "fold", "unit")
         parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: part.take(rows) for k, part in parts.items() if part is not None})
 
     @cached_property
     def weights(self) -> CensoringWeights:
         """The rows' status at the horizon and their censoring weights."""
-        own = censoring_weights(self.exit, self.event, self.landmark, self.horizon)
+        own = censoring_weights(self.exit, self.event, self.landmark, self.horizon, self.mass)
         if self.modelled is None or not own.covered or not len(self.subject):
             return own
         weight = self.modelled(self.horizon).weight[self.place]
-        return CensoringWeights(own.status, weight, covered=bool(weight.sum() > 0))
+        return CensoringWeights(own.status, weight, self.mass, covered=bool(weight.sum() > 0))
 
     @property
     def weight(self) -> Array:
@@ -160,12 +166,14 @@ class Study:
         cause: Cause = 1,
         landmark_origin: Origin = "zero",
         censoring: Any = None,
+        sample_weight: Any = None,
     ) -> None:
         check_question(horizon, cause, landmark_origin, censoring)
         self.horizon, self.cause = float(horizon), cause
         self.landmark_origin, self.censoring = landmark_origin, censoring
         self.frame = None if X is None else as_frame(X)
         self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
+        self.mass = read_sample_weight(sample_weight, self.outcome.ids)
         self.baseline, self.history = self.frame, None
         if history_column(self.frame) is not None:
             self.baseline, self.history = split_cohort(self.frame)
@@ -187,9 +195,9 @@ class Study:
     def window(self, landmark: Any) -> Window:
         """Return the subjects at risk at a landmark, in the order of ``y``."""
         outcome, history, start = self.outcome, self.history, self.landmarks(landmark)
-        subject = np.flatnonzero(at_risk(outcome.entry, outcome.time, start))
+        subject = np.flatnonzero(at_risk(outcome.entry, outcome.time, start) & (self.mass > 0))
         exit, event = outcome.time[subject], outcome.event[subject]
-        window = Window(subject, start[subject], exit, event, self.horizon, self.cause)
+        window = Window(subject, start[subject], exit, event, self.mass[subject], self.horizon, self.cause)
         if history is not None and {RECURRENCE, AT_RISK} & set(history.fields):
             visits = visits_up_to(history, subject, window.landmark)
             stop, recurs = window_ends(history, subject, visits, exit)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn import get_config
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
@@ -87,6 +86,6 @@ def groups_parameter(model: Any) -> str | None:
     if isinstance(model, Pipeline):
         step, final = model.steps[-1]
         name = groups_parameter(final)
-        return name if name is None or get_config()["enable_metadata_routing"] else f"{step}__{name}"
+        return name and f"{step}__{name}"
     nested = has_fit_parameter(model, "groups") or _needs_groups(getattr(model, "cv", None))
     return "groups" if nested else None

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
-from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from sksurvjm.base import unwrap
-from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.base import fit_with, innermost, unwrap
+from sksurvjm.cohort._outcome import read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError
 from sksurvjm.metrics._predicted import predicted_risks, take_subjects
 from sksurvjm.metrics._window import Array, Cause, Study, Window
@@ -90,7 +89,15 @@ def predict_held_out(
     # X and y go whole into every task, so that a cluster's workers need to receive them only once.
     tasks = (
         delayed(_run)(
-            model if train is None else clone(model), X, y, train, groups, asked, horizons, study.cause
+            model if train is None else clone(model),
+            X,
+            y,
+            train,
+            study.mass,
+            groups,
+            asked,
+            horizons,
+            study.cause,
         )
         for model in models.values()
         for (train, _), asked in zip(splits, requests, strict=True)
@@ -126,32 +133,18 @@ def _stack(window: Window, tests: list[Positions], unit: pd.Categorical) -> Wind
     return replace(stacked, fold=fold, unit=unit.take(stacked.subject))
 
 
-def fit_model(model: Any, X: Any, y: Any, groups: Positions | None) -> Any:
+def fit_model(model: Any, X: Any, y: Any, weight: Array, groups: Positions | None) -> Any:
     """Fit a model, and give it the groups if it draws folds of its own."""
+    if type(innermost(model)).__module__.startswith("sksurv."):
+        outcome = read_outcome(y)
+        if outcome.entry.any() or outcome.n_causes > 1 or getattr(y, "attrs", {}).get("recurrent"):
+            raise DataError(
+                "scikit-survival has no delayed entry, competing causes or recurrences. Put its estimator in "
+                "a LandmarkPredictor, after a LandmarkBuilder."
+            )
+        y = structured_outcome(outcome.event > 0, outcome.time)
     name = None if groups is None else groups_parameter(model)
-    model.fit(
-        X, _structured(y) if _from_scikit_survival(model) else y, **({} if name is None else {name: groups})
-    )
-    return model
-
-
-def _from_scikit_survival(model: Any) -> bool:
-    if isinstance(model, Pipeline):
-        return _from_scikit_survival(model[-1])
-    if hasattr(model, "refit") and hasattr(model, "estimator"):
-        return _from_scikit_survival(model.estimator)
-    return type(model).__module__.startswith("sksurv.")
-
-
-def _structured(y: Any) -> np.ndarray:
-    """Return an outcome in the only form that scikit-survival's estimators take."""
-    outcome = read_outcome(y)
-    if outcome.entry.any() or outcome.n_causes > 1 or getattr(y, "attrs", {}).get("recurrent"):
-        raise DataError(
-            "scikit-survival has no delayed entry, competing causes or recurrences. Put its estimator in a "
-            "LandmarkPredictor, after a LandmarkBuilder."
-        )
-    return np.rec.fromarrays([outcome.event > 0, outcome.time], dtype=[("event", bool), ("time", np.float64)])
+    return fit_with(model, X, y, weight, **({} if name is None else {name: groups}))
 
 
 def _run(
@@ -159,6 +152,7 @@ def _run(
     X: Any,
     y: Any,
     train: Positions | None,
+    weight: Array,
     groups: Positions | None,
     requests: list[Request],
     horizons: Array,
@@ -171,6 +165,7 @@ def _run(
                 model,
                 take_subjects(X, train),
                 take_subjects(y, train),
+                weight[train],
                 None if groups is None else groups[train],
             )
             fit_time, start = time.perf_counter() - start, time.perf_counter()

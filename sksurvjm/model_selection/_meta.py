@@ -23,12 +23,14 @@ from sksurvjm.model_selection._scorer import dynamic_scorer
 class Stacked(NamedTuple):
     """Out-of-fold risks, a column per model, with a row for each known outcome at each landmark.
 
-    The weights allow for censoring, and sum to the same total at every landmark.
+    `weight` allows for censoring, and sums to the same total at every landmark. `sample_weight` and `groups`
+    have one entry per subject.
     """
 
     risks: pd.DataFrame
     case: NDArray[np.bool_]
     weight: Array
+    sample_weight: Array
     groups: Positions | None
 
 
@@ -48,8 +50,10 @@ class OutOfFoldEstimator(SurvivalEstimator):
     def _question(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("horizon", "cause", "landmark_origin", "censoring")}
 
-    def _out_of_fold(self, models: Mapping[str, Any], X: Any, y: Any, groups: Any) -> Stacked:
-        study = Study(y, as_frame(X), **self._question())
+    def _out_of_fold(
+        self, models: Mapping[str, Any], X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> Stacked:
+        study = Study(y, as_frame(X), sample_weight=sample_weight, **self._question())
         study.require_cause()
         grid, clusters = read_landmarks(self.landmarks), read_groups(groups, study)
         obstacles = {s: METRICS["brier"].obstacle(study.window(s)) for s in grid}
@@ -75,7 +79,9 @@ class OutOfFoldEstimator(SurvivalEstimator):
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.asarray(as_frame(X).columns, dtype=object)
         case = np.concatenate([w.case for w in windows])[known]
-        return Stacked(pd.DataFrame(risks)[known], case, weight[known] / weight[known].mean(), clusters)
+        return Stacked(
+            pd.DataFrame(risks)[known], case, weight[known] / weight[known].mean(), study.mass, clusters
+        )
 
     def _own_landmarks(self, X: Any, landmark: Any) -> Array:
         """Return each subject's landmark: the last visit or, for data with no history, the one given."""
@@ -91,10 +97,11 @@ class OutOfFoldEstimator(SurvivalEstimator):
             return read_landmark(landmark, frame.index)
         return np.zeros(len(frame)) if history is None else history.landmarks()
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the concordance within the horizon, averaged over the estimator's landmarks.
 
         Each comparison uses only the history up to its landmark.
         """
         check_is_fitted(self)
-        return dynamic_scorer("concordance", landmarks=self.landmarks, **self._question())(self, X, y)
+        scorer = dynamic_scorer("concordance", landmarks=self.landmarks, **self._question())
+        return scorer(self, X, y, sample_weight)

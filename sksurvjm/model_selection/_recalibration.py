@@ -77,12 +77,12 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the line and the model; `groups` are clusters to hold out whole."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the line and the model, both with `sample_weight`; `groups` are clusters to hold out whole."""
         if self.cause == "any":
             raise ValueError('Recalibration corrects one cause; for "any", merge the causes in y.')
-        risks, case, weight, clusters = self._out_of_fold({"estimator": self.estimator}, X, y, groups)
-        x = log_odds(risks["estimator"].to_numpy())
+        stacked = self._out_of_fold({"estimator": self.estimator}, X, y, sample_weight, groups)
+        x, case, weight = log_odds(stacked.risks["estimator"].to_numpy()), stacked.case, stacked.weight
         if np.isnan(x).any():
             raise DataError(
                 "The model gave no prediction for some subjects at the landmarks, so it cannot be "
@@ -93,7 +93,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         slope = max(1 + fit_logistic(design, case, weight, offset=x)[0][1], 0.0) if self.fit_slope else 1.0
         shift = fit_logistic(design[:, :1], case, weight, offset=slope * design[:, 1])[0][0]
         self.intercept_, self.slope_ = float(shift - slope * x.mean()), float(slope)
-        self.estimator_ = fit_model(clone(self.estimator), X, y, clusters)
+        self.estimator_ = fit_model(clone(self.estimator), X, y, stacked.sample_weight, stacked.groups)
         return self
 
     def predict_cumulative_incidence(self, X: Any, times: ArrayLike, *, landmark: Any = None) -> Array:

@@ -1,10 +1,11 @@
 """Scorers for ``scoring=``, which predict from each landmark and average a metric over them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from sksurvjm.metrics._predicted import predicted_risks
 from sksurvjm.metrics._registry import METRICS, horizons_for, read_metrics, warn_undefined
@@ -46,7 +47,8 @@ def dynamic_scorer(
     Returns
     -------
     callable
-        ``scorer(model, X, y)``, for ``scoring=`` in scikit-learn.
+        ``scorer(model, X, y, sample_weight=None)``, for ``scoring=`` in scikit-learn. Under metadata
+        routing it is given the weights after ``.set_score_request(sample_weight=True)``.
     """
     if metric not in _METRIC_OF:
         raise ValueError(f"metric must be one of {', '.join(_METRIC_OF)} (higher is better); got {metric!r}.")
@@ -57,7 +59,7 @@ def dynamic_scorer(
     )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class DynamicScorer:
     """What `dynamic_scorer` returns; a class, so that it can be pickled."""
 
@@ -68,9 +70,25 @@ class DynamicScorer:
     landmark_origin: Origin
     censoring: Any
     threshold: float | None
+    weight_request: bool | str | None = False
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        """Score a fitted model on some subjects."""
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for the weights, under their own name (True) or another."""
+        self.weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what `set_score_request` asked for."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self.weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # Without routing, a weighted search asks this of each scorer in a dict, and fails if it cannot.
+        return True
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Score a fitted model on some subjects, each of whom counts `sample_weight` times."""
         metric = METRICS[_METRIC_OF[self.metric]]
         study = Study(
             y,
@@ -79,6 +97,7 @@ class DynamicScorer:
             cause=self.cause,
             landmark_origin=self.landmark_origin,
             censoring=self.censoring,
+            sample_weight=sample_weight,
         )
         horizons = horizons_for([metric], self.horizon)
         skipped, estimates = {}, {}

@@ -74,12 +74,16 @@ class SuperLearner(OutOfFoldEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Choose the weights and fit the models; `groups` are clusters to hold out whole."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the weights and fit the models.
+
+        `sample_weight` enters both the Brier score and the models' fits. `groups` are clusters to hold out
+        whole.
+        """
         models = read_models(self.models)
         if clashing := [name for name in models if "__" in name or name in self.get_params(deep=False)]:
             raise ValueError(f"Rename the models {first_few(clashing)}: a name is a prefix for parameters.")
-        stacked = self._out_of_fold(models, X, y, groups)
+        stacked = self._out_of_fold(models, X, y, sample_weight, groups)
         errors = stacked.risks.sub(stacked.case, axis=0).mul(
             np.sqrt(stacked.weight / len(stacked.weight)), axis=0
         )
@@ -95,7 +99,8 @@ class SuperLearner(OutOfFoldEstimator):
 
         used = self.weights_.index[self.weights_ > 0]
         fitted = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fit_with_scale)(clone(models[name]), X, y, stacked.groups) for name in used
+            delayed(_fit_with_scale)(clone(models[name]), X, y, stacked.sample_weight, stacked.groups)
+            for name in used
         )
         self.models_ = {name: model for name, (model, _) in zip(used, fitted, strict=True)}
         self._score_scales = [scale for _, scale in fitted]
@@ -161,6 +166,10 @@ def _shortest_mixture(errors: Array) -> Array:
     return weights / weights.sum()
 
 
-def _fit_with_scale(model: Any, X: Any, y: Any, groups: Any) -> tuple[Any, tuple[float, float]]:
-    scores = np.asarray(fit_model(model, X, y, groups).predict(X))
-    return model, (scores.mean(), scores.std() if np.ptp(scores) else 1.0)
+def _fit_with_scale(
+    model: Any, X: Any, y: Any, weight: Array, groups: Any
+) -> tuple[Any, tuple[float, float]]:
+    scores = np.asarray(fit_model(model, X, y, weight, groups).predict(X))
+    mean = np.average(scores, weights=weight)
+    spread = np.sqrt(np.average((scores - mean) ** 2, weights=weight))
+    return model, (mean, spread if np.ptp(scores[weight > 0]) else 1.0)

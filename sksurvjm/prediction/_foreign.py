@@ -23,6 +23,11 @@ def takes(method: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(method).parameters
 
 
+def is_lifelines(estimator: Any) -> bool:
+    """Return whether a model is fitted as lifelines' regression models are, to one table."""
+    return hasattr(estimator, "fit") and takes(estimator.fit, "duration_col")
+
+
 def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> Array:
     """Return survival, then any cumulative incidences, of shape (n, n_causes + 1, m); `times` is (n, m)."""
     if not hasattr(estimator, "predict_cumulative_incidence") and not hasattr(
@@ -75,13 +80,30 @@ def _on_grid(estimator: Any, X: Any, grid: Array, options: dict[str, Any]) -> tu
 def survival_on_grid(estimator: Any, X: Any, grid: Array, **options: Any) -> tuple[Array, float]:
     """Return survival of shape (n, len(grid)), and the last time covered, after which it is NaN."""
     predict = estimator.predict_survival_function
-    if takes(predict, "conditional_after"):
-        # lifelines has a column per subject, and groups the columns by stratum.
-        rows = pd.DataFrame(X).reset_index(drop=True)
-        return predict(rows, times=grid, **options)[rows.index].to_numpy().T, np.inf
-    if takes(predict, "times"):
-        return np.asarray(predict(X, times=grid, **options), dtype=np.float64), np.inf
-    curves = predict(X, **options)  # scikit-survival's step functions, which share their steps
-    steps, reach = count_up_to(curves[0].x, grid), float(curves[0].x[-1])
-    survival = np.where(steps > 0, np.array([curve.y[steps - 1] for curve in curves]), 1.0)
+    if is_lifelines(estimator):
+        survival, reach = _lifelines_survival(
+            estimator, pd.DataFrame(X).reset_index(drop=True), grid, options
+        )
+    elif takes(predict, "times"):
+        survival, reach = np.asarray(predict(X, times=grid, **options), dtype=np.float64), np.inf
+    else:
+        curves = predict(X, **options)  # scikit-survival's step functions, which share their steps
+        steps, reach = count_up_to(curves[0].x, grid), float(curves[0].x[-1])
+        survival = np.where(steps > 0, np.array([curve.y[steps - 1] for curve in curves]), 1.0)
     return np.where(later(grid, reach), np.nan, survival), reach
+
+
+def _lifelines_survival(
+    estimator: Any, rows: pd.DataFrame, grid: Array, options: dict[str, Any]
+) -> tuple[Array, float]:
+    # The answer has a column per subject, and groups the columns by stratum.
+    predict, follow_up = estimator.predict_survival_function, float(np.max(estimator.durations))
+    if not takes(predict, "conditional_after"):  # Aalen's model ignores `times` and answers at its own
+        curves = predict(rows, **options)[rows.index]
+        steps = count_up_to(curves.index.to_numpy(np.float64), grid)
+        return np.where(steps > 0, curves.to_numpy().T[:, steps - 1], 1.0), follow_up
+    survival = predict(rows, times=grid, **options)[rows.index].to_numpy().T
+    if getattr(estimator, "baseline_estimation_method", None) != "breslow":
+        return survival, np.inf
+    # Cox's curve is held flat outside the training times: before the first it would start below 1.
+    return np.where(later(np.min(estimator.durations), grid), 1.0, survival), follow_up

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 
-from sksurvjm.base import SurvivalEstimator, read_times, unwrap
+from sksurvjm.base import SurvivalEstimator, is_search, read_times, unwrap
 from sksurvjm.cohort._as_of import as_of, read_landmark
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import RECURRENCE, history_column, split_cohort
@@ -38,7 +38,7 @@ class Query:
     def prepare(cls, model: Any, X: Any, landmark: Any, path: Any = None) -> Query:
         """Cut the histories at the landmark, add any planned path, and run the model's transformers."""
         transformers, estimator = unwrap(model)
-        if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
+        if is_search(estimator):
             raise NotFittedError(
                 f"This {type(estimator).__name__} has no best_estimator_: fit it, with refit on."
             )
