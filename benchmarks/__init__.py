@@ -1,0 +1,1 @@
+"""Speed and memory beside other packages; run ``python -m benchmarks --help``."""

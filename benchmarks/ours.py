@@ -1,0 +1,85 @@
+"""Our side. Each function does the untimed preparation, and returns the work, which takes `n_jobs`."""
+
+from typing import Any
+
+import pandas as pd
+
+import sksurvjm as sj
+from benchmarks.data import HORIZON, LANDMARK, Tables, cohort
+from benchmarks.measure import Answer, Work
+
+
+def _fit(model: Any, X: pd.DataFrame, y: pd.DataFrame) -> Work:
+    def work(n_jobs: int) -> Answer:
+        hazard = model.set_params(n_jobs=n_jobs).fit(X, y).summary().loc["hazard"]
+        if not model.converged_:
+            raise RuntimeError(f"{model} did not converge.")
+        return Answer(hazard["coef"], hazard["se"])
+
+    return work
+
+
+def joint_weibull(tables: Tables) -> Work:
+    return _fit(sj.JointModelPredictor(["m1"], baseline="weibull"), *cohort(tables))
+
+
+def joint_five(tables: Tables) -> Work:
+    return _fit(sj.JointModelPredictor(["m1", "m2", "m3", "m4", "m5"], baseline="weibull"), *cohort(tables))
+
+
+def joint_default(tables: Tables) -> Work:
+    return _fit(sj.JointModelPredictor(["m1"]), *cohort(tables))
+
+
+def joint_two(tables: Tables) -> Work:
+    return _fit(sj.JointModelPredictor(["m1", "m2"]), *cohort(tables))
+
+
+def joint_with_sign(tables: Tables) -> Work:
+    return _fit(sj.JointModelPredictor(["m1", "m2", sj.Marker("m3", family="bernoulli")]), *cohort(tables))
+
+
+def risk(tables: Tables) -> Work:
+    model = sj.JointModelPredictor(["m1"], baseline="weibull").fit(*cohort(tables))
+    X, _ = cohort({"subjects": tables["new_subjects"], "visits": tables["new_visits"]})
+    return lambda n_jobs: Answer(
+        sj.predict_risk(model.set_params(n_jobs=n_jobs), X, HORIZON, landmark=LANDMARK)
+    )
+
+
+def gamma_frailty(tables: Tables) -> Work:
+    return _frailty(tables["rows"], "gamma")
+
+
+def lognormal_frailty(tables: Tables) -> Work:
+    return _frailty(tables["rows"], "lognormal")
+
+
+def _frailty(rows: pd.DataFrame, frailty: str) -> Work:
+    X, y = rows.drop(columns=["event", "time"]), rows[["event", "time"]]
+    return _fit(sj.FrailtyPHRegressor(frailty, cluster="cluster"), X, y)
+
+
+def split(tables: Tables) -> Work:
+    return lambda n_jobs: totals(sj.StartStopSplitter().to_table(*cohort(tables)))
+
+
+def totals(rows: pd.DataFrame) -> Answer:
+    """Sums that differ if a start-stop table has other rows, events, times or values in force."""
+    length, event = rows["stop"] - rows["start"], rows["event"].astype(float)
+    return Answer([len(rows), event.sum(), length.sum(), length @ rows["m1"], event @ rows["m1"]])
+
+
+def cox(tables: Tables) -> Work:
+    X, y = cohort(tables)
+    return _fit(sj.FrailtyPHRegressor(frailty=None), sj.StartStopSplitter().fit_transform(X, y), y)
+
+
+def metrics(tables: Tables) -> Work:
+    y, risk = tables["subjects"][["event", "time"]], tables["subjects"]["risk"]
+
+    def work(n_jobs: int) -> Answer:
+        found = [score(y, risk, landmark=0, horizon=HORIZON) for score in (sj.dynamic_auc, sj.dynamic_brier)]
+        return Answer([one.estimate for one in found], [one.se for one in found])
+
+    return work

@@ -1,0 +1,54 @@
+# The R peers. Usage: Rscript peers.R <task> <folder of CSV tables> <most runs> <seconds>
+# Prints four lines: the seconds of each run, the peak bytes, the estimates and their standard errors.
+suppressMessages(library(survival))
+arguments <- commandArgs(trailingOnly = TRUE)
+read_table <- function(name) read.csv(file.path(arguments[2], paste0(name, ".csv")))
+with_frailty <- function(term) reformulate(c(paste0("x", 1:10), term), "Surv(time, event)")
+hazard <- function(estimate, covariance) list(estimate, sqrt(diag(as.matrix(covariance))))
+
+# Each task reads its data, and returns the work to time.
+tasks <- list(
+  gamma_frailty = function() {
+    rows <- read_table("rows")
+    function() {
+      fit <- coxph(with_frailty("frailty(cluster)"), rows, ties = "breslow")
+      hazard(coef(fit), fit$var)
+    }
+  },
+  lognormal_frailty = function() {
+    suppressMessages(library(coxme))
+    rows <- read_table("rows")
+    function() {
+      fit <- coxme(with_frailty("(1 | cluster)"), rows, ties = "breslow")
+      hazard(fixef(fit), vcov(fit))
+    }
+  },
+  split = function() {
+    subjects <- read_table("subjects")
+    visits <- read_table("visits")
+    function() {
+      rows <- tmerge(subjects[c("id", "x", "age")], subjects, id = id, died = event(time, event))
+      rows <- tmerge(rows, visits, id = id, m1 = tdc(t, m1))
+      span <- rows$tstop - rows$tstart
+      list(c(nrow(rows), sum(rows$died), sum(span), sum(span * rows$m1), sum(rows$died * rows$m1)), NULL)
+    }
+  },
+  cox = function() {
+    rows <- read_table("rows")
+    function() {
+      # The table's near-ties are already settled, so coxph is spared that work.
+      fit <- coxph(Surv(start, stop, event) ~ x + age + m1, rows, timefix = FALSE)
+      hazard(coef(fit), vcov(fit))
+    }
+  }
+)
+
+work <- tasks[[arguments[1]]]()
+seconds <- c()
+repeat {
+  seconds <- c(seconds, system.time(answer <- work())[["elapsed"]])
+  if (length(seconds) >= as.numeric(arguments[3]) || sum(seconds) >= as.numeric(arguments[4])) break
+}
+status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status") else "VmHWM: NaN kB"
+peak <- 1024 * as.numeric(gsub("VmHWM:|kB|\\s", "", grep("VmHWM", status, value = TRUE)))
+for (line in c(list(seconds, peak), answer)) cat(sprintf("%.17g", as.numeric(line)), "\n")
