@@ -1,0 +1,1 @@
+"""The simulation study; run ``python -m validation --help``."""

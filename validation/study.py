@@ -1,0 +1,62 @@
+"""The scenarios, and the running of their replicates."""
+
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+import sksurvjm as sj
+from validation.frailty import Recurrences, Truncation
+from validation.joint import Joint
+from validation.scoring import Replicate
+
+_BATCH = 25  # replicates to a task, since each task is sent the scenario's new subjects
+
+
+class Scenario(NamedTuple):
+    title: str
+    build: Callable[..., Any]
+    n_subjects: int
+    replicates: int
+
+
+SCENARIOS = {
+    "truncation": Scenario("Frailty, heavy truncation", Truncation, 1500, 2000),
+    "recurrent": Scenario("Frailty, recurrent events", Recurrences, 500, 2000),
+    "one-marker": Scenario("Joint, one marker", Joint, 500, 1000),
+    "three-markers": Scenario("Joint, three markers", partial(Joint, markers=3), 500, 1000),
+    "competing": Scenario("Joint, competing causes", partial(Joint, n_causes=2), 500, 1000),
+    "delayed-entry": Scenario("Joint, delayed entry", partial(Joint, max_entry=5), 500, 1000),
+    "binary": Scenario("Joint, binary marker", partial(Joint, markers=["bernoulli"]), 500, 1000),
+}
+
+
+class Result(NamedTuple):
+    scenario: Scenario
+    rival: str
+    replicates: list[Replicate]
+
+
+def run(name: str, replicates: int | None, population: int, seed: int, n_jobs: int) -> Result:
+    """Each replicate has a seed of its own, so none depends on `n_jobs` or on what else is run."""
+    scenario = SCENARIOS[name]
+    count = replicates or scenario.replicates
+    first, *seeds = np.random.SeedSequence([seed, zlib.crc32(name.encode())]).spawn(count + 1)
+    design = scenario.build(scenario.n_subjects, population, np.random.default_rng(first))
+    tasks = [delayed(_batch)(design, seeds[start : start + _BATCH]) for start in range(0, count, _BATCH)]
+    batches = tqdm(Parallel(n_jobs, return_as="generator")(tasks), name, len(tasks), False, disable=None)
+    return Result(scenario, design.rival, [one for batch in batches for one in batch])
+
+
+def _batch(design: Any, seeds: list[np.random.SeedSequence]) -> list[Replicate]:
+    with warnings.catch_warnings():
+        # Both are counted in the table.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", sj.BoundaryWarning)
+        return [design.replicate(np.random.default_rng(seed)) for seed in seeds]
