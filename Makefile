@@ -42,10 +42,12 @@ check-wheel:
 	awk '/^```/ { code = ($$0 == "```python"); next } code' README.md > "$$work/example.py"; \
 	cd "$$work"; MPLBACKEND=Agg "$$python" -W error example.py
 
-# The lower bounds of pyproject.toml. They have wheels for Python 3.11.
+# The lower bounds of pyproject.toml, which have wheels for Python 3.11. Newer pyparsing makes old
+# matplotlib warn, and the tests take a warning for an error.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
-	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test,lifelines]"
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct \
+		--editable ".[test,lifelines]" "pyparsing==3.2.*"
 	$(ONE_THREAD) .venv-oldest/bin/python $(PYTEST)
 
 # Without lifelines, which holds pandas below 3.
