@@ -10,7 +10,7 @@ from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._time import RELATIVE_TOLERANCE, at_risk, later, upper_edge
 from sksurvjm.exceptions import DataError, first_few
 
-_BUCKETS = 2**22
+_BUCKETS_PER_EVENT, _MOST_BUCKETS = 64, 2**25
 _BITS_BELOW_TOLERANCE = 53 + int(np.ceil(np.log2(RELATIVE_TOLERANCE)))
 
 
@@ -46,27 +46,34 @@ def join_outcome(rows: Rows, outcome: Outcome) -> Spells:
     """Cut rows at each subject's entry and exit, and mark those that end in an event."""
     if len(outcome.time) != rows.n_subjects:
         raise DataError(f"X has {rows.n_subjects} subjects but y has {len(outcome.time)} rows.")
-    entry, exit = outcome.entry[rows.subject], outcome.time[rows.subject]
+    exit = outcome.time[rows.subject]
     if rows.kind == "landmark":
-        row = np.flatnonzero(~rows.own & rows.at_risk & at_risk(entry, exit, rows.start))
+        counts = ~rows.own & at_risk(outcome.entry[rows.subject], exit, rows.start)
     else:
-        row = np.flatnonzero(rows.at_risk & later(exit, rows.start))
-    subject, start, stop, entry, exit = (a[row] for a in (rows.subject, rows.start, rows.stop, entry, exit))
+        counts = later(exit, rows.start)
+    row = np.flatnonzero(counts & rows.at_risk)
+    # Training rows mostly all count, and for millions of rows fresh memory costs more than the arithmetic.
+    chosen = slice(None) if len(row) == len(exit) else row
+    subject, start, stop, exit = rows.subject[chosen], rows.start[chosen], rows.stop[chosen], exit[chosen]
 
     leaves = ~later(exit, stop)
-    event = (rows.recurrence[row] & ~later(stop, exit)).astype(np.int64)
-    final = outcome.event[subject] * leaves
-    event = np.where(final > 0, final, event)
+    event: NDArray[np.int64] = np.zeros(len(row), dtype=np.int64)
+    recurs = np.flatnonzero(rows.recurrence[chosen])
+    event[recurs] = ~later(stop[recurs], exit[recurs])
+    final = outcome.event[subject[leaves]]
+    event[leaves] = np.where(final > 0, final, event[leaves])
+    stop = np.where(leaves, exit, stop)
 
+    pre_entry: NDArray[np.bool_] = np.zeros(len(row), dtype=bool)
     if rows.kind == "landmark":
         assert rows.horizon is not None
-        stop = np.where(leaves, exit, stop)
         stop = np.where(later(start + rows.horizon, stop), stop - start, rows.horizon)
-        start, pre_entry = np.zeros(len(row)), np.zeros(len(row), dtype=bool)
+        start = np.zeros(len(row))
     else:
         _check_follow_up(rows, outcome, subject[leaves])
-        stop = np.where(leaves, exit, stop)
+    if rows.kind != "landmark" and outcome.entry.any():
         # The row that holds the entry becomes two spells.
+        entry = outcome.entry[subject]
         pre_entry = ~later(stop, entry) & ~leaves
         split = np.flatnonzero(later(entry, start) & ~pre_entry)
         if len(split):
@@ -97,9 +104,9 @@ def _check_follow_up(rows: Rows, outcome: Outcome, at_risk_at_exit: NDArray[np.i
         )
 
 
-def _bucket(time: NDArray[np.float64]) -> NDArray[np.int64]:
+def _bucket(time: NDArray[np.float64], n_buckets: int) -> NDArray[np.int64]:
     """Hash times by their leading bits, so that tied times fall in the same or neighbouring buckets."""
-    return (time.view(np.int64) >> _BITS_BELOW_TOLERANCE) & (_BUCKETS - 1)
+    return (time.view(np.int64) >> _BITS_BELOW_TOLERANCE) & (n_buckets - 1)
 
 
 def snap_to_events(
@@ -114,11 +121,13 @@ def snap_to_events(
     earliest, latest = np.append(times[np.roll(ends, 1)], np.inf), np.append(times[ends], np.inf)
     edges = upper_edge(latest)
     # Most times are near no event, and a table of buckets rules them out far quicker than a binary search.
-    near_event = np.zeros(_BUCKETS, dtype=bool)
-    near_event[(_bucket(times)[:, None] + [-1, 0, 1]) % _BUCKETS] = True
+    n_buckets = min(_BUCKETS_PER_EVENT << len(times).bit_length(), _MOST_BUCKETS)
+    near_event = np.zeros(n_buckets, dtype=bool)
+    near_event[(_bucket(times, n_buckets)[:, None] + np.arange(-1, 2)) % n_buckets] = True
 
     def snapped(time: NDArray[np.float64]) -> NDArray[np.float64]:
-        near = np.flatnonzero(near_event[_bucket(time)])
+        near = np.flatnonzero(near_event[_bucket(time, n_buckets)])
+        near = near[np.argsort(time[near])]  # a search in order stays in the processor's cache
         run = np.searchsorted(edges, time[near])
         moved = time.copy()
         moved[near] = np.where(later(earliest[run], time[near]), time[near], latest[run])

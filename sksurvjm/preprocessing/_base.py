@@ -84,7 +84,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         outcome = read_outcome(y, baseline.index)
         rows = fitted._expand(baseline, history, outcome)
         spells = join_outcome(rows, outcome)
-        counted = ~spells.pre_entry
+        counted = ~spells.pre_entry if spells.pre_entry.any() else slice(None)
         ids = rows.ids[spells.subject[counted]]
         names = ids.names if ids.nlevels > 1 else ["id"]
         event = spells.event if outcome.n_causes > 1 else spells.event > 0

@@ -158,7 +158,8 @@ class StartStopSplitter(RowTransformer):
             exit = outcome.time[subject]
             recurrence &= ~later(stop, exit)
             stop = np.where(later(exit, stop), stop, exit)
-            keep = later(exit, start)
+            followed = later(exit, start)
+            keep = slice(None) if followed.all() else followed
             subject, start, stop, visits = subject[keep], start[keep], stop[keep], visits[keep]
             so_far, recurrence, own = so_far[keep], recurrence[keep], own[keep]
 
