@@ -96,7 +96,8 @@ class LandmarkPredictor(SurvivalEstimator):
         spells = join_outcome(rows, outcome)
         weight = read_sample_weight(sample_weight, outcome.ids)[spells.subject]
         landmark = rows.grid[rows.grid_position[spells.row]]
-        features = rows.features.take(spells.row)
+        # scikit-learn refuses a mix of text and other column names, and the builder adds one of text.
+        features = rows.features.take(spells.row).rename(columns=str)
         sample = Sample(features, spells.stop, spells.event, spells.subject, weight).take(weight > 0)
         landmark = landmark[weight > 0]
         _check_events(sample)
@@ -235,8 +236,9 @@ class LandmarkPredictor(SurvivalEstimator):
     def _read(self, X: Any) -> Rows:
         check_is_fitted(self)
         rows = read_rows(X, "landmark")
-        require_columns(self._columns, rows.features.columns)
-        return rows
+        features = rows.features.rename(columns=str)
+        require_columns(self._columns, features.columns)
+        return replace(rows, features=features)
 
     def _risk(self, rows: Rows, chosen: NDArray[np.intp]) -> Array:
         return self._incidence(rows, chosen, np.full((len(chosen), 1), self.horizon_)).sum(axis=(1, 2))

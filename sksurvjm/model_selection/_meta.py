@@ -53,7 +53,8 @@ class OutOfFoldEstimator(SurvivalEstimator):
     def _out_of_fold(
         self, models: Mapping[str, Any], X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> Stacked:
-        study = Study(y, as_frame(X), sample_weight=sample_weight, **self._question())
+        frame = as_frame(X)
+        study = Study(y, frame, sample_weight=sample_weight, **self._question())
         study.require_cause()
         grid, clusters = read_landmarks(self.landmarks), read_groups(groups, study)
         obstacles = {s: METRICS["brier"].obstacle(study.window(s)) for s in grid}
@@ -75,9 +76,9 @@ class OutOfFoldEstimator(SurvivalEstimator):
         weight = np.concatenate([w.weight / w.weight.sum() for w in windows])
         risks = {name: np.concatenate([risk[s][:, 0] for s in kept]) for name, risk in held_out.risks.items()}
         known = weight > 0
-        self.n_features_in_ = np.shape(X)[1]
+        self.n_features_in_ = frame.shape[1]
         if hasattr(X, "columns"):
-            self.feature_names_in_ = np.asarray(as_frame(X).columns, dtype=object)
+            self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         case = np.concatenate([w.case for w in windows])[known]
         return Stacked(
             pd.DataFrame(risks)[known], case, weight[known] / weight[known].mean(), study.mass, clusters
