@@ -15,11 +15,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sksurvjm.base import unwrap
+from sksurvjm.base import innermost, unwrap
 from sksurvjm.cohort._outcome import structured_outcome
-from sksurvjm.cohort._time import count_before
+from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._inner import fit_clone
 from sksurvjm.prediction._foreign import is_lifelines, survival_on_grid
+from sksurvjm.preprocessing._base import as_list
 
 Array = NDArray[np.float64]
 
@@ -56,11 +58,14 @@ class CauseSpecific:
         Where the curves are read.
     interpolate : bool
         Whether the curves run straight between those times, or are steps.
+    follow_up : pandas.Series, optional
+        For a stratified learner, the last training time in each stratum; the index names their columns.
     """
 
     learners: dict[int, Any]
     times: Array
     interpolate: bool
+    follow_up: pd.Series | None
 
     @classmethod
     def fit(cls, estimator: Any, sample: Sample, n_bins: int | None) -> CauseSpecific:
@@ -74,9 +79,25 @@ class CauseSpecific:
             time = _rounded(time, failed, times)
         elif is_lifelines(estimator):
             times = _bin_ends(time, failed, _MOST_TIMES)
+        follow_up = _follow_up_by_stratum(estimator, sample.features, time)
+        if follow_up is not None:
+            times = np.union1d(times, follow_up)
         causes = np.unique(sample.event[failed]).tolist()
         learners = {k: _fit_survival(estimator, sample, time, sample.event == k) for k in causes}
-        return cls(learners, times, binned or is_lifelines(estimator))
+        return cls(learners, times, binned or is_lifelines(estimator), follow_up)
+
+    def reach(self, features: pd.DataFrame) -> Array:
+        """Return how long after the landmark each row's curve is known."""
+        if self.follow_up is None:
+            return np.full(len(features), self.times[-1])
+        strata = pd.MultiIndex.from_frame(features[list(self.follow_up.index.names)])
+        place = self.follow_up.index.get_indexer(strata)
+        if (place < 0).any():
+            raise DataError(
+                f"The strata {first_few(strata[place < 0].unique())} of {first_few(strata.names)} were not "
+                "seen in training, so have no baseline; merge rare strata into others."
+            )
+        return self.follow_up.to_numpy()[place]
 
     def has_curves(self, features: pd.DataFrame) -> bool:
         """Return whether the learner gives survival curves; many have the method but refuse some settings."""
@@ -91,11 +112,15 @@ class CauseSpecific:
         return pd.DataFrame({f"cause {k}": model.predict(features) for k, model in self.learners.items()})
 
     def incidence(self, features: pd.DataFrame, n_causes: int) -> Array:
-        """Return the cumulative incidence, of shape (n, n_causes, n_times)."""
+        """Return the cumulative incidence, of shape (n, n_causes, n_times), level past a row's `reach`."""
         hazard = np.zeros((len(features), n_causes, len(self.times)))
-        for cause, model in self.learners.items():
-            survival = np.clip(_survival(model, features, self.times), np.finfo(float).tiny, 1)
-            hazard[:, cause - 1] = -np.log(np.minimum.accumulate(survival, axis=1))
+        n_known = count_up_to(self.times, self.reach(features))
+        for size in np.unique(n_known):
+            rows = n_known == size
+            for cause, model in self.learners.items():
+                survival = _survival(model, features[rows].reset_index(drop=True), self.times[:size])
+                hazard[rows, cause - 1, :size] = -np.log(np.clip(survival, np.finfo(float).tiny, 1))
+        np.maximum.accumulate(hazard, axis=2, out=hazard)
         # Each drop in overall survival is shared among the causes in proportion to their hazards.
         drop = np.diff(-np.expm1(-hazard.sum(axis=1, keepdims=True)), prepend=0)
         jump = np.diff(hazard, prepend=0)
@@ -153,6 +178,10 @@ class AtHorizon:
         """Turn scores into probabilities by logistic regression, which also finds which way they point."""
         return cls.fit(make_pipeline(StandardScaler(), LogisticRegression()), sample, n_causes, ranker)
 
+    def reach(self, features: pd.DataFrame) -> Array:
+        """Return how long after the landmark each row's curve is known."""
+        return np.full(len(features), self.times[-1])
+
     def incidence(self, features: pd.DataFrame, n_causes: int) -> Array:
         """Return the cumulative incidence, of shape (n, n_causes, n_times)."""
         risk = np.zeros((len(features), n_causes + 1))
@@ -169,6 +198,15 @@ def stores_curves(estimator: Any) -> bool:
 def _options(estimator: Any, name: str) -> list[str]:
     params = estimator.get_params() if hasattr(estimator, "get_params") else ()
     return [key for key in params if key.rpartition("__")[2] == name]
+
+
+def _follow_up_by_stratum(estimator: Any, features: pd.DataFrame, time: Array) -> pd.Series | None:
+    """Return the last time in each stratum of a Cox learner, lifelines' or ours, if it has strata."""
+    names = as_list(getattr(innermost(estimator), "strata", None))
+    if not names or not set(names) <= set(features.columns):
+        return None
+    codes, strata = pd.MultiIndex.from_frame(features[names]).factorize()
+    return pd.Series(time).groupby(codes).max().set_axis(strata.set_names(names))
 
 
 def _bin_ends(time: Array, failed: NDArray[np.bool_], n_bins: int) -> Array:

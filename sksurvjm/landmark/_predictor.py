@@ -145,7 +145,8 @@ class LandmarkPredictor(SurvivalEstimator):
         Returns
         -------
         ndarray of shape (n_subjects, n_causes + 1, n_times)
-            Survival first. NaN for a landmark outside the grid's range, or a time past the horizon.
+            Survival first. NaN for a landmark outside the grid's range, or a time past the horizon or the
+            training follow-up.
         """
         rows = self._read(X)
         own = rows.own_rows()
@@ -157,12 +158,14 @@ class LandmarkPredictor(SurvivalEstimator):
         result = np.concatenate([np.maximum(1 - incidence.sum(axis=1, keepdims=True), 0), incidence], axis=1)
 
         served = rows.served(self.landmarks_)[own, None]
-        undefined = ahead & (~served | later(times, landmark + self.horizon_))
+        reach = self._model.reach(rows.features.take(own))[:, None]
+        undefined = ahead & (~served | later(times, landmark + reach))
         if undefined.any():
+            shorter = ", or a stratum's follow-up if that is shorter" * bool((reach < self.horizon_).any())
             warnings.warn(
                 f"Predictions for subjects {first_few(rows.ids[undefined.any(axis=1)])} are NaN: the model "
                 f"serves landmarks from {self.landmarks_[0]:g} to {self.landmarks_[-1]:g}, and times up to "
-                f"{self.horizon_:g} after the landmark. Widen the builder's landmarks or horizon.",
+                f"{self.horizon_:g} after the landmark{shorter}. Widen the builder's landmarks or horizon.",
                 UndefinedWarning,
                 stacklevel=2,
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context
+from sklearn import __version__, config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier,
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV, RidgeClassifier
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -23,7 +23,7 @@ from sklearn.model_selection import (
 )
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis, IPCRidge
 from sksurv.metrics import concordance_index_censored
@@ -210,6 +210,72 @@ def test_an_inner_search_keeps_subjects_whole(pbc, cv):
     fitted = model(search).fit(X.assign(who=X.index), y)
     assert sum(map(len, folds)) == len(set.union(*folds)) > 300
     assert str(fitted[-1].estimator_.cv) == str(cv)
+
+
+@pytest.mark.parametrize("place", ["step", "search", "candidate", "calibration"])
+def test_a_target_encoder_learns_nothing_from_a_subjects_other_rows(pbc, place):
+    # Each subject is a category of their own, so an honest encoding is only the mean of the other folds.
+    X, y = pbc
+    seen = []
+
+    def note(encoded):
+        seen.append(np.unique(encoded))
+        return encoded
+
+    keep = make_column_transformer(("passthrough", ["who"]))
+    inner = make_pipeline(keep, TargetEncoder(), FunctionTransformer(note), logistic())
+    learner = {
+        "step": inner,
+        "search": GridSearchCV(inner, {}, cv=2),
+        "candidate": GridSearchCV(inner, {"targetencoder": [TargetEncoder(cv=3)]}, cv=2),
+        "calibration": clone(inner).set_params(logisticregression=RidgeClassifier()),
+    }[place]
+    if place == "calibration":  # which hands on y as an array
+        learner[0].set_output(transform="pandas")
+    if tuple(map(int, __version__.split(".")[:2])) < (1, 9):
+        with pytest.raises(ValueError, match="Upgrade scikit-learn"):
+            model(learner).fit(X.assign(who=X.index), y)
+        return
+    model(learner).fit(X.assign(who=X.index), y)
+    assert 1 < max(map(len, seen)) <= 5
+
+
+def test_a_search_inside_an_ensemble_keeps_subjects_whole(pbc):
+    X, y = pbc
+    folds = []
+
+    def note(estimator, rows, status):
+        folds.append(set(rows["who"]))
+        return 0.0
+
+    search = GridSearchCV(DummyClassifier(), {}, scoring=note, cv=KFold(3, shuffle=True))
+    model(VotingClassifier([("search", search)], voting="soft")).fit(X.assign(who=X.index), y)
+    assert sum(map(len, folds)) == len(set.union(*folds)) > 300
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # LogisticRegressionCV's defaults differ by release
+def test_a_nested_step_that_loses_the_subjects_is_refused(pbc):
+    with pytest.raises(ValueError, match="LogisticRegressionCV cannot tell whose rows"):
+        model(VotingClassifier([("tuned", LogisticRegressionCV())], voting="soft")).fit(*pbc)
+
+
+@pytest.mark.parametrize("library", ["lifelines", "sksurvjm"])
+def test_a_cox_learners_curve_ends_with_the_follow_up_of_its_stratum(pbc, library):
+    X, y = pbc
+    cut = (X["trt"] == 1) & (y["time"] > 3)
+    y = y.assign(event=y["event"] & ~cut, time=y["time"].mask(cut, 3))
+    cox = sj.FrailtyPHRegressor(frailty=None, strata="trt")
+    learner = cox if library == "sksurvjm" else pytest.importorskip(library).CoxPHFitter(strata="trt")
+    fitted, two = model(learner, [0, 1], 20).fit(X, y), X.drop_duplicates("trt").sort_values("trt")
+    with pytest.warns(sj.UndefinedWarning, match="stratum's follow-up") as caught:
+        survival = sj.predict_survival(fitted, two, [3, 3.01, 14, 15], landmark=0)
+    assert len(caught) == 1
+    assert_array_equal(survival.isna(), [[0, 0, 0, 1], [0, 1, 1, 1]])
+    direct = make_pipeline(fitted[0], cox).fit(X, y)
+    assert_allclose(survival[3], sj.predict_survival(direct, two, [3], landmark=0)[3], atol=5e-3)
+    assert np.isfinite(fitted.predict(X)).all()
+    with pytest.raises(sj.DataError, match="not seen in training"):
+        fitted.predict(X.assign(trt=2))
 
 
 def test_outside_the_grid_or_past_the_horizon_is_nan_with_one_warning(pbc):
