@@ -31,6 +31,7 @@ from sksurvjm.plotting import (
     CoefficientDisplay,
     DecisionCurveDisplay,
     LandmarkScoreDisplay,
+    PatientDisplay,
     RocDisplay,
 )
 from sksurvjm.prediction import (
@@ -57,6 +58,7 @@ __all__ = [
     "LandmarkPredictor",
     "LandmarkScoreDisplay",
     "Marker",
+    "PatientDisplay",
     "RecalibratedPredictor",
     "RocDisplay",
     "StartStopSplitter",

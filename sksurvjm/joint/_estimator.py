@@ -29,6 +29,11 @@ from sksurvjm.joint._summary import covariance_frame, marker_parameters, paramet
 from sksurvjm.joint._support import learn_ranges
 from sksurvjm.numerics._optimise import report_convergence
 
+_LATE_ENTRY = (
+    " Under delayed entry, a trajectory at times when no one was seen may be unidentified: try random='1' or "
+    "pre_entry='entrants'."
+)
+
 
 class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstimator):
     """The hazard of an event given latent marker trajectories, fitted with them by maximum likelihood.
@@ -44,8 +49,8 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         The visit fields to model. A :class:`Marker` overrides the defaults below, and sets a family. They can
         have 24 random effects in all.
     formula : str, optional
-        The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default, every
-        baseline column but the strata.
+        The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default,
+        every baseline column but the strata.
     trajectory, random : str, default="time"
         The fixed and random terms of a trajectory, in ``time`` and baseline columns, such as
         ``"ns(time, 3) + trt:time"``. Both have an intercept unless they start with ``0 +``.
@@ -192,12 +197,15 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         self.log_likelihood_, self.integration_error_ = fit.log_likelihood, fit.integration_error
         self.n_parameters_, self.n_subjects_ = fit.n_parameters, float(weight.sum())
         self.n_iter_ = fit.maximum.n_iter
-        self.converged_ = report_convergence(fit.maximum, parameter_names(structure))
+        self.converged_ = report_convergence(
+            fit.maximum, parameter_names(structure), _LATE_ENTRY if subjects.past.pre_entry.any() else ""
+        )
         self.at_boundary_ = bool(fit.spare_effects)
         if self.at_boundary_:
             message = (
-                f"The fit converged to the boundary: the random effects {first_few(fit.spare_effects)} have no "
-                "variance beyond what the others explain. It is valid, and a simpler `random` may fit as well."
+                f"The fit converged to the boundary: the random effects {first_few(fit.spare_effects)} have "
+                "no variance beyond what the others explain. It is valid, and a simpler `random` may fit as "
+                "well."
             )
             warnings.warn(message, BoundaryWarning, stacklevel=2)
         return self

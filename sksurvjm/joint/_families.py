@@ -30,9 +30,9 @@ class Block(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The data of one `Block`; `index` picks each row's measurement, in order."""
+    """The data of one `Block`; `measurement` holds each row's position, in order."""
 
-    index: NDArray[np.intp]
+    measurement: NDArray[np.intp]
     sign: Any = 1.0
     extra: Any = 0.0
     weight: Any = 1.0
@@ -103,7 +103,7 @@ class Family:
 
     def record(self, y: Array) -> Array:
         """Return what a measurement of each value would read."""
-        return y
+        return np.abs(np.round(y)) if self.discrete else y
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ class Bernoulli(Family):
         return np.where(y < 0, 0, np.where(y < 1, special.expit(-predictor), 1))
 
     def draw(self, own: Array, predictor: Array, rng: np.random.Generator) -> Array:
-        return 1.0 * (rng.logistic(predictor) > 0)
+        return (rng.logistic(predictor) > 0).astype(np.float64)
 
 
 class Poisson(Family):
@@ -258,7 +258,7 @@ class Poisson(Family):
         return np.where(y < 0, 0, special.pdtr(np.floor(np.abs(y)), np.exp(predictor)))
 
     def draw(self, own: Array, predictor: Array, rng: np.random.Generator) -> Array:
-        return 1.0 * rng.poisson(np.exp(predictor))
+        return np.asarray(rng.poisson(np.exp(predictor)), dtype=np.float64)
 
 
 class NegativeBinomial(Poisson):
@@ -327,7 +327,7 @@ class Ordinal(Family):
         return [Rows(used // 2, 1 - 2.0 * (used % 2), 1.0 * gaps)]
 
     def kind(self, y: Array) -> Array:
-        return 1.0 * np.searchsorted((self.grades[1:] + self.grades[:-1]) / 2, y)
+        return np.searchsorted((self.grades[1:] + self.grades[:-1]) / 2, y).astype(np.float64)
 
     def constant(self, own: Array, kind: Array) -> tuple[Any, Any, Any]:
         gap, between = np.exp(own), kind[:, None] == np.arange(1, len(own) + 1)

@@ -17,8 +17,9 @@ from sksurvjm.numerics._optimise import Maximum, Objective, maximise
 Array = NDArray[np.float64]
 # A warm-up uses about this many subjects with each outcome, and the next this many times more.
 _FIRST_SAMPLE, _GROWTH = 300, 12
-# The last, unchecked Newton step starts within the root of this, in standard errors, from the maximum.
-_TOLERANCE = 1e-5
+# The last, unchecked Newton step starts within the root of the tolerance, in standard errors, from the
+# maximum. What it leaves falls with the root of the subjects, so a larger cohort may start it farther off.
+_TOLERANCE_EACH, _TOLERANCES = 1e-7, (1e-5, 1e-2)
 # Finer integrals may move the maximum by the root of this, in standard errors; if by more, they take over.
 _CONFIRMED, _REFINEMENTS = 0.01, 2
 # A standardised random effect with a conditional standard deviation below this is at the boundary.
@@ -69,13 +70,14 @@ def fit_parameters(
         maximum = maximise(
             objective,
             x,
-            tol=_TOLERANCE * unit,
+            tol=np.clip(_TOLERANCE_EACH * len(subjects), *_TOLERANCES) * unit,
             max_iter=search.max_iter,
             noise=_NOISE * weight.sum(),
             bounded=_bounded(structure),
             verbose=search.verbose,
         )
-        if not likelihood.n_rough:
+        # A search that used up its steps is running off, and finer integrals would only follow it slowly.
+        if not likelihood.n_rough or (not maximum.converged and maximum.n_iter == search.max_iter):
             break
         # These integrals have no error bound, so finer ones must confirm that the maximum stays put.
         likelihood.rules = integration.finer().rules(structure.n_effects)
@@ -102,7 +104,7 @@ def fit_parameters(
     )
 
 
-def _spare_effects(structure: Structure, factors: Array) -> list[str]:
+def _spare_effects(structure: Structure, factors: NDArray[np.floating]) -> list[str]:
     """Name the random effects that are linear in the earlier ones, given standardised Cholesky factors."""
     least = np.abs(np.diagonal(factors, axis1=1, axis2=2)).min(axis=0)
     names = [f"{marker}: {term}" for marker, term in structure.effect_names]
@@ -110,7 +112,7 @@ def _spare_effects(structure: Structure, factors: Array) -> list[str]:
 
 
 def _bounded(structure: Structure) -> NDArray[np.bool_]:
-    """Return the parameters that must settle: the others have valid limits, or are free when `L` is singular."""
+    """Return the parameters that must settle: the rest have valid limits, or are free if `L` is singular."""
     must = np.ones(structure.n_parameters, dtype=bool)
     must[structure.cholesky[structure.cholesky >= 0]] = False
     for part in structure.parts:
@@ -119,10 +121,8 @@ def _bounded(structure: Structure) -> NDArray[np.bool_]:
 
 
 def _barrier(structure: Structure, parameters: Array) -> Array:
-    limits, barrier = (
-        [part.own[-1] for part in structure.parts if part.family.has_limit],
-        np.zeros(len(parameters)),
-    )
+    limits = [part.own[-1] for part in structure.parts if part.family.has_limit]
+    barrier = np.zeros(len(parameters))
     barrier[limits] = np.exp(parameters[limits]) / _BARRIER
     return barrier
 
@@ -161,12 +161,11 @@ def _warm_up(
         likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, search.n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
         pull = ridge * counts.sum() / weight.sum() + 0.05
-        stages = [np.ones(len(x))]
+        stages: list[Array] = [np.ones(len(x))]
         if size == _FIRST_SAMPLE:
             # With no association the markers and the hazard separate, and a step is far cheaper.
-            stages.insert(
-                0, 1.0 * ~np.isin(np.arange(len(x)), structure.hazard[:, len(structure.covariates.terms) :])
-            )
+            stages.insert(0, np.ones(len(x)))
+            stages[0][structure.hazard[:, len(structure.covariates.terms) :]] = 0
         for free in stages:
             # On a sample, or with the associations held, there is no use in coming closer than this.
             tol = 0.1 if free.all() and len(chosen) == len(subjects) else 3.0
@@ -178,7 +177,7 @@ def _warm_up(
                 first_step=0.5,
                 max_iter=30,
                 noise=10 * _NOISE * len(chosen),
-                bounded=x != x,
+                bounded=np.zeros(len(x), dtype=bool),
             ).x
         size *= _GROWTH
     return x

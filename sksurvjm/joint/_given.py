@@ -120,8 +120,8 @@ def _stand_in(texts: list[str], named: list[str], markers: list[Marker]) -> tupl
     for text in texts:
         if re.search(r"\b(bs|cr|poly|center|scale|C)\s*\(", text) or ("ns(" in text and "bounds" not in text):
             raise ValueError(
-                f"The formula {text!r} learns knots, scales or categories from data. Pass the cohort to learn "
-                "them from as X, or write them out, as in ns(time, knots=[2, 5], bounds=[0, 10])."
+                f"The formula {text!r} learns knots, scales or categories from data. Pass the cohort to "
+                "learn them from as X, or write them out, as in ns(time, knots=[2, 5], bounds=[0, 10])."
             )
     words = [a or b for text in texts for a, b in re.findall(r"`([^`]*)`|([^\W\d][\w.]*)", text)]
     values = np.arange(1.0, 4.0)
@@ -144,7 +144,7 @@ def _factor(covariance: Any, structure: Structure) -> Array:
             rest -= np.outer(factor[:, j], factor[:, j])
     if not (np.abs(rest) <= 1e-5 * np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))).all():
         raise ValueError(
-            "random_effects_covariance must be positive semi-definite, and of the form that `covariance` says."
+            "random_effects_covariance must be positive semi-definite, in the form that `covariance` says."
         )
     return factor
 

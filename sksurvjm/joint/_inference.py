@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sksurvjm.base import read_sample_weight
 from sksurvjm.joint._fitted import Fitted
 from sksurvjm.joint._forecast import marker_residuals
 from sksurvjm.joint._risk_score import running_concordance
@@ -25,9 +26,9 @@ class Inference(Fitted):
         -------
         pandas.DataFrame
             ``coef``, ``se``, ``lower``, ``upper`` and ``p``, indexed by ``(part, term)``. The parts are
-            ``"hazard"``, each marker, ``"variance"`` and ``"baseline"``; the first and last are numbered under
-            competing causes. Intervals are on the log scale for a positive parameter, and on Fisher's for a
-            correlation.
+            ``"hazard"``, each marker, ``"variance"`` and ``"baseline"``; the first and last are numbered
+            under competing causes. Intervals are on the log scale for a positive parameter, and on Fisher's
+            for a correlation.
         """
         return summary_table(self._fitted(), level)
 
@@ -59,11 +60,11 @@ class Inference(Fitted):
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            ``"martingale"``: by id, the event indicator less the posterior mean of the cumulative hazard since
-            entry, with a column per cause if there are several. ``"marker"``: by ``(id, marker, time)``, the
-            ``observed`` value, the mean ``fitted`` at the subject's posterior mean random effects and its
-            ``residual``, and the same with the random effects at 0 as ``population_fitted`` and
-            ``population_residual``.
+            ``"martingale"``: by id, the event indicator less the posterior mean of the cumulative hazard
+            since entry, with a column per cause if there are several. ``"marker"``: by
+            ``(id, marker, time)``, the ``observed`` value, the mean ``fitted`` at the subject's posterior
+            mean random effects and its ``residual``, and the same with the random effects at 0 as
+            ``population_fitted`` and ``population_residual``.
         """
         if kind not in ("martingale", "marker"):
             raise ValueError(f"kind must be 'martingale' or 'marker'; got {kind!r}.")
@@ -71,13 +72,12 @@ class Inference(Fitted):
         if kind == "marker":
             return marker_residuals(self._model, subjects, self.n_jobs)
         causes = pd.RangeIndex(1, self._model.structure.n_causes + 1, name="cause")
-        values = (subjects.event[:, None] == np.asarray(causes)) - self._model.posteriors(
-            subjects, self.n_jobs
-        ).exposure
+        expected = self._model.posteriors(subjects, self.n_jobs).exposure
+        values = (subjects.event[:, None] == np.asarray(causes)) - expected
         table = pd.DataFrame(values, subjects.baseline.index, causes)
         return table if len(causes) > 1 else table[1].rename("martingale")
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the concordance: how often a subject with an event was riskier than another then at risk.
 
         Each comparison uses only the measurements before the event. Risks are updated before every event
@@ -87,10 +87,14 @@ class Inference(Fitted):
         Parameters
         ----------
         X, y : cohort
+        sample_weight : array of shape (n_subjects,) or Series by id, optional
+            How many times each subject counts.
 
         Returns
         -------
         float
         """
         subjects = self._observed(X, y)
-        return running_concordance(self._model, subjects, self.n_jobs)
+        weight = read_sample_weight(sample_weight, subjects.baseline.index)
+        counted = np.flatnonzero(weight)
+        return running_concordance(self._model, subjects.take(counted), weight[counted], self.n_jobs)

@@ -1,6 +1,8 @@
 """The joint log-likelihood of a cohort, with its gradient and information."""
 
-from typing import NamedTuple
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -66,7 +68,7 @@ class Likelihood:
         loadings = self.structure.loadings
         matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
 
-        def add_up(number: int) -> tuple[float, int, Array, Array]:
+        def add_up(number: int) -> tuple[Any, ...]:
             value, rough, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
             for units, counts in self._batches(number):
                 part = add_derivatives(units, counts, matrix, loadings.blocks, self.rules, gradient, hessian)
@@ -74,11 +76,8 @@ class Likelihood:
             return value, rough, gradient, hessian
 
         parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
-        totals = next(parts)
-        for part in parts:
-            totals = tuple(a + b for a, b in zip(totals, part, strict=True))  # type: ignore[assignment]
-        value, self.n_rough = totals[:2]
-        gradient, hessian = loadings.chain(parameters, *totals[2:])
+        value, self.n_rough, gradient, hessian = reduce(lambda a, b: tuple(map(add, a, b)), parts)
+        gradient, hessian = loadings.chain(parameters, gradient, hessian)
         for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):
             constant, first, second = marker.family.constant(parameters[marker.own], kinds)
             value += np.sum(counts * constant)

@@ -68,10 +68,11 @@ class Loadings:
 
     def __call__(self, parameters: Array) -> Array:
         products = self._coefficient * self._factors(parameters).prod(axis=0)
-        return np.bincount(self._cell, products, minlength=np.prod(self.shape)).reshape(self.shape)
+        cells = np.bincount(self._cell, products, minlength=np.prod(self.shape))
+        return np.asarray(cells, dtype=np.float64).reshape(self.shape)
 
     def chain(self, parameters: Array, gradient: Array, lower: Array) -> tuple[Array, Array]:
-        """Turn a gradient and a Hessian's lower triangle, by group and entry, into those of the parameters."""
+        """Turn a gradient and a Hessian's lower triangle, by group and entry, into the parameters'."""
         factors, size = self._factors(parameters), len(parameters) + 1
         slopes = np.where(self._is_exp, factors, 1.0)
         partial = self._coefficient * slopes * factors[::-1]

@@ -62,7 +62,7 @@ def resolve_markers(markers: Any, **defaults: Any) -> list[Marker]:
     listed = [markers] if isinstance(markers, str | Marker) or not np.iterable(markers) else list(markers)
     if not listed or not all(isinstance(marker, str | Marker) for marker in listed):
         raise ValueError(f"markers must list one or more visit fields or Marker objects; got {markers!r}.")
-    resolved = []
+    resolved: list[Marker] = []
     for item in listed:
         marker = Marker(item) if isinstance(item, str) else item
         marker = replace(

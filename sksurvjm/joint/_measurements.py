@@ -35,6 +35,9 @@ class Measurements(NamedTuple):
     time: Array
     value: Array
 
+    def where(self, keep: NDArray[np.bool_]) -> "Measurements":
+        return Measurements(self.subject[keep], self.time[keep], self.value[keep])
+
 
 def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequence[object] = ()) -> Family:
     """Return the family that a marker asks for; an ordinal one needs its grades."""
@@ -83,8 +86,8 @@ def learn_family(marker: Marker, history: History) -> Family:
         )
     if marker.family == "ordinal" and len(distinct) > _MOST_GRADES:
         raise DataError(
-            f"The ordinal marker {marker.name!r} has more than {_MOST_GRADES} grades ({first_few(distinct)}). "
-            "Merge some, or choose another family."
+            f"The ordinal marker {marker.name!r} has more than {_MOST_GRADES} grades "
+            f"({first_few(distinct)}). Merge some, or choose another family."
         )
     family = make_family(marker, distinct.tolist(), categories)
     if isinstance(family, Gaussian) and family.kind(values).all():
@@ -130,6 +133,6 @@ def _values(history: History, name: str, categories: list[object]) -> Array:
         return parse_numbers(column).to_numpy()
     except DataError:
         raise DataError(
-            f"The marker {name!r} holds text, such as {first_few(column.dropna().unique(), 3)}. Convert it to "
-            "numbers (a sign to 0 and 1), or to an ordered category with family='ordinal'."
+            f"The marker {name!r} holds text, such as {first_few(column.dropna().unique(), 3)}. Convert it "
+            "to numbers (a sign to 0 and 1), or to an ordered category with family='ordinal'."
         ) from None

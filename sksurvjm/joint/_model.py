@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.joint._integration import Integration
 from sksurvjm.joint._likelihood import batch_slices
 from sksurvjm.joint._structure import Structure
@@ -22,7 +23,7 @@ Array = NDArray[np.float64]
 
 
 class Uncertainty(NamedTuple):
-    """The covariance of the estimates, as ``root @ root.T``, and a small multiple of each column of `root`."""
+    """The covariance of the estimates, as ``root @ root.T``, and a short step along each column of `root`."""
 
     root: Array
     steps: Array
@@ -68,7 +69,14 @@ class Model:
         results = map_chunks(
             lambda part: work(subjects.take(np.arange(part.start, part.stop)), part), slices, n_jobs
         )
-        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+        joined = [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+        if (lost := np.isnan(joined[0]).reshape(len(subjects), -1).any(axis=1)).any():
+            raise DataError(
+                f"The history of subjects {first_few(subjects.baseline.index[lost])} is too extreme for the "
+                "model to give it any probability. Check their values and units; `check_support` lists those "
+                "outside the training data."
+            )
+        return joined
 
     def standard_error(self, function: Callable[[Array], Array]) -> Array:
         """Return the delta-method standard error of a function of the parameters."""

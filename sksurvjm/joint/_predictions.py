@@ -123,11 +123,16 @@ class Predictions(Fitted):
         -------
         pandas.DataFrame
             Indexed by ``(id, marker, time)``, on the marker's own scale: the ``mean`` (a probability for a
-            sign), ``lower`` and ``upper`` for the subject's true mean, and ``new_lower`` and ``new_upper`` for
-            a new measurement. The grades of an ordered category are numbered from 0.
+            sign), ``lower`` and ``upper`` for the subject's true mean, and ``new_lower`` and ``new_upper``
+            for a new measurement. The grades of an ordered category are numbered from 0.
         """
         subjects = self._at_landmark(X)
         return forecast_markers(self._model, subjects, read_times(times, len(subjects)), level, self.n_jobs)
+
+    def _measurements(self, X: Any) -> dict[str, pd.Series]:
+        """Return each marker's values by time, on the scale of `predict_markers`."""
+        pairs = zip(self._fitted().structure.parts, self._at_landmark(X).measurements, strict=True)
+        return {part.marker.name: pd.Series(found.value, found.time) for part, found in pairs}
 
     def predict_random_effects(self, X: Any) -> RandomEffects:
         """Return the posterior of the random effects, given the history and survival up to the landmark.

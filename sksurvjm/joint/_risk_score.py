@@ -1,12 +1,12 @@
 """The risk score at a landmark, and its concordance with what happened."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._time import later
-from sksurvjm.joint._measurements import Measurements
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._subjects import Subjects
 from sksurvjm.joint._trajectories import Points
@@ -32,15 +32,15 @@ def risk_score(model: Model, subjects: Subjects, covariates: Array, cause: int, 
     return np.sum(np.hstack([covariates, values]) * parameters[structure.hazard[cause - 1]], axis=1)
 
 
-def running_concordance(model: Model, subjects: Subjects, n_jobs: int | None) -> float:
-    """Compare each event of cause 1 with those then at risk, by scores that use only what was known before it."""
+def running_concordance(model: Model, subjects: Subjects, weight: Array, n_jobs: int | None) -> float:
+    """Compare each event of cause 1 with those then at risk, by scores from what was known before it."""
     failed, spans = subjects.event == 1, subjects.past.where(~subjects.past.pre_entry)
     # The spans' ends, unlike the exits, are equal wherever they are tied.
     times = np.unique(spans.stop[last_spans(spans, np.flatnonzero(failed))])
     first = np.unique(np.linspace(0, len(times), _MOST_UPDATES, endpoint=False).astype(int))[: len(times)]
     updates, edges = times[first], np.append(0, times)[first]
     stratum = subjects.group // model.structure.reader.groups.size
-    rows = [(np.zeros(0),) * 5]
+    rows: list[tuple[NDArray[Any], ...]] = [(np.zeros(0),) * 6]
     for update, low, high in zip(updates, edges, np.append(edges, np.inf)[1:], strict=True):
         some = spans.where((spans.stop >= update) & (spans.start < high))
         present, place = np.unique(some.subject, return_inverse=True)
@@ -50,15 +50,14 @@ def running_concordance(model: Model, subjects: Subjects, n_jobs: int | None) ->
         risk += some.covariates @ model.parameters[model.structure.hazard[0, : some.covariates.shape[1]]]
         event = np.zeros(len(risk))
         event[last_spans(some, present)] = failed[present] & ~later(subjects.end[present], high)
-        rows.append(
-            (np.maximum(some.start, low), np.minimum(some.stop, high), event, risk, stratum[some.subject])
-        )
+        start, stop = np.maximum(some.start, low), np.minimum(some.stop, high)
+        rows.append((start, stop, event, risk, stratum[some.subject], weight[some.subject]))
     return concordance(*(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
 def _known_before(subjects: Subjects, time: float) -> Subjects:
     """Return the subjects as they were known just before a time at which all are still followed."""
-    earlier = [Measurements(*(a[later(time, found.time)] for a in found)) for found in subjects.measurements]
+    earlier = [found.where(later(time, found.time)) for found in subjects.measurements]
     past = subjects.past.where(subjects.past.start < time)
     past = past._replace(stop=np.minimum(past.stop, time))
     return replace(

@@ -47,9 +47,8 @@ def simulate_cohort(
         None,
     )
     history = history.select(~later(history.time, time[history.subject]))
-    effects = (structure.factor(model.parameters)[subjects.group % len(structure.cholesky)] @ u[:, :, None])[
-        :, :, 0
-    ]
+    factor = structure.factor(model.parameters)[subjects.group % len(structure.cholesky)]
+    effects = np.einsum("nab,nb->na", factor, u)
     points, fields = Points(baseline, history.subject, history.time), {}
     for part in structure.parts:
         fixed, random = (structure.trajectories.values(terms, points) for terms in (part.fixed, part.random))
@@ -82,7 +81,7 @@ def _schedule(history: History, visit_times: Array | None) -> History:
 
 
 def _exits(model: Model, subjects: Subjects, u: Array, exposure: Array, share: Array) -> tuple[Array, Any]:
-    """Return the time at which each cumulative hazard reaches `exposure`, and the cause that `share` picks."""
+    """Return when each cumulative hazard reaches `exposure`, and the cause that `share` picks."""
     from scipy.optimize.elementwise import find_root
 
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])

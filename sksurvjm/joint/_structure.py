@@ -85,8 +85,8 @@ class Structure:
         self.parts = [self._add_marker(*pair) for pair in zip(reader.markers, reader.families, strict=True)]
         if self.n_effects > MOST_EFFECTS:
             raise DataError(
-                f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Drop markers, "
-                "or simplify their `random` formulas."
+                f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Drop "
+                "markers, or simplify their `random` formulas."
             )
         self.cholesky = self._add_covariance(covariance)
         self.features: list[Feature] = []

@@ -207,7 +207,8 @@ class Reader:
         self, rows: Rows, row: Positions, start: Array, stop: Array, pre_entry: NDArray[np.bool_]
     ) -> Spans:
         if self.pre_entry == "entrants":
-            row, start, stop, pre_entry = (values[~pre_entry] for values in (row, start, stop, pre_entry))
+            entered = ~pre_entry
+            row, start, stop, pre_entry = row[entered], start[entered], stop[entered], pre_entry[entered]
         require_columns(self.covariates.columns, rows.features.columns)
         subject, frame = rows.subject[row], rows.features[self.covariates.columns]
         if rows.kind == "flat":
@@ -221,9 +222,9 @@ class Reader:
                 steps = dict.fromkeys(name for names in rows.unknown[row[unknown]].unique() for name in names)
                 raise DataError(
                     f"The step covariates {first_few(steps)} are unknown before the entry of subjects "
-                    f"{first_few(rows.ids[subject[unknown]].unique())}, so their survival to entry is unknown. "
-                    "Record the earlier values, or choose pre_entry='first_value' (the first value held from "
-                    "time 0) or pre_entry='entrants' (the random effects describe those who enter)."
+                    f"{first_few(rows.ids[subject[unknown]].unique())}, so their survival to entry is "
+                    "unknown. Record the earlier values, or choose pre_entry='first_value' (the first value "
+                    "held from time 0) or pre_entry='entrants' (the random effects describe those who enter)."
                 )
             # A first value recorded after entry leaves a span at risk unknown, which the design refuses.
             first_values = frame.groupby(rows.subject).first().take(subject).reset_index(drop=True)
@@ -255,8 +256,8 @@ def before_exit(history: History, outcome: Outcome) -> History:
 def _refuse_recurrences(history: History, ids: pd.Index, counted: Any) -> None:
     if (again := history.flag(RECURRENCE) & counted).any():
         raise DataError(
-            f"Subjects {first_few(ids[history.subject[again]].unique())} are followed past an event, but a joint "
-            "model ends at the first. Keep the follow-up to the first event, or use FrailtyPHRegressor."
+            f"Subjects {first_few(ids[history.subject[again]].unique())} are followed past an event, but a "
+            "joint model ends at the first. Keep the follow-up to the first event, or use FrailtyPHRegressor."
         )
 
 

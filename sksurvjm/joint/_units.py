@@ -1,5 +1,6 @@
 """Subjects as the arrays that the kernels integrate."""
 
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ def past_points(rule: TimeRule, subjects: Subjects) -> HazardPoints:
 def hazard_design(
     structure: Structure, subjects: Subjects, subject: Positions, time: Array, covariates: Array, out: Array
 ) -> Array:
-    """Write each cause's design into `out`, of shape (causes, points, at least its columns), and return it."""
+    """Fill and return `out`, of shape (causes, points, at least their columns), with each cause's design."""
     points = Points(subjects.baseline, subject, time)
     features = structure.trajectories.features(structure.features, points, subjects.end)
     for baseline, target in zip(structure.baselines, out, strict=True):
@@ -77,7 +78,9 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
         part.family.rows(found.value)
         for part, found in zip(structure.parts, subjects.measurements, strict=True)
     ]
-    owners = [subjects.measurements[k].subject[by_marker[k][j].index] for k, j in structure.marker_blocks]
+    owners = [
+        subjects.measurements[k].subject[by_marker[k][j].measurement] for k, j in structure.marker_blocks
+    ]
     owners = [owner[:0] for owner in owners[: loadings.n_gaussian]] + owners[loadings.n_gaussian :]
     owners += [points.subject] * causes
     offsets = np.cumsum([0, *map(len, owners)])
@@ -91,19 +94,19 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
 
     for block, (k, j) in enumerate(structure.marker_blocks):
         part, found, rows = structure.parts[k], subjects.measurements[k], by_marker[k][j]
-        extra = np.broadcast_to(rows.extra, (len(rows.index), len(part.blocks[j].extras)))
-        columns = np.vstack([bases[k].take(rows.index, axis=0).T, -extra.T]) * rows.sign
-        subject = found.subject[rows.index]
+        extra = np.broadcast_to(rows.extra, (len(rows.measurement), len(part.blocks[j].extras)))
+        columns = np.vstack([bases[k].take(rows.measurement, axis=0).T, -extra.T]) * rows.sign
+        subject = found.subject[rows.measurement]
         if part.blocks[j].shape == GAUSSIAN:
-            for c, d in zip(*np.tril_indices(len(columns)), strict=True):
+            for c, d in combinations_with_replacement(range(len(columns)), 2):
                 total = np.bincount(subject, columns[c] * columns[d], minlength=n)
                 gram[:, first[block] + c, d] = gram[:, first[block] + d, c] = total
         else:
             design[offsets[block] : offsets[block + 1], : len(columns)] = columns.T
             weight[offsets[block] : offsets[block + 1]] = rows.weight
         if j == 0 and (tilt := part.family.tilt(found.value)) is not None:
-            for c, column in enumerate(bases[k].T, first[block]):
-                linear[:, c] = np.bincount(found.subject, tilt * column, minlength=n)
+            for c, column in enumerate(bases[k].T):
+                linear[:, first[block] + c] = np.bincount(found.subject, tilt * column, minlength=n)
 
     hazards = design[offsets[-causes - 1] :].reshape(causes, len(points.time), design.shape[1])
     hazard_design(structure, subjects, points.subject, points.time, points.covariates, hazards)
@@ -113,6 +116,6 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
         for cause, at_event in enumerate(
             hazard_at(structure, subjects, failed, subjects.end[failed], covariates)
         ):
-            own, block = subjects.event[failed] == cause + 1, structure.cause_columns(cause)
-            linear[failed[own], block] = at_event[own, : block.stop - block.start]
+            own, place = subjects.event[failed] == cause + 1, structure.cause_columns(cause)
+            linear[failed[own], place] = at_event[own, : place.stop - place.start]
     return Units(gram, linear, design, weight, starts.astype(np.int64), subjects.group)

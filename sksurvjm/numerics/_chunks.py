@@ -23,7 +23,8 @@ def map_chunks(
 ) -> Iterator[Result]:
     """Yield ``function(chunk)`` for each chunk, in order, computed on up to `n_jobs` threads."""
     # joblib lowers numba's thread limit in its workers to their share of the cores.
-    threads = 1 if n_jobs is None else min(effective_n_jobs(n_jobs), numba.config.NUMBA_NUM_THREADS)
+    limit = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    threads = 1 if n_jobs is None else min(effective_n_jobs(n_jobs), limit)
     if threads == 1:
         yield from map(function, chunks)
         return

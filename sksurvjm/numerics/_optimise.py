@@ -78,6 +78,8 @@ def maximise(
     max_iter : int
     max_step : float
         The most that any parameter moves in one step.
+    first_step : float, optional
+        The same for the first step, if that should be less.
     noise : float
         How far the value may disagree with the gradient, as it does when both are approximate integrals.
         A loss smaller than this is accepted if the gradient shrinks.
@@ -138,11 +140,11 @@ def maximise(
     return Maximum(x, value, information, converged, np.abs(step) >= _DIVERGING_STEP, n_iter + 1)
 
 
-def report_convergence(maximum: Maximum, names: Sequence[str | None]) -> bool:
+def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: str = "") -> bool:
     """Warn about a fit that did not reach a finite maximum, and return whether it did.
 
     `names` has one label per parameter, or None for a parameter whose limit is a valid model, such as
-    the logarithm of a variance.
+    the logarithm of a variance. `advice` ends the warning.
     """
     moving = [name for name, on in zip(names, maximum.diverging, strict=True) if on and name is not None]
     if moving:
@@ -154,14 +156,14 @@ def report_convergence(maximum: Maximum, names: Sequence[str | None]) -> bool:
         message = f"The fit did not converge in {maximum.n_iter} steps. Simplify the model or raise max_iter."
     else:
         return True
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message + advice, ConvergenceWarning, stacklevel=3)
     return False
 
 
 def _within(radius: float, step: Array, gradient: Array, information: Array | None) -> Array:
     """Return the step, damped until no parameter moves by more than `radius`."""
     if np.abs(step).max() > radius and information is not None:
-        # Levenberg's damping shortens the flat directions, where the quadratic model fails, and spares the rest.
+        # Levenberg's damping shortens only the flat directions, where the quadratic model fails.
         curvature, axes = np.linalg.eigh(information)
         damping = np.linalg.norm(gradient) / radius * 1.3 ** np.arange(-90.0, 1)
         steps = ((gradient @ axes) / (np.abs(curvature) + damping[:, None])) @ axes.T

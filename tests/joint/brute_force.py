@@ -1,5 +1,7 @@
 """The joint likelihood by its definition, on dense grids; it shares no code with the package."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import stats
 
@@ -20,7 +22,7 @@ def time_grid(start, stop, size=60):
 
 def cumulative(log_hazard, *edges):
     """Integrate ``exp(log_hazard(t))``, which is smooth between the edges."""
-    pieces = [time_grid(a, b) for a, b in zip(edges, edges[1:], strict=False) if b > a]
+    pieces = [time_grid(a, b) for a, b in pairwise(edges) if b > a]
     return sum(weight * np.exp(log_hazard(t)) for piece in pieces for t, weight in zip(*piece, strict=True))
 
 

@@ -141,10 +141,11 @@ def test_units_do_not_matter(tables, baseline, clock, size):
     )
 
 
-def test_age_can_be_the_clock(pbc):
+@pytest.fixture(scope="module")
+def pbc_by_age():
     table = sj.datasets.load_pbc()
     table = table.assign(seen=table["age"] + table["year"], left=table["age"] + table["years"])
-    X, y = sj.make_cohort(
+    return sj.make_cohort(
         table,
         id="id",
         visit_time="seen",
@@ -153,10 +154,20 @@ def test_age_can_be_the_clock(pbc):
         event="death",
         varying=["log_bili"],
     )
-    for baseline in ("spline", "weibull"):
-        model = JointModelPredictor(["log_bili"], baseline=baseline).fit(X, y)
-        assert model.converged_
-        assert 1 < model.coef_.item() < 2
+
+
+@pytest.mark.parametrize("baseline", ["spline", "weibull"])
+@pytest.mark.parametrize("options", [{"random": "1"}, {"pre_entry": "entrants"}])
+def test_age_can_be_the_clock(pbc_by_age, baseline, options):
+    model = JointModelPredictor(["log_bili"], baseline=baseline, **options).fit(*pbc_by_age)
+    assert model.converged_
+    assert 1 < model.coef_.item() < 2
+
+
+def test_slopes_from_birth_that_no_one_was_seen_to_follow_are_reported(pbc_by_age):
+    with pytest.warns(ConvergenceWarning, match="pre_entry='entrants'"):
+        model = JointModelPredictor(["log_bili"], max_iter=5).fit(*(part[:100] for part in pbc_by_age))
+    assert not model.converged_
 
 
 def test_results_are_identical_for_any_n_jobs_and_the_model_holds_no_visits():
@@ -166,7 +177,7 @@ def test_results_are_identical_for_any_n_jobs_and_the_model_holds_no_visits():
     np.testing.assert_array_equal(
         one.predict_survival_function(X, [11]), two.predict_survival_function(X, [11])
     )
-    assert len(pickle.dumps(one)) < 20_000
+    assert len(pickle.dumps(one)) < 8 * len(X)  # less than one number for each subject
 
 
 def test_strata_and_group_covariances_equal_separate_likelihoods(tables):

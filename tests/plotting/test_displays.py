@@ -2,6 +2,7 @@ import re
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
@@ -122,3 +123,51 @@ def test_a_comparison_is_one_figure_and_one_self_contained_page(pbc, model, tmp_
     assert re.search(rf"{result.scores['auc'].iloc[0]:.3f} \(0\.\d+ to 0\.\d+\)", page)
     assert "By subgroup" in page
     assert "Études" in page
+
+
+@pytest.fixture(scope="module")
+def joint(pbc):
+    return sj.JointModelPredictor(["log_bili", "albumin"]).fit(*pbc)
+
+
+def test_a_patients_figure_shows_the_predictions_and_nothing_after_the_landmark(joint, pbc, ax):
+    patient, visits = pbc[0].loc[[4]], sj.datasets.load_pbc().query("id == 4 and year <= 3")
+    shown = sj.PatientDisplay.from_estimator(joint, patient, 8, landmark=3, level=0.9, ax=ax)
+    assert list(shown.marker_axes_) == ["log_bili", "albumin"]
+    for name, panel in shown.marker_axes_.items():
+        points, trajectory = panel.lines
+        np.testing.assert_allclose(points.get_xydata(), visits[["year", name]])
+        fitted = joint.predict_markers(sj.as_of(patient, 3), trajectory.get_xdata()).xs(name, level="marker")
+        np.testing.assert_allclose(trajectory.get_ydata(), fitted["mean"])
+    (curve,), (band,) = shown.survival_ax_.lines, shown.survival_ax_.collections
+    expected = sj.predict_survival_interval(joint, patient, curve.get_xdata(), landmark=3, level=0.9)
+    np.testing.assert_array_equal(curve.get_xydata()[0], [3, 1])
+    np.testing.assert_allclose(curve.get_ydata(), expected["estimate"])
+    assert band.get_paths()[0].vertices.min(axis=0) == pytest.approx([3, expected["lower"].min()])
+
+
+def test_a_patients_figure_takes_any_model(model, pbc, ax):
+    shown = sj.PatientDisplay.from_estimator(model, pbc[0].loc[[4]], [5, 4, 1], landmark=2, level=None, ax=ax)
+    expected = sj.predict_survival(model, pbc[0].loc[[4]], [2, 4, 5], landmark=2).iloc[0]
+    np.testing.assert_allclose(shown.survival_ax_.lines[0].get_xydata(), expected.reset_index())
+    assert [len(panel.lines) for panel in shown.marker_axes_.values()] == [1] * 6
+    assert not shown.survival_ax_.collections
+    with pytest.raises(ValueError, match="one patient"):
+        sj.PatientDisplay.from_estimator(model, pbc[0], 5, landmark=2)
+    with pytest.raises(ValueError, match="past the landmark"):
+        sj.PatientDisplay.from_estimator(model, pbc[0].loc[[4]], 1, landmark=2)
+
+
+@pytest.mark.parametrize("visits", [[], [0.0]])
+def test_a_patient_with_little_history_and_an_odd_marker_name(ax, visits):
+    given = sj.JointModelPredictor.from_parameters(
+        {f"value({ODD_NAME})": 0.0},
+        marker_parameters={ODD_NAME: {"Intercept": 0, "time": 1, "residual_sd": 1}},
+        baseline_parameters={"rate": 0.5},
+        random_effects_covariance=np.eye(2),
+    )
+    labs = pd.DataFrame({"id": 1, "t": np.array(visits), ODD_NAME: 2.0})
+    X = sj.nest_visits(pd.DataFrame({"id": [1]}), labs, id="id", visit_time="t", varying=[ODD_NAME])
+    shown = sj.PatientDisplay.from_estimator(given, X, 2, landmark="last_visit", ax=ax)
+    ax.figure.draw_without_rendering()
+    np.testing.assert_allclose(shown.survival["estimate"], np.exp(-shown.survival.index / 2))

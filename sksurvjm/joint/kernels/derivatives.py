@@ -59,7 +59,7 @@ def add_derivatives(
             blocks,
             hessian[group],
         )
-        _add_powers(posterior, count, t, moment, moved, loadings[group], blocks, hessian[group])
+        _add_powers(posterior, count, t, moment, moved, mean, loadings[group], blocks, hessian[group])
         for e in range(len(blocks.column)):
             gradient[group, e] += count * mean[blocks.column[e], blocks.place[e]]
     return total, rough
@@ -83,7 +83,7 @@ def _moments(posterior: Posterior, t: Array) -> tuple[Array, Array, Array]:
     bends = dots(pairs, posterior.terms[2])
     usual = np.empty(bends.shape[1])
     for j in range(len(usual)):
-        # Any value gives the same derivatives; the mean is the steadiest, and the cap keeps `_shift` definite.
+        # Any value gives the same derivatives; the mean is steadiest, and the cap keeps `_shift` definite.
         usual[j] = min(bends[0, j], 0.0)
     for a in range(size):
         for b in range(a + 1):
@@ -96,7 +96,7 @@ def _moments(posterior: Posterior, t: Array) -> tuple[Array, Array, Array]:
 def _shift(
     posterior: Posterior, usual: Array, gram: Array, loadings: Array, blocks: Blocks
 ) -> tuple[Array, Array, Array]:
-    """Return how the mode moves with each column, the curvature in κ along that move, and the rows along it."""
+    """Return how the mode moves with each column, and the curvature in κ and the rows along that move."""
     columns, size = loadings.shape
     design, weighted = posterior.design, np.empty(posterior.design.shape)
     for c in range(columns):
@@ -210,7 +210,7 @@ def _add_hessian(
     blocks: Blocks,
     hessian: Array,
 ) -> None:
-    """Add the Hessian of entries e = (c, a) and f = (d, b), with f innermost so that it runs in vector form."""
+    """Add the Hessian of entries e = (c, a) and f = (d, b), with f innermost for vector form."""
     column, place, n_rows = blocks.column, blocks.place, moved.shape[1]
     by_column, by_place = np.empty((len(profile), 4, len(column))), np.empty((4, len(column)))
     for c in range(len(profile)):
@@ -256,6 +256,7 @@ def _add_powers(
     t: Array,
     moment: Array,
     moved: Array,
+    mean: Array,
     loadings: Array,
     blocks: Blocks,
     hessian: Array,
@@ -264,14 +265,19 @@ def _add_powers(
     for block in range(len(blocks.shape)):
         if not blocks.powered[block]:
             continue
-        last = blocks.first[block + 1] - 1
+        last, plain = blocks.first[block + 1] - 1, 0.0
+        power = loadings[last, 0]
         for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
+            for n in range(t.shape[1]):
+                plain += posterior.weight[j] * posterior.mass[n] * posterior.terms[0, j, n]
             for a in range(1, len(t)):
                 total = 0.0
                 for n in range(t.shape[1]):
                     total += posterior.mass[n] * posterior.terms[1, j, n] * (t[a, n] - moment[0, a])
-                total *= count * posterior.weight[j] / loadings[last, 0]
+                total *= count * posterior.weight[j] / power
                 for c in range(len(moved)):
                     if a < blocks.width[c]:
                         e, f = blocks.entry[c] + a, blocks.entry[last]
                         hessian[max(e, f), min(e, f)] += total * moved[c, j]
+        # Zero but for the error of integration, which would swamp the slight curvature near a family's limit.
+        hessian[blocks.entry[last], blocks.entry[last]] += count * (plain / power - mean[last, 0]) / power

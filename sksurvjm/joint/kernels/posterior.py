@@ -92,7 +92,7 @@ def integrate(units: Units, unit: int, loadings: Array, blocks: Blocks, rules: R
 def _closed_form(
     gram: Array, linear: Array, loadings: Array, first: Indices, shape: Indices
 ) -> tuple[Array, Array]:
-    """Return the derivative in κ of the closed-form part, and that part as ``-t'form t / 2`` in t = (1, u)."""
+    """Return the derivative in κ of the closed-form part, and that part as ``-t'form t / 2``."""
     columns, size = loadings.shape
     pull, form = np.zeros((columns, size)), np.zeros((size, size))
     for block in range(len(shape)):
@@ -210,7 +210,7 @@ def _mode(
 
 @routine
 def _axes(rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Array, Array]:
-    """Return an orthonormal basis of the columns of `rows`, which it uses up, and the spread along each axis."""
+    """Return an orthonormal basis of the columns of `rows`, used up here, and the spread along each axis."""
     size, count = rows.shape
     axes, work, spread = np.zeros((size, size)), np.zeros((2, count)), np.empty(size)
     length, along = work[0], work[1]
