@@ -295,6 +295,8 @@ def check_full_rank(matrix: Array, terms: Sequence[str], *, constant: bool = Tru
         raise DataError(f"There are no rows from which to estimate {first_few(terms)}.")
     kept = np.array([term != INTERCEPT for term in terms], dtype=bool)
     names = np.array(terms, dtype=object)[kept]
+    if constant and len(matrix) == 1 and len(names):
+        raise DataError(f"The effects of {first_few(names)} cannot be estimated from one sample; use more.")
     centre = matrix.mean(axis=0) if constant else np.zeros(len(terms))
     gram = np.zeros((len(terms), len(terms)))
     for start in range(0, len(matrix), 65_536):

@@ -64,11 +64,11 @@ def _stratified(
     n_folds: int, n_repeats: int, rng: np.random.RandomState, event: NDArray, groups: Positions | None
 ) -> list[Fold]:
     n_units = len(event) if groups is None else groups.max() + 1
+    units = "subjects" if groups is None else "groups"
+    if n_units == 1:
+        raise DataError(f"Cross-validation needs several {units}, and these data are one sample.")
     if not 2 <= n_folds <= n_units:
-        raise ValueError(
-            f"cv must be from 2 to the number of {'subjects' if groups is None else 'groups'}, {n_units}; "
-            f"got {n_folds}."
-        )
+        raise ValueError(f"cv must be from 2 to the number of {units}, {n_units}; got {n_folds}.")
     # An outcome too rare to reach every fold is dealt out with the commonest.
     counts = np.bincount(event)
     labels = np.where(counts[event] < n_folds, counts.argmax(), event)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator
+from sksurvjm.base import SurvivalEstimator, innermost
 from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import PLANNED, history_column, split_cohort
@@ -47,6 +48,10 @@ class OutOfFoldEstimator(SurvivalEstimator):
     n_jobs: int | None
     verbose: bool
 
+    def _named(self) -> dict[str, Any]:
+        """Return the unfitted models by name."""
+        raise NotImplementedError
+
     def _question(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("horizon", "cause", "landmark_origin", "censoring")}
 
@@ -77,6 +82,7 @@ class OutOfFoldEstimator(SurvivalEstimator):
         risks = {name: np.concatenate([risk[s][:, 0] for s in kept]) for name, risk in held_out.risks.items()}
         known = weight > 0
         self.n_features_in_ = frame.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         case = np.concatenate([w.case for w in windows])[known]
@@ -106,3 +112,10 @@ class OutOfFoldEstimator(SurvivalEstimator):
         check_is_fitted(self)
         scorer = dynamic_scorer("concordance", landmarks=self.landmarks, **self._question())
         return scorer(self, X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, finals = super().__sklearn_tags__(), [innermost(model) for model in self._named().values()]
+        if finals and all(hasattr(final, "__sklearn_tags__") for final in finals):
+            for name in ("allow_nan", "categorical", "string"):
+                setattr(tags.input_tags, name, all(getattr(get_tags(f).input_tags, name) for f in finals))
+        return tags

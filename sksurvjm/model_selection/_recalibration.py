@@ -81,7 +81,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         """Fit the line and the model, both with `sample_weight`; `groups` are clusters to hold out whole."""
         if self.cause == "any":
             raise ValueError('Recalibration corrects one cause; for "any", merge the causes in y.')
-        stacked = self._out_of_fold({"estimator": self.estimator}, X, y, sample_weight, groups)
+        stacked = self._out_of_fold(self._named(), X, y, sample_weight, groups)
         x, case, weight = log_odds(stacked.risks["estimator"].to_numpy()), stacked.case, stacked.weight
         if np.isnan(x).any():
             raise DataError(
@@ -133,3 +133,6 @@ class RecalibratedPredictor(OutOfFoldEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
+
+    def _named(self) -> dict[str, Any]:
+        return {"estimator": self.estimator}
