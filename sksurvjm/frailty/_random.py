@@ -53,6 +53,8 @@ class RandomCoefficients(Law):
             expected = hazard * np.exp(np.sum(loading * mode[cells.cluster], axis=1))
             gradient = cells.total((cells.events - expected)[:, None] * loading) - mode
             precision = np.eye(size) + cells.total(np.einsum("j,ja,jb->jab", expected, loading, loading))
+            # Beside a huge hazard, rounding loses the prior's identity matrix and leaves a singular one.
+            precision *= 1 + 1e-12 * np.eye(size)
             step = np.linalg.solve(precision, gradient[:, :, None])[:, :, 0]
             if not np.abs(step).max() > 1e-10:
                 break

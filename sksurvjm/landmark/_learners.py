@@ -79,6 +79,11 @@ class CauseSpecific:
             time = _rounded(time, failed, times)
         elif is_lifelines(estimator):
             times = _bin_ends(time, failed, _MOST_TIMES)
+        if stores_curves(estimator) and len(np.unique(time)) == 1:
+            raise DataError(
+                f"Every window ends {time[0]:g} after its landmark, and a survival tree needs two different "
+                "times. Use a classifier, which needs only how each window ends."
+            )
         follow_up = _follow_up_by_stratum(estimator, sample.features, time)
         if follow_up is not None:
             times = np.union1d(times, follow_up)

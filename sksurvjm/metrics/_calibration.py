@@ -27,7 +27,7 @@ def log_odds(risk: Array) -> Array:
 def observed_over_expected(window: Window, risk: Array) -> Statistic:
     """Return the observed risk over the mean predicted risk."""
     expected, expected_influence = _plain_mean(window, risk)
-    if expected == 0:
+    if expected < RISK_FLOOR**2:  # so far down that the ratio's variance could overflow
         raise UndefinedError("every predicted risk is 0")
     observed, influence = observed_risk(window)
     ratio = observed / expected

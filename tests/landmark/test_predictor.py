@@ -348,6 +348,8 @@ def test_clear_errors(pbc):
         model(logistic()).fit(X.assign(ward="north"), y)
     with pytest.raises(sj.DataError, match="no events"):
         model(logistic()).fit(X, y.assign(event=False))
+    with pytest.raises(sj.DataError, match="Use a classifier"):
+        model(SurvivalTree(), horizon=1).fit(X, y.assign(time=np.ceil(y["time"])))
     with pytest.raises(ValueError, match="whole numbers"):
         model(CoxPHSurvivalAnalysis()).fit(X, y, landmarkpredictor__sample_weight=np.full(312, 0.5))
     with pytest.raises(ValueError, match="n_bins is for survival learners"):
