@@ -17,7 +17,7 @@ from sksurvjm.cohort._outcome import check_follow_up, check_times, code_events, 
 from sksurvjm.cohort._subjects import Subjects, check_covariate_names, name_list
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._visits import DUPLICATE_RULES, account_of, mark_entry, merge_visits
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 
 
 def make_cohort(
@@ -192,10 +192,7 @@ class _Layout:
         self, subjects: Any, visits: Any, id: Any, baseline: list[Any], outcome: list[Any]
     ) -> tuple[Subjects, Subjects]:
         """Return the subject table, and the visit table with its rows matched to those subjects."""
-        if self.duplicates not in DUPLICATE_RULES:
-            raise ValueError(
-                f"duplicates must be one of {first_few(DUPLICATE_RULES, 6)}; got {self.duplicates!r}."
-            )
+        check_choice("duplicates", self.duplicates, DUPLICATE_RULES)
         if (self.test is None) != (self.value is None):
             raise ValueError("test= and value= go together: name both columns, or neither.")
         table = as_frame(subjects if visits is None else visits)

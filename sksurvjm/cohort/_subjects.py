@@ -19,10 +19,11 @@ VISITS = "visits"
 
 
 def name_list(names: Any) -> list[Any]:
-    """Return one column name, or several, as a list without repeats."""
-    return (
-        list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    )
+    """Return None, one name or several as a list without repeats."""
+    if names is None:
+        return []
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return list(dict.fromkeys(names)) if several else [names]
 
 
 def check_covariate_names(baseline: list[Any], varying: list[Any]) -> None:
@@ -56,7 +57,7 @@ class Subjects:
     @classmethod
     def read(cls, table: pd.DataFrame, id: Any, columns: list[Any], label: str) -> Subjects:
         """Find the subjects of a table; a row that lacks an id must be empty in the other `columns`."""
-        keys = name_list(id)
+        keys = name_list(id) or [None]  # which the check of the columns then reports
         if unmoved := [key for key in keys if key not in table.columns and key in table.index.names]:
             table = table.assign(**{key: table.index.get_level_values(key) for key in unmoved})
         require_columns([*keys, *columns], table.columns, label)

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.datasets._truncation import draw_entrants
+from sksurvjm.exceptions import check_choice
 
 Array = NDArray[np.float64]
 
@@ -99,8 +100,7 @@ def make_frailty(
     truth : FrailtyTruth
         Only with `return_truth`.
     """
-    if frailty not in _LAWS:
-        raise ValueError(f"frailty must be one of {list(_LAWS)}; got {frailty!r}.")
+    check_choice("frailty", frailty, _LAWS)
     if min(n_clusters, cluster_size) < 1 or variance < 0 or not 0 <= max_entry < follow_up:
         raise ValueError(
             "Need n_clusters and cluster_size >= 1, variance >= 0 and 0 <= max_entry < follow_up."

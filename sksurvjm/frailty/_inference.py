@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
 from sksurvjm.base import LikelihoodRatioTest, read_sample_weight, read_times
-from sksurvjm.exceptions import DataError, UndefinedWarning
+from sksurvjm.exceptions import DataError, UndefinedWarning, check_choice
 from sksurvjm.frailty import _diagnostics
 from sksurvjm.frailty._breslow import BreslowLikelihood
 from sksurvjm.frailty._continuous import Continuous
@@ -18,7 +18,6 @@ from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._discrete import Discrete
 from sksurvjm.frailty._fit import Hazard, fit_hazard, likelihood_at
 from sksurvjm.frailty._fitted import Fitted
-from sksurvjm.frailty._options import check_choice
 from sksurvjm.frailty._sample import Sample
 from sksurvjm.frailty._smooth import SmoothLikelihood
 from sksurvjm.frailty._study import Study

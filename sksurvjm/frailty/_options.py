@@ -10,7 +10,7 @@ import pandas as pd
 from sksurvjm.cohort._formula import Design
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._subjects import name_list
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.frailty._continuous import Gamma, InverseGaussian, LogNormal, PositiveStable
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._discrete import Discrete
@@ -40,12 +40,6 @@ _MOST_STABLE_EVENTS = 2000
 _MOST_NODES = 100_000_000
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    """Refuse a value that is not one of the choices."""
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {first_few(choices, 10)}; got {value!r}.")
-
-
 def read_columns(model: Any) -> Columns:
     """Check an estimator's parameters, and return the roles that they give to the columns."""
     for name, choices in _CHOICES.items():
@@ -70,7 +64,7 @@ def read_columns(model: Any) -> Columns:
     ):
         if broken:
             raise ValueError(f"{message}; change one of the two.")
-    strata = [] if model.strata is None else name_list(model.strata)
+    strata = name_list(model.strata)
     random = None if model.random is None or str(model.random).strip() == "1" else model.random
     return Columns(model.formula, random, strata, model.cluster, model.pre_entry, model.time_scale == "gap")
 

@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import read_sample_weight, read_times
+from sksurvjm.base import certain_before, read_sample_weight, read_times
 from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._columns import plain_column
 from sksurvjm.cohort._frames import has_ids, require_columns
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import RELATIVE_TOLERANCE, later
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.frailty._counts import expected_count
 from sksurvjm.frailty._encoding import read_labels
 from sksurvjm.frailty._fitted import Fitted
 from sksurvjm.frailty._law import Array, Cells, Index
-from sksurvjm.frailty._options import check_choice
 from sksurvjm.frailty._paths import Paths, Timeline, warn_undefined
 from sksurvjm.frailty._predict import incidence, incidence_error
 from sksurvjm.metrics._concordance import concordance
@@ -170,7 +169,7 @@ class Predictions(Fitted):
             By subject, with the columns of ``frailties_``.
         """
         hazard = self._fitted().hazard(cause)
-        normal_quantile(level)
+        normal_quantile(level)  # refuses a level outside (0, 1)
         if self._fitted().kind == "landmark":
             raise ValueError("Landmark rows carry no frailty.")
         rows, _, _, paths = self._paths(X, 0.0, landmark, "marginal")
@@ -299,6 +298,6 @@ class Predictions(Fitted):
         if encoding.horizon is not None:
             start = rows.start[rows.own_rows()][:, None]
             out = np.where(later(times, start + encoding.horizon)[:, None], np.nan, out)
-            out = np.where(later(times, start)[:, None], out, np.eye(out.shape[1])[:, :1])
+            out = certain_before(out, later(times, start))
         warn_undefined(rows.ids, out, encoding)
         return out

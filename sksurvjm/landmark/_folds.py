@@ -15,7 +15,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import TargetEncoder
-from sklearn.utils.metadata_routing import get_routing_for_object
+
+from sksurvjm.base import takes_groups
 
 _DEFAULT_FOLDS = 5
 _SUBJECT = "_subject"
@@ -112,7 +113,7 @@ def _folds(cv: Any, y: NDArray[Any], subject: NDArray[np.intp], *, stratify: boo
         cv = (StratifiedGroupKFold if stratify else GroupKFold)(cv or _DEFAULT_FOLDS)
     if not _is_splitter(cv):
         return cv
-    if not hasattr(cv, "get_metadata_routing") or get_routing_for_object(cv).consumes("split", ["groups"]):
+    if not hasattr(cv, "get_metadata_routing") or takes_groups(cv):
         return list(cv.split(subject[:, None], y, subject))
     # A splitter that ignores groups, such as KFold, is given the subjects to split instead of the rows.
     position = np.unique(subject, return_inverse=True)[1]

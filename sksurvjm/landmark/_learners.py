@@ -17,11 +17,11 @@ from sklearn.preprocessing import StandardScaler
 
 from sksurvjm.base import innermost, unwrap
 from sksurvjm.cohort._outcome import structured_outcome
+from sksurvjm.cohort._subjects import name_list
 from sksurvjm.cohort._time import count_before, count_up_to
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._inner import fit_clone
 from sksurvjm.prediction._foreign import is_lifelines, survival_on_grid
-from sksurvjm.preprocessing._base import as_list
 
 Array = NDArray[np.float64]
 
@@ -207,7 +207,7 @@ def _options(estimator: Any, name: str) -> list[str]:
 
 def _follow_up_by_stratum(estimator: Any, features: pd.DataFrame, time: Array) -> pd.Series | None:
     """Return the last time in each stratum of a Cox learner, lifelines' or ours, if it has strata."""
-    names = as_list(getattr(innermost(estimator), "strata", None))
+    names = name_list(getattr(innermost(estimator), "strata", None))
     if not names or not set(names) <= set(features.columns):
         return None
     codes, strata = pd.MultiIndex.from_frame(features[names]).factorize()

@@ -11,6 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtr, stdtrit
 
+from sksurvjm.numerics._wald import normal_quantile
+
 # With fewer cases or controls than this, a normal interval is not to be trusted.
 SPARSE_BELOW = 10
 
@@ -95,8 +97,7 @@ class Estimate(Result):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return a confidence interval that stays within the values the metric can take."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+        normal_quantile(level)  # refuses a level outside (0, 1)
         value = self.estimate
         # Student's t matters when the units are a handful of clusters.
         half = np.array([-1.0, 1.0]) * stdtrit(self.n_units - 1, (1 + level) / 2) * self.se

@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.base import read_sample_weight
+from sksurvjm.base import check_duration, read_grid, read_sample_weight
 from sksurvjm.cohort._as_of import read_landmark
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE, history_column, split_cohort
 from sksurvjm.cohort._outcome import read_outcome
 from sksurvjm.cohort._time import at_risk, later
-from sksurvjm.exceptions import DataError
+from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.metrics._censoring import CensoringWeights, censoring_weights
 from sksurvjm.metrics._results import Counts
-from sksurvjm.preprocessing._base import check_duration, read_grid
 from sksurvjm.preprocessing._records import Records, outside_gaps, visits_up_to, window_ends
 
 Array = NDArray[np.float64]
@@ -227,8 +226,7 @@ def check_question(horizon: Any, cause: Any, landmark_origin: Any, censoring: An
     check_duration(horizon, "horizon")
     if cause != "any" and (not isinstance(cause, Integral) or int(cause) < 1):
         raise ValueError(f'cause must be 1, 2, ... or "any"; got {cause!r}.')
-    if landmark_origin not in ("zero", "entry"):
-        raise ValueError(f'landmark_origin must be "zero" or "entry"; got {landmark_origin!r}.')
+    check_choice("landmark_origin", landmark_origin, ("zero", "entry"))
     if censoring is not None and not hasattr(censoring, "fit"):
         raise TypeError(
             f"censoring must be a survival estimator, or None for Kaplan-Meier; got {censoring!r}."

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
-from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from sksurvjm.base import takes_groups
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics._inputs import read_labels
 from sksurvjm.metrics._window import Study
@@ -46,7 +46,7 @@ def draw_folds(
     if n_repeats != 1:
         raise ValueError("n_repeats needs an integer cv; otherwise pass a splitter such as RepeatedKFold.")
     splitter = check_cv(cv)
-    splits = splitter.split(study.frame, event, groups if _needs_groups(splitter) else None)
+    splits = splitter.split(study.frame, event, groups if takes_groups(splitter) else None)
     everyone = np.arange(len(event))
     folds = [(everyone[train], everyone[test]) for train, test in splits]
     if not folds:
@@ -77,15 +77,11 @@ def _stratified(
     return [fold for _ in range(n_repeats) for fold in splitter.split(labels, labels, groups)]
 
 
-def _needs_groups(splitter: Any) -> bool:
-    return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
-
-
 def groups_parameter(model: Any) -> str | None:
     """Return the name under which a model's ``fit`` takes groups for its own folds, if it does."""
     if isinstance(model, Pipeline):
         step, final = model.steps[-1]
         name = groups_parameter(final)
         return name and f"{step}__{name}"
-    nested = has_fit_parameter(model, "groups") or _needs_groups(getattr(model, "cv", None))
+    nested = has_fit_parameter(model, "groups") or takes_groups(getattr(model, "cv", None))
     return "groups" if nested else None

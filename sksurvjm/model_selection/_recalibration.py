@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import read_times
+from sksurvjm.base import certain_before, read_times
 from sksurvjm.cohort._time import later
 from sksurvjm.exceptions import DataError, UndefinedWarning
 from sksurvjm.metrics._accuracy import RISK_FLOOR
@@ -122,9 +122,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
                 UndefinedWarning,
                 stacklevel=2,
             )
-        not_yet = ~later(grid, start[:, None])
-        certain = np.eye(new.shape[1])[0, :, None]
-        return np.where(beyond[:, None], np.nan, np.where(not_yet[:, None], certain, new[:, :, :-1]))
+        return np.where(beyond[:, None], np.nan, certain_before(new[:, :, :-1], later(grid, start[:, None])))
 
     def predict(self, X: Any) -> Array:
         """Return the model's own risk score at each subject's landmark, since the order is unchanged."""

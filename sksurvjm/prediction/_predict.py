@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 
 from sksurvjm.base import read_times
 from sksurvjm.cohort._frames import as_frame, read_per_subject
 from sksurvjm.cohort._history import PLANNED, split_cohort
 from sksurvjm.cohort._time import later
+from sksurvjm.numerics._wald import normal_quantile
 from sksurvjm.prediction._query import Query
 
 Array = NDArray[np.float64]
@@ -150,7 +150,7 @@ def predict_survival_interval(
     pandas.DataFrame
         Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
-    z, columns, query = _quantile(level), _time_index(times), Query.prepare(model, X, landmark, path)
+    z, columns, query = normal_quantile(level), _time_index(times), Query.prepare(model, X, landmark, path)
     estimate, se = (values[:, 0].ravel() for values in query.incidence_with_se(columns, **options))
     with np.errstate(divide="ignore"):
         low, high = _hazard_bounds(-np.log(estimate), se, z)
@@ -180,7 +180,7 @@ def predict_risk_interval(
     pandas.DataFrame
         By id, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
-    z, query = _quantile(level), Query.prepare(model, X, landmark, path)
+    z, query = normal_quantile(level), Query.prepare(model, X, landmark, path)
     curves, errors = query.incidence_with_se(_window_ends(query, horizon), **options)
     risk, se = of_cause(curves, cause)[:, 0], errors[:, 0 if cause == "any" else int(cause), 0]
     with np.errstate(divide="ignore"):
@@ -256,12 +256,6 @@ def _as_attribute(given: Any, landmark: Array) -> float | str | tuple[float, ...
         return given
     # Not an array, because pandas compares attrs with == when it joins Series.
     return float(landmark[0]) if (landmark == landmark[0]).all() else tuple(landmark.tolist())
-
-
-def _quantile(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-    return float(ndtri((1 + level) / 2))
 
 
 def _hazard_bounds(hazard: Array, se: Array, z: float) -> tuple[Array, Array]:

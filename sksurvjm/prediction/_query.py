@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 
-from sksurvjm.base import SurvivalEstimator, is_search, read_times, unwrap
+from sksurvjm.base import SurvivalEstimator, certain_before, is_search, read_times, unwrap
 from sksurvjm.cohort._as_of import as_of, read_landmark
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import RECURRENCE, history_column, split_cohort
@@ -78,14 +78,14 @@ class Query:
                 check_one_row_each(np.shape(self.features)[0], len(self.ids))
                 curves = foreign_incidence(self.estimator, self.features, both, **options)
             curves = self._conditioned(self._checked(curves))
-        return _certain_before(curves, ahead)
+        return certain_before(curves, ahead)
 
     def incidence_with_se(self, times: ArrayLike, **options: Any) -> tuple[Array, Array]:
         """Return `incidence`, and its standard error from the uncertainty of the fitted parameters."""
         asked, ahead = self._times(times)
         predict = self._method("predict_cumulative_incidence_se", "intervals")
         estimate, se = predict(self.features, _grid(asked), landmark=self.landmark, **options)
-        return _certain_before(self._checked(estimate), ahead), np.where(ahead[:, None], se, 0.0)
+        return certain_before(self._checked(estimate), ahead), np.where(ahead[:, None], se, 0.0)
 
     def expected_count(self, times: ArrayLike, **options: Any) -> Array:
         """Return the expected number of events between the landmark and each time."""
@@ -133,11 +133,6 @@ class Query:
 def _grid(times: Array) -> Array:
     """Return one row of times if all subjects share it, which spares an estimator some work."""
     return times[0] if (times == times[0]).all() else times
-
-
-def _certain_before(curves: Array, ahead: NDArray[np.bool_]) -> Array:
-    event_free = (np.arange(curves.shape[1]) == 0)[:, None]
-    return np.where(ahead[:, None], curves, event_free)
 
 
 def conditional_incidence(

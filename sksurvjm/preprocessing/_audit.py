@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sksurvjm.base import unwrap
+from sksurvjm.base import check_duration, unwrap
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import history_column
 from sksurvjm.cohort._outcome import read_outcome
@@ -14,7 +14,7 @@ from sksurvjm.cohort._rows import read_rows
 from sksurvjm.cohort._rows_join import join_outcome
 from sksurvjm.cohort._time import later, tied
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.preprocessing._base import check_duration, new_frame, take_columns
+from sksurvjm.preprocessing._base import new_frame, take_columns
 from sksurvjm.preprocessing._splitter import StartStopSplitter
 
 

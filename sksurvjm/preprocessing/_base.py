@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from sksurvjm.cohort._history import History, split_cohort
 from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import Spells, join_outcome
-from sksurvjm.cohort._time import later
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.preprocessing._records import is_numeric
 
@@ -204,27 +202,3 @@ def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, N
         for suffix, factor in factors.items()
     ]
     return new_frame([*features.items(), *products], features.index)
-
-
-def as_list(names: Any) -> list[Any]:
-    """Return a parameter that may be None, one value or several, as a list."""
-    if names is None:
-        return []
-    return [names] if np.isscalar(names) else list(names)
-
-
-def read_grid(times: Any, name: str) -> NDArray[np.float64]:
-    """Return a parameter that lists times, sorted and without repeats."""
-    grid = np.sort(np.asarray(as_list(times), dtype=np.float64))
-    if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)):
-        raise ValueError(f"{name} must be finite times, none below 0; got {times!r}.")
-    return grid[later(grid, np.append(-np.inf, grid[:-1]))]
-
-
-def check_duration(value: Any, name: str, *, allow_zero: bool = False) -> None:
-    """Refuse a parameter that is not a length of time."""
-    if not (
-        isinstance(value, Real) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)
-    ):
-        bound = "at least" if allow_zero else "above"
-        raise ValueError(f"{name} must be a finite number {bound} 0, on the study clock; got {value!r}.")

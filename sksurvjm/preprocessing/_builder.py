@@ -9,21 +9,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from sksurvjm.base import check_duration, read_grid
 from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._history import ENTRY, PLANNED, History
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import Spells
+from sksurvjm.cohort._subjects import name_list
 from sksurvjm.cohort._time import at_risk, count_up_to, tied, upper_edge
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,
-    as_list,
-    check_duration,
     check_numeric,
     new_frame,
-    read_grid,
     take_columns,
     with_products,
 )
@@ -114,8 +113,7 @@ class LandmarkBuilder(RowTransformer):
         check_duration(self.horizon, "horizon")
         if self.lookback is not None:
             check_duration(self.lookback, "lookback")
-        if self.landmark_origin not in ("zero", "entry"):
-            raise ValueError(f'landmark_origin must be "zero" or "entry"; got {self.landmark_origin!r}.')
+        check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
         self.features_ = self._read_features(history)
         self.mixed_models_ = {
             name: MixedModel.fit(Records(history, name), baseline.index)
@@ -129,9 +127,9 @@ class LandmarkBuilder(RowTransformer):
         known = [*SUMMARIES, *_MIXED]
         by_field = self.features if isinstance(self.features, Mapping) else None
         for summaries in [self.features] if by_field is None else by_field.values():
-            if not as_list(summaries):
+            if not name_list(summaries):
                 raise ValueError('features must name at least one summary, such as "last".')
-            if unknown := [summary for summary in as_list(summaries) if summary not in known]:
+            if unknown := [summary for summary in name_list(summaries) if summary not in known]:
                 raise ValueError(
                     f"Unknown features {first_few(unknown)}: choose from {first_few(known, len(known))}, "
                     "or pass a dict of them by visit field."
@@ -139,7 +137,7 @@ class LandmarkBuilder(RowTransformer):
         features = {}
         for name in history.names if by_field is None else by_field:
             require_columns([name], history.names, VISITS)
-            summaries = as_list(self.features if by_field is None else by_field[name])
+            summaries = name_list(self.features if by_field is None else by_field[name])
             general = [summary for summary in summaries if summary in OF_ANY_FIELD]
             # A list for every field means "where it applies", unless that would drop a field altogether.
             if by_field is None and general and not is_numeric(history.fields[name]):
@@ -185,7 +183,7 @@ class LandmarkBuilder(RowTransformer):
         if self.interactions is True:
             interacting = list(features.iloc[:, :-1].select_dtypes(["number", "bool"]))
         else:
-            interacting = [] if self.interactions is False else as_list(self.interactions)
+            interacting = [] if self.interactions is False else name_list(self.interactions)
         features = with_products(features, interacting, {"x_landmark": landmark})
 
         stop, recurrence = window_ends(history, subject, visits, start + self.horizon)

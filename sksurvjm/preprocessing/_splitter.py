@@ -10,20 +10,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from sksurvjm.base import check_duration, read_grid
 from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._rows_join import Spells
+from sksurvjm.cohort._subjects import name_list
 from sksurvjm.cohort._time import count_up_to, later
 from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,
-    as_list,
-    check_duration,
     check_numeric,
     new_frame,
-    read_grid,
     take_columns,
     with_products,
 )
@@ -111,7 +110,7 @@ class StartStopSplitter(RowTransformer):
         self.by_period = by_period
 
     def _learn(self, baseline: pd.DataFrame, history: History) -> None:
-        fields = history.names if self.columns is None else as_list(self.columns)
+        fields = history.names if self.columns is None else name_list(self.columns)
         require_columns(fields, history.names, VISITS)
         for option in ("initial", "lag", "expiry"):
             if not isinstance(value := getattr(self, option), Mapping | None):
@@ -119,8 +118,8 @@ class StartStopSplitter(RowTransformer):
                     f"{option} must be a dict by visit field, such as {{'dose': 1}}; got {value!r}."
                 )
         for option in ("initial", "lag", "expiry", "cumulative", "total", "count"):
-            require_columns(as_list(getattr(self, option)), fields, f"{option}: the carried visit history")
-        check_numeric([*as_list(self.cumulative), *as_list(self.total)], history, "it is to be summed")
+            require_columns(name_list(getattr(self, option)), fields, f"{option}: the carried visit history")
+        check_numeric([*name_list(self.cumulative), *name_list(self.total)], history, "it is to be summed")
         for name, value in (self.initial or {}).items():
             if is_numeric(history.fields[name]) and not isinstance(value, Real | np.bool_):
                 raise ValueError(f"initial[{name!r}] must be a number, like the field; got {value!r}.")
@@ -130,7 +129,7 @@ class StartStopSplitter(RowTransformer):
             check_duration(value, f"expiry[{name!r}]")
         cuts = read_grid(self.cuts, "cuts")
         self.cuts_ = cuts[later(cuts, 0)]
-        if as_list(self.by_period) and not len(self.cuts_):
+        if name_list(self.by_period) and not len(self.cuts_):
             raise ValueError("by_period needs cuts: the times at which the effects may change.")
         self.fields_ = fields
 
@@ -170,16 +169,16 @@ class StartStopSplitter(RowTransformer):
             columns.append((step.name, step.records.values(in_force, step.initial)))
             if step.initial is None:
                 missing[step.name] = in_force < 0
-            if step.name in as_list(self.cumulative):
+            if step.name in name_list(self.cumulative):
                 columns.append((f"{step.name}_cumulative", step.cumulative(latest, start)))
-            if step.name in as_list(self.total):
+            if step.name in name_list(self.total):
                 columns.append((f"{step.name}_total", step.total(latest)))
-            if step.name in as_list(self.count):
+            if step.name in name_list(self.count):
                 columns.append((f"{step.name}_count", step.count(latest, subject)))
         if self.recurrences:
             columns.append(("n_recurrences", so_far))
         features = new_frame([*take_columns(baseline, subject), *columns], pd.RangeIndex(len(subject)))
-        if by_period := as_list(self.by_period):
+        if by_period := name_list(self.by_period):
             period = count_up_to(self.cuts_, start)
             indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
             features = with_products(features, by_period, indicators).drop(columns=by_period)

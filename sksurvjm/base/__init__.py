@@ -1,0 +1,24 @@
+"""What every estimator of the package shares."""
+
+from sksurvjm.base._arguments import check_duration, read_grid, read_sample_weight, read_times
+from sksurvjm.base._estimator import SurvivalEstimator, certain_before
+from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
+from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
+
+__all__ = [
+    "LikelihoodMixin",
+    "LikelihoodRatioTest",
+    "SurvivalEstimator",
+    "certain_before",
+    "check_duration",
+    "fit_with",
+    "innermost",
+    "is_search",
+    "likelihood_ratio_test",
+    "read_grid",
+    "read_sample_weight",
+    "read_times",
+    "takes_groups",
+    "unwrap",
+    "weight_parameter",
+]

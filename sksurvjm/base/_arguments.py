@@ -1,0 +1,60 @@
+"""The arguments that several estimators and metrics take: times, durations and weights."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from sksurvjm.cohort._frames import read_per_subject
+from sksurvjm.cohort._outcome import check_pairing
+from sksurvjm.cohort._time import later
+from sksurvjm.exceptions import DataError, first_few
+
+
+def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:
+    """Return prediction times as an array of shape (n, n_times), from one grid or one for each subject."""
+    given = np.atleast_1d(np.asarray(times))
+    if given.dtype.kind not in "iufO" or pd.isna(given).any() or np.isinf(given.astype(np.float64)).any():
+        raise ValueError(f"times must be finite numbers on the study clock; got {first_few(given.ravel())}.")
+    if given.ndim > 2 or given.shape[-1] == 0 or (given.ndim == 2 and len(given) != n):
+        raise ValueError(
+            f"times must have shape (n_times,) or ({n}, n_times), and not be empty; got {given.shape}."
+        )
+    return np.array(np.broadcast_to(given, (n, given.shape[-1])), dtype=np.float64, order="C")
+
+
+def read_sample_weight(sample_weight: Any, ids: pd.Index) -> NDArray[np.float64]:
+    """Return one weight per subject, all 1 by default.
+
+    Weights pair by position, as `y` does, but for a Series whose index has the name of the id.
+    """
+    if isinstance(sample_weight, pd.Series) and (None in ids.names or sample_weight.index.names != ids.names):
+        check_pairing(ids, sample_weight.index, "sample_weight")
+        sample_weight = sample_weight.to_numpy()
+    weight = read_per_subject(1.0 if sample_weight is None else sample_weight, ids, "sample_weight")
+    if (weight < 0).any():
+        raise DataError(
+            f"sample_weight is negative for subjects {first_few(ids[weight < 0])}; use 0 or more."
+        )
+    if not weight.any():
+        raise DataError("sample_weight is zero for every subject; at least one weight must be positive.")
+    return weight
+
+
+def read_grid(times: Any, name: str) -> NDArray[np.float64]:
+    """Return a parameter that lists times, sorted and without repeats."""
+    grid = np.sort(np.array([] if times is None else times, dtype=np.float64, ndmin=1))
+    if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)):
+        raise ValueError(f"{name} must be finite times, none below 0; got {times!r}.")
+    return grid[later(grid, np.append(-np.inf, grid[:-1]))]
+
+
+def check_duration(value: Any, name: str, *, allow_zero: bool = False) -> None:
+    """Refuse a parameter that is not a length of time."""
+    if not (
+        isinstance(value, Real) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)
+    ):
+        bound = "at least" if allow_zero else "above"
+        raise ValueError(f"{name} must be a finite number {bound} 0, on the study clock; got {value!r}.")
