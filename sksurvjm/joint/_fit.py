@@ -25,8 +25,8 @@ _CONFIRMED, _REFINEMENTS = 0.01, 2
 # A standardised random effect with a conditional standard deviation below this is at the boundary.
 _NO_VARIANCE = 2e-3
 # Degrees of freedom or a size, over this, is taken off the objective. That stops one whose limit fits best
-# at about 1e4, where the gain left is below the error of integration, and moves no other estimate.
-_BARRIER = 1e7
+# at about 1e5, where the gain left is below the error of integration, and moves no other estimate.
+_BARRIER = 1e9
 # The error of one subject's integral, by which the value and the gradient can disagree.
 _NOISE = 1e-3
 
