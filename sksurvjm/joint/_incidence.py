@@ -10,6 +10,7 @@ from sksurvjm.joint._model import Model
 from sksurvjm.joint._subjects import Subjects
 from sksurvjm.joint._time_rule import partial_integrals
 from sksurvjm.joint._units import HazardPoints, build_units, hazard_at, past_points
+from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import incidence
 from sksurvjm.numerics._quadrature import legendre_rule
 from sksurvjm.preprocessing._records import sort_key
@@ -65,9 +66,9 @@ def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> C
     def curves(parameters: Array) -> Array:
         out = np.zeros((times.size, 1 + structure.n_causes))
         out[:, 0] = 1
-        loadings, blocks = structure.loadings(parameters), structure.loadings.blocks
-        partial = partial_integrals(size)
-        incidence(units, loadings, blocks, model.rules, plug_in, starts, design, weight, partial, target, out)
+        past = units, structure.loadings(parameters), structure.loadings.blocks, model.rules
+        problem = *past, plug_in, starts, design, weight, partial_integrals(size), target, out
+        with_scratch(lambda scratch: incidence(scratch, *problem))
         return out.reshape(*times.shape, -1).transpose(0, 2, 1)
 
     return curves

@@ -56,10 +56,10 @@ class Integration:
         """Return the kernels' tables."""
         nodes, log_weights, starts = _ladder()
         most_dimensions = _MOST_DIMENSIONS if self.method == "auto" else 0
-        samples, support, support_weights = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0)
+        samples, support, support_weights = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((1, 0))
         if self.support is not None:
             support = np.vstack([np.ones(len(self.support.weights)), self.support.points.T])
-            support_weights = np.log(self.support.weights)
+            support_weights = np.log(self.support.weights)[None]
         elif n_effects > most_dimensions:
             samples = sobol_rule(n_effects, int(self.n_samples))[0].T
         return Rules(

@@ -1,6 +1,6 @@
 """The joint log-likelihood of a cohort, with its gradient and information."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from sksurvjm.joint._time_rule import TimeRule
 from sksurvjm.joint._units import build_units, past_points
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.kernels.derivatives import add_derivatives
+from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks
 
 Array = NDArray[np.float64]
@@ -68,14 +69,18 @@ class Likelihood:
         loadings = self.structure.loadings
         matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
 
-        def add_up(number: int) -> tuple[Any, ...]:
+        def add_up(number: int, scratch: Array) -> tuple[Any, ...]:
             value, rough, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
             for units, counts in self._batches(number):
-                part = add_derivatives(units, counts, matrix, loadings.blocks, self.rules, gradient, hessian)
+                part = add_derivatives(
+                    scratch, units, counts, matrix, loadings.blocks, self.rules, gradient, hessian
+                )
                 value, rough = value + part[0], rough + part[1]
             return value, rough, gradient, hessian
 
-        parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
+        parts = map_chunks(
+            lambda number: with_scratch(partial(add_up, number)), range(len(self._slices)), self.n_jobs
+        )
         value, self.n_rough, gradient, hessian = reduce(lambda a, b: tuple(map(add, a, b)), parts)
         gradient, hessian = loadings.chain(parameters, gradient, hessian)
         for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):

@@ -49,14 +49,15 @@ class Loadings:
         first = np.append(0, np.cumsum(size))
         width = np.ones(first[-1], dtype=np.int64)
         np.maximum.at(width, column, place + 1)
-        entry = np.append(0, np.cumsum(width))
-        owner = np.repeat(np.arange(len(width)), width)
-        self.blocks = Blocks(first, shape, powered, width, entry, owner, np.arange(entry[-1]) - entry[owner])
-        self.n_entries = int(entry[-1])
+        free = np.arange(1 + n_effects)[:, None] < width
+        places, columns = np.argwhere(free).T.copy()
+        entry = np.append(0, np.cumsum(free.sum(axis=1)))
+        self.blocks = Blocks(first, shape, powered, entry, columns, places)
+        self.n_entries = len(columns)
         self.n_gaussian = int(np.sum(shape == GAUSSIAN))
         self.shape = (n_groups, len(width), 1 + n_effects)
         self._cell = np.ravel_multi_index((group, column, place), self.shape)
-        self._entry = group * self.n_entries + entry[column] + place
+        self._entry = group * self.n_entries + np.cumsum(free).reshape(free.shape)[place, column] - 1
         self._coefficient = table[:, 3]
         factors = table[:, 4:].astype(np.int64).T
         # Place 0 stands for the constant, so that it needs no case of its own.

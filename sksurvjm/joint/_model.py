@@ -16,6 +16,7 @@ from sksurvjm.joint._subjects import Subjects
 from sksurvjm.joint._time_rule import TimeRule
 from sksurvjm.joint._units import build_units, past_points
 from sksurvjm.joint.kernels.arrays import Rules, Units
+from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import summarise
 from sksurvjm.numerics._chunks import map_chunks
 
@@ -107,8 +108,9 @@ class Model:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""
         n, size, loadings = len(units.group), 1 + self.structure.n_effects, self.structure.loadings
         value, moments, rows = np.empty(n), np.empty((n, size, size)), np.empty(len(units.weight))
-        mass = np.empty((n, len(self.rules.support_log_weights)))
-        summarise(units, loadings(parameters), loadings.blocks, self.rules, value, moments, rows, mass)
+        mass = np.empty((n, self.rules.support_log_weights.size))
+        problem = units, loadings(parameters), loadings.blocks, self.rules
+        with_scratch(lambda scratch: summarise(scratch, *problem, value, moments, rows, mass))
         mean = moments[:, 1:, :1]
         covariance = moments[:, 1:, 1:] - mean * mean.transpose(0, 2, 1)
         factor = self.structure.factor(parameters)[units.group % len(self.structure.cholesky)]

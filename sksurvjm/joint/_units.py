@@ -84,12 +84,9 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
     owners = [owner[:0] for owner in owners[: loadings.n_gaussian]] + owners[loadings.n_gaussian :]
     owners += [points.subject] * causes
     offsets = np.cumsum([0, *map(len, owners)])
-    starts = np.array(
-        [
-            offset + np.searchsorted(owner, np.arange(n + 1))
-            for offset, owner in zip(offsets, owners, strict=False)
-        ]
-    )
+    counts = np.column_stack([np.bincount(owner, minlength=n) for owner in owners]).astype(np.int64)
+    starts = offsets[:-1] + np.cumsum(counts, axis=0) - counts
+    bounds = np.column_stack([np.zeros(n, np.int64), np.cumsum(counts, axis=1)])
     design, weight = np.zeros((offsets[-1], sizes[loadings.n_gaussian :].max())), np.empty(offsets[-1])
 
     for block, (k, j) in enumerate(structure.marker_blocks):
@@ -118,4 +115,4 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
         ):
             own, place = subjects.event[failed] == cause + 1, structure.cause_columns(cause)
             linear[failed[own], place] = at_event[own, : place.stop - place.start]
-    return Units(gram, linear, design, weight, starts.astype(np.int64), subjects.group)
+    return Units(gram, linear, design, weight, starts, bounds, subjects.group)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Posterior, Rules, Units
-from sksurvjm.joint.kernels.matrices import product, transpose, whiten
+from sksurvjm.joint.kernels.matrices import add, product, transpose, whiten
+from sksurvjm.joint.kernels.scratch import empty, flat, zeros
 from sksurvjm.joint.kernels.shapes import CAUCHY, GAUSSIAN, ROUGHNESS, evaluate_rows
 from sksurvjm.numerics._compile import routine
 from sksurvjm.numerics._exp import vector_exp
@@ -18,83 +19,94 @@ _HUGE = 1e7
 
 
 @routine
-def integrate(units: Units, unit: int, loadings: Array, blocks: Blocks, rules: Rules) -> Posterior:
+def integrate(
+    scratch: Array, units: Units, unit: int, loadings: Array, blocks: Blocks, rules: Rules
+) -> Posterior:
     """Return the log-likelihood and the posterior of one unit, under the loadings of its group."""
-    size = loadings.shape[1]
-    pull, form = _closed_form(units.gram[unit], units.linear[unit], loadings, blocks.first, blocks.shape)
-    bounds, design, weight = _read_rows(units, unit, loadings, blocks)
-    coefficients = product(transpose(loadings), design)
-    rough = False
+    size, bounds, across = loadings.shape[1], units.bounds[unit], transpose(scratch, loadings)
+    pull, form = _closed_form(
+        scratch, units.gram[unit], units.linear[unit], loadings, blocks.first, blocks.shape
+    )
+    design, weight = _read_rows(scratch, units, unit, loadings, blocks)
+    coefficients = product(scratch, across, design)
     if rules.support.shape[1]:
-        nodes, log_mass = rules.support, rules.support_log_weights.copy()
-        frame, rest, log_volume = np.zeros((size, size)), np.zeros((size, size)), 0.0
+        nodes, mass, rough = rules.support, zeros(scratch, 1, rules.support.shape[1]), False
+        add(mass, rules.support_log_weights)
+        frame, rest, volume = zeros(scratch, size, size), zeros(scratch, size, size), 1.0
         for a in range(size):
             frame[a, a] = 1.0
     else:
         for a in range(1, size):
             form[a, a] += 1.0
-        centre, root, log_volume = _mode(form, coefficients, weight, bounds, blocks.shape)
+        centre, root, volume = _mode(scratch, form, coefficients, weight[0], bounds, blocks.shape)
         # Pivots can switch as the parameters move, which would make a sampling error jump.
         for pivot in (True, False):
-            axes, spread = _axes(product(root, coefficients), bounds, blocks.shape, pivot)
+            axes, spread = _axes(scratch, product(scratch, root, coefficients), bounds, blocks.shape, pivot)
             rough = len(axes) > rules.most_dimensions
             if not rough:
                 break
         if rough:
-            nodes, log_mass = _samples(rules.samples, len(axes))
+            nodes, mass = _samples(scratch, rules.samples, len(axes))
         else:
-            nodes, log_mass, rough = _product_rule(spread, rules)
-        frame, rest = _frame(centre, root, axes)
+            nodes, mass, rough = _product_rule(scratch, spread, rules)
+        frame, rest = _frame(scratch, centre, root, axes)
 
-    predictor = product(product(transpose(coefficients), frame), nodes)
-    flat, count = np.empty((3, predictor.size)), len(log_mass)
+    back = transpose(scratch, frame)
+    x = product(scratch, transpose(scratch, product(scratch, back, coefficients)), nodes)
+    f = empty(scratch, 3 * len(x), mass.size)
+    value, slope, curvature = f[: len(x)], f[len(x) : 2 * len(x)], f[2 * len(x) :]
     for block in range(len(blocks.shape)):
+        i, j = bounds[block], bounds[block + 1]
         evaluate_rows(
-            blocks.shape[block], predictor.ravel(), flat, bounds[block] * count, bounds[block + 1] * count
+            blocks.shape[block], flat(x[i:j]), flat(value[i:j]), flat(slope[i:j]), flat(curvature[i:j])
         )
-    terms = flat.reshape(3, len(weight), count)
-    for j in range(len(weight)):
-        for n in range(count):
-            log_mass[n] += weight[j] * terms[0, j, n]
-    bent = product(product(product(transpose(frame), form), frame), nodes)
-    for a in range(len(nodes)):
-        for n in range(len(log_mass)):
-            log_mass[n] -= nodes[a, n] * bent[a, n] / 2
-    top = -np.inf
-    for n in range(len(log_mass)):
-        top = max(top, log_mass[n])
-    total = 0.0
-    for n in range(len(log_mass)):
-        # Exact zeros keep the huge terms of a hopeless node out of every later sum.
-        log_mass[n] = vector_exp(log_mass[n] - top) * (log_mass[n] > top - 200)
-        total += log_mass[n]
-    for n in range(len(log_mass)):
-        log_mass[n] *= 1 / total
-    log_likelihood = log_volume + top + math.log(total)
+    add(mass, product(scratch, weight, value))
+    bent = product(scratch, product(scratch, product(scratch, back, form), frame), nodes)
+    log_likelihood = math.log(volume) + _normalise(mass[0], nodes, bent)
     return Posterior(
         log_likelihood,
         rough,
-        log_mass,
+        mass,
         nodes,
         frame,
         rest,
+        across,
         pull,
         form,
         bounds,
         design,
         coefficients,
         weight,
-        terms,
+        value,
+        slope,
+        curvature,
     )
 
 
 @routine
+def _normalise(mass: Array, nodes: Array, bent: Array) -> float:
+    """Turn the log weights, less ``nodes * bent / 2``, into shares; return the log of their sum."""
+    top, total = -np.inf, 0.0
+    for n in range(len(mass)):
+        for a in range(len(nodes)):
+            mass[n] -= nodes[a, n] * bent[a, n] / 2
+        top = max(top, mass[n])
+    for n in range(len(mass)):
+        # Exact zeros keep the huge terms of a hopeless node out of every later sum.
+        mass[n] = vector_exp(mass[n] - top) * (mass[n] > top - 200)
+        total += mass[n]
+    for n in range(len(mass)):
+        mass[n] *= 1 / total
+    return top + math.log(total)
+
+
+@routine
 def _closed_form(
-    gram: Array, linear: Array, loadings: Array, first: Indices, shape: Indices
+    scratch: Array, gram: Array, linear: Array, loadings: Array, first: Indices, shape: Indices
 ) -> tuple[Array, Array]:
     """Return the derivative in κ of the closed-form part, and that part as ``-t'form t / 2``."""
     columns, size = loadings.shape
-    pull, form = np.zeros((columns, size)), np.zeros((size, size))
+    pull, form = zeros(scratch, columns, size), zeros(scratch, size, size)
     for block in range(len(shape)):
         if shape[block] == GAUSSIAN:
             for c in range(first[block], first[block + 1]):
@@ -114,35 +126,33 @@ def _closed_form(
 
 
 @routine
-def _read_rows(units: Units, unit: int, loadings: Array, blocks: Blocks) -> tuple[Indices, Array, Array]:
-    """Return where each block begins among the unit's rows, and their design and weights."""
-    bounds = np.empty(len(blocks.first), np.int64)
-    bounds[0] = count = 0
-    for block in range(len(blocks.shape)):
-        count += units.starts[block, unit + 1] - units.starts[block, unit]
-        bounds[block + 1] = count
-    design, weight = np.zeros((len(loadings), count)), np.empty(count)
+def _read_rows(
+    scratch: Array, units: Units, unit: int, loadings: Array, blocks: Blocks
+) -> tuple[Array, Array]:
+    """Return the design and the weights of the unit's rows."""
+    bounds, count = units.bounds[unit], units.bounds[unit, -1]
+    design, weight = zeros(scratch, len(loadings), count), empty(scratch, 1, count)
     for block in range(len(blocks.shape)):
         first, last = blocks.first[block], blocks.first[block + 1] - blocks.powered[block]
         power = loadings[last, 0] if blocks.powered[block] else 1.0
         for j in range(bounds[block], bounds[block + 1]):
-            row = units.starts[block, unit] + j - bounds[block]
-            weight[j] = power * units.weight[row]
+            row = units.starts[unit, block] + j - bounds[block]
+            weight[0, j] = power * units.weight[row]
             for c in range(last - first):
                 design[first + c, j] = units.design[row, c]
-    return bounds, design, weight
+    return design, weight
 
 
 @routine
 def _mode(
-    form: Array, coefficients: Array, weight: Array, bounds: Indices, shape: Indices
+    scratch: Array, form: Array, coefficients: Array, weight: Array, bounds: Indices, shape: Indices
 ) -> tuple[Array, Array, float]:
-    """Return the mode (1, u), the whitening matrix of the curvature there, and its log determinant or NaN."""
+    """Return the mode (1, u), the whitening matrix of the curvature there, and its determinant or NaN."""
     size, count = coefficients.shape
-    state, root = np.zeros((4, size)), np.zeros((size, size))
+    state, root = zeros(scratch, 4, size), zeros(scratch, size, size)
     centre, step, gradient, whitened = state[0], state[1], state[2], state[3]
-    x, f = np.empty(count), np.empty((3, count))
-    centre[0], best, log_volume = 1.0, -np.inf, np.nan
+    x, f = empty(scratch, 1, count)[0], empty(scratch, 3, count)
+    centre[0], best, volume = 1.0, -np.inf, np.nan
     for _ in range(200):
         value = 0.0
         for j in range(count):
@@ -157,7 +167,8 @@ def _mode(
                     x[j] += centre[a] * coefficients[a, j]
         for block in range(len(shape)):
             if bounds[block] < bounds[block + 1]:
-                evaluate_rows(shape[block], x, f, bounds[block], bounds[block + 1])
+                i, k = bounds[block], bounds[block + 1]
+                evaluate_rows(shape[block], x[i:k], f[0, i:k], f[1, i:k], f[2, i:k])
             if shape[block] == CAUCHY:
                 # An outlier's curvature has the wrong sign; that of the tangent parabola never does.
                 for j in range(bounds[block], bounds[block + 1]):
@@ -192,7 +203,7 @@ def _mode(
                 for j in range(count):
                     total -= weight[j] * f[2, j] * coefficients[a, j] * coefficients[b, j]
                 root[a, b] = total
-        log_volume, decrement = whiten(root), 0.0
+        volume, decrement = whiten(root), 0.0
         for a in range(1, size):
             whitened[a] = 0.0
             for b in range(1, a + 1):
@@ -204,15 +215,15 @@ def _mode(
                 step[a] += root[b, a] * whitened[b]
             centre[a] += step[a]
         if decrement < _MODE_DECREMENT or not count:
-            return centre, root, log_volume
+            return centre, root, volume
     return centre, root, np.nan
 
 
 @routine
-def _axes(rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Array, Array]:
+def _axes(scratch: Array, rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Array, Array]:
     """Return an orthonormal basis of the columns of `rows`, used up here, and the spread along each axis."""
     size, count = rows.shape
-    axes, work, spread = np.zeros((size, size)), np.zeros((2, count)), np.empty(size)
+    axes, work, spread = zeros(scratch, size, size), zeros(scratch, 2, count), empty(scratch, 1, size)[0]
     length, along = work[0], work[1]
     rank = 0
     while rank < size - 1:
@@ -246,53 +257,53 @@ def _axes(rows: Array, bounds: Indices, shape: Indices, pivot: bool) -> tuple[Ar
 
 
 @routine
-def _product_rule(spread: Array, rules: Rules) -> tuple[Array, Array, bool]:
+def _product_rule(scratch: Array, spread: Array, rules: Rules) -> tuple[Array, Array, bool]:
     """Return the smallest product rule that serves each axis's spread, and whether it falls short."""
-    level, allowance, short = np.empty(len(spread), np.int64), 1.0, False
+    levels, allowance, short = empty(scratch, 1, len(spread))[0], 1.0, False
     while True:
         count = 1
         for k in range(len(spread)):
-            level[k] = 0
-            while rules.reach[level[k]] * allowance < spread[k] and level[k] < len(rules.reach) - 1:
-                level[k] += 1
-            short |= rules.reach[level[k]] < spread[k]
-            count *= rules.starts[level[k] + 1] - rules.starts[level[k]]
+            level = 0
+            while rules.reach[level] * allowance < spread[k] and level < len(rules.reach) - 1:
+                level += 1
+            levels[k], short = level, short or rules.reach[level] < spread[k]
+            count *= rules.starts[level + 1] - rules.starts[level]
         if count <= rules.most_nodes or allowance > 1e6:
             break
         allowance *= 1.1
-    nodes, log_weights = np.zeros((1 + len(spread), count)), np.empty(count)
-    nodes[0, 0], log_weights[0], filled = 1.0, 0.0, 1
+    nodes, log_weights = empty(scratch, 1 + len(spread), count), empty(scratch, 1, count)
+    nodes[0, 0], log_weights[0, 0], filled = 1.0, 0.0, 1
     for k in range(len(spread)):
-        first, last = rules.starts[level[k]], rules.starts[level[k] + 1]
+        first, last = rules.starts[int(levels[k])], rules.starts[int(levels[k]) + 1]
         # Backwards, so that the first copy is overwritten last.
         for copy in range(last - first - 1, -1, -1):
             for n in range(filled):
                 for a in range(k + 1):
                     nodes[a, copy * filled + n] = nodes[a, n]
                 nodes[k + 1, copy * filled + n] = rules.nodes[first + copy]
-                log_weights[copy * filled + n] = log_weights[n] + rules.log_weights[first + copy]
+                log_weights[0, copy * filled + n] = log_weights[0, n] + rules.log_weights[first + copy]
         filled *= last - first
     return nodes, log_weights, short
 
 
 @routine
-def _samples(samples: Array, dimensions: int) -> tuple[Array, Array]:
+def _samples(scratch: Array, samples: Array, dimensions: int) -> tuple[Array, Array]:
     count = samples.shape[1]
-    nodes, log_weights = np.zeros((1 + dimensions, count)), np.empty(count)
+    nodes, log_weights = empty(scratch, 1 + dimensions, count), empty(scratch, 1, count)
     for n in range(count):
-        nodes[0, n], log_weights[n] = 1.0, -math.log(count)
+        nodes[0, n], log_weights[0, n] = 1.0, -math.log(count)
         for k in range(dimensions):
             nodes[k + 1, n] = samples[k, n]
-            log_weights[n] += samples[k, n] ** 2 / 2
+            log_weights[0, n] += samples[k, n] ** 2 / 2
     return nodes, log_weights
 
 
 @routine
-def _frame(centre: Array, root: Array, axes: Array) -> tuple[Array, Array]:
+def _frame(scratch: Array, centre: Array, root: Array, axes: Array) -> tuple[Array, Array]:
     """Return the map from nodes to (1, u), and the covariance that the axes leave over."""
     size = len(centre)
-    along = product(axes, root)
-    frame, rest = np.zeros((size, 1 + len(axes))), np.zeros((size, size))
+    along = product(scratch, axes, root)
+    frame, rest = zeros(scratch, size, 1 + len(axes)), zeros(scratch, size, size)
     for a in range(size):
         frame[a, 0] = centre[a]
         for k in range(len(axes)):

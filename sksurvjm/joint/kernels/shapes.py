@@ -17,9 +17,8 @@ ROUGHNESS = (0.0, 1.0, 0.6, 1.0, 3.0)
 
 
 @routine
-def evaluate_rows(shape: int, predictor: Array, terms: Array, first: int, last: int) -> None:
-    """Write f and its two derivatives at ``predictor[first:last]`` into ``terms[:, first:last]``."""
-    x, f0, f1, f2 = predictor[first:last], terms[0, first:last], terms[1, first:last], terms[2, first:last]
+def evaluate_rows(shape: int, x: Array, f0: Array, f1: Array, f2: Array) -> None:
+    """Write the value, the slope and the curvature of f at each `x`."""
     if shape == EXPONENTIAL:
         for k in range(len(x)):
             # The cap is far beyond any node with mass, and keeps products of these terms finite.

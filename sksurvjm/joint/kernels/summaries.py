@@ -1,16 +1,16 @@
 """What is read off each unit's posterior: moments, expected hazards and future incidence."""
 
-import numpy as np
-
 from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Rules, Units
 from sksurvjm.joint.kernels.matrices import dots, product
 from sksurvjm.joint.kernels.posterior import integrate
-from sksurvjm.numerics._compile import kernel, routine
+from sksurvjm.joint.kernels.scratch import zeros
+from sksurvjm.numerics._compile import routine, scratch_kernel
 from sksurvjm.numerics._exp import vector_exp
 
 
-@kernel
+@scratch_kernel
 def summarise(
+    scratch: Array,
     units: Units,
     loadings: Array,
     blocks: Blocks,
@@ -22,9 +22,10 @@ def summarise(
 ) -> None:
     """Fill in each unit's log-likelihood, second moments of (1, u), mean row terms and discrete weights."""
     for unit in range(len(units.group)):
-        posterior = integrate(units, unit, loadings[units.group[unit]], blocks, rules)
-        log_likelihood[unit], mass = posterior.log_likelihood, posterior.mass
-        t = product(posterior.frame, posterior.nodes)
+        scratch[0] = 1
+        posterior = integrate(scratch, units, unit, loadings[units.group[unit]], blocks, rules)
+        log_likelihood[unit], mass = posterior.log_likelihood, posterior.mass[0]
+        t = product(scratch, posterior.frame, posterior.nodes)
         for a in range(len(t)):
             for b in range(len(t)):
                 total = posterior.rest[a, b]
@@ -35,16 +36,17 @@ def summarise(
             for j in range(posterior.bounds[block], posterior.bounds[block + 1]):
                 total = 0.0
                 for n in range(len(mass)):
-                    total += mass[n] * posterior.terms[0, j, n]
-                row_means[units.starts[block, unit] + j - posterior.bounds[block]] = (
-                    posterior.weight[j] * total
+                    total += mass[n] * posterior.value[j, n]
+                row_means[units.starts[unit, block] + j - posterior.bounds[block]] = (
+                    posterior.weight[0, j] * total
                 )
         for n in range(support_mass.shape[1]):
             support_mass[unit, n] = mass[n]
 
 
-@kernel
+@scratch_kernel
 def incidence(
+    scratch: Array,
     units: Units,
     loadings: Array,
     blocks: Blocks,
@@ -68,28 +70,36 @@ def incidence(
     for unit in range(len(units.group)):
         if starts[unit] == starts[unit + 1]:
             continue
+        scratch[0] = 1
         own = loadings[units.group[unit]]
-        posterior = integrate(units, unit, own, blocks, rules)
-        mass, nodes = posterior.mass.reshape(1, -1), posterior.nodes
+        posterior = integrate(scratch, units, unit, own, blocks, rules)
+        mass, nodes = posterior.mass, posterior.nodes
         if plug_in:
-            nodes = dots(nodes, mass)
-            mass = nodes[:1]
-        kappa, count = product(own, posterior.frame), nodes.shape[1]
+            nodes = dots(scratch, nodes, mass)
+            mass = zeros(scratch, 1, 1)
+            mass[0, 0] = 1.0
+        kappa, count = product(scratch, own, posterior.frame), nodes.shape[1]
         # Survival is carried at each node; incidence needs only its mean.
-        alive, so_far = mass.copy(), np.zeros((1, causes))
+        alive, so_far, kept = mass, zeros(scratch, 1, causes), scratch[0]
         for panel in range(starts[unit], starts[unit + 1]):
-            predictor = np.zeros((causes * points, len(nodes)))
+            scratch[0] = kept
+            predictor = zeros(scratch, causes * points, len(nodes))
             for k in range(causes):
                 first = blocks.first[len(blocks.shape) - causes + k]
                 for c in range(blocks.first[len(blocks.shape) - causes + k + 1] - first):
                     for j in range(points):
                         for a in range(len(nodes)):
                             predictor[k * points + j, a] += design[k, panel, j, c] * kappa[first + c, a]
-            left, gained = _advance(product(predictor, nodes), weight[panel], partial, alive)
+            left, gained = _advance(
+                scratch, product(scratch, predictor, nodes), weight[panel], partial, alive
+            )
             for k in range(causes):
                 gained[0, k] += so_far[0, k]
             if target[panel] < 0:
-                alive, so_far = left, gained
+                for n in range(count):
+                    alive[0, n] = left[0, n]
+                for k in range(causes):
+                    so_far[0, k] = gained[0, k]
                 continue
             survival = everything = 0.0
             for n in range(count):
@@ -103,11 +113,13 @@ def incidence(
 
 
 @routine
-def _advance(hazard: Array, weight: Array, partial: Array, alive: Array) -> tuple[Array, Array]:
+def _advance(
+    scratch: Array, hazard: Array, weight: Array, partial: Array, alive: Array
+) -> tuple[Array, Array]:
     """Return the mass still alive at each node after one panel, and the total lost to each cause."""
     points, count = len(weight), alive.shape[1]
     causes = len(hazard) // points
-    overall, left, gained = np.zeros((points, count)), np.zeros((2, count)), np.zeros((1, causes))
+    overall, left, gained = zeros(scratch, points, count), zeros(scratch, 2, count), zeros(scratch, 1, causes)
     for j in range(len(hazard)):
         point, scale = j % points, weight[j % points]
         for n in range(count):
@@ -122,7 +134,7 @@ def _advance(hazard: Array, weight: Array, partial: Array, alive: Array) -> tupl
             gained[0, 0] += left[1, n]
         return left[:1], gained
     # The loss is exact; only its division among the causes needs survival inside the panel.
-    inside, share = product(partial, overall), np.zeros((causes + 1, count))
+    inside, share = product(scratch, partial, overall), zeros(scratch, causes + 1, count)
     for j in range(points):
         for n in range(count):
             # A hazard too steep for the panel can make the polynomial behind `partial` dip.
