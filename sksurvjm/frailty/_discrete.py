@@ -94,6 +94,11 @@ class Discrete(Law):
         shares = softmax(self._heights(cells.events, hazard, parameters), axis=1)
         return np.tile(support[order], (len(hazard), 1, 1)), shares[:, order]
 
+    def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
+        # Not through `terms`, whose derivatives overflow beside a huge hazard.
+        support, shares = self.atoms(cells, hazard, parameters, design)
+        return np.sum(support * shares[:, None], axis=2)
+
     def quantiles(self, events: Array, hazard: Array, parameters: Array, levels: Array) -> Array:
         support, shares = self.atoms(Cells.shared(events), hazard, parameters, np.empty(0))
         return support[0, 0, np.sum(np.cumsum(shares, axis=1)[:, None, :-1] < levels[:, None], axis=2)]

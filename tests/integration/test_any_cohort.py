@@ -144,6 +144,16 @@ def test_random_coefficients_beside_a_coefficient_that_ran_away():
     check_model(model, X.assign(site=X.index % 2), y, 1e-6)
 
 
+def test_discrete_frailties_beside_a_huge_hazard():
+    X, y = draw_cohort(10365, 120, 1, 1, 1e-8, tied=False, events=1, causes=2, late=True, marker="outlier")
+    model = draw_model("start-stop", 1)
+    model[-1].set_params(frailty="discrete", cluster="site", baseline="exponential")
+    model[-1].set_params(pre_entry="first_value", alpha=1.0)
+    with only_our_complaints():
+        model.fit(X.assign(site=X.index % 5), y)
+    assert np.isfinite(model[-1].frailties_).all(axis=None)
+
+
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(shape=shapes)
 def test_every_ensemble(shape):
