@@ -275,7 +275,9 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         self._model, self.terms_, self.n_causes_ = model, structure.hazard_terms, structure.n_causes
         baselines = []
         for baseline, base in zip(structure.baselines, structure.base, strict=True):
-            by_stratum = [baseline.parameters(model.parameters[at]) for at in base]
+            # The rate at covariates of 0 overflows if a coefficient has run off, which `fit` reports.
+            with np.errstate(over="ignore"):
+                by_stratum = [baseline.parameters(model.parameters[at]) for at in base]
             baselines.append(
                 dict(zip(strata.labels, by_stratum, strict=True)) if strata.columns else by_stratum[0]
             )

@@ -1,6 +1,7 @@
 """Maximum likelihood for the joint model: cheap steps first, and exact ones to finish."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from sksurvjm.joint._subjects import Subjects
 from sksurvjm.numerics._optimise import Maximum, Objective, maximise
 
 Array = NDArray[np.float64]
-# A warm-up uses about this many subjects with each outcome, and the next this many times more.
-_FIRST_SAMPLE, _GROWTH = 300, 12
+# The warm-up starts with this many subjects with each outcome, and grows by this factor.
+_FEWEST, _GROWTH = 300, 6
 # The last, unchecked Newton step starts within the root of the tolerance, in standard errors, from the
 # maximum. What it leaves falls with the root of the subjects, so a larger cohort may start it farther off.
 _TOLERANCE_EACH, _TOLERANCES = 1e-7, (1e-5, 1e-2)
@@ -155,40 +156,45 @@ def _warm_up(
 ) -> Array:
     """Return a point near the maximum, from coarse integrals over growing samples of the subjects."""
     coarse = replace(integration, resolution=0.3, n_samples=128)
-    x, size = np.zeros(structure.n_parameters), _FIRST_SAMPLE
-    while size == _FIRST_SAMPLE or size * (structure.n_causes + 1) * 4 < len(subjects):
-        chosen, counts = _sample(subjects.event, weight, size)
+    samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
+    while len(subjects) / stride > 4 * len(samples[0][0]):
+        samples.insert(1, _sample(subjects.event, weight, stride))
+        stride *= _GROWTH
+    x = np.zeros(structure.n_parameters)
+    for number, (chosen, counts) in enumerate(samples):
         likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, search.n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
         pull = ridge * counts.sum() / weight.sum() + 0.05
-        stages: list[Array] = [np.ones(len(x))]
-        if size == _FIRST_SAMPLE:
+        search_from = partial(
+            maximise,
+            first_step=0.5,
+            max_iter=30,
+            noise=10 * _NOISE * len(chosen),
+            bounded=np.zeros(len(x), bool),
+        )
+        if number == 0:
             # With no association the markers and the hazard separate, and a step is far cheaper.
-            stages.insert(0, np.ones(len(x)))
-            stages[0][structure.hazard[:, len(structure.covariates.terms) :]] = 0
-        for free in stages:
-            # On a sample, or with the associations held, there is no use in coming closer than this.
-            tol = 0.1 if free.all() and len(chosen) == len(subjects) else 3.0
-            objective = _objective(likelihood, scaling, pull, free)
-            x = maximise(
-                objective,
-                x,
-                tol=tol,
-                first_step=0.5,
-                max_iter=30,
-                noise=10 * _NOISE * len(chosen),
-                bounded=np.zeros(len(x), dtype=bool),
-            ).x
-        size *= _GROWTH
+            free = np.ones(len(x))
+            free[structure.hazard[:, len(structure.covariates.terms) :]] = 0
+            x = search_from(_objective(likelihood, scaling, pull, free), x, tol=3.0).x
+            tol = 0.1 if len(chosen) == len(subjects) else 3.0
+        else:
+            # The last sample's maximum is this near by chance alone, and one step from there is enough.
+            tol = 3.0 * len(x) * len(chosen) / len(samples[number - 1][0])
+        x = search_from(_objective(likelihood, scaling, pull), x, tol=tol, last_step=0.3).x
     return x
 
 
-def _sample(event: NDArray[np.int64], weight: Array, size: int) -> tuple[NDArray[np.intp], Array]:
-    """Return evenly spaced subjects of each outcome, weighted to stand for the rest, with mean weight 1."""
+def _sample(event: NDArray[np.int64], weight: Array, stride: int) -> tuple[NDArray[np.intp], Array]:
+    """Return evenly spaced subjects of each outcome, weighted to stand for the rest, with mean weight 1.
+
+    They are one in `stride`, or more of an outcome that would have fewer than `_FEWEST`.
+    """
     stands_for = np.zeros(len(event))
     for outcome in range(event.max() + 1):
         members = np.flatnonzero(event == outcome)
-        some = members[:: max(len(members) // size, 1)]
+        widest = max(len(members) // _FEWEST, 1)
+        some = members[:: min(stride, widest)]
         stands_for[some] = len(members) / max(len(some), 1)
     chosen = np.flatnonzero(stands_for)
     counts = (stands_for * weight)[chosen]

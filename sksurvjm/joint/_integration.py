@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sksurvjm.exceptions import check_choice
 from sksurvjm.joint.kernels.arrays import Rules
 from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
 
@@ -41,8 +42,7 @@ class Integration:
     support: Support | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in ("auto", "sampling"):
-            raise ValueError(f"integration must be 'auto' or 'sampling'; got {self.method!r}.")
+        check_choice("integration", self.method, ("auto", "sampling"))
         if not (isinstance(self.resolution, Real) and 0.1 <= self.resolution <= 8):
             raise ValueError(f"resolution must be a number from 0.1 to 8; got {self.resolution!r}.")
         if not (isinstance(self.n_samples, Integral) and self.n_samples in 2 ** np.arange(7, 17)):

@@ -11,7 +11,7 @@ from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._history import History, split_cohort
 from sksurvjm.cohort._outcome import Outcome
 from sksurvjm.cohort._rows_join import join_outcome
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.joint._marker import Marker, resolve_markers
 from sksurvjm.joint._measurements import check_distinct, learn_family
 from sksurvjm.joint._structure import COVARIANCES, Structure
@@ -26,8 +26,7 @@ Array = NDArray[np.float64]
 def read_markers(model: Any) -> list[Marker]:
     """Check the settings of a `JointModelPredictor` that need no data, and return its markers."""
     for name, choices in (("covariance", COVARIANCES), ("pre_entry", PRE_ENTRY)):
-        if getattr(model, name) not in choices:
-            raise ValueError(f"{name} must be one of {first_few(choices)}; got {getattr(model, name)!r}.")
+        check_choice(name, getattr(model, name), choices)
     defaults = {name: getattr(model, name) for name in ("trajectory", "random", "association", "lag")}
     return resolve_markers(model.markers, **defaults)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import parse_numbers
 from sksurvjm.cohort._history import History
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.joint._families import Bernoulli, Family, Gaussian, NegativeBinomial, Ordinal, Poisson, StudentT
 from sksurvjm.joint._marker import Marker
 from sksurvjm.preprocessing._records import is_numeric
@@ -42,10 +42,7 @@ class Measurements(NamedTuple):
 def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequence[object] = ()) -> Family:
     """Return the family that a marker asks for; an ordinal one needs its grades."""
     name = "gaussian" if marker.family is None else marker.family
-    if name not in _FAMILIES:
-        raise ValueError(
-            f"The family of {marker.name!r} must be one of {first_few(_FAMILIES, 9)}; got {name!r}."
-        )
+    check_choice(f"The family of {marker.name!r}", name, _FAMILIES)
     if marker.lower_limit is None and marker.upper_limit is None:
         return (
             Ordinal(np.array(grades, dtype=float), list(categories))

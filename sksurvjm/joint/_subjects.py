@@ -96,7 +96,7 @@ class Levels:
 
     @classmethod
     def learn(cls, names: Any, baseline: pd.DataFrame) -> Levels:
-        columns = [] if names is None else name_list(names)
+        columns = name_list(names)
         if not columns:
             return cls([], [None])
         require_columns(columns, baseline.columns, "The baseline part of X")

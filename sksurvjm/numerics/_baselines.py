@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics._quadrature import legendre_rule
 from sksurvjm.numerics._ties import count_before
 from sksurvjm.numerics._wald import wald_table
@@ -283,8 +283,7 @@ def given_baseline(
 
 
 def _check_kind(kind: str, knots: ArrayLike | None) -> None:
-    if kind not in SMOOTH_BASELINES:
-        raise ValueError(f"baseline must be one of {first_few(SMOOTH_BASELINES)}; got {kind!r}.")
+    check_choice("baseline", kind, SMOOTH_BASELINES)
     if knots is not None and kind in ("exponential", "weibull"):
         raise ValueError(f"The {kind} baseline has no knots; use 'piecewise' or 'spline'.")
 

@@ -61,6 +61,7 @@ def maximise(
     max_iter: int = 100,
     max_step: float = 4.0,
     first_step: float | None = None,
+    last_step: float = _DIVERGING_STEP,
     noise: float = 0.0,
     bounded: NDArray[np.bool_] | None = None,
     verbose: bool = False,
@@ -80,6 +81,8 @@ def maximise(
         The most that any parameter moves in one step.
     first_step : float, optional
         The same for the first step, if that should be less.
+    last_step : float
+        The longest step that is taken from within `tol`, without evaluating where it ends.
     noise : float
         How far the value may disagree with the gradient, as it does when both are approximate integrals.
         A loss smaller than this is accepted if the gradient shrinks.
@@ -109,7 +112,7 @@ def maximise(
         settled = decrement < tol and (length < _DIVERGING_STEP or decrement < max(1e-4 * tol, 1e-12))
         at_saddle = settled and curvature.min(initial=0) < -1e-3
         if settled and not at_saddle:
-            if np.abs(step).max(initial=0) < _DIVERGING_STEP:
+            if np.abs(step).max(initial=0) < last_step:
                 x, value = x + step, value + decrement / 2
             converged = True
             break
