@@ -1,5 +1,6 @@
 """Our side. Each function does the untimed preparation, and returns the work, which takes `n_jobs`."""
 
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,8 @@ from benchmarks.measure import Answer, Work
 
 def _fit(model: Any, X: pd.DataFrame, y: pd.DataFrame) -> Work:
     def work(n_jobs: int) -> Answer:
-        hazard = model.set_params(n_jobs=n_jobs).fit(X, y).summary().loc["hazard"]
+        with warnings.catch_warnings(action="ignore", category=sj.BoundaryWarning):
+            hazard = model.set_params(n_jobs=n_jobs).fit(X, y).summary().loc["hazard"]
         if not model.converged_:
             raise RuntimeError(f"{model} did not converge.")
         return Answer(hazard["coef"], hazard["se"])

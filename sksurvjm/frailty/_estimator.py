@@ -22,6 +22,7 @@ from sksurvjm.frailty._inference import Inference
 from sksurvjm.frailty._options import choose_settings, frailty_name, given_model, read_columns
 from sksurvjm.frailty._predictions import Predictions
 from sksurvjm.frailty._study import Study
+from sksurvjm.numerics._chunks import one_blas_thread
 from sksurvjm.numerics._optimise import report_convergence
 
 
@@ -132,6 +133,7 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit by maximum likelihood, with standard errors.
 
@@ -175,7 +177,7 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
                 "The frailty converged to the boundary: a variance of zero, a singular covariance or a "
                 "spare class. The fit is valid, and a simpler frailty (or frailty=None) fits as well."
             )
-            warnings.warn(message, BoundaryWarning, stacklevel=2)
+            warnings.warn(message, BoundaryWarning, stacklevel=3)
         return self
 
     @classmethod

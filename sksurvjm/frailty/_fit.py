@@ -22,6 +22,8 @@ Likelihood = BreslowLikelihood | SmoothLikelihood
 
 # A frailty that gains less log-likelihood than this is no frailty.
 _NO_GAIN = 1e-7
+# The last Newton step starts within the root of this, in standard errors, and ends within about 1e-6.
+_TOLERANCE = 1e-6
 _N_BLOCKS = 24
 _MOST_BASELINE_TERMS = 300
 
@@ -153,6 +155,7 @@ def search(objective: Objective, start: Array, likelihood: Likelihood, settings:
     """Run the optimiser with an estimator's settings; a search that cannot start has the value -inf."""
     noise = likelihood.law.noise * np.abs(likelihood.sample.weight).sum()
     options: dict[str, Any] = {
+        "tol": _TOLERANCE * float(np.mean(likelihood.sample.count)),
         "max_iter": settings.max_iter,
         "max_step": 2.0,
         "noise": noise,

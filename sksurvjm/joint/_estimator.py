@@ -27,6 +27,7 @@ from sksurvjm.joint._model import Model
 from sksurvjm.joint._predictions import Predictions
 from sksurvjm.joint._summary import covariance_frame, marker_parameters, parameter_names
 from sksurvjm.joint._support import learn_ranges
+from sksurvjm.numerics._chunks import one_blas_thread
 from sksurvjm.numerics._optimise import report_convergence
 
 _LATE_ENTRY = (
@@ -159,6 +160,7 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit by maximum likelihood, with standard errors.
 
@@ -207,7 +209,7 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
                 "no variance beyond what the others explain. It is valid, and a simpler `random` may fit as "
                 "well."
             )
-            warnings.warn(message, BoundaryWarning, stacklevel=2)
+            warnings.warn(message, BoundaryWarning, stacklevel=3)
         return self
 
     @classmethod

@@ -154,7 +154,7 @@ def _warm_up(
     scaling: Scaling,
     ridge: Array,
 ) -> Array:
-    """Return a point near the maximum, from coarse integrals over growing samples of the subjects."""
+    """Get near the maximum on growing samples of the subjects, the first coarsely integrated."""
     coarse = replace(integration, resolution=0.3, n_samples=128)
     samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
     while len(subjects) / stride > 4 * len(samples[0][0]):
@@ -162,7 +162,8 @@ def _warm_up(
         stride *= _GROWTH
     x = np.zeros(structure.n_parameters)
     for number, (chosen, counts) in enumerate(samples):
-        likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, search.n_jobs)
+        rule = integration if number else coarse
+        likelihood = Likelihood(structure, subjects.take(chosen), counts, rule, search.n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
         pull = ridge * counts.sum() / weight.sum() + 0.05
         search_from = partial(

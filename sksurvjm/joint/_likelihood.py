@@ -20,7 +20,7 @@ from sksurvjm.numerics._chunks import chunk_slices, map_chunks
 
 Array = NDArray[np.float64]
 # Batches are kept between passes up to this many bytes; the rest are built again on each pass.
-_KEPT_BYTES = 2**31
+_KEPT_BYTES = 2**30
 
 
 class Batch(NamedTuple):

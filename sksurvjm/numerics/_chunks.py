@@ -1,14 +1,39 @@
 """Fixed chunks of work on threads, in an order that does not depend on the number of threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock
 from typing import TypeVar
 
 import numba
 from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# The limit is the whole process's, so of fits on several threads the first sets it and the last lifts it.
+_lock, _limit, _holders = Lock(), ExitStack(), 0
+_libraries = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread: its others spin between our small products, on the cores that we need."""
+    global _holders
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
 
 
 def chunk_slices(n: int, largest: int) -> list[slice]:
@@ -19,13 +44,13 @@ def chunk_slices(n: int, largest: int) -> list[slice]:
 
 
 def map_chunks(
-    function: Callable[[Item], Result], chunks: Iterable[Item], n_jobs: int | None
+    function: Callable[[Item], Result], chunks: Sequence[Item], n_jobs: int | None
 ) -> Iterator[Result]:
     """Yield ``function(chunk)`` for each chunk, in order, computed on up to `n_jobs` threads."""
     # joblib lowers numba's thread limit in its workers to their share of the cores.
     limit = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    threads = 1 if n_jobs is None else min(effective_n_jobs(n_jobs), limit)
-    if threads == 1:
+    threads = 1 if n_jobs is None else min(effective_n_jobs(n_jobs), limit, len(chunks))
+    if threads <= 1:
         yield from map(function, chunks)
         return
     # Leaving the map early, as Ctrl-C does, cancels the chunks that have not started.

@@ -159,7 +159,7 @@ def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: st
         message = f"The fit did not converge in {maximum.n_iter} steps. Simplify the model or raise max_iter."
     else:
         return True
-    warnings.warn(message + advice, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message + advice, ConvergenceWarning, stacklevel=4)
     return False
 
 

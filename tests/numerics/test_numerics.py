@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.numerics._baselines import SMOOTH_BASELINES, given_baseline, make_baseline
-from sksurvjm.numerics._chunks import chunk_slices, map_chunks
+from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
 from sksurvjm.numerics._exp import vector_exp
 from sksurvjm.numerics._optimise import maximise, report_convergence
 from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
@@ -101,3 +102,16 @@ def test_wald_table():
 def test_chunks_cover_the_range_in_order(n_jobs):
     parts = map_chunks(lambda part: list(range(23))[part], chunk_slices(23, 5), n_jobs)
     assert [i for part in parts for i in part] == list(range(23))
+
+
+def test_blas_gets_its_threads_back_when_the_last_of_overlapping_fits_ends():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() == {1}
+        assert threads() == before
