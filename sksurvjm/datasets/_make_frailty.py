@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.datasets._truncation import draw_entrants
+from sksurvjm.datasets._truncation import APART, draw_entrants
 from sksurvjm.exceptions import check_choice
 
 Array = NDArray[np.float64]
@@ -114,11 +114,11 @@ def make_frailty(
         x[..., :1] = x[..., :1] > 0
         rate = _RATE * frailties[:, None] * np.exp(x @ beta.to_numpy())
         entry, first = rng.uniform(0, max_entry, rate.shape), _next_event(rng, 0.0, rate)
-        return (first > entry * (1 + 1e-6)).all(axis=1), [frailties, x, rate, entry, first]
+        return (first > entry * APART).all(axis=1), [frailties, x, rate, entry, first]
 
     frailties, x, *per_subject = draw_entrants(draw, n_clusters)
     rate, entry, first = (values.ravel() for values in per_subject)
-    end = np.minimum(entry + rng.exponential(1 / _CENSORING_RATE, len(entry)), follow_up)
+    end = np.minimum(entry * APART + rng.exponential(1 / _CENSORING_RATE, len(entry)), follow_up)
     subject, start, stop, event = _spells(rng, rate, entry, first, end, _MOST_RECURRENCES if recurrent else 1)
     covariates = dict(zip(beta.index, x.reshape(len(rate), len(beta))[subject].T, strict=True))
     times = {"start": start, "stop": stop} if recurrent else {"entry": start, "time": stop}
@@ -135,7 +135,7 @@ def _next_event(rng: np.random.Generator, now: Array | float, rate: Array) -> Ar
     with np.errstate(divide="ignore", over="ignore"):  # a frailty can underflow to 0: no event, ever
         time = (now**_SHAPE + rng.exponential(size=rate.shape) / rate) ** (1 / _SHAPE)
     # Times closer than this would count as tied, and leave an empty interval.
-    return np.maximum(time, now * (1 + 1e-6) + 1e-9)
+    return np.maximum(time, now * APART + 1e-9)
 
 
 def _spells(
@@ -148,7 +148,7 @@ def _spells(
         spells.append(
             (subject, start, np.minimum(stop, end[subject]), (stop < end[subject]).astype(np.int64))
         )
-        goes_on = stop * (1 + 1e-6) < end[subject]
+        goes_on = stop * APART < end[subject]
         subject, start = subject[goes_on], stop[goes_on]
         stop = _next_event(rng, start, rate[subject])
     columns = [np.concatenate(parts) for parts in zip(*spells, strict=True)]

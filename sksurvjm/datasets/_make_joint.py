@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, hyp1f1
 
-from sksurvjm.datasets._truncation import draw_entrants
+from sksurvjm.datasets._truncation import APART, draw_entrants
 
 Array = NDArray[np.float64]
 
@@ -161,7 +161,7 @@ def make_joint(
         end = np.minimum(entry + rng.exponential(1 / _CENSORING_RATE, n), follow_up)
         time = np.minimum(latent.min(axis=1), end)
         event = np.where(time < end, latent.argmin(axis=1) + 1, 0)
-        return time > entry * (1 + 1e-6), [covariates, lines, level, trend, entry, time, event]
+        return time > entry * APART, [covariates, lines, level, trend, entry, time, event]
 
     covariates, lines, level, trend, entry, time, event = draw_entrants(draw, n_subjects)
     subjects = pd.DataFrame({"id": np.arange(n_subjects), "x": covariates[:, 0].astype(np.int64)})

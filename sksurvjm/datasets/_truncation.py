@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _RAREST_ENTRY = 1e-3
+# An exit must be at least this multiple of its entry, or the two would be read as tied.
+APART = 1 + 1e-6
 
 
 def draw_entrants(
