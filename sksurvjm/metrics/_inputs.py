@@ -28,6 +28,7 @@ def read_risk(risk: Any, study: Study, landmark: Any, horizons: Array | None = N
     if isinstance(risk, pd.Series | pd.DataFrame):
         _check_ids(risk.index, ids)
         _check_attrs(risk.attrs, study, landmark, with_horizon=horizons is None)
+        _check_times(risk, horizons if horizons is not None else np.array([study.horizon]))
     try:
         return pd.DataFrame(risk).to_numpy(np.float64, na_value=np.nan).reshape(shape)
     except (TypeError, ValueError):
@@ -80,6 +81,19 @@ def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_hor
     if attrs.get("recurrent") and study.history is None:
         raise DataError(
             "risk is that of the next recurrence, and the history holds those. Pass the cohort as X=."
+        )
+
+
+def _check_times(risk: pd.Series | pd.DataFrame, horizons: Array) -> None:
+    """Check that columns taken from a table of predictions by time are those at which the windows end."""
+    labels = [risk.name] if isinstance(risk, pd.Series) else list(risk.columns)
+    landmark, times = risk.attrs.get("landmark"), risk.attrs.get("times", ())
+    if not isinstance(landmark, float) or not all(label in times for label in labels):
+        return
+    if not tied(np.array(labels, dtype=np.float64), landmark + horizons).all():
+        raise DataError(
+            f"risk answers another question: it is for the time {first_few(labels)}, but the landmark plus "
+            f"the horizon is {first_few(landmark + horizons)}. Times are on the study clock."
         )
 
 

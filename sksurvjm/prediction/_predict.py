@@ -1,6 +1,6 @@
 """Dynamic predictions as labelled tables."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,12 @@ def predict_survival(
         Subjects by times, in the order asked.
     """
     columns, query = _time_index(times), Query.prepare(model, X, landmark, path)
-    return pd.DataFrame(query.incidence(columns, **options)[:, 0], query.ids, columns)
+    curves = query.incidence(columns, **options)
+    table = pd.DataFrame(curves[:, 0], query.ids, columns)
+    # Its complement is the risk of any event, which with a single cause answers either question.
+    cause = {"cause": "any"} if curves.shape[1] > 2 else {}
+    table.attrs = _question(query, landmark, times=_Times(columns.tolist()), **cause)
+    return table
 
 
 def predict_incidence(
@@ -72,7 +77,9 @@ def predict_incidence(
         Subjects by times, in the order asked.
     """
     columns, query = _time_index(times), Query.prepare(model, X, landmark, path)
-    return pd.DataFrame(of_cause(query.incidence(columns, **options), cause), query.ids, columns)
+    table = pd.DataFrame(of_cause(query.incidence(columns, **options), cause), query.ids, columns)
+    table.attrs = _question(query, landmark, times=_Times(columns.tolist()), cause=cause)
+    return table
 
 
 def predict_risk(
@@ -103,13 +110,7 @@ def predict_risk(
     query = Query.prepare(model, X, landmark, path)
     curves = query.incidence(_window_ends(query, horizon), **options)
     risk = pd.Series(of_cause(curves, cause)[:, 0], query.ids, name="risk")
-    risk.attrs = {
-        "landmark": _as_attribute(landmark, query.landmark),
-        "horizon": float(horizon),
-        "cause": cause,
-    }
-    if query.recurrent:
-        risk.attrs["recurrent"] = True
+    risk.attrs = _question(query, landmark, horizon=float(horizon), cause=cause)
     return risk
 
 
@@ -185,9 +186,11 @@ def predict_risk_interval(
     risk, se = of_cause(curves, cause)[:, 0], errors[:, 0 if cause == "any" else int(cause), 0]
     with np.errstate(divide="ignore"):
         low, high = _hazard_bounds(-np.log1p(-np.clip(risk, 0, 1)), se, z)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {"estimate": risk, "se": se, "lower": -np.expm1(-low), "upper": -np.expm1(-high)}, query.ids
     )
+    table.attrs = _question(query, landmark, horizon=float(horizon), cause=cause)
+    return table
 
 
 def risk_history(
@@ -251,11 +254,19 @@ def of_cause(curves: Array, cause: int | str) -> Array:
     return curves[:, int(cause)]
 
 
-def _as_attribute(given: Any, landmark: Array) -> float | str | tuple[float, ...]:
-    if isinstance(given, str):
-        return given
-    # Not an array, because pandas compares attrs with == when it joins Series.
-    return float(landmark[0]) if (landmark == landmark[0]).all() else tuple(landmark.tolist())
+class _Times(tuple[float, ...]):
+    """Times in ``attrs``, which pandas compares with ``==`` (so no array) and copies at every step."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def _question(query: Query, landmark: Any, **asked: Any) -> dict[str, Any]:
+    """Return the ``attrs`` by which the metrics refuse a prediction that answers another question."""
+    if not isinstance(landmark, str):
+        each = query.landmark
+        landmark = float(each[0]) if (each == each[0]).all() else _Times(each.tolist())
+    return {"landmark": landmark, **asked, **({"recurrent": True} if query.recurrent else {})}
 
 
 def _hazard_bounds(hazard: Array, se: Array, z: float) -> tuple[Array, Array]:

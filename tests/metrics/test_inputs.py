@@ -150,3 +150,23 @@ def test_subgroups_keep_missing_labels_and_warn_once(scored):
     assert len(result) == 3
     assert result.summary()["n_at_risk"].sum() == sj.dynamic_auc(y, risk, **WINDOW).n_at_risk
     assert "&lt;b&gt;" in result._repr_html_()
+
+
+def test_a_column_of_any_prediction_table_is_checked_like_a_risk():
+    X, y = sj.make_cohort(
+        sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years", event="status",
+        event_codes={0: 0, 1: 2, 2: 1}, varying=["log_bili"],
+    )  # fmt: skip
+    model = sj.FrailtyPHRegressor(frailty=None).fit(X, y)
+    incidence = sj.predict_incidence(model, X, [4, 5], landmark=2)
+    any_event = 1 - sj.predict_survival(model, X, [4, 5], landmark=2)
+    interval = sj.predict_risk_interval(model, X, 3, landmark=2)
+    for risk, cause in ((incidence[5], 1), (interval["estimate"], 1), (any_event[5], "any")):
+        asked = {"landmark": 2, "horizon": 3, "cause": cause}
+        expected = sj.dynamic_brier(y, sj.predict_risk(model, X, **asked), **asked).estimate
+        assert sj.dynamic_brier(y, risk, **asked).estimate == pytest.approx(expected)
+        for other in ({"landmark": 1, "horizon": 4}, {"horizon": 2}, {"cause": 2}):
+            with pytest.raises(sj.DataError, match="another question"):
+                sj.dynamic_brier(y, risk, **asked | other)
+    with pytest.raises(sj.DataError, match=r"for the time 4, 5, but .* is 6\.0, 7\.0"):
+        sj.dynamic_integrated_brier(y, incidence, landmark=2, horizon=[4, 5])
