@@ -62,51 +62,61 @@ def dynamic_auc(
         With ``estimate``, ``se``, ``lower``, ``upper``, ``n_at_risk`` and ``n_cases``; NaN, with an
         `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
     """
-    options = {"cause": cause, "X": X, "by": by, "censoring": censoring, "landmark_origin": landmark_origin}
-    return assess("auc", y, risk, landmark, horizon, options)
+    options = {"X": X, "by": by, "censoring": censoring, "landmark_origin": landmark_origin}
+    return assess("auc", y, risk, landmark, horizon, cause, options)
 
 
-def dynamic_concordance(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+def dynamic_concordance(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate the probability that a case has a higher risk than a control or a later case.
 
     This is the concordance truncated at the horizon and weighted for censoring. Cases at the same time are
     not compared. Parameters and result are those of :func:`dynamic_auc`.
     """
-    return assess("concordance", y, risk, landmark, horizon, options)
+    return assess("concordance", y, risk, landmark, horizon, cause, options)
 
 
-def dynamic_roc_curve(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+def dynamic_roc_curve(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate the shares of cases and of controls whose risk reaches each threshold.
 
     Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
     """
-    return assess("auc", y, risk, landmark, horizon, options, _curves.roc_curve)
+    return assess("auc", y, risk, landmark, horizon, cause, options, _curves.roc_curve)
 
 
-def dynamic_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+def dynamic_brier(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate the mean squared difference between being a case (1 or 0) and the predicted probability.
 
     Lower is better. Parameters and result are those of :func:`dynamic_auc`, but the score is defined even
     when there is no case.
     """
-    return assess("brier", y, risk, landmark, horizon, options)
+    return assess("brier", y, risk, landmark, horizon, cause, options)
 
 
-def dynamic_scaled_brier(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+def dynamic_scaled_brier(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate one minus the Brier score over that of a model with no covariates.
 
     That model gives everyone the observed risk and scores 0; a perfect one scores 1. Parameters and result
     are those of :func:`dynamic_auc`.
     """
-    return assess("scaled_brier", y, risk, landmark, horizon, options)
+    return assess("scaled_brier", y, risk, landmark, horizon, cause, options)
 
 
-def dynamic_integrated_brier(y: Any, risk: Any, *, landmark: Any, horizon: ArrayLike, **options: Any) -> Any:
+def dynamic_integrated_brier(
+    y: Any, risk: Any, *, landmark: Any, horizon: ArrayLike, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate the Brier score averaged over all horizons from 0 to the last, by the trapezoid rule.
 
     Parameters
     ----------
-    y, landmark, **options
+    y, landmark, cause, **options
         As for :func:`dynamic_auc`.
     risk : dataframe or array of shape (n_subjects, n_horizons)
         The probability of the event within each horizon, such as ``1 - predict_survival(...)``.
@@ -121,20 +131,22 @@ def dynamic_integrated_brier(y: Any, risk: Any, *, landmark: Any, horizon: Array
     if horizons.ndim != 1 or len(horizons) < 2 or not (np.diff(horizons, prepend=0) > 0).all():
         raise ValueError(f"horizon must list two or more positive, increasing horizons; got {horizon!r}.")
     compute = partial(METRICS["integrated_brier"].estimate, horizons=horizons)
-    return assess("integrated_brier", y, risk, landmark, horizons[-1], options, compute, horizons)
+    return assess("integrated_brier", y, risk, landmark, horizons[-1], cause, options, compute, horizons)
 
 
-def dynamic_log_loss(y: Any, risk: Any, *, landmark: Any, horizon: float, **options: Any) -> Any:
+def dynamic_log_loss(
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
+) -> Any:
     """Estimate the mean negative log of the probability given to what happened.
 
     Lower is better. Probabilities below 1e-7 count as 1e-7. Parameters and result are those of
     :func:`dynamic_auc`.
     """
-    return assess("log_loss", y, risk, landmark, horizon, options)
+    return assess("log_loss", y, risk, landmark, horizon, cause, options)
 
 
 def dynamic_net_benefit(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, threshold: float, **options: Any
+    y: Any, risk: Any, *, landmark: Any, horizon: float, threshold: float, cause: Cause = 1, **options: Any
 ) -> Any:
     """Estimate the net benefit of acting on everyone whose risk is at least `threshold`.
 
@@ -143,28 +155,35 @@ def dynamic_net_benefit(
     """
     check_threshold(threshold)
     compute = partial(METRICS["net_benefit"].estimate, threshold=threshold)
-    return assess("net_benefit", y, risk, landmark, horizon, options, compute)
+    return assess("net_benefit", y, risk, landmark, horizon, cause, options, compute)
 
 
 def dynamic_decision_curve(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, thresholds: ArrayLike | None = None, **options: Any
+    y: Any,
+    risk: Any,
+    *,
+    landmark: Any,
+    horizon: float,
+    thresholds: ArrayLike | None = None,
+    cause: Cause = 1,
+    **options: Any,
 ) -> Any:
     """Estimate the net benefit at each of `thresholds`, by default 0.01 to 0.99.
 
     The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
     """
     compute = partial(_curves.decision_curve, thresholds=thresholds)
-    return assess("net_benefit", y, risk, landmark, horizon, options, compute)
+    return assess("net_benefit", y, risk, landmark, horizon, cause, options, compute)
 
 
 def dynamic_calibration(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, n_groups: int = 10, **options: Any
+    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, n_groups: int = 10, **options: Any
 ) -> Any:
     """Estimate the risk that is observed among subjects with a given predicted risk.
 
     Parameters
     ----------
-    y, risk, landmark, horizon, **options
+    y, risk, landmark, horizon, cause, **options
         As for :func:`dynamic_auc`.
     n_groups : int, default=10
         The number of groups, cut at quantiles of the risk, in the grouped curve.
@@ -176,7 +195,7 @@ def dynamic_calibration(
         predicted log odds), and the estimates ``observed_over_expected``, ``slope`` and ``ici``.
     """
     compute = partial(_curves.calibration, n_groups=n_groups)
-    return assess("ici", y, risk, landmark, horizon, options, compute, label="calibration")
+    return assess("ici", y, risk, landmark, horizon, cause, options, compute, label="calibration")
 
 
 def assess(
@@ -185,6 +204,7 @@ def assess(
     risk: Any,
     landmark: Any,
     horizon: float,
+    cause: Cause,
     options: dict[str, Any],
     compute: Callable[[Window, Array], Result] | None = None,
     horizons: Array | None = None,
@@ -193,7 +213,7 @@ def assess(
     """Check the input, and compute a result for the window or for each of its subgroups."""
     metric, by = METRICS[name], options.pop("by", None)
     compute, label = compute or metric.estimate, label or name
-    study = Study(y, horizon=horizon, **options)
+    study = Study(y, horizon=horizon, cause=cause, **options)
     study.require_cause()
     window = study.window(landmark)
     risk = read_risk(risk, study, landmark, horizons)[window.subject]

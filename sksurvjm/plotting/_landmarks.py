@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sksurvjm.metrics import Estimate, Subgroups
 from sksurvjm.metrics._dynamic import assess
 from sksurvjm.metrics._registry import METRICS, horizons_for, read_metrics
-from sksurvjm.metrics._window import Array, Window, read_landmarks
+from sksurvjm.metrics._window import Array, Cause, Window, read_landmarks
 from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
 
 _MOST_TICKS = 12
@@ -61,6 +61,7 @@ class LandmarkScoreDisplay(LineDisplay):
         *,
         horizon: float,
         metric: str = "auc",
+        cause: Cause = 1,
         threshold: float | None = None,
         name: str = "Model",
         ax: Any = None,
@@ -70,7 +71,7 @@ class LandmarkScoreDisplay(LineDisplay):
 
         Parameters
         ----------
-        y, horizon, **options
+        y, horizon, cause, **options
             As for :func:`dynamic_auc`; ``by=`` gives one line for each subgroup.
         risks : dict of landmark to risk
             For ``"integrated_brier"``, each risk has 12 columns, at equal steps up to the horizon.
@@ -88,7 +89,8 @@ class LandmarkScoreDisplay(LineDisplay):
 
         steps = horizons if len(horizons) > 1 else None
         found = {
-            s: assess(metric, y, risk, s, horizon, dict(options), compute, steps) for s, risk in risks.items()
+            s: assess(metric, y, risk, s, horizon, cause, dict(options), compute, steps)
+            for s, risk in risks.items()
         }
         if not found:
             raise ValueError("risks is empty; give the risks at one landmark or more.")

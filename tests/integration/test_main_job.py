@@ -129,3 +129,32 @@ def test_rows_pair_by_position_and_a_bootstrap_may_repeat_ids(kind, build, cohor
     repeated = build(kind).fit(X.iloc[drawn], y.iloc[drawn])
     renamed = build(kind).fit(X.iloc[drawn].reset_index(drop=True), y.iloc[drawn].to_records(index=False))
     assert_allclose(repeated.predict(X), renamed.predict(X), rtol=1e-9)
+
+
+SIGNATURES = {
+    "make_cohort": "subjects, visits=None, *, id, visit_time, event_time, event, baseline=(), varying=(), "
+    "entry_time=None, event_codes=None",
+    "nest_visits": "subjects, visits=None, *, id, visit_time, baseline=(), varying=()",
+    "from_start_stop": "table, *, id, start, stop, event, baseline=(), varying=(), recurrent=False",
+    "as_of": "X, landmark",
+    "LandmarkBuilder": "landmarks, horizon, features='last'",
+    "FrailtyPHRegressor": "frailty='auto', cluster=None, baseline='breslow', ties='auto', strata=None, "
+    "formula=None, pre_entry='history'",
+    "JointModelPredictor": "markers, formula=None, trajectory='time', random='time', association='value', "
+    "baseline='spline', knots=None, pre_entry='history'",
+    "LandmarkPredictor": "estimator",
+    "predict_survival": "model, X, times, *, landmark",
+    "predict_risk": "model, X, horizon, *, landmark, cause=1",
+    "dynamic_auc": "y, risk, *, landmark, horizon, cause=1",
+    "dynamic_brier": "y, risk, *, landmark, horizon, cause=1",
+    "dynamic_calibration": "y, risk, *, landmark, horizon, cause=1",
+    "dynamic_scorer": "metric, *, landmarks, horizon",
+    "compare_models": "models, X, y, *, landmarks, horizon, cv=5, groups=None, n_jobs=None",
+}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_a_public_signature_may_only_grow(name):
+    parameters = inspect.signature(getattr(sj, name)).parameters.values()
+    plain = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
+    assert f"{str(plain)[1:-1]},".startswith(f"{SIGNATURES[name]},")
