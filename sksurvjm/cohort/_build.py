@@ -14,7 +14,7 @@ from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._outcome import check_follow_up, check_times, code_events, outcome_frame
-from sksurvjm.cohort._subjects import Subjects, check_covariate_names, name_list
+from sksurvjm.cohort._subjects import Subjects, check_covariate_names, check_outcome_left_out, name_list
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._visits import DUPLICATE_RULES, account_of, mark_entry, merge_visits
 from sksurvjm.exceptions import DataError, check_choice, first_few
@@ -25,7 +25,7 @@ def make_cohort(
     visits: Any = None,
     *,
     id: str | Sequence[str],
-    visit_time: str,
+    visit_time: str | None,
     event_time: str,
     event: str,
     baseline: Sequence[str] = (),
@@ -50,8 +50,10 @@ def make_cohort(
         A row per visit, in any order. A subject need not have any.
     id : str or list of str
         The column, or columns, that identify a subject in both tables.
-    visit_time, event_time : str
-        The time of each visit, and of the subject's exit (event or censoring). Visits before 0 are history.
+    visit_time : str or None
+        The time of each visit; those before 0 are history. None for a study with no visits.
+    event_time : str
+        The time of the subject's exit (event or censoring).
     event : str
         Boolean or 0/1, unless `event_codes` is given.
     baseline : list of str
@@ -100,6 +102,8 @@ def make_cohort(
     outcome = [event_time, event, *[entry_time] * (entry_time is not None)]
     layout = _Layout(visit_time, name_list(varying), test, value, duplicates)
     people, rows = layout.read(subjects, visits, id, baseline, outcome)
+    # A visit table of its own may use the same names for other things.
+    check_outcome_left_out(baseline + layout.varying * (visits is None), [event_time, event])
     clock = Clock.read(people, origin, time_unit)
 
     causes = code_events(people.constant(event), people.ids, event_codes)
@@ -145,7 +149,7 @@ def nest_visits(
     visits: Any = None,
     *,
     id: str | Sequence[str],
-    visit_time: str,
+    visit_time: str | None,
     baseline: Sequence[str] = (),
     varying: Sequence[str] = (),
     entry_time: str | None = None,
@@ -182,7 +186,7 @@ def nest_visits(
 class _Layout:
     """Where a visit table keeps its times and its measurements."""
 
-    visit_time: str
+    visit_time: str | None
     varying: list[Any]
     test: str | None
     value: str | None
@@ -195,8 +199,10 @@ class _Layout:
         check_choice("duplicates", self.duplicates, DUPLICATE_RULES)
         if (self.test is None) != (self.value is None):
             raise ValueError("test= and value= go together: name both columns, or neither.")
+        if self.visit_time is None and (visits is not None or self.varying or self.test is not None):
+            raise ValueError("visits, varying= and test= need visit_time=, the column with their times.")
         table = as_frame(subjects if visits is None else visits)
-        columns = [self.visit_time, *self.varying]
+        columns = [*name_list(self.visit_time), *self.varying]
         if self.test is not None:
             require_columns([self.test], table.columns, "The visit table")
             self.varying = self.varying or sorted(table[self.test].dropna().unique(), key=str)
@@ -221,7 +227,8 @@ class _Layout:
     ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.bool_], NDArray[np.bool_]]:
         """Return every row's time, the rows that are visits, which hold a value, and which another test."""
         table = rows.table
-        time = clock.times(table[self.visit_time], rows.position)
+        untimed = self.visit_time is None
+        time = np.full(len(table), np.nan) if untimed else clock.times(table[self.visit_time], rows.position)
         clock.check_used()
         filled = np.zeros(len(table), dtype=bool)
         for name in set(self.varying) & set(table.columns):

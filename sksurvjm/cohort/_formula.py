@@ -280,8 +280,8 @@ def _subjects(ids: Any, rows: NDArray[np.bool_]) -> str:
 def _unknown_error(what: str, ids: Any, rows: NDArray[np.bool_]) -> DataError:
     return DataError(
         f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
-        "the pipeline), give a starting value to a covariate that has none until its first visit, or avoid "
-        "log(0)."
+        "the pipeline), give a starting value to a covariate that has none until its first visit "
+        "(StartStopSplitter's initial=), or avoid log(0)."
     )
 
 

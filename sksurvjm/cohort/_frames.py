@@ -25,6 +25,11 @@ def as_frame(X: Any) -> pd.DataFrame:
     """
     if isinstance(X, pd.DataFrame):
         return X
+    if isinstance(X, pd.Series):
+        raise DataError(
+            "Expected a table, but got a Series. Double brackets keep a table: X.loc[[id]] for one subject, "
+            "X[[name]] for one column."
+        )
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
         frame = from_arrow(table.to_arrow())

@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 
 from sksurvjm.exceptions import DataError, first_few
 
+VISITS = "visits"
+# Enough subjects to meet one with a visit, and few enough to cost nothing.
+_LOOKED_AT = 100
+
 # Reserved visit fields; each is absent from a history that has no use for it.
 RECURRENCE = "_recurrence"  # true where an event happened at the visit's time
 AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
@@ -96,7 +100,20 @@ def history_column(X: Any) -> Hashable | None:
     found = [name for name, dtype in X.dtypes.items() if _is_history(dtype)]
     if len(found) > 1:
         raise DataError(f"X has several visit histories ({first_few(found)}); keep one.")
+    if not found and VISITS in X.columns and _was_history(X[VISITS]):
+        raise DataError(
+            f"Column {VISITS!r} has lost the type of a visit history. That happens in a CSV file (use "
+            "Parquet), and in pd.concat of cohorts whose varying= differ in names, order or types (join the "
+            "tables, then call make_cohort)."
+        )
     return found[0] if found else None
+
+
+def _was_history(column: Any) -> bool:
+    """Return whether a column holds histories as Python objects, or as their text."""
+    if column.ndim != 1 or column.dtype.kind != "O":
+        return False
+    return any(str(value).startswith("[{'time':") for value in column.iloc[:_LOOKED_AT])
 
 
 def _is_history(dtype: Any) -> bool:

@@ -144,9 +144,12 @@ def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int]
         problem = (
             "is neither boolean nor 0/1" if event_codes is None else f"event_codes lacks {first_few(unknown)}"
         )
+        values = sorted(seen.tolist(), key=str)
+        # Only the user knows which value is the event, so the example suggests none.
+        blanks = ", ".join(f"{value!r}: ..." for value in values[:10])
         raise DataError(
-            f"Column {column.name!r} holds {first_few(sorted(seen.tolist(), key=str), 10)}, and {problem}. "
-            "Map every value to 0 (censored) or a cause, as in event_codes={1: 0, 2: 1}."
+            f"Column {column.name!r} holds {first_few(values, 10)}, and {problem}. Map every value to 0 "
+            f"(censored), 1 (the event) or 2, 3, ... (competing causes) with event_codes={{{blanks}}}."
         )
     return np.array([codes[value] for value in seen.tolist()], dtype=np.int64)[position]
 

@@ -134,7 +134,7 @@ class Rows:
 
     def outcome(self, y: Any) -> Outcome:
         """Check `y`, and that it has one row for each of these subjects."""
-        if self.kind == "flat" and hasattr(y, "__len__") and len(y) != self.n_subjects:
+        if self.kind == "flat" and len(getattr(y, "shape", ())) and len(y) != self.n_subjects:
             raise DataError(
                 f"X has {self.n_subjects} rows but y has {len(y)}: both need one row per subject. "
                 + _KEEP_THE_INDEX

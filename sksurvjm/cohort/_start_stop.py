@@ -14,7 +14,7 @@ from sksurvjm.cohort._columns import to_field
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE
 from sksurvjm.cohort._outcome import check_follow_up, code_events, outcome_frame
-from sksurvjm.cohort._subjects import Subjects, check_covariate_names, name_list
+from sksurvjm.cohort._subjects import Subjects, check_covariate_names, check_outcome_left_out, name_list
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._visits import account_of, mark_entry, merge_visits, time_order
 from sksurvjm.exceptions import DataError, first_few
@@ -80,6 +80,7 @@ def from_start_stop(
     """
     baseline, varying = name_list(baseline), name_list(varying)
     check_covariate_names(baseline, varying)
+    check_outcome_left_out(baseline + varying, [stop, event])
     people = Subjects.read(as_frame(table), id, [start, stop, event, *baseline, *varying], "The table")
     if not len(people.ids):
         raise DataError("The table holds no subjects.")

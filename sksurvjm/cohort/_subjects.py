@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import plain_column, read_column
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import RESERVED, History
+from sksurvjm.cohort._history import RESERVED, VISITS, History
 from sksurvjm.exceptions import DataError, first_few
-
-VISITS = "visits"
 
 
 def name_list(names: Any) -> list[Any]:
@@ -35,6 +33,15 @@ def check_covariate_names(baseline: list[Any], varying: list[Any]) -> None:
     ]
     if taken:
         raise DataError(f"A cohort keeps the name {first_few(taken)} for its own use; rename that column.")
+
+
+def check_outcome_left_out(covariates: list[Any], outcome: list[Any]) -> None:
+    """Refuse the columns of the outcome as covariates, as a list of "all the other columns" may have them."""
+    if leaked := [name for name in outcome if name in covariates]:
+        raise DataError(
+            f"{first_few(leaked)} is part of the outcome, so a model that had it as a covariate would know "
+            "the future. Take it out of baseline= and varying=."
+        )
 
 
 @dataclass(frozen=True)

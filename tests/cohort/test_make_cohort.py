@@ -392,3 +392,52 @@ def test_as_of_finds_the_history_under_any_name_and_in_any_library(subjects, vis
     assert histories(sj.as_of(pa.Table.from_pandas(X), 1)) == histories(sj.as_of(X, 1))
     with pytest.raises(sj.DataError, match="make_cohort"):
         sj.as_of(visits, 1)
+
+
+def test_the_outcome_is_refused_as_a_covariate(subjects, visits):
+    long = subjects.merge(visits)
+    for tables, names in (
+        ((subjects, visits), {"baseline": ["age", "exit"]}),
+        ((long,), {"baseline": ["died"]}),
+        ((long,), {"varying": ["bili", "died"]}),
+    ):
+        with pytest.raises(sj.DataError, match=r"'(exit|died)' is part of the outcome"):
+            build(*tables, **names)
+    rows = {"id": "id", "start": "start", "stop": "stop", "event": "event"}
+    with pytest.raises(sj.DataError, match="'stop', 'event' is part of the outcome"):
+        sj.from_start_stop(sj.datasets.load_heart(), **rows, varying=["event", "stop"])
+    X, _ = build(subjects, visits.rename(columns={"bili": "died"}), varying=["died"])
+    assert X.loc[3, "visits"] == [{"time": 0.5, "died": 0.25}, {"time": 2.5, "died": 3}]
+
+
+def test_a_study_with_no_visits_gets_event_codes_and_dates():
+    rats = sj.datasets.load_rats()
+    start = pd.Timestamp("2020-01-01")
+    table = rats.assign(
+        rat=np.arange(len(rats)),
+        end=start + pd.to_timedelta(rats["time"], unit="D"),
+        fate=rats["status"].map({0: "alive", 1: "tumour"}),
+    )
+    names = {"id": "rat", "visit_time": None, "baseline": ["rx"]}
+    outcome = {"event_time": "end", "event": "fate", "origin": start, "time_unit": "days"}
+    with pytest.raises(sj.DataError, match=r"event_codes=\{'alive': \.\.\., 'tumour': \.\.\.\}"):
+        sj.make_cohort(table, **names, **outcome)
+    X, y = sj.make_cohort(table, **names, **outcome, event_codes={"alive": 0, "tumour": 1})
+    assert_frame_equal(sj.nest_visits(table, **names), X)
+    flat = sj.FrailtyPHRegressor(frailty=None).fit(rats[["rx"]], rats.rename(columns={"status": "event"}))
+    assert_allclose(sj.FrailtyPHRegressor(frailty=None).fit(X, y).summary(), flat.summary())
+    with pytest.raises(ValueError, match="need visit_time="):
+        sj.nest_visits(table, **names, varying=["time"])
+
+
+def test_a_cohort_that_lost_its_shape_says_how(subjects, visits, tmp_path):
+    X, y = build(subjects, visits)
+    X.to_csv(tmp_path / "X.csv")
+    stacked = pd.concat([X[:1], build(subjects, visits, varying=["drug", "bili"])[0][1:]])
+    for damaged in (pd.read_csv(tmp_path / "X.csv", index_col="id"), stacked):
+        with pytest.raises(sj.DataError, match="lost the type of a visit history"):
+            sj.FrailtyPHRegressor().fit(damaged, y)
+    with pytest.raises(sj.DataError, match=r"X\.loc\[\[id\]\]"):
+        sj.as_of(X.loc[7], 1)
+    with pytest.raises(sj.DataError, match=r"columns 'event', 'time'.* got tuple"):
+        sj.FrailtyPHRegressor().fit(X[["age"]], (y["event"], y["time"]))
