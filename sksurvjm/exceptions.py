@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 
 class DataError(ValueError):
@@ -20,8 +21,14 @@ class BoundaryWarning(UserWarning):
 
 def first_few(values: Iterable[object], limit: int = 5) -> str:
     """Return the first values as text for a message, with an ellipsis if there are more."""
-    head = [v.item() if isinstance(v, np.generic) else v for v in islice(values, limit + 1)]
-    return ", ".join([*map(repr, head[:limit]), *["..."] * (len(head) > limit)])
+    head = list(islice(values, limit + 1))
+    return ", ".join([*map(_shown, head[:limit]), *["..."] * (len(head) > limit)])
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, np.datetime64 | np.timedelta64):  # whose item() may be a count of nanoseconds
+        return str(pd.Timestamp(value) if isinstance(value, np.datetime64) else pd.Timedelta(value))
+    return repr(value.item() if isinstance(value, np.generic) else value)
 
 
 def check_choice(name: str, value: object, choices: Collection[str | None]) -> None:

@@ -59,3 +59,23 @@ def test_sample_weights():
     ]:
         with pytest.raises(sj.DataError, match=message):
             read_sample_weight(weight, ids)
+
+
+@pytest.mark.parametrize(
+    "times", [pd.to_timedelta([2], unit="D"), np.array([2], dtype="m8[D]"), [pd.Timedelta(days=2)]]
+)
+def test_a_duration_is_never_read_as_a_count_of_its_storage_unit(times, pbc):
+    X, y = pbc
+    for call in (
+        lambda: sj.StartStopSplitter(cuts=times).fit(X),
+        lambda: sj.StartStopSplitter(lag={"albumin": times[0]}).fit(X),
+        lambda: sj.LandmarkBuilder(times, 3).fit(X),
+        lambda: sj.LandmarkBuilder([1], times[0]).fit(X),
+        lambda: sj.FrailtyPHRegressor(baseline="piecewise", knots=times).fit(X, y),
+        lambda: sj.dynamic_scorer("auc", landmarks=times, horizon=3),
+        lambda: sj.dynamic_integrated_brier(y, np.zeros((len(y), 1)), landmark=1, horizon=times),
+        lambda: sj.as_of(X, times[0]),
+        lambda: read_times(times, 1),
+    ):
+        with pytest.raises(ValueError, match=r"number.*(2 days|timedelta64\(2)"):
+            call()

@@ -16,7 +16,8 @@ from sksurvjm.exceptions import DataError, first_few
 def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:
     """Return prediction times as an array of shape (n, n_times), from one grid or one for each subject."""
     given = np.atleast_1d(np.asarray(times))
-    if given.dtype.kind not in "iufO" or pd.isna(given).any() or np.isinf(given.astype(np.float64)).any():
+    numeric = given.dtype.kind in "iuf" or (given.dtype.kind == "O" and all(map(_is_number, given.ravel())))
+    if not numeric or not np.isfinite(given.astype(np.float64)).all():
         raise ValueError(f"times must be finite numbers on the study clock; got {first_few(given.ravel())}.")
     if given.ndim > 2 or given.shape[-1] == 0 or (given.ndim == 2 and len(given) != n):
         raise ValueError(
@@ -45,7 +46,10 @@ def read_sample_weight(sample_weight: Any, ids: pd.Index) -> NDArray[np.float64]
 
 def read_grid(times: Any, name: str) -> NDArray[np.float64]:
     """Return a parameter that lists times, sorted and without repeats."""
-    grid = np.sort(np.array([] if times is None else times, dtype=np.float64, ndmin=1))
+    given = np.atleast_1d([] if times is None else times)
+    if not all(map(_is_number, given.ravel())):
+        raise ValueError(f"{name} must be numbers on the study clock; got {first_few(given.ravel())}.")
+    grid = np.sort(given.astype(np.float64))
     if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)):
         raise ValueError(f"{name} must be finite times, none below 0; got {times!r}.")
     return grid[later(grid, np.append(-np.inf, grid[:-1]))]
@@ -53,8 +57,11 @@ def read_grid(times: Any, name: str) -> NDArray[np.float64]:
 
 def check_duration(value: Any, name: str, *, allow_zero: bool = False) -> None:
     """Refuse a parameter that is not a length of time."""
-    if not (
-        isinstance(value, Real) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)
-    ):
+    if not (_is_number(value) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)):
         bound = "at least" if allow_zero else "above"
         raise ValueError(f"{name} must be a finite number {bound} 0, on the study clock; got {value!r}.")
+
+
+def _is_number(value: Any) -> bool:
+    # NumPy takes a duration for an integer: the count of whatever unit it is stored in.
+    return isinstance(value, Real) and not isinstance(value, np.timedelta64)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sksurvjm.base import read_grid
 from sksurvjm.cohort._formula import Design
 from sksurvjm.cohort._rows import Rows
 from sksurvjm.cohort._subjects import name_list
@@ -64,6 +65,7 @@ def read_columns(model: Any) -> Columns:
     ):
         if broken:
             raise ValueError(f"{message}; change one of the two.")
+    read_grid(model.knots, "knots")
     strata = name_list(model.strata)
     random = None if model.random is None or str(model.random).strip() == "1" else model.random
     return Columns(model.formula, random, strata, model.cluster, model.pre_entry, model.time_scale == "gap")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sksurvjm.base import read_grid
 from sksurvjm.metrics import _curves
 from sksurvjm.metrics._accuracy import check_threshold
 from sksurvjm.metrics._inputs import as_probability, read_labels, read_risk, subgroup_rows
@@ -127,6 +128,7 @@ def dynamic_integrated_brier(
     -------
     Estimate
     """
+    read_grid(horizon, "horizon")
     horizons = np.asarray(horizon, dtype=np.float64)
     if horizons.ndim != 1 or len(horizons) < 2 or not (np.diff(horizons, prepend=0) > 0).all():
         raise ValueError(f"horizon must list two or more positive, increasing horizons; got {horizon!r}.")
