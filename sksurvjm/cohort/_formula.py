@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import parse_numbers, plain_column, read_column, trimmed
 from sksurvjm.cohort._formula_functions import FUNCTIONS, Categories, State, evaluate
-from sksurvjm.cohort._formula_parse import ALIAS, alias_columns, formula_columns, parse_terms
+from sksurvjm.cohort._formula_parse import ALIAS, alias_columns, check_idioms, formula_columns, parse_terms
 from sksurvjm.cohort._frames import require_columns
 from sksurvjm.exceptions import DataError, first_few
 
@@ -204,6 +204,7 @@ def _read_formula(formula: str | None, available: list[Any]) -> tuple[list[Any],
         require_columns(available, available)
         return available, [(), *((f"_column{j}_",) for j in range(len(available)))]
     aliased, columns = alias_columns(formula, available)
+    check_idioms(formula, aliased)
     terms = parse_terms(aliased)
     if terms is None or not all(ALIAS.search(expression) for term in terms for expression in term):
         raise ValueError(

@@ -9,6 +9,11 @@ from sksurvjm.cohort._frames import require_columns
 ALIAS = re.compile(r"\b_column(\d+)_\b")
 _WORDS = {"True", "False", "None", "and", "or", "not", "in", "np.pi", "np.e", "np.inf"}
 _TOKENS = r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])[^\W\d][\w.]*"""
+_FROM_R = {
+    r"\bstrata\s*\(": "name the strata in the model's strata=",
+    r"\b(cluster|frailty)\s*\(|\(\s*1\s*\|": "name the clusters in FrailtyPHRegressor's cluster=",
+    r"(?<![\w.])(as\.)?factor\s*\(": "a column of categories is written C(x)",
+}
 
 
 def alias_columns(formula: str, available: Iterable[Hashable]) -> tuple[str, list[Hashable]]:
@@ -49,6 +54,35 @@ def alias_columns(formula: str, available: Iterable[Hashable]) -> tuple[str, lis
 def formula_columns(formula: str | None, available: Iterable[Hashable]) -> list[Hashable]:
     """List the columns that a formula reads (None reads them all); a name not available is an error."""
     return list(available) if formula is None else alias_columns(formula, available)[1]
+
+
+def check_idioms(formula: str, aliased: str) -> None:
+    """Refuse what reads as one thing and would do another, and translate R's special terms."""
+    bare = re.sub(r""" "[^"]*" | '[^']*' """, "", aliased, flags=re.VERBOSE)
+    for pattern, advice in _FROM_R.items():
+        if re.search(pattern, bare):
+            raise ValueError(f"Cannot read the formula {formula!r}: {advice}.")
+    # Among terms, a power crosses them; a single term crossed with itself is that term.
+    terms = _without_calls(bare)
+    if re.search(r"\w\s*(\*\*|\^)|\(\s*\w+\s*\)\s*(\*\*|\^)", terms):
+        raise ValueError(
+            f"In the formula {formula!r}, the power of a single term is the term itself, as in R. For a "
+            "square, write I(x**2)."
+        )
+    if bare.count("^") > terms.count("^"):
+        raise ValueError(f"Cannot read the formula {formula!r}: in arithmetic, a power is written x**2.")
+
+
+def _without_calls(text: str) -> str:
+    """Return a formula without its functions' arguments, which are arithmetic and not terms."""
+    kept, depth = "", 0
+    for letter in text:
+        if depth or letter == "{" or (letter == "(" and re.search(r"\w\s*$", kept)):
+            depth += (letter in "({") - (letter in ")}")
+            kept += "_" * (depth == 0)
+        else:
+            kept += letter
+    return kept
 
 
 @lru_cache(maxsize=256)

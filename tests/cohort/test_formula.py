@@ -286,3 +286,28 @@ def test_rank_check_accepts_calendar_years_tiny_units_and_cell_means(frame):
     check_full_rank(cells.matrix(frame), cells.terms, constant=False)
     with pytest.raises(DataError, match="collinear"):
         check_full_rank(cells.matrix(frame), cells.terms)
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        ("age + age**2", r"I\(x\*\*2\)"),
+        ("age + (age)^2", r"I\(x\*\*2\)"),
+        ("sex + log(sqrt(age)) ** 2", r"I\(x\*\*2\)"),
+        ("I(age^2)", r"written x\*\*2"),
+        ("age + strata(sex)", "strata="),
+        ("age + cluster(sex)", "cluster="),
+        ("age + (1 | sex)", "cluster="),
+        ("as.factor(sex)", r"C\(x\)"),
+    ],
+)
+def test_a_lone_power_and_rs_special_terms_get_their_spelling(formula, advice, frame):
+    with pytest.raises(ValueError, match=advice):
+        Design.learn(formula, frame)
+
+
+def test_powers_that_mean_something_are_kept(frame):
+    frame = frame.rename(columns={"sex": "strata(x)^2"})
+    design = Design.learn("(log(age) + `strata(x)^2`)^2 + I((age - 1)**2)", frame)
+    assert len(design.terms) == 4
+    assert_allclose(design.matrix(frame)[:, design.terms.index("I((age - 1) ** 2)")], (frame["age"] - 1) ** 2)
