@@ -180,6 +180,12 @@ class Design:
                 reads.append(frozenset().union(*(factors[f].columns for f in coding)))
         return cls(labels, columns, reads, numeric, factors, products)
 
+    def knots(self, column: str) -> list[float]:
+        """Return the knots of the splines of a column."""
+        calls = tuple(f"{spline}({column}," for spline in ("ns", "bs", "cr"))
+        states = [factor.states[0] for factor in self._factors if factor.label.startswith(calls)]
+        return [float(knot) for state in states for knot in state["knots"]]
+
     def matrix(self, frame: pd.DataFrame, ids: Any = None) -> Array:
         """Return the finite matrix of shape (n_rows, n_terms); `ids` names each row's subject in errors."""
         require_columns(self.columns, frame.columns)

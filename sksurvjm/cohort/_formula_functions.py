@@ -30,9 +30,9 @@ def natural_spline(
         basis = np.eye(len(breaks) + 2)[:, 1:]
         curvature = BSpline(padded, basis, 3)(breaks[[0, -1]], 2)
         coefficients = basis @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
-        _state.update(padded=padded, coefficients=coefficients)
-    spline = BSpline.construct_fast(_state["padded"], np.ascontiguousarray(_state["coefficients"]), 3)
-    inside = np.clip(x, _state["padded"][0], _state["padded"][-1])
+        _state.update(knots=padded, coefficients=coefficients)
+    spline = BSpline.construct_fast(_state["knots"], np.ascontiguousarray(_state["coefficients"]), 3)
+    inside = np.clip(x, _state["knots"][0], _state["knots"][-1])
     values = spline(inside)
     outside = np.flatnonzero(x != inside)
     values[outside] += spline(inside[outside], 1) * (x - inside)[outside, None]

@@ -65,7 +65,7 @@ def fit_parameters(
     unit = float(weight.mean())
     x = _warm_up(structure, subjects, weight / unit, integration, search, scaling, ridge / unit)
 
-    likelihood = Likelihood(structure, subjects, weight, integration, search.n_jobs)
+    likelihood = Likelihood(structure, subjects, weight, integration, search.n_jobs, scaling(x))
     objective, error = _objective(likelihood, scaling, ridge), np.nan
     for refinement in range(_REFINEMENTS + 1):
         maximum = maximise(

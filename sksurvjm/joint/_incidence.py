@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sksurvjm.cohort._time import later
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._time_rule import partial_integrals
+from sksurvjm.joint._time_rule import partial_integrals, widening
 from sksurvjm.joint._units import HazardPoints, build_units, hazard_at, past_points
 from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import incidence
@@ -16,6 +16,8 @@ from sksurvjm.numerics._quadrature import legendre_rule
 from sksurvjm.preprocessing._records import sort_key
 
 Array = NDArray[np.float64]
+# Dividing the events among causes needs survival inside a panel, so their first panel is shorter by this.
+_SHORTER_FOR_CAUSES = 8
 
 
 def predict_incidence(
@@ -27,17 +29,19 @@ def predict_incidence(
         curves = _prepare(model, some, times[part], plug_in)
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
-    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks))
+    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + 8)
     return model.in_batches(work, subjects, n_jobs, rows_each)
 
 
 def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> Callable[[Array], Array]:
     """Lay out the past and the future once, and return the prediction as a function of the parameters."""
-    structure, rule, future = model.structure, model.time_rule, subjects.future
+    structure, rule = model.structure, model.time_rule
     # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
     reach = np.maximum(np.maximum(times.max(axis=1), model.follow_up), subjects.end)
     units = build_units(structure, subjects, _with_lookahead(model, subjects, reach))
 
+    first = model.time_scale(reach) / (_SHORTER_FOR_CAUSES if structure.n_causes > 1 else 1)
+    future = widening(subjects.future, subjects.end, first, reach)
     span, start, stop = rule.panels(future)
     owner = future.subject[span]
     request = np.flatnonzero(later(times, subjects.end[:, None]))

@@ -39,6 +39,8 @@ def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice
 class Likelihood:
     """The sum over subjects of ``log P(measurements, exit) - log P(survival to entry)``.
 
+    The time integrals are laid out for parameters like those in `near`.
+
     Attributes
     ----------
     n_rough : int
@@ -52,11 +54,12 @@ class Likelihood:
         weight: Array,
         integration: Integration,
         n_jobs: int | None,
+        near: Array | None = None,
     ) -> None:
         self.structure, self.n_jobs, self.n_rough = structure, n_jobs, 0
         self.rules = integration.rules(structure.n_effects)
         self._subjects, self._weight = subjects, weight
-        self._time_rule = TimeRule(structure, max(integration.resolution, 1.0))
+        self._time_rule = TimeRule(structure, max(integration.resolution, 1.0), near)
         self._slices = batch_slices(structure, len(subjects))
         self._kept: dict[int, list[Batch]] = {}
         self._kinds = []
@@ -67,6 +70,9 @@ class Likelihood:
     def __call__(self, parameters: Array) -> tuple[float, Array, Array]:
         """Return the value, the gradient and the information."""
         loadings = self.structure.loadings
+        if self.structure.singular and self.structure.least_shape(parameters) <= 0:
+            # The cumulative hazard is infinite, which no sum over points would show.
+            return np.nan, np.zeros(len(parameters)), np.zeros((len(parameters), len(parameters)))
         matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
 
         def add_up(number: int, scratch: Array) -> tuple[Any, ...]:

@@ -56,7 +56,12 @@ class Model:
 
     @cached_property
     def time_rule(self) -> TimeRule:
-        return TimeRule(self.structure, max(self.integration.resolution, 1.0))
+        return TimeRule(self.structure, max(self.integration.resolution, 1.0), self.parameters)
+
+    def time_scale(self, reach: Array) -> Array:
+        """Return a length of time over which one panel follows the hazard, for each `reach`."""
+        # A model that was not fitted has no clock of its own, so it allows for a reach that is far too long.
+        return np.full(len(reach), self.follow_up) if self.follow_up else np.where(reach > 0, reach / 128, 1)
 
     def in_batches(
         self,

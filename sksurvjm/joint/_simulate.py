@@ -15,6 +15,7 @@ from sksurvjm.cohort._time import later
 from sksurvjm.joint._families import Ordinal
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._subjects import Subjects
+from sksurvjm.joint._time_rule import widening
 from sksurvjm.joint._trajectories import Points
 from sksurvjm.joint._units import hazard_at, last_spans, past_points
 from sksurvjm.preprocessing._records import entries, sort_key
@@ -87,6 +88,8 @@ def _exits(model: Model, subjects: Subjects, u: Array, exposure: Array, share: A
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
     kappa = (structure.loadings(model.parameters)[subjects.group] @ t[:, :, None])[:, :, 0]
 
+    spans = widening(subjects.past, 0 * subjects.end, model.time_scale(subjects.end), subjects.end)
+
     def hazards(subject: Any, time: Array, covariates: Array) -> Array:
         designs = hazard_at(structure, subjects, subject, time, covariates)
         own = [kappa[:, structure.cause_columns(cause)][subject] for cause in range(structure.n_causes)]
@@ -96,8 +99,8 @@ def _exits(model: Model, subjects: Subjects, u: Array, exposure: Array, share: A
     def up_to(time: Array, chosen: Any) -> Subjects:
         limit = np.zeros(len(subjects))
         limit[chosen] = time
-        past = subjects.past._replace(stop=np.minimum(subjects.past.stop, limit[subjects.past.subject]))
-        return replace(subjects, past=past.where(past.start < past.stop))
+        past = spans._replace(stop=np.minimum(spans.stop, limit[spans.subject]))
+        return replace(subjects, end=limit, past=past.where(past.start < past.stop))
 
     def excess(time: Array, chosen: Any) -> Array:
         points = past_points(model.time_rule, up_to(time, chosen))

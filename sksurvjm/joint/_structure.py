@@ -96,8 +96,8 @@ class Structure:
         listed = [(k, j) for k, part in enumerate(self.parts) for j in range(len(part.blocks))]
         self.marker_blocks = sorted(listed, key=lambda at: self.parts[at[0]].blocks[at[1]].shape != GAUSSIAN)
         self.loadings = self._loadings()
-        lags = [feature.lag for feature in self.features if feature.lag]
-        self.breaks = np.unique(np.concatenate([lags, *(baseline.breaks for baseline in baselines)]))
+        breaks = [*map(trajectories.breaks, self.features), *(baseline.breaks for baseline in baselines)]
+        self.breaks = np.unique(np.concatenate(breaks))
         self.singular = any(baseline.singular for baseline in baselines)
 
     @property
@@ -119,6 +119,11 @@ class Structure:
     def factor(self, parameters: Array) -> Array:
         """Return `L` for each covariance group."""
         return np.where(self.cholesky < 0, 0.0, parameters[self.cholesky])
+
+    def least_shape(self, parameters: Array) -> float:
+        """Return the lowest power of time that any cumulative baseline hazard follows near 0."""
+        pairs = zip(self.baselines, self.base, strict=True)
+        return min(baseline.shape(parameters[at]) for baseline, base in pairs for at in base)
 
     def cause_columns(self, cause: int) -> slice:
         """Return the columns of the block of a cause, counted from 0."""

@@ -14,6 +14,9 @@ from sksurvjm.numerics._quadrature import legendre_rule
 Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
 _FEWEST_POINTS = 3
+# The root of time for a Weibull baseline. A higher one than the last would underflow.
+_USUAL_ROOT, _HIGHEST_ROOT = 3, 50
+_WIDENING = 1.5
 
 
 class Panels(NamedTuple):
@@ -28,15 +31,21 @@ class TimeRule:
     """Gauss-Legendre points on each panel; `resolution` scales their number.
 
     A Weibull hazard behaves as a power of time at 0, which polynomials fit badly. The rule is then laid out
-    in the cube root of time, where that power is smooth.
+    in a root of time, where that power is smooth: the cube root, or a higher one if the shape among
+    `parameters` is below 2/3.
     """
 
-    def __init__(self, structure: Structure, resolution: float) -> None:
-        self.breaks, self.power = structure.breaks, 3 if structure.singular else 1
+    def __init__(self, structure: Structure, resolution: float, parameters: Array | None) -> None:
+        self.breaks, self.power = structure.breaks, _USUAL_ROOT if structure.singular else 1
+        shape = 1.0 if parameters is None else structure.least_shape(parameters)
+        if shape < 2 / _USUAL_ROOT:
+            self.power = int(np.ceil(2 / max(shape, 2 / _HIGHEST_ROOT)))
+            # A high root squeezes most of the time into the end of the rule.
+            resolution *= np.sqrt(self.power / 2)
         self.most_points = _FEWEST_POINTS + round((6 + 3 * structure.trajectories.bends) * resolution)
 
     def panels(self, spans: Spans) -> Panels:
-        """Cut the spans at the baseline's knots and the lags."""
+        """Cut the spans at the times where the hazard is not smooth."""
         low = count_up_to(self.breaks, spans.start)
         counts = np.maximum(count_before(self.breaks, spans.stop) - low, 0) + 1
         span, place = spread_out(counts)
@@ -59,13 +68,30 @@ class TimeRule:
         self, start: Array, stop: Array, nodes: Array, weights: Array, panel: Positions
     ) -> tuple[Array, Array]:
         """Move nodes and weights from (0, 1) onto their panels."""
-        low, high = (np.cbrt(start), np.cbrt(stop)) if self.power > 1 else (start, stop)
+        low, high = (start ** (1 / self.power), stop ** (1 / self.power)) if self.power > 1 else (start, stop)
         width = (high - low)[panel]
         root = low[panel] + width * nodes
         if self.power == 1:
             return root, width * weights
-        square = root * root
-        return square * root, 3 * square * width * weights
+        slope = root ** (self.power - 1)
+        return slope * root, self.power * slope * width * weights
+
+
+def widening(spans: Spans, origin: Array, first: Array, reach: Array) -> Spans:
+    """Cut each subject's spans at `first` after their `origin`, then ever farther apart, up to `reach`.
+
+    One panel cannot follow a hazard that grows or dies away by many orders of magnitude. In these, each is
+    short next to the time that it took to get there.
+    """
+    farthest = np.max((reach - origin) / first, initial=1.0)
+    cuts = origin[:, None] + first[:, None] * _WIDENING ** np.arange(np.log(farthest) / np.log(_WIDENING))
+    edges = np.pad(cuts, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))[spans.subject]
+    start, stop = (
+        np.maximum(spans.start[:, None], edges[:, :-1]),
+        np.minimum(spans.stop[:, None], edges[:, 1:]),
+    )
+    kept = start < stop
+    return spans.where(np.nonzero(kept)[0])._replace(start=start[kept], stop=stop[kept])
 
 
 @cache

@@ -1,5 +1,6 @@
 """The terms of the trajectories, and their values, slopes and areas at any time."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from sksurvjm.numerics._quadrature import legendre_rule
 
 Array = NDArray[np.float64]
 TIME = "time"
+_CORNER = re.compile(rf"(?:\b{TIME} *(?:-|[<>]=?)|m(?:in|ax)imum\({TIME},) *(\d*\.?\d+(?:e[-+]?\d+)?)")
 
 
 class Feature(NamedTuple):
@@ -65,6 +67,14 @@ class Trajectories:
             return Feature(kind, lag, term)
         return Feature(kind, 0.0, term) if kind == "value" else None
 
+    def breaks(self, feature: Feature) -> Array:
+        """Return the times at which a feature is not smooth enough to integrate across."""
+        times = [0.0, *_corners([feature.term])]
+        if feature.kind == "slope":
+            # A cubic spline's value hides its knots well enough, but its slope does not.
+            times += self.designs[self._source[feature.term][0]].knots(TIME)
+        return np.array([time + feature.lag for time in times if time >= 0 and time + feature.lag > 0])
+
     def values(self, terms: Sequence[str], points: Points) -> Array:
         """Return the terms at the points."""
         out = np.empty((len(points.time), len(terms)))
@@ -92,12 +102,21 @@ class Trajectories:
                 continue
             if kind == "slope":
                 # Forward differences never leave the times at which a term such as sqrt(time) is defined.
-                step = 1e-5 * np.maximum(unit[points.subject], time)[:, None]
+                scale = np.maximum(unit[points.subject], points.time)
+                step = 1e-5 * np.where(scale > 0, scale, 1.0)[:, None]
                 times, weights = time[:, None] + step * [0, 1, 2], np.array([-1.5, 2, -0.5]) / step
             else:
                 nodes, mass = legendre_rule(2 if set(terms) <= {INTERCEPT, TIME} else 8 + 4 * self.bends)
-                times, weights = time[:, None] * nodes, time[:, None] * mass
+                edges = np.minimum(time[:, None], [0.0, *_corners(terms), np.inf])
+                width = np.diff(edges)
+                times = np.hstack([edges[:, [j]] + width[:, [j]] * nodes for j in range(width.shape[1])])
+                weights = np.kron(width, mass)
             around = Points(points.baseline, np.repeat(points.subject, times.shape[1]), times.ravel())
             values = self.values(terms, around).reshape(*times.shape, len(terms))
             out[:, chosen] = np.einsum("nk,nkp->np", weights, values)
         return out
+
+
+def _corners(terms: Sequence[str]) -> list[float]:
+    """Return where terms such as ``maximum(time - 2, 0)`` or ``I(time > 2)`` bend or jump."""
+    return sorted({float(number) for term in terms for number in _CORNER.findall(term)})

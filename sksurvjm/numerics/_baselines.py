@@ -53,6 +53,10 @@ class Baseline:
         """The coefficients whose log hazard is 1 everywhere; a multiple of them rescales the hazard."""
         return np.ones(self.n_parameters)
 
+    def shape(self, coef: Array) -> float:
+        """Return the power of time that the cumulative hazard follows near 0; it must be positive."""
+        return 1.0
+
     def design(self, time: ArrayLike) -> Array:
         """Return the basis of the log hazard at positive times, with the basis on a new last axis."""
         raise NotImplementedError
@@ -136,6 +140,9 @@ class Weibull(Baseline):
     def constant(self) -> Array:
         return np.array([1.0, 0.0])
 
+    def shape(self, coef: Array) -> float:
+        return float(coef[1] + 1)
+
     def design(self, time: ArrayLike) -> Array:
         basis = np.ones((*np.shape(time), 2))
         basis[..., 1] = np.log(np.maximum(np.asarray(time) / self.unit, 1e-300))
@@ -167,7 +174,7 @@ class Weibull(Baseline):
         )
 
     def parameters(self, coef: Array) -> dict[str, Any]:
-        shape = float(coef[1] + 1)
+        shape = self.shape(coef)
         return {"rate": float(np.exp(coef[0] - coef[1] * np.log(self.unit)) / shape), "shape": shape}
 
 
