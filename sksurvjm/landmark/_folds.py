@@ -7,21 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import sklearn
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import TargetEncoder
 
 from sksurvjm.base import takes_groups
 
 _DEFAULT_FOLDS = 5
 _SUBJECT = "_subject"
-# Before that, TargetEncoder takes only a number of folds.
-_ENCODER_TAKES_FOLDS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
 
 
 @contextmanager
@@ -34,11 +30,6 @@ def folds_of_subjects(
     rows, so finds their subjects in the index.
     """
     stratify, steps, direct = is_classifier(model), _drawing_folds(model), _seeing_every_row(model)
-    if not _ENCODER_TAKES_FOLDS and any(isinstance(step, TargetEncoder) for step in steps):
-        raise ValueError(
-            "Before scikit-learn 1.9, TargetEncoder would encode a subject's row from the outcomes of their "
-            "other rows. Upgrade scikit-learn, or use another encoder."
-        )
     given = {path: step.cv for path, step in direct}
     nested = [step for step in steps if all(step is not other for _, other in direct)]
     for path, step in direct:

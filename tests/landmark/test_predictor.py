@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import __version__, config_context
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
@@ -232,10 +232,6 @@ def test_a_target_encoder_learns_nothing_from_a_subjects_other_rows(pbc, place):
     }[place]
     if place == "calibration":  # which hands on y as an array
         learner[0].set_output(transform="pandas")
-    if tuple(map(int, __version__.split(".")[:2])) < (1, 9):
-        with pytest.raises(ValueError, match="Upgrade scikit-learn"):
-            model(learner).fit(X.assign(who=X.index), y)
-        return
     model(learner).fit(X.assign(who=X.index), y)
     assert 1 < max(map(len, seen)) <= 5
 

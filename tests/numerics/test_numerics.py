@@ -22,7 +22,9 @@ def test_newton_climbs_a_curved_valley():
     maximum = maximise(evaluate, np.array([-1.2, 1.0]))
     assert report_convergence(maximum, ["a", "b"])
     np.testing.assert_allclose(maximum.x, 1, atol=1e-8)
-    np.testing.assert_allclose(maximum.covariance(), np.linalg.inv(optimize.rosen_hess([1, 1])), rtol=1e-3)
+    np.testing.assert_allclose(
+        maximum.covariance(), np.linalg.inv(optimize.rosen_hess(np.ones(2))), rtol=1e-3
+    )
 
 
 def test_newton_leaves_a_saddle():
