@@ -47,6 +47,9 @@ class Case:
         np.testing.assert_allclose(*scaled, rtol=0, atol=self.tolerance, equal_nan=False, err_msg=message)
         if has_se:
             np.testing.assert_allclose(mine.se, theirs.se, rtol=0.05, equal_nan=False, err_msg=message)
+        if np.size(theirs.log_likelihood):
+            maxima = mine.log_likelihood, theirs.log_likelihood
+            np.testing.assert_allclose(*maxima, rtol=0, atol=0.01, equal_nan=False, err_msg=message)
 
 
 def _peer(

@@ -28,6 +28,7 @@ FIRST_USE_RUNS = 3
 class Answer(NamedTuple):
     estimate: ArrayLike
     se: ArrayLike = ()
+    log_likelihood: ArrayLike = ()  # a peer gives one only if it maximises the same function
 
 
 Work = Callable[[int], Answer]

@@ -16,7 +16,7 @@ def _fit(model: Any, X: pd.DataFrame, y: pd.DataFrame) -> Work:
             hazard = model.set_params(n_jobs=n_jobs).fit(X, y).summary().loc["hazard"]
         if not model.converged_:
             raise RuntimeError(f"{model} did not converge.")
-        return Answer(hazard["coef"], hazard["se"])
+        return Answer(hazard["coef"], hazard["se"], [model.log_likelihood_])
 
     return work
 

@@ -26,7 +26,9 @@ def surpyval_joint(tables: Tables) -> Work:
     def work(n_jobs: int) -> Answer:
         model = fit()
         hazard = [model.parameter_names.index(name) for name in ("x", "age", "marker_effect")]
-        return Answer(np.asarray(model.params)[hazard], model.standard_errors()[hazard])
+        return Answer(
+            np.asarray(model.params)[hazard], model.standard_errors()[hazard], [model.log_likelihood]
+        )
 
     return work
 

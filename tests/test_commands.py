@@ -45,11 +45,14 @@ def test_benchmark_case_runs_and_agrees_with_its_peer(name):
         case.check(mine, case.other.prepare(tables)(1))
 
 
-@pytest.mark.parametrize("theirs", [Answer([1.02], [0.1]), Answer([1.0], [0.11]), Answer([np.nan], [0.1])])
+@pytest.mark.parametrize(
+    "theirs",
+    [Answer([1.02], [0.1]), Answer([1.0], [0.11]), Answer([np.nan], [0.1]), Answer([1.0], [0.1], [-9.02])],
+)
 def test_benchmark_refuses_another_answer(theirs):
-    CASES["joint"].check(Answer([1.0], [0.1]), Answer([1.005], [0.101]))
+    CASES["joint"].check(Answer([1.0], [0.1], [-9.0]), Answer([1.005], [0.101], [-9.005]))
     with pytest.raises(AssertionError, match="SurPyval gives another answer"):
-        CASES["joint"].check(Answer([1.0], [0.1]), theirs)
+        CASES["joint"].check(Answer([1.0], [0.1], [-9.0]), theirs)
 
 
 @pytest.mark.parametrize(
