@@ -258,8 +258,10 @@ def _step_curve(
     follow_up = np.zeros(sample.stratum.max() + 1)
     np.maximum.at(follow_up, sample.stratum, sample.stop * sample.at_risk)
     drift = np.zeros((len(jump) + 1, m))
-    np.cumsum(sets.by_time(jumps[:, None] * likelihood.drift), axis=0, out=drift[1:])
-    variance = np.append(0, np.cumsum(sets.by_time(jumps**2 / sets.step_deaths)))
+    # A jump that only a gross outlier is at risk for can be so large that its error is infinite.
+    with np.errstate(over="ignore"):
+        np.cumsum(sets.by_time(jumps[:, None] * likelihood.drift), axis=0, out=drift[1:])
+        variance = np.append(0, np.cumsum(sets.by_time(jumps**2 / sets.step_deaths)))
     return StepCurve(sets.time, sets.stratum, jump, follow_up, drift, variance, blocks), covariance
 
 

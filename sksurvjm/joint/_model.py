@@ -76,11 +76,12 @@ class Model:
             lambda part: work(subjects.take(np.arange(part.start, part.stop)), part), slices, n_jobs
         )
         joined = [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
-        if (lost := np.isnan(joined[0]).reshape(len(subjects), -1).any(axis=1)).any():
+        # A log-likelihood of minus infinity leaves no posterior either.
+        if not (known := (joined[0] > -np.inf).reshape(len(subjects), -1).all(axis=1)).all():
             raise DataError(
-                f"The history of subjects {first_few(subjects.baseline.index[lost])} is too extreme for the "
-                "model to give it any probability. Check their values and units; `check_support` lists those "
-                "outside the training data."
+                f"The history of subjects {first_few(subjects.baseline.index[~known])} is too extreme for "
+                "the model to give it any probability. Check their values and units; `check_support` lists "
+                "those outside the training data."
             )
         return joined
 

@@ -154,6 +154,16 @@ def test_discrete_frailties_beside_a_huge_hazard():
     assert np.isfinite(model[-1].frailties_).all(axis=None)
 
 
+def test_a_gross_outlier_alone_at_risk():
+    X, y = draw_cohort(26889, 15, 4, 1, 1e8, tied=False, events=1, causes=2, late=False, marker="outlier")
+    check_model(draw_model("start-stop", 1), X, y, 1)
+
+
+def test_a_history_with_no_probability_under_a_joint_fit_that_ran_away():
+    X, y = draw_cohort(81230, 6, 1, 1e-6, 1, tied=True, events=1, causes=2, late=True, marker="outlier")
+    check_model(draw_model("joint", 1e-6), X, y, 1e-6)
+
+
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(shape=shapes)
 def test_every_ensemble(shape):
