@@ -18,6 +18,8 @@ from sksurvjm.preprocessing._records import sort_key
 Array = NDArray[np.float64]
 # Dividing the events among causes needs survival inside a panel, so their first panel is shorter by this.
 _SHORTER_FOR_CAUSES = 8
+# About how many panels `widening` adds; it only sizes the batches.
+_WIDENED_PANELS = 8
 
 
 def predict_incidence(
@@ -29,7 +31,7 @@ def predict_incidence(
         curves = _prepare(model, some, times[part], plug_in)
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
-    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + 8)
+    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS)
     return model.in_batches(work, subjects, n_jobs, rows_each)
 
 

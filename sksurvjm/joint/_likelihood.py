@@ -59,7 +59,7 @@ class Likelihood:
         self.structure, self.n_jobs, self.n_rough = structure, n_jobs, 0
         self.rules = integration.rules(structure.n_effects)
         self._subjects, self._weight = subjects, weight
-        self._time_rule = TimeRule(structure, max(integration.resolution, 1.0), near)
+        self._time_rule = TimeRule(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
         self._kept: dict[int, list[Batch]] = {}
         self._kinds = []

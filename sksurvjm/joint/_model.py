@@ -56,7 +56,7 @@ class Model:
 
     @cached_property
     def time_rule(self) -> TimeRule:
-        return TimeRule(self.structure, max(self.integration.resolution, 1.0), self.parameters)
+        return TimeRule(self.structure, self.integration.resolution, self.parameters)
 
     def time_scale(self, reach: Array) -> Array:
         """Return a length of time over which one panel follows the hazard, for each `reach`."""

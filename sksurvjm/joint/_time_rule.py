@@ -28,7 +28,7 @@ class Panels(NamedTuple):
 
 
 class TimeRule:
-    """Gauss-Legendre points on each panel; `resolution` scales their number.
+    """Gauss-Legendre points on each panel; a `resolution` above 1 scales their number.
 
     A Weibull hazard behaves as a power of time at 0, which polynomials fit badly. The rule is then laid out
     in a root of time, where that power is smooth: the cube root, or a higher one if the shape among
@@ -37,6 +37,7 @@ class TimeRule:
 
     def __init__(self, structure: Structure, resolution: float, parameters: Array | None) -> None:
         self.breaks, self.power = structure.breaks, _USUAL_ROOT if structure.singular else 1
+        resolution = max(resolution, 1.0)
         shape = 1.0 if parameters is None else structure.least_shape(parameters)
         if shape < 2 / _USUAL_ROOT:
             self.power = int(np.ceil(2 / max(shape, 2 / _HIGHEST_ROOT)))
