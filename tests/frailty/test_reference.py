@@ -55,7 +55,7 @@ def test_reference(name, reference, request):
     if "log_partial_likelihood" in expected:
         assert_allclose(found[["coef", "se"]].T, [coef, se], atol=1e-5, rtol=0)
         # The figure has seven digits.
-        assert model.log_likelihood_ == pytest.approx(expected["log_partial_likelihood"], rel=5e-7)
+        assert float(f"{model.log_likelihood_:.7g}") == expected["log_partial_likelihood"]
         return
     assert_allclose((found["coef"] - coef) / se, 0, atol=0.15 if name == "rats_lognormal" else 0.03)
     assert_allclose(found["se"], se, rtol=0.05)
