@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,12 @@ from sksurvjm.numerics._quadrature import legendre_rule
 
 Array = NDArray[np.float64]
 TIME = "time"
-_CORNER = re.compile(rf"(?:\b{TIME} *(?:-|[<>]=?)|m(?:in|ax)imum\({TIME},) *(\d*\.?\d+(?:e[-+]?\d+)?)")
+_NUMBER, _SIGN, _EXTREME = r"(\d*\.?\d+(?:e[-+]?\d+)?)", r" *(?:-|[<>]=?) *", r"m(?:in|ax)imum\("
+_CORNERS = [
+    pattern
+    for left, right in permutations([rf"\b{TIME}\b", _NUMBER])
+    for pattern in (f"{left}{_SIGN}{right}", f"{_EXTREME}{left}, *{right}")
+]
 
 
 class Feature(NamedTuple):
@@ -119,4 +125,4 @@ class Trajectories:
 
 def _corners(terms: Sequence[str]) -> list[float]:
     """Return where terms such as ``maximum(time - 2, 0)`` or ``I(time > 2)`` bend or jump."""
-    return sorted({float(number) for term in terms for number in _CORNER.findall(term)})
+    return sorted({float(number) for term in terms for form in _CORNERS for number in re.findall(form, term)})

@@ -85,6 +85,22 @@ def test_a_broken_stick(association, summary):
     assert -np.log(model.predict_survival_function(X1, [5]).item()) == pytest.approx(exact, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("term", "value"),
+    [
+        ("maximum(2 - time, 0)", lambda t: max(2 - t, 0)),
+        ("minimum(2, time)", lambda t: min(2, t)),
+        ("minimum(time, 2)", lambda t: min(2, t)),
+        ("I(1.0 * (2 < time))", lambda t: t > 2),
+        ("I(1.0 * (time > 2))", lambda t: t > 2),
+    ],
+)
+def test_a_corner_written_either_way_round(term, value):
+    model = line_model(own={term: -0.9, "residual_sd": 0.4}, covariance=KNOWN, trajectory=f"time + {term}")
+    exact = exposure(lambda t: weibull(t) + 0.28 + 0.8 * (0.5 + 0.2 * t - 0.9 * value(t)), 5, corners=[2])
+    assert -np.log(model.predict_survival_function(X1, [5]).item()) == pytest.approx(exact, rel=1e-8)
+
+
 @pytest.mark.parametrize("spline", ["ns(time, 4)", "bs(time, df=5)", "cr(time, df=4)"])
 def test_the_slope_of_a_spline_is_integrated_between_its_knots(spline):
     X, y, _ = simulated(150)
