@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.cohort._frames import read_per_subject
-from sksurvjm.cohort._outcome import check_pairing
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import check_pairing, later, read_per_subject
 from sksurvjm.exceptions import DataError, first_few
 
 

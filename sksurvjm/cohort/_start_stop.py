@@ -18,8 +18,7 @@ from sksurvjm.cohort._subjects import Subjects, check_covariate_names, check_out
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._visits import account_of, mark_entry, merge_visits, time_order
 from sksurvjm.exceptions import DataError, first_few
-
-Flags = NDArray[np.bool_]
+from sksurvjm.numerics import Flags
 
 
 def from_start_stop(

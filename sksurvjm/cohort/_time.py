@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.numerics._ties import RELATIVE_TOLERANCE, count_before, count_up_to, later, tied, upper_edge
+from sksurvjm.numerics import RELATIVE_TOLERANCE, count_before, count_up_to, later, tied, upper_edge
 
 __all__ = [
     "RELATIVE_TOLERANCE",

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.datasets._truncation import APART, draw_entrants
 from sksurvjm.exceptions import check_choice
-
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array
 
 _RATE, _SHAPE = 0.05, 1.3
 _CENSORING_RATE = 0.05

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, hyp1f1
 
 from sksurvjm.datasets._truncation import APART, draw_entrants
-
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array
 
 _RATE, _SHAPE = 0.02, 1.3
 _COVARIATES = {"x": 0.5, "age": 0.3}

@@ -7,10 +7,10 @@ matrix is never formed: one product with it is a sweep over the rows, and conjug
 import numpy as np
 
 from sksurvjm.frailty._kernels import conjugate_step
-from sksurvjm.frailty._law import Array, Law
+from sksurvjm.frailty._law import Law
 from sksurvjm.frailty._risk_sets import RiskSets
 from sksurvjm.frailty._sample import State
-from sksurvjm.numerics._chunks import chunk_slices, map_chunks
+from sksurvjm.numerics import Array, chunk_slices, map_chunks
 
 # Squared errors of the information, relative to it: enough to steer by, and enough to report.
 ROUGH, EXACT = 1e-3, 1e-11

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import digamma, expit, gammaincinv, gammaln, logit, zeta
 
 from sksurvjm.frailty._kernels import integrate_lognormal
-from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, ragged, sum_by
-from sksurvjm.numerics._chunks import chunk_slices
-from sksurvjm.numerics._wald import normal_quantile, wald_table
+from sksurvjm.frailty._law import Cells, Law, Terms, ragged, sum_by
+from sksurvjm.inference import normal_quantile, wald_table
+from sksurvjm.numerics import Array, Index, chunk_slices
 
 _GRID = np.linspace(-1, 1, 1025)
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sksurvjm.frailty._fit import Hazard
-from sksurvjm.frailty._law import Array
 from sksurvjm.frailty._paths import Paths, Timeline
 from sksurvjm.frailty._predict import timelines
+from sksurvjm.numerics import Array
 
 _N_BINS = 128
 

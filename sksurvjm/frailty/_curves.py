@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from sksurvjm.cohort._time import count_before, count_up_to, later
-from sksurvjm.frailty._law import Array, Index
-from sksurvjm.numerics._baselines import Baseline
+from sksurvjm.cohort import count_before, count_up_to, later
+from sksurvjm.hazard import Baseline
+from sksurvjm.numerics import Array, Index
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from scipy.special import chdtrc
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._breslow import EXACT, BreslowLikelihood
 from sksurvjm.frailty._fit import Hazard, Likelihood, Settings, likelihood_at, penalised, search, with_law
-from sksurvjm.frailty._law import Array, Law, sum_by
+from sksurvjm.frailty._law import Law, sum_by
 from sksurvjm.frailty._risk_sets import RiskSets
 from sksurvjm.frailty._sample import Sample, State
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.inference import normal_quantile
+from sksurvjm.numerics import Array
 
 TRANSFORMS = ("km", "rank", "identity", "log")
 _LARGEST_SIGMA = 20.0

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri, softmax
 
-from sksurvjm.frailty._law import Array, Cells, Law, Terms, delta_method
-from sksurvjm.numerics._wald import wald_table
+from sksurvjm.frailty._law import Cells, Law, Terms, delta_method
+from sksurvjm.inference import wald_table
+from sksurvjm.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort._columns import plain_column
-from sksurvjm.cohort._formula import Design, check_full_rank, formula_columns
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._time import tied
+from sksurvjm.cohort import Rows, plain_column, require_columns, tied
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.frailty._law import Array, Cells, Index, sum_by
+from sksurvjm.formula import Design, check_full_rank, formula_columns
+from sksurvjm.frailty._law import Cells, sum_by
 from sksurvjm.frailty._random import NODES_PER_TERM
+from sksurvjm.numerics import Array, Index
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_sample_weight
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import history_column
+from sksurvjm.cohort import as_frame, history_column
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._fit import Hazard, fit_hazard
@@ -22,8 +21,7 @@ from sksurvjm.frailty._inference import Inference
 from sksurvjm.frailty._options import choose_settings, frailty_name, given_model, read_columns
 from sksurvjm.frailty._predictions import Predictions
 from sksurvjm.frailty._study import Study
-from sksurvjm.numerics._chunks import one_blas_thread
-from sksurvjm.numerics._optimise import report_convergence
+from sksurvjm.numerics import one_blas_thread, report_convergence
 
 
 class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstimator):

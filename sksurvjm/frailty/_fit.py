@@ -10,13 +10,12 @@ import numpy as np
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._breslow import EXACT, BreslowLikelihood
 from sksurvjm.frailty._curves import SmoothCurve, StepCurve
-from sksurvjm.frailty._law import Array, Cells, Index, Law
+from sksurvjm.frailty._law import Cells, Law
 from sksurvjm.frailty._risk_sets import RiskSets
 from sksurvjm.frailty._sample import Sample, State
 from sksurvjm.frailty._smooth import SmoothLikelihood
-from sksurvjm.numerics._baselines import make_baseline
-from sksurvjm.numerics._chunks import map_chunks
-from sksurvjm.numerics._optimise import Maximum, Objective, maximise
+from sksurvjm.hazard import make_baseline
+from sksurvjm.numerics import Array, Index, Maximum, Objective, map_chunks, maximise
 
 Likelihood = BreslowLikelihood | SmoothLikelihood
 

@@ -8,15 +8,14 @@ from typing import Any
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import history_column
-from sksurvjm.cohort._rows import Kind, Rows, read_rows
+from sksurvjm.cohort import Kind, Rows, as_frame, history_column, read_rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._continuous import Continuous
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._fit import Hazard, Settings
-from sksurvjm.frailty._law import Array, Cells, Law
-from sksurvjm.preprocessing._splitter import split_rows
+from sksurvjm.frailty._law import Cells, Law
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import split_rows
 
 
 @dataclass(frozen=True)

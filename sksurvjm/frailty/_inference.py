@@ -21,7 +21,7 @@ from sksurvjm.frailty._fitted import Fitted
 from sksurvjm.frailty._sample import Sample
 from sksurvjm.frailty._smooth import SmoothLikelihood
 from sksurvjm.frailty._study import Study
-from sksurvjm.numerics._wald import wald_table
+from sksurvjm.inference import baseline_table, wald_table
 
 
 class Inference(Fitted):
@@ -69,7 +69,9 @@ class Inference(Fitted):
             jacobian[:, : len(hazard.coef)] = -np.outer(baseline.constant, encoding.centre / encoding.scale)
             name = part if encoding.strata is None else f"{part} [{encoding.strata[number]}]"
             tables.append(
-                baseline.summary(name, jacobian @ hazard.x, jacobian @ hazard.covariance @ jacobian.T, level)
+                baseline_table(
+                    name, baseline, jacobian @ hazard.x, jacobian @ hazard.covariance @ jacobian.T, level
+                )
             )
         return tables
 

@@ -5,12 +5,8 @@ A *table* holds running sums over time, with row 0 all zero, so that what a spel
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sksurvjm.numerics._compile import kernel
-
-Array = NDArray[np.float64]
-Index = NDArray[np.intp]
+from sksurvjm.numerics import Array, Index, kernel
 
 
 @kernel

@@ -17,10 +17,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from sksurvjm.numerics._quadrature import hermite_rule
-
-Array = NDArray[np.float64]
-Index = NDArray[np.intp]
+from sksurvjm.numerics import Array, Index, hermite_rule
 
 
 @dataclass(frozen=True)

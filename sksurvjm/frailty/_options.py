@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.base import read_grid
-from sksurvjm.cohort._formula import Design
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._subjects import name_list
+from sksurvjm.cohort import Rows, name_list
 from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.formula import Design
 from sksurvjm.frailty._continuous import Gamma, InverseGaussian, LogNormal, PositiveStable
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._discrete import Discrete
 from sksurvjm.frailty._encoding import Columns, Encoding
 from sksurvjm.frailty._fit import Hazard, Settings
-from sksurvjm.frailty._law import Array, Cells, Law
+from sksurvjm.frailty._law import Cells, Law
 from sksurvjm.frailty._random import RandomCoefficients
 from sksurvjm.frailty._study import Study
-from sksurvjm.numerics._baselines import SMOOTH_BASELINES, given_baseline
+from sksurvjm.hazard import SMOOTH_BASELINES, given_baseline
+from sksurvjm.numerics import Array
 
 _CONTINUOUS: dict[str | None, type[Law]] = {
     None: Law,

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import Rows, later
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding, make_cells, since
 from sksurvjm.frailty._fit import Hazard
-from sksurvjm.frailty._law import Array, Cells, Index, ragged, sum_by
+from sksurvjm.frailty._law import Cells, ragged, sum_by
+from sksurvjm.numerics import Array, Index
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from sksurvjm.frailty._curves import StepCurve
 from sksurvjm.frailty._fit import Hazard
-from sksurvjm.frailty._law import Array
 from sksurvjm.frailty._paths import Paths, Timeline
+from sksurvjm.numerics import Array
 
 # The times at which competing causes share out the drop in survival. An error needs fewer digits.
 _FINE, _COARSE = 400, 24

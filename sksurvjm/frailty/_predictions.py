@@ -8,21 +8,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import certain_before, read_sample_weight, read_times
-from sksurvjm.cohort._as_of import read_landmark
-from sksurvjm.cohort._columns import plain_column
-from sksurvjm.cohort._frames import has_ids, require_columns
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import join_outcome
-from sksurvjm.cohort._time import RELATIVE_TOLERANCE, later
+from sksurvjm.cohort import (
+    RELATIVE_TOLERANCE,
+    Rows,
+    has_ids,
+    later,
+    plain_column,
+    read_landmark,
+    require_columns,
+)
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.frailty._counts import expected_count
 from sksurvjm.frailty._encoding import read_labels
 from sksurvjm.frailty._fitted import Fitted
-from sksurvjm.frailty._law import Array, Cells, Index
+from sksurvjm.frailty._law import Cells
 from sksurvjm.frailty._paths import Paths, Timeline, warn_undefined
 from sksurvjm.frailty._predict import incidence, incidence_error
-from sksurvjm.metrics._concordance import concordance
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.hazard import join_outcome
+from sksurvjm.inference import normal_quantile
+from sksurvjm.metrics import concordance
+from sksurvjm.numerics import Array, Index
 
 # A positive stable frailty has a finite mean only after some exposure.
 _LEAST_HAZARD = 1e-12

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logsumexp
 
-from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, delta_method
-from sksurvjm.numerics._quadrature import hermite_rule
-from sksurvjm.numerics._wald import normal_quantile, wald_table
+from sksurvjm.frailty._law import Cells, Law, Terms, delta_method
+from sksurvjm.inference import normal_quantile, wald_table
+from sksurvjm.numerics import Array, Index, hermite_rule
 
 NODES_PER_TERM = {1: 41, 2: 15, 3: 9, 4: 6}
 _AT_ONCE = 500_000

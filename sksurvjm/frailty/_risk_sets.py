@@ -3,8 +3,9 @@
 import numpy as np
 
 from sksurvjm.frailty._kernels import accumulate, distribute, scatter
-from sksurvjm.frailty._law import Array, Index, ragged, sum_by
+from sksurvjm.frailty._law import ragged, sum_by
 from sksurvjm.frailty._sample import Sample
+from sksurvjm.numerics import Array, Index
 
 # Efron's rule takes one step per event. Heavily weighted events share steps, with an error of second order.
 _MOST_STEPS_PER_SPELL = 64

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from sksurvjm.frailty._kernels import gather
-from sksurvjm.frailty._law import Array, Cells, Index, Law, Terms, sum_by
+from sksurvjm.frailty._law import Cells, Law, Terms, sum_by
+from sksurvjm.numerics import Array, Index
 
 _ROWS_IN_CACHE = 4096
 

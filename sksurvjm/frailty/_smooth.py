@@ -4,8 +4,9 @@ import numpy as np
 
 from sksurvjm.frailty._curves import SmoothCurve
 from sksurvjm.frailty._kernels import scatter
-from sksurvjm.frailty._law import Array, Law, sum_by
+from sksurvjm.frailty._law import Law, sum_by
 from sksurvjm.frailty._sample import Sample, State
+from sksurvjm.numerics import Array
 
 
 class SmoothLikelihood:

@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort._formula import check_full_rank
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells, join_outcome, snap_to_events
+from sksurvjm.cohort import Outcome, Rows
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._encoding import Columns, Encoding, make_cells, read_labels, since
-from sksurvjm.frailty._law import Array, Index
 from sksurvjm.frailty._random import RandomCoefficients
 from sksurvjm.frailty._sample import Sample
+from sksurvjm.hazard import Spells, join_outcome, snap_to_events
+from sksurvjm.numerics import Array, Index
 
 
 @dataclass(frozen=True)

@@ -13,22 +13,19 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_scalar
 
 from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_sample_weight
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import split_cohort
-from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.cohort import as_frame, read_outcome, split_cohort
 from sksurvjm.exceptions import BoundaryWarning, first_few
-from sksurvjm.joint._fit import Search, fit_parameters
 from sksurvjm.joint._given import given_model
 from sksurvjm.joint._inference import Inference
-from sksurvjm.joint._integration import Integration
 from sksurvjm.joint._learn import learn_structure
-from sksurvjm.joint._marker import Marker
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._predictions import Predictions
 from sksurvjm.joint._summary import covariance_frame, marker_parameters, parameter_names
-from sksurvjm.joint._support import learn_ranges
-from sksurvjm.numerics._chunks import one_blas_thread
-from sksurvjm.numerics._optimise import report_convergence
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._maximise import Search, fit_parameters
+from sksurvjm.joint.predict._support import learn_ranges
+from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.numerics import one_blas_thread, report_convergence
 
 _LATE_ENTRY = (
     " Under delayed entry, a trajectory at times when no one was seen may be unidentified: try random='1' or "

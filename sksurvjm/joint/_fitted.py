@@ -5,12 +5,10 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import split_cohort
-from sksurvjm.cohort._outcome import read_outcome
+from sksurvjm.cohort import as_frame, read_outcome, split_cohort
 from sksurvjm.exceptions import DataError
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._subjects import Subjects
+from sksurvjm.joint.spec._subjects import Subjects
 
 
 class Fitted:

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from sksurvjm.cohort._formula import Design
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import History, split_cohort
-from sksurvjm.joint._integration import Integration, Support
+from sksurvjm.cohort import History, as_frame, split_cohort
+from sksurvjm.formula import Design
+from sksurvjm.hazard import given_baseline
 from sksurvjm.joint._learn import formulas, learn_trajectories, read_markers
-from sksurvjm.joint._marker import ASSOCIATIONS, Marker
-from sksurvjm.joint._measurements import make_family
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Levels, Reader
-from sksurvjm.joint._trajectories import TIME
-from sksurvjm.numerics._baselines import given_baseline
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.likelihood._integration import Integration, Support
+from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker
+from sksurvjm.joint.spec._measurements import make_family
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Levels, Reader
+from sksurvjm.joint.spec._trajectories import TIME
+from sksurvjm.numerics import Array
 
 
 def given_model(

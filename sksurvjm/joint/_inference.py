@@ -7,9 +7,9 @@ import pandas as pd
 
 from sksurvjm.base import read_sample_weight
 from sksurvjm.joint._fitted import Fitted
-from sksurvjm.joint._forecast import marker_residuals
-from sksurvjm.joint._risk_score import running_concordance
 from sksurvjm.joint._summary import summary_table
+from sksurvjm.joint.predict._forecast import marker_residuals
+from sksurvjm.joint.predict._risk_score import running_concordance
 
 
 class Inference(Fitted):

@@ -6,21 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._formula import Design, formula_columns
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import History, split_cohort
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows_join import join_outcome
+from sksurvjm.cohort import History, Outcome, require_columns, split_cohort
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.joint._marker import Marker, resolve_markers
-from sksurvjm.joint._measurements import check_distinct, learn_family
-from sksurvjm.joint._structure import COVARIANCES, Structure
-from sksurvjm.joint._subjects import PRE_ENTRY, Levels, Reader, Subjects, before_exit, hazard_rows
-from sksurvjm.joint._trajectories import TIME, Points, Trajectories
-from sksurvjm.numerics._baselines import Baseline, make_baseline
-from sksurvjm.preprocessing._base import VISITS
-
-Array = NDArray[np.float64]
+from sksurvjm.formula import Design, formula_columns
+from sksurvjm.hazard import Baseline, join_outcome, make_baseline
+from sksurvjm.joint.spec._marker import Marker, resolve_markers
+from sksurvjm.joint.spec._measurements import check_distinct, learn_family
+from sksurvjm.joint.spec._structure import COVARIANCES, Structure
+from sksurvjm.joint.spec._subjects import PRE_ENTRY, Levels, Reader, Subjects, before_exit, hazard_rows
+from sksurvjm.joint.spec._trajectories import TIME, Points, Trajectories
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import VISITS
 
 
 def read_markers(model: Any) -> list[Marker]:

@@ -6,21 +6,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.joint._integration import Integration
-from sksurvjm.joint._likelihood import batch_slices
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._time_rule import TimeRule
-from sksurvjm.joint._units import build_units, past_points
 from sksurvjm.joint.kernels.arrays import Rules, Units
 from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import summarise
-from sksurvjm.numerics._chunks import map_chunks
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.likelihood._derivatives import batch_slices
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._time_rule import TimeRule
+from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, map_chunks
 
 
 class Uncertainty(NamedTuple):

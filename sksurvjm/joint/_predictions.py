@@ -4,19 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sksurvjm.base import read_times
-from sksurvjm.cohort._frames import as_frame, read_per_subject
+from sksurvjm.cohort import as_frame, read_per_subject
 from sksurvjm.joint._fitted import Fitted
-from sksurvjm.joint._forecast import forecast_markers
-from sksurvjm.joint._incidence import predict_incidence
-from sksurvjm.joint._risk_score import risk_score
-from sksurvjm.joint._simulate import simulate_cohort
 from sksurvjm.joint._summary import effect_index
-from sksurvjm.joint._support import Ranges, outside_ranges
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.predict._forecast import forecast_markers
+from sksurvjm.joint.predict._incidence import predict_incidence
+from sksurvjm.joint.predict._risk_score import risk_score
+from sksurvjm.joint.predict._simulate import simulate_cohort
+from sksurvjm.joint.predict._support import Ranges, outside_ranges
+from sksurvjm.numerics import Array
 
 
 class RandomEffects(NamedTuple):

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from sksurvjm.inference import baseline_table, wald_table
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._structure import Structure
-from sksurvjm.numerics._wald import wald_table
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.numerics import Array
 
 
 def summary_table(model: Model, level: float) -> pd.DataFrame:
@@ -35,7 +33,7 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
     for cause, (baseline, base) in enumerate(zip(structure.baselines, structure.base, strict=True)):
         for stratum, at in enumerate(base):
             part_name = _part("baseline", structure, cause) + structure.reader.strata.suffix(stratum)
-            tables.append(baseline.summary(part_name, values[at], root[at] @ root[at].T, level))
+            tables.append(baseline_table(part_name, baseline, values[at], root[at] @ root[at].T, level))
     return pd.concat([table for table in tables if len(table)])
 
 

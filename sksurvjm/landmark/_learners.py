@@ -16,14 +16,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sksurvjm.base import innermost, unwrap
-from sksurvjm.cohort._outcome import structured_outcome
-from sksurvjm.cohort._subjects import name_list
-from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.cohort import count_before, count_up_to, name_list, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.prediction._foreign import is_lifelines, survival_on_grid
-
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array
+from sksurvjm.prediction import is_lifelines, survival_on_grid
 
 # A curve that may be interpolated is read at no more times than this, so that the cost of a prediction does
 # not grow with the training set.

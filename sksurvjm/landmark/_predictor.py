@@ -13,18 +13,14 @@ from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import SurvivalEstimator, innermost, read_sample_weight, read_times
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._rows import Rows, read_rows
-from sksurvjm.cohort._rows_join import join_outcome
-from sksurvjm.cohort._time import later, upper_edge
+from sksurvjm.cohort import Rows, later, read_rows, require_columns, upper_edge
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
+from sksurvjm.hazard import join_outcome
 from sksurvjm.landmark._inner import check_finite, naming_bad_features
 from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, stores_curves
-from sksurvjm.metrics._censoring import censoring_weights
-from sksurvjm.metrics._concordance import concordance
-from sksurvjm.prediction._foreign import is_lifelines
-
-Array = NDArray[np.float64]
+from sksurvjm.metrics import censoring_weights, concordance
+from sksurvjm.numerics import Array
+from sksurvjm.prediction import is_lifelines
 
 _DEFAULT_BINS = 32
 # A learner's curves have a value at every training event time, so they are read a few subjects at a time.

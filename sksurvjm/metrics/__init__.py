@@ -1,6 +1,16 @@
 """How well a risk predicts the window after a landmark, with standard errors."""
 
+from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, observed_risk as observed_risk
+from sksurvjm.metrics._calibration import fit_logistic as fit_logistic, log_odds as log_odds
+from sksurvjm.metrics._censoring import censoring_weights as censoring_weights
+from sksurvjm.metrics._concordance import concordance as concordance
+from sksurvjm.metrics._curves import (
+    window_calibration as window_calibration,
+    window_decision_curve as window_decision_curve,
+    window_roc_curve as window_roc_curve,
+)
 from sksurvjm.metrics._dynamic import (
+    assess as assess,
     dynamic_auc,
     dynamic_brier,
     dynamic_calibration,
@@ -12,7 +22,32 @@ from sksurvjm.metrics._dynamic import (
     dynamic_roc_curve,
     dynamic_scaled_brier,
 )
-from sksurvjm.metrics._results import Calibration, DecisionCurve, Estimate, RocCurve, Subgroups
+from sksurvjm.metrics._inputs import read_labels as read_labels, subgroup_rows as subgroup_rows
+from sksurvjm.metrics._predicted import predicted_risks as predicted_risks, take_subjects as take_subjects
+from sksurvjm.metrics._registry import (
+    METRICS as METRICS,
+    Metric as Metric,
+    horizons_for as horizons_for,
+    read_metrics as read_metrics,
+    warn_undefined as warn_undefined,
+)
+from sksurvjm.metrics._results import (
+    Calibration,
+    DecisionCurve,
+    Estimate,
+    RocCurve,
+    Subgroups,
+    mean_of as mean_of,
+    paired_difference as paired_difference,
+)
+from sksurvjm.metrics._window import (
+    Cause as Cause,
+    Origin as Origin,
+    Study as Study,
+    Window as Window,
+    check_question as check_question,
+    read_landmarks as read_landmarks,
+)
 
 __all__ = [
     "Calibration",

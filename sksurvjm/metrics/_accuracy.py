@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sksurvjm.metrics._window import Array, Statistic, Window
+from sksurvjm.metrics._window import Statistic, Window
+from sksurvjm.numerics import Array
 
 # A forest can predict exactly 0 or 1, which has no logarithm.
 RISK_FLOOR = 1e-7

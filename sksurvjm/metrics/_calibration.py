@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from sksurvjm.inference import normal_quantile
 from sksurvjm.metrics._accuracy import RISK_FLOOR, observed_risk
-from sksurvjm.metrics._window import Array, Statistic, UndefinedError, Window
-from sksurvjm.numerics._optimise import maximise
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.metrics._window import Statistic, UndefinedError, Window
+from sksurvjm.numerics import Array, maximise
 
 # Keeps a curve finite where it separates the cases from the controls, and is negligible elsewhere.
 _RIDGE = 1e-3

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
 from sksurvjm.base import fit_with
-from sksurvjm.cohort._outcome import structured_outcome
-from sksurvjm.cohort._time import RELATIVE_TOLERANCE, count_before, later
+from sksurvjm.cohort import RELATIVE_TOLERANCE, count_before, later, structured_outcome
 from sksurvjm.exceptions import DataError
 from sksurvjm.prediction import conditional_incidence
 

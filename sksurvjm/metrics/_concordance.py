@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.cohort._time import count_before, count_up_to
+from sksurvjm.cohort import count_before, count_up_to
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics import kernel
 
 
 def concordance(

@@ -11,17 +11,18 @@ from sksurvjm.metrics._calibration import grouped_table, smooth_curve
 from sksurvjm.metrics._discrimination import roc_table
 from sksurvjm.metrics._registry import METRICS
 from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve
-from sksurvjm.metrics._window import Array, Window
+from sksurvjm.metrics._window import Window
+from sksurvjm.numerics import Array
 
 
-def roc_curve(window: Window, risk: Array) -> RocCurve:
+def window_roc_curve(window: Window, risk: Array) -> RocCurve:
     """Return the ROC curve, which has no points where the AUC is undefined."""
     auc = METRICS["auc"].estimate(window, risk)
     table = _empty("threshold", "fpr", "tpr") if auc.undefined else roc_table(window, risk)
     return RocCurve(table=table, auc=auc, counts=window.counts, undefined=auc.undefined)
 
 
-def calibration(window: Window, risk: Array, n_groups: int = 10) -> Calibration:
+def window_calibration(window: Window, risk: Array, n_groups: int = 10) -> Calibration:
     """Return the grouped and smooth calibration curves, and the figures that sum them up."""
     if not isinstance(n_groups, Integral) or n_groups < 1:
         raise ValueError(f"n_groups must be a positive integer; got {n_groups!r}.")
@@ -42,7 +43,7 @@ def calibration(window: Window, risk: Array, n_groups: int = 10) -> Calibration:
     )
 
 
-def decision_curve(window: Window, risk: Array, thresholds: ArrayLike | None = None) -> DecisionCurve:
+def window_decision_curve(window: Window, risk: Array, thresholds: ArrayLike | None = None) -> DecisionCurve:
     """Return the net benefit of the risk, and of acting on everyone, at each threshold."""
     grid = np.arange(1, 100) / 100 if thresholds is None else np.atleast_1d(np.asarray(thresholds, float))
     if grid.ndim != 1 or not len(grid):

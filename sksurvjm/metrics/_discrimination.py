@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import upper_edge
+from sksurvjm.cohort import upper_edge
 from sksurvjm.metrics._concordance import ranked_sums
-from sksurvjm.metrics._window import Array, Statistic, Window
+from sksurvjm.metrics._window import Statistic, Window
+from sksurvjm.numerics import Array
 
 # From (case, time, weight, rank): each subject's weight of partners in the right order, and of all partners.
 Pairs = Callable[[NDArray, Array, Array, NDArray], tuple[Array, Array]]

@@ -13,7 +13,8 @@ from sksurvjm.metrics._accuracy import check_threshold
 from sksurvjm.metrics._inputs import as_probability, read_labels, read_risk, subgroup_rows
 from sksurvjm.metrics._registry import METRICS, warn_undefined
 from sksurvjm.metrics._results import Result, Subgroups
-from sksurvjm.metrics._window import Array, Cause, Origin, Study, Window
+from sksurvjm.metrics._window import Cause, Origin, Study, Window
+from sksurvjm.numerics import Array
 
 
 def dynamic_auc(
@@ -85,7 +86,7 @@ def dynamic_roc_curve(
 
     Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
     """
-    return assess("auc", y, risk, landmark, horizon, cause, options, _curves.roc_curve)
+    return assess("auc", y, risk, landmark, horizon, cause, options, _curves.window_roc_curve)
 
 
 def dynamic_brier(
@@ -174,7 +175,7 @@ def dynamic_decision_curve(
 
     The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
     """
-    compute = partial(_curves.decision_curve, thresholds=thresholds)
+    compute = partial(_curves.window_decision_curve, thresholds=thresholds)
     return assess("net_benefit", y, risk, landmark, horizon, cause, options, compute)
 
 
@@ -196,7 +197,7 @@ def dynamic_calibration(
         The grouped ``table``, the smooth ``curve`` (a weighted logistic regression on a natural spline of the
         predicted log odds), and the estimates ``observed_over_expected``, ``slope`` and ``ici``.
     """
-    compute = partial(_curves.calibration, n_groups=n_groups)
+    compute = partial(_curves.window_calibration, n_groups=n_groups)
     return assess("ici", y, risk, landmark, horizon, cause, options, compute, label="calibration")
 
 

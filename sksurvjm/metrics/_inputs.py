@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._frames import has_ids, require_columns
-from sksurvjm.cohort._time import count_before, count_up_to, tied
+from sksurvjm.cohort import count_before, count_up_to, has_ids, require_columns, tied
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics._window import Array, Study, Window
+from sksurvjm.metrics._window import Study, Window
+from sksurvjm.numerics import Array
 
 # A probability computed as a difference or a ratio can leave [0, 1] by rounding.
 _ROUNDING = 1e-6

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.metrics._window import Array, Cause
-from sksurvjm.prediction import conditional_incidence
-from sksurvjm.prediction._predict import of_cause
+from sksurvjm.cohort import as_frame
+from sksurvjm.metrics._window import Cause
+from sksurvjm.numerics import Array
+from sksurvjm.prediction import conditional_incidence, of_cause
 
 
 def take_subjects(table: Any, positions: NDArray[np.intp]) -> Any:

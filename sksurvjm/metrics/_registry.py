@@ -10,7 +10,8 @@ import numpy as np
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.metrics import _accuracy, _calibration, _discrimination
 from sksurvjm.metrics._results import Estimate
-from sksurvjm.metrics._window import Array, UndefinedError, Window
+from sksurvjm.metrics._window import UndefinedError, Window
+from sksurvjm.numerics import Array
 
 # The steps of the integrated Brier score, when the package makes the predictions itself.
 _STEPS = 12

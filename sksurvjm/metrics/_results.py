@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtr, stdtrit
 
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.inference import normal_quantile
 
 # With fewer cases or controls than this, a normal interval is not to be trusted.
 SPARSE_BELOW = 10

@@ -13,17 +13,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.base import check_duration, read_grid, read_sample_weight
-from sksurvjm.cohort._as_of import read_landmark
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import AT_RISK, RECURRENCE, history_column, split_cohort
-from sksurvjm.cohort._outcome import read_outcome
-from sksurvjm.cohort._time import at_risk, later
+from sksurvjm.cohort import (
+    AT_RISK,
+    RECURRENCE,
+    as_frame,
+    at_risk,
+    history_column,
+    later,
+    read_landmark,
+    read_outcome,
+    split_cohort,
+)
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.metrics._censoring import CensoringWeights, censoring_weights
 from sksurvjm.metrics._results import Counts
-from sksurvjm.preprocessing._records import Records, outside_gaps, visits_up_to, window_ends
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import Records, outside_gaps, visits_up_to, window_ends
 
-Array = NDArray[np.float64]
 Origin = Literal["zero", "entry"]
 Cause = int | Literal["any"]
 # A value, and the influence on it of each row of a window.

@@ -5,9 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sksurvjm.metrics._inputs import read_labels
-from sksurvjm.metrics._registry import horizons_for, read_metrics
-from sksurvjm.metrics._window import Cause, Origin, Study, read_landmarks
+from sksurvjm.metrics import Cause, Origin, Study, horizons_for, read_labels, read_landmarks, read_metrics
 from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._folds import draw_folds, read_groups
 from sksurvjm.model_selection._held_out import predict_held_out, read_models

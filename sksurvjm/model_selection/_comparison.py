@@ -9,12 +9,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort._time import tied
-from sksurvjm.metrics import Calibration, DecisionCurve, RocCurve, _curves
-from sksurvjm.metrics._accuracy import observed_risk
-from sksurvjm.metrics._inputs import subgroup_rows
-from sksurvjm.metrics._registry import METRICS, Metric, warn_undefined
-from sksurvjm.metrics._window import Study, Window
+from sksurvjm.cohort import tied
+from sksurvjm.metrics import (
+    METRICS,
+    Calibration,
+    DecisionCurve,
+    Metric,
+    RocCurve,
+    Study,
+    Window,
+    observed_risk,
+    subgroup_rows,
+    warn_undefined,
+)
 from sksurvjm.model_selection import _report, _tables
 from sksurvjm.model_selection._folds import Fold
 from sksurvjm.model_selection._held_out import HeldOut
@@ -135,17 +142,17 @@ class Comparison:
 
     def calibration(self, model: str, landmark: float, *, n_groups: int = 10) -> Calibration:
         """Return the calibration of one model's held-out risks."""
-        return self._curve(_curves.calibration, model, landmark, n_groups=n_groups)
+        return self._curve(window_calibration, model, landmark, n_groups=n_groups)
 
     def roc_curve(self, model: str, landmark: float) -> RocCurve:
         """Return the ROC curve of one model's pooled held-out risks; its AUC is that of ``scores``."""
-        return self._curve(_curves.roc_curve, model, landmark)
+        return self._curve(window_roc_curve, model, landmark)
 
     def decision_curve(
         self, model: str, landmark: float, *, thresholds: ArrayLike | None = None
     ) -> DecisionCurve:
         """Return the net benefit of one model's held-out risks."""
-        return self._curve(_curves.decision_curve, model, landmark, thresholds=thresholds)
+        return self._curve(window_decision_curve, model, landmark, thresholds=thresholds)
 
     def _curve(self, compute: Callable[..., Any], model: str, landmark: float, **options: Any) -> Any:
         match = [s for s in self.landmarks if tied(s, landmark)]

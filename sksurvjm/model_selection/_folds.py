@@ -13,8 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.base import takes_groups
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics._inputs import read_labels
-from sksurvjm.metrics._window import Study
+from sksurvjm.metrics import Study, read_labels
 
 Positions = NDArray[np.intp]
 Fold = tuple[Positions, Positions]

@@ -13,11 +13,11 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from sksurvjm.base import fit_with, innermost, unwrap
-from sksurvjm.cohort._outcome import read_outcome, structured_outcome
+from sksurvjm.cohort import read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError
-from sksurvjm.metrics._predicted import predicted_risks, take_subjects
-from sksurvjm.metrics._window import Array, Cause, Study, Window
+from sksurvjm.metrics import Cause, Study, Window, predicted_risks, take_subjects
 from sksurvjm.model_selection._folds import Fold, Positions, groups_parameter
+from sksurvjm.numerics import Array
 
 # The subjects to predict at one landmark, and that landmark for each on the study clock.
 Request = tuple[Positions, Array]

@@ -10,15 +10,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import SurvivalEstimator, innermost
-from sksurvjm.cohort._as_of import read_landmark
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import PLANNED, history_column, split_cohort
+from sksurvjm.cohort import PLANNED, as_frame, history_column, read_landmark, split_cohort
 from sksurvjm.exceptions import DataError
-from sksurvjm.metrics._registry import METRICS, warn_undefined
-from sksurvjm.metrics._window import Array, Study, read_landmarks
+from sksurvjm.metrics import METRICS, Study, read_landmarks, warn_undefined
 from sksurvjm.model_selection._folds import Positions, draw_folds, read_groups
 from sksurvjm.model_selection._held_out import predict_held_out
 from sksurvjm.model_selection._scorer import dynamic_scorer
+from sksurvjm.numerics import Array
 
 
 class Stacked(NamedTuple):

@@ -10,13 +10,12 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import certain_before, read_times
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import later
 from sksurvjm.exceptions import DataError, UndefinedWarning
-from sksurvjm.metrics._accuracy import RISK_FLOOR
-from sksurvjm.metrics._calibration import fit_logistic, log_odds
-from sksurvjm.metrics._window import Array, Origin
+from sksurvjm.metrics import RISK_FLOOR, Origin, fit_logistic, log_odds
 from sksurvjm.model_selection._held_out import fit_model
 from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.numerics import Array
 from sksurvjm.prediction import conditional_incidence
 
 

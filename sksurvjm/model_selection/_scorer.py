@@ -7,9 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sksurvjm.metrics._predicted import predicted_risks
-from sksurvjm.metrics._registry import METRICS, horizons_for, read_metrics, warn_undefined
-from sksurvjm.metrics._window import Cause, Origin, Study, check_question, read_landmarks
+from sksurvjm.metrics import (
+    METRICS,
+    Cause,
+    Origin,
+    Study,
+    check_question,
+    horizons_for,
+    predicted_risks,
+    read_landmarks,
+    read_metrics,
+    warn_undefined,
+)
 
 _METRIC_OF = {metric.scorer: name for name, metric in METRICS.items()}
 

@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import read_times
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics._window import Array, Cause, Origin
+from sksurvjm.metrics import Cause, Origin
 from sksurvjm.model_selection._held_out import fit_model, read_models
 from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.numerics import Array
 from sksurvjm.prediction import conditional_incidence
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from sksurvjm.metrics._registry import Metric
-from sksurvjm.metrics._results import Estimate, mean_of, paired_difference
-from sksurvjm.metrics._window import Array, Window
+from sksurvjm.metrics import Estimate, Metric, Window, mean_of, paired_difference
+from sksurvjm.numerics import Array
 
 # By model, then landmark: one estimate for each metric.
 Estimates = dict[str, dict[float, list[Estimate]]]

@@ -1,1 +1,35 @@
-"""Quadrature, baselines, the optimiser and Wald tables, on plain arrays."""
+"""Quadrature, the optimiser and compiled kernels, on plain arrays."""
+
+from sksurvjm.numerics._chunks import (
+    chunk_slices as chunk_slices,
+    map_chunks as map_chunks,
+    one_blas_thread as one_blas_thread,
+)
+from sksurvjm.numerics._compile import (
+    array_routine as array_routine,
+    instruction as instruction,
+    kernel as kernel,
+    routine as routine,
+    scratch_kernel as scratch_kernel,
+)
+from sksurvjm.numerics._exp import vector_exp as vector_exp
+from sksurvjm.numerics._optimise import (
+    Maximum as Maximum,
+    Objective as Objective,
+    maximise as maximise,
+    report_convergence as report_convergence,
+)
+from sksurvjm.numerics._quadrature import (
+    hermite_rule as hermite_rule,
+    legendre_rule as legendre_rule,
+    sobol_rule as sobol_rule,
+)
+from sksurvjm.numerics._ties import (
+    RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
+    count_before as count_before,
+    count_up_to as count_up_to,
+    later as later,
+    tied as tied,
+    upper_edge as upper_edge,
+)
+from sksurvjm.numerics._types import Array as Array, Flags as Flags, Index as Index

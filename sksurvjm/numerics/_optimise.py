@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from sksurvjm.exceptions import first_few
+from sksurvjm.numerics._types import Array
 
-Array = NDArray[np.float64]
 Objective = Callable[[Array], tuple[float, Array, Array]]
 
 # On standardised parameters, a Newton step that stays this long while the gain vanishes is heading to

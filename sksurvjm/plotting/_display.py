@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from sksurvjm.base import unwrap
-from sksurvjm.metrics._predicted import predicted_risks
-from sksurvjm.metrics._window import Array, Study
+from sksurvjm.metrics import Study, predicted_risks
+from sksurvjm.numerics import Array
 from sksurvjm.plotting._style import axes_or_new, plain_text
 
 

@@ -6,10 +6,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksurvjm.metrics import Estimate, Subgroups
-from sksurvjm.metrics._dynamic import assess
-from sksurvjm.metrics._registry import METRICS, horizons_for, read_metrics
-from sksurvjm.metrics._window import Array, Cause, Window, read_landmarks
+from sksurvjm.metrics import (
+    METRICS,
+    Cause,
+    Estimate,
+    Subgroups,
+    Window,
+    assess,
+    horizons_for,
+    read_landmarks,
+    read_metrics,
+)
+from sksurvjm.numerics import Array
 from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
 
 _MOST_TICKS = 12

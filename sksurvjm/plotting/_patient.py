@@ -8,15 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import read_times
-from sksurvjm.cohort._as_of import as_of
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import split_cohort
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import as_frame, as_of, later, split_cohort
 from sksurvjm.joint import JointModelPredictor
 from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text
-from sksurvjm.prediction import predict_survival, predict_survival_interval
-from sksurvjm.prediction._query import Query
-from sksurvjm.preprocessing._records import is_numeric
+from sksurvjm.prediction import Query, predict_survival, predict_survival_interval
+from sksurvjm.preprocessing import is_numeric
 
 _POINTS = 60
 _BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}

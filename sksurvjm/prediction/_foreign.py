@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import count_up_to, later
+from sksurvjm.cohort import count_up_to, later
 from sksurvjm.exceptions import UndefinedWarning
-
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array
 
 # Such estimators answer on one grid for all their rows, so a grid for each row costs rows squared.
 _ROWS_AT_ONCE = 500

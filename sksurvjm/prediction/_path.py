@@ -8,12 +8,19 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._as_of import with_history
-from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field
-from sksurvjm.cohort._frames import as_frame, require_columns
-from sksurvjm.cohort._history import PLANNED, History, split_cohort
-from sksurvjm.cohort._time import later
-from sksurvjm.cohort._visits import merge_visits
+from sksurvjm.cohort import (
+    PLANNED,
+    History,
+    as_frame,
+    later,
+    merge_visits,
+    parse_numbers,
+    plain_column,
+    require_columns,
+    split_cohort,
+    to_field,
+    with_history,
+)
 from sksurvjm.exceptions import DataError, first_few
 
 

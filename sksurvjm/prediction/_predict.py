@@ -4,16 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sksurvjm.base import read_times
-from sksurvjm.cohort._frames import as_frame, read_per_subject
-from sksurvjm.cohort._history import PLANNED, split_cohort
-from sksurvjm.cohort._time import later
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.cohort import PLANNED, as_frame, later, read_per_subject, split_cohort
+from sksurvjm.inference import normal_quantile
+from sksurvjm.numerics import Array
 from sksurvjm.prediction._query import Query
-
-Array = NDArray[np.float64]
 
 
 def predict_survival(

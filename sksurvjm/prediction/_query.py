@@ -12,16 +12,20 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 
 from sksurvjm.base import SurvivalEstimator, certain_before, is_search, read_times, unwrap
-from sksurvjm.cohort._as_of import as_of, read_landmark
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import RECURRENCE, history_column, split_cohort
-from sksurvjm.cohort._rows import read_rows
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import (
+    RECURRENCE,
+    as_frame,
+    as_of,
+    history_column,
+    later,
+    read_landmark,
+    read_rows,
+    split_cohort,
+)
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
+from sksurvjm.numerics import Array
 from sksurvjm.prediction._foreign import check_one_row_each, foreign_incidence, takes
 from sksurvjm.prediction._path import with_path
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

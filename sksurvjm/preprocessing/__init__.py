@@ -1,7 +1,17 @@
 """The transformers that expand a cohort to start-stop or landmark rows."""
 
 from sksurvjm.preprocessing._audit import audit_risk_set
+from sksurvjm.preprocessing._base import VISITS as VISITS
 from sksurvjm.preprocessing._builder import LandmarkBuilder
-from sksurvjm.preprocessing._splitter import StartStopSplitter
+from sksurvjm.preprocessing._records import (
+    Records as Records,
+    entries as entries,
+    is_numeric as is_numeric,
+    outside_gaps as outside_gaps,
+    sort_key as sort_key,
+    visits_up_to as visits_up_to,
+    window_ends as window_ends,
+)
+from sksurvjm.preprocessing._splitter import StartStopSplitter, split_rows as split_rows
 
 __all__ = ["LandmarkBuilder", "StartStopSplitter", "audit_risk_set"]

@@ -7,13 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.base import check_duration, unwrap
-from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import history_column
-from sksurvjm.cohort._outcome import read_outcome
-from sksurvjm.cohort._rows import read_rows
-from sksurvjm.cohort._rows_join import join_outcome
-from sksurvjm.cohort._time import later, tied
+from sksurvjm.cohort import as_frame, history_column, later, read_outcome, read_rows, tied
 from sksurvjm.exceptions import UndefinedWarning
+from sksurvjm.hazard import join_outcome
 from sksurvjm.preprocessing._base import new_frame, take_columns
 from sksurvjm.preprocessing._splitter import StartStopSplitter
 

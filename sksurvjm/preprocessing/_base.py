@@ -15,12 +15,9 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.cohort._frames import as_frame, require_columns
-from sksurvjm.cohort._history import History, split_cohort
-from sksurvjm.cohort._outcome import Outcome, read_outcome
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells, join_outcome
+from sksurvjm.cohort import History, Outcome, Rows, as_frame, read_outcome, require_columns, split_cohort
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import Spells, join_outcome
 from sksurvjm.preprocessing._records import is_numeric
 
 Columns = list[tuple[Any, Any]]

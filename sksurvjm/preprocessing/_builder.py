@@ -10,14 +10,21 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.base import check_duration, read_grid
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import ENTRY, PLANNED, History
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells
-from sksurvjm.cohort._subjects import name_list
-from sksurvjm.cohort._time import at_risk, count_up_to, tied, upper_edge
+from sksurvjm.cohort import (
+    ENTRY,
+    PLANNED,
+    History,
+    Outcome,
+    Rows,
+    at_risk,
+    count_up_to,
+    name_list,
+    require_columns,
+    tied,
+    upper_edge,
+)
 from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.hazard import Spells
 from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,

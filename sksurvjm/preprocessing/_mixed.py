@@ -7,15 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics._optimise import maximise
+from sksurvjm.numerics import Array, maximise
 from sksurvjm.preprocessing._records import Records
 from sksurvjm.preprocessing._summaries import Windows
-
-Array = NDArray[np.float64]
 
 # The least residual variance, as a share of the field's: values on exact lines have no maximum without it.
 _NOISE_FLOOR = 1e-6

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._history import AT_RISK, ENTRY, RECURRENCE, History
-from sksurvjm.cohort._time import later, upper_edge
+from sksurvjm.cohort import AT_RISK, ENTRY, RECURRENCE, History, later, upper_edge
 
 
 def sort_key(subject: NDArray[np.intp], time: NDArray[np.float64]) -> NDArray[np.complex128]:

@@ -11,13 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.base import check_duration, read_grid
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import History
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._rows_join import Spells
-from sksurvjm.cohort._subjects import name_list
-from sksurvjm.cohort._time import count_up_to, later
+from sksurvjm.cohort import History, Outcome, Rows, count_up_to, later, name_list, require_columns
+from sksurvjm.hazard import Spells
 from sksurvjm.preprocessing._base import (
     VISITS,
     RowTransformer,

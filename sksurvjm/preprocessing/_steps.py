@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._history import History
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import History, later
 from sksurvjm.preprocessing._records import Records, pick, visits_up_to
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.numerics._compile import kernel
+from sksurvjm.numerics import kernel
 from sksurvjm.preprocessing._records import Records, pick
 
 

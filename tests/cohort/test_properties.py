@@ -2,15 +2,14 @@
 
 import numpy as np
 import pandas as pd
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose
 
 import sksurvjm as sj
-from sksurvjm.cohort._formula import Design
 from sksurvjm.cohort._history import split_cohort
 from sksurvjm.cohort._outcome import read_outcome
 from sksurvjm.cohort._time import later
+from sksurvjm.formula._design import Design
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "event"}

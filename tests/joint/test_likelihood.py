@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import sksurvjm as sj
 from sksurvjm.cohort._outcome import read_outcome
-from sksurvjm.joint._integration import Integration
 from sksurvjm.joint._learn import learn_structure
-from sksurvjm.joint._likelihood import Likelihood
-from sksurvjm.joint._scaling import make_scaling
+from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._scaling import make_scaling
 from tests.joint.brute_force import cumulative, effects_grid, weibull
 from tests.joint.cohorts import cohort, line_model, one_subject, simulated
 

@@ -5,12 +5,12 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.numerics._baselines import SMOOTH_BASELINES, given_baseline, make_baseline
+from sksurvjm.hazard._baselines import SMOOTH_BASELINES, given_baseline, make_baseline
+from sksurvjm.inference._wald import wald_table
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
 from sksurvjm.numerics._exp import vector_exp
 from sksurvjm.numerics._optimise import maximise, report_convergence
 from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
-from sksurvjm.numerics._wald import wald_table
 
 EVENTS = np.random.default_rng(0).weibull(1.3, 150) * 4
 

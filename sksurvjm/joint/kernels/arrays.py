@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array
+
 Indices = NDArray[np.int64]
 
 

@@ -12,12 +12,12 @@ No inverse of the loadings appears, so a singular covariance of the random effec
 import math
 from typing import NamedTuple
 
-from sksurvjm.joint.kernels.arrays import Array, Blocks, Posterior, Rules, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Posterior, Rules, Units
 from sksurvjm.joint.kernels.matrices import add, dots, multiply, product, scaled, transpose, whiten
 from sksurvjm.joint.kernels.posterior import integrate
 from sksurvjm.joint.kernels.scratch import empty, zeros
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
-from sksurvjm.numerics._compile import routine, scratch_kernel
+from sksurvjm.numerics import Array, routine, scratch_kernel
 
 
 class _Move(NamedTuple):

@@ -6,10 +6,9 @@ products work in tiles that stay in registers. A tile that would overhang an edg
 
 import math
 
-from sksurvjm.joint.kernels.arrays import Array
 from sksurvjm.joint.kernels.quads import add_times, load, repeat, single, store, total, zero
 from sksurvjm.joint.kernels.scratch import empty, flat
-from sksurvjm.numerics._compile import array_routine, routine
+from sksurvjm.numerics import Array, array_routine, routine
 
 
 @array_routine

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Posterior, Rules, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Posterior, Rules, Units
 from sksurvjm.joint.kernels.matrices import add, product, transpose, whiten
 from sksurvjm.joint.kernels.scratch import empty, flat, zeros
 from sksurvjm.joint.kernels.shapes import CAUCHY, GAUSSIAN, ROUGHNESS, evaluate_rows
-from sksurvjm.numerics._compile import routine
-from sksurvjm.numerics._exp import vector_exp
+from sksurvjm.numerics import Array, routine, vector_exp
 
 # The nodes correct for a centre that is off, so the mode need not be found to more than this.
 _MODE_DECREMENT = 1e-3

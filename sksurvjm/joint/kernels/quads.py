@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
-from sksurvjm.numerics._compile import instruction
+from sksurvjm.numerics import instruction
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 _LANES = ir.VectorType(ir.IntType(32), 4)

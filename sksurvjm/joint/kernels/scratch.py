@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Array
-from sksurvjm.numerics._compile import array_routine, instruction, routine
+from sksurvjm.numerics import Array, array_routine, instruction, routine
 
 Result = TypeVar("Result")
 _FIRST_SIZE, _GROWTH = 2**19, 4

@@ -2,9 +2,7 @@
 
 import math
 
-from sksurvjm.joint.kernels.arrays import Array
-from sksurvjm.numerics._compile import routine
-from sksurvjm.numerics._exp import vector_exp
+from sksurvjm.numerics import Array, routine, vector_exp
 
 GAUSSIAN = 0  # no rows: a Gram matrix
 EXPONENTIAL = 1  # -exp(x)

@@ -1,11 +1,10 @@
 """What is read off each unit's posterior: moments, expected hazards and future incidence."""
 
-from sksurvjm.joint.kernels.arrays import Array, Blocks, Indices, Rules, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Rules, Units
 from sksurvjm.joint.kernels.matrices import dots, product
 from sksurvjm.joint.kernels.posterior import integrate
 from sksurvjm.joint.kernels.scratch import zeros
-from sksurvjm.numerics._compile import routine, scratch_kernel
-from sksurvjm.numerics._exp import vector_exp
+from sksurvjm.numerics import Array, routine, scratch_kernel, vector_exp
 
 
 @scratch_kernel

@@ -6,21 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from sksurvjm.cohort._as_of import with_history
-from sksurvjm.cohort._history import ENTRY, History, split_cohort
-from sksurvjm.cohort._outcome import COMPETING, Outcome, check_follow_up
-from sksurvjm.cohort._time import later
-from sksurvjm.joint._families import Ordinal
+from sksurvjm.cohort import (
+    COMPETING,
+    ENTRY,
+    History,
+    Outcome,
+    check_follow_up,
+    later,
+    split_cohort,
+    with_history,
+)
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._time_rule import widening
-from sksurvjm.joint._trajectories import Points
-from sksurvjm.joint._units import hazard_at, last_spans, past_points
-from sksurvjm.preprocessing._records import entries, sort_key
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.likelihood._time_rule import widening
+from sksurvjm.joint.likelihood._units import hazard_at, last_spans, past_points
+from sksurvjm.joint.spec._families import Ordinal
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import entries, sort_key
 
 
 def simulate_cohort(

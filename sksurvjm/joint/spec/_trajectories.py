@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._formula import INTERCEPT, Design
-from sksurvjm.numerics._quadrature import legendre_rule
+from sksurvjm.formula import INTERCEPT, Design
+from sksurvjm.numerics import Array, legendre_rule
 
-Array = NDArray[np.float64]
 TIME = "time"
 _NUMBER, _SIGN, _EXTREME = r"(\d*\.?\d+(?:e[-+]?\d+)?)", r" *(?:-|[<>]=?) *", r"m(?:in|ax)imum\("
 _CORNERS = [

@@ -3,16 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sksurvjm.cohort._formula import check_full_rank
 from sksurvjm.exceptions import DataError
-from sksurvjm.joint._measurements import Measurements
-from sksurvjm.joint._structure import MarkerPart, Structure
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._trajectories import Points
-
-Array = NDArray[np.float64]
+from sksurvjm.formula import check_full_rank
+from sksurvjm.joint.spec._measurements import Measurements
+from sksurvjm.joint.spec._structure import MarkerPart, Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.numerics import Array
 
 
 class Scaling(NamedTuple):

@@ -7,6 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from sksurvjm.hazard import Baseline
+from sksurvjm.numerics import Array
+
 
 def normal_quantile(level: float) -> float:
     """Return the half-width, in standard errors, of a two-sided normal interval."""
@@ -42,3 +45,16 @@ def wald_table(
             lower, upper = estimate + half
     index = pd.MultiIndex.from_arrays([[part] * len(terms), terms], names=["part", "term"])
     return pd.DataFrame({"coef": estimate, "se": error, "lower": lower, "upper": upper, "p": p}, index=index)
+
+
+def baseline_table(
+    part: str, baseline: Baseline, coef: Array, covariance: Array, level: float
+) -> pd.DataFrame:
+    """Return the part of a summary that holds one smooth baseline."""
+    values, jacobian, scales = baseline.report(coef)
+    rows = zip(
+        baseline.names, values, np.sqrt(np.diag(jacobian @ covariance @ jacobian.T)), scales, strict=True
+    )
+    return pd.concat(
+        wald_table(part, [name], value, se, level=level, scale=scale) for name, value, se, scale in rows
+    )

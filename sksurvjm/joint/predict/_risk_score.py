@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import later
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._trajectories import Points
-from sksurvjm.joint._units import last_spans
-from sksurvjm.metrics._concordance import concordance
+from sksurvjm.joint.likelihood._units import last_spans
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.metrics import concordance
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 # Risks are updated before every event time, or before this many of them if there are more.
 _MOST_UPDATES = 64
 

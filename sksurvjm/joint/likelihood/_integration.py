@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.exceptions import check_choice
 from sksurvjm.joint.kernels.arrays import Rules
-from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
-
-Array = NDArray[np.float64]
+from sksurvjm.numerics import Array, hermite_rule, sobol_rule
 
 # A row's *spread* is the standard deviation of its predictor along an axis. These are the largest spreads
 # that each rule integrates to about 1e-5, measured on exp(-z**2 / 2 - a * exp(spread * z)) over amplitudes a:

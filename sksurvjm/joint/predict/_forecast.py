@@ -4,18 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from sksurvjm.joint._families import Family, Gaussian
+from sksurvjm.inference import normal_quantile
 from sksurvjm.joint._model import Model, Posteriors
-from sksurvjm.joint._structure import MarkerPart
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._trajectories import Points
-from sksurvjm.joint._units import build_units, past_points
-from sksurvjm.numerics._wald import normal_quantile
+from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.spec._families import Family, Gaussian
+from sksurvjm.joint.spec._structure import MarkerPart
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 # A trapezoid rule for the standard normal: a distribution function is too step-like for Gauss-Hermite.
 _GRID = np.linspace(-6, 6, 121)
 _MASS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()

@@ -3,19 +3,17 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import later
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._time_rule import partial_integrals, widening
-from sksurvjm.joint._units import HazardPoints, build_units, hazard_at, past_points
 from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import incidence
-from sksurvjm.numerics._quadrature import legendre_rule
-from sksurvjm.preprocessing._records import sort_key
+from sksurvjm.joint.likelihood._time_rule import partial_integrals, widening
+from sksurvjm.joint.likelihood._units import HazardPoints, build_units, hazard_at, past_points
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, legendre_rule
+from sksurvjm.preprocessing import sort_key
 
-Array = NDArray[np.float64]
 # Dividing the events among causes needs survival inside a panel, so their first panel is shorter by this.
 _SHORTER_FOR_CAUSES = 8
 # About how many panels `widening` adds; it only sizes the batches.

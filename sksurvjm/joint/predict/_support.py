@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import later
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._trajectories import TIME
+from sksurvjm.cohort import later
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._trajectories import TIME
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 Ranges = dict[tuple[str, Any], tuple[float, float]]
 
 

@@ -7,15 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.joint._integration import Integration
-from sksurvjm.joint._likelihood import Likelihood
 from sksurvjm.joint._model import Uncertainty
-from sksurvjm.joint._scaling import Scaling, make_scaling
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.numerics._optimise import Maximum, Objective, maximise
+from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._scaling import Scaling, make_scaling
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, Maximum, Objective, maximise
 
-Array = NDArray[np.float64]
 # The warm-up starts with this many subjects with each outcome, and grows by this factor.
 _FEWEST, _GROWTH = 300, 6
 # The last, unchecked Newton step starts within the root of the tolerance, in standard errors, from the

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from sksurvjm.joint._loadings import ONE, Factor, Sum, exp_of, value_of
 from sksurvjm.joint.kernels.shapes import CAUCHY, EXPONENTIAL, GAUSSIAN, LOGISTIC, PROBIT
-
-Array = NDArray[np.float64]
+from sksurvjm.joint.spec._loadings import ONE, Factor, Sum, exp_of, value_of
+from sksurvjm.numerics import Array
 
 
 class Block(NamedTuple):

@@ -12,15 +12,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.numerics._quadrature import legendre_rule
-from sksurvjm.numerics._ties import count_before
-from sksurvjm.numerics._wald import wald_table
+from sksurvjm.numerics import Array, count_before, legendre_rule
 
-Array = NDArray[np.float64]
 SMOOTH_BASELINES = ("exponential", "weibull", "piecewise", "spline")
 
 
@@ -79,9 +75,9 @@ class Baseline:
         basis = basis.reshape(-1, len(coef))
         return (basis.T * (mass * np.append(beyond, weight)[:, None]).ravel()) @ basis
 
-    def summary(self, part: str, coef: Array, covariance: Array, level: float = 0.95) -> pd.DataFrame:
-        """Return the Wald table of the parameters as `given_baseline` takes them, on the log scale."""
-        return wald_table(part, self.names, coef, np.sqrt(np.diag(covariance)), level=level)
+    def report(self, coef: Array) -> tuple[Array, Array, list[str]]:
+        """Return the parameters under `names`, their Jacobian, and the scale of each one's interval."""
+        return coef, np.eye(len(coef)), ["linear"] * len(coef)
 
     def parameters(self, coef: Array) -> dict[str, Any]:
         """Return the parameters as `given_baseline` takes them."""
@@ -161,17 +157,11 @@ class Weibull(Baseline):
         hessian[1, 1] += weight @ total / (coef[1] + 1) ** 2
         return hessian
 
-    def summary(self, part: str, coef: Array, covariance: Array, level: float = 0.95) -> pd.DataFrame:
+    def report(self, coef: Array) -> tuple[Array, Array, list[str]]:
         shape = coef[1] + 1
         jacobian = np.array([[1, -np.log(self.unit) - 1 / shape], [0, 1]])
-        se = np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
         log_rate = coef[0] - coef[1] * np.log(self.unit) - np.log(shape)
-        return pd.concat(
-            [
-                wald_table(part, self.names[:1], log_rate, se[0], level=level),
-                wald_table(part, self.names[1:], shape, se[1], level=level, scale="log"),
-            ]
-        )
+        return np.array([log_rate, shape]), jacobian, ["linear", "log"]
 
     def parameters(self, coef: Array) -> dict[str, Any]:
         shape = self.shape(coef)

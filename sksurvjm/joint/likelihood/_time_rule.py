@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._time import count_before, count_up_to
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Spans, spread_out
-from sksurvjm.numerics._quadrature import legendre_rule
+from sksurvjm.cohort import count_before, count_up_to
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Spans, spread_out
+from sksurvjm.numerics import Array, legendre_rule
 
-Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
 _FEWEST_POINTS = 3
 # The root of time for a Weibull baseline. A higher one than the last would underflow.

@@ -16,15 +16,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._columns import parse_numbers, plain_column, read_column, trimmed
-from sksurvjm.cohort._formula_functions import FUNCTIONS, Categories, State, evaluate
-from sksurvjm.cohort._formula_parse import ALIAS, alias_columns, check_idioms, formula_columns, parse_terms
-from sksurvjm.cohort._frames import require_columns
+from sksurvjm.cohort import parse_numbers, plain_column, read_column, require_columns, trimmed
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula._functions import FUNCTIONS, Categories, State, evaluate
+from sksurvjm.formula._parse import ALIAS, alias_columns, check_idioms, formula_columns, parse_terms
+from sksurvjm.numerics import Array
 
 __all__ = ["INTERCEPT", "Design", "check_full_rank", "formula_columns"]
 
-Array = NDArray[np.float64]
 INTERCEPT = "Intercept"
 _MOST_LEVELS = 500
 # The share of a term's variance that the terms before it must leave unexplained.

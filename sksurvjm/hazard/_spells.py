@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows import Rows
-from sksurvjm.cohort._time import RELATIVE_TOLERANCE, at_risk, later, upper_edge
+from sksurvjm.cohort import RELATIVE_TOLERANCE, Outcome, Rows, at_risk, later, upper_edge
 from sksurvjm.exceptions import DataError, first_few
 
 _BUCKETS_PER_EVENT, _MOST_BUCKETS = 64, 2**25

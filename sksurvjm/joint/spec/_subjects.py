@@ -10,23 +10,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._formula import Design
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import AT_RISK, PLANNED, RECURRENCE, History, split_cohort
-from sksurvjm.cohort._outcome import Outcome
-from sksurvjm.cohort._rows import Rows, read_rows
-from sksurvjm.cohort._rows_join import join_outcome
-from sksurvjm.cohort._subjects import name_list
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort import (
+    AT_RISK,
+    PLANNED,
+    RECURRENCE,
+    History,
+    Outcome,
+    Rows,
+    later,
+    name_list,
+    read_rows,
+    require_columns,
+    split_cohort,
+)
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.joint._families import Family
-from sksurvjm.joint._marker import Marker
-from sksurvjm.joint._measurements import Measurements, read_measurements
-from sksurvjm.preprocessing._base import VISITS
-from sksurvjm.preprocessing._records import entries
-from sksurvjm.preprocessing._splitter import split_rows
+from sksurvjm.formula import Design
+from sksurvjm.hazard import join_outcome
+from sksurvjm.joint.spec._families import Family
+from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.joint.spec._measurements import Measurements, read_measurements
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import VISITS, entries, split_rows
 
-Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
 PRE_ENTRY = ("history", "first_value", "entrants")
 _MOST_LEVELS = 50

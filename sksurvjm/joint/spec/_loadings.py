@@ -7,12 +7,11 @@ times a fixed effect, say. So the chain rule is written once, for all models.
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sksurvjm.joint.kernels.arrays import Blocks
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 Factor = int
 Sum = Sequence[tuple[float, Factor]]
 ONE: Factor = 0

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Spans, Subjects
-from sksurvjm.joint._time_rule import TimeRule
-from sksurvjm.joint._trajectories import Points
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
+from sksurvjm.joint.likelihood._time_rule import TimeRule
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Spans, Subjects
+from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
 
 

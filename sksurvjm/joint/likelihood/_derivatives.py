@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from sksurvjm.joint._integration import Integration
-from sksurvjm.joint._structure import Structure
-from sksurvjm.joint._subjects import Subjects
-from sksurvjm.joint._time_rule import TimeRule
-from sksurvjm.joint._units import build_units, past_points
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.kernels.derivatives import add_derivatives
 from sksurvjm.joint.kernels.scratch import with_scratch
-from sksurvjm.numerics._chunks import chunk_slices, map_chunks
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._time_rule import TimeRule
+from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, chunk_slices, map_chunks
 
-Array = NDArray[np.float64]
 # Batches are kept between passes up to this many bytes; the rest are built again on each pass.
 _KEPT_BYTES = 2**30
 

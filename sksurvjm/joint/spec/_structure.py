@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._formula import Design
 from sksurvjm.exceptions import DataError
-from sksurvjm.joint._families import Block, Family
-from sksurvjm.joint._loadings import ONE, Factor, Loadings, Product, value_of
-from sksurvjm.joint._marker import Marker
-from sksurvjm.joint._subjects import Reader
-from sksurvjm.joint._trajectories import CONSTANT, Feature, Trajectories
+from sksurvjm.formula import Design
+from sksurvjm.hazard import Baseline
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
-from sksurvjm.numerics._baselines import Baseline
+from sksurvjm.joint.spec._families import Block, Family
+from sksurvjm.joint.spec._loadings import ONE, Factor, Loadings, Product, value_of
+from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.joint.spec._subjects import Reader
+from sksurvjm.joint.spec._trajectories import CONSTANT, Feature, Trajectories
+from sksurvjm.numerics import Array
 
-Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
 COVARIANCES = ("full", "block", "diagonal")
 # The work per subject grows with the fourth power of the number of random effects.

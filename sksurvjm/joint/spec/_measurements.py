@@ -9,14 +9,21 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._columns import parse_numbers
-from sksurvjm.cohort._history import History
+from sksurvjm.cohort import History, parse_numbers
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.joint._families import Bernoulli, Family, Gaussian, NegativeBinomial, Ordinal, Poisson, StudentT
-from sksurvjm.joint._marker import Marker
-from sksurvjm.preprocessing._records import is_numeric
+from sksurvjm.joint.spec._families import (
+    Bernoulli,
+    Family,
+    Gaussian,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
+from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.numerics import Array
+from sksurvjm.preprocessing import is_numeric
 
-Array = NDArray[np.float64]
 _FAMILIES: dict[str, type[Family]] = {
     "gaussian": Gaussian,
     "student_t": StudentT,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
-from sksurvjm.cohort._frames import require_columns
+from sksurvjm.cohort import require_columns
 
 ALIAS = re.compile(r"\b_column(\d+)_\b")
 _WORDS = {"True", "False", "None", "and", "or", "not", "in", "np.pi", "np.e", "np.inf"}

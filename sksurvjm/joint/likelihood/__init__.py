@@ -1,0 +1,1 @@
+"""The joint likelihood, its integration rules and its maximum."""

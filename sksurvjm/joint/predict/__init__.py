@@ -1,0 +1,1 @@
+"""What a joint model says of subjects at their landmarks."""
