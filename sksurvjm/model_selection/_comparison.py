@@ -21,6 +21,9 @@ from sksurvjm.metrics import (
     observed_risk,
     subgroup_rows,
     warn_undefined,
+    window_calibration,
+    window_decision_curve,
+    window_roc_curve,
 )
 from sksurvjm.model_selection import _report, _tables
 from sksurvjm.model_selection._folds import Fold
