@@ -1,6 +1,6 @@
 """What every estimator of the package shares."""
 
-from sksurvjm.base._arguments import check_duration, read_grid, read_sample_weight, read_times
+from sksurvjm.base._arguments import check_duration, read_grid, read_sample_weight, read_times, read_weights
 from sksurvjm.base._estimator import SurvivalEstimator, certain_before
 from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
 from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
@@ -18,6 +18,7 @@ __all__ = [
     "read_grid",
     "read_sample_weight",
     "read_times",
+    "read_weights",
     "takes_groups",
     "unwrap",
     "weight_parameter",

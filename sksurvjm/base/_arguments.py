@@ -1,17 +1,17 @@
 """The arguments that several estimators and metrics take: times, durations and weights."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import check_pairing, later, read_per_subject
+from sksurvjm.cohort import PerSubject, check_pairing, later, read_per_subject
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array
 
 
-def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:
+def read_times(times: ArrayLike, n: int) -> Array:
     """Return prediction times as an array of shape (n, n_times), from one grid or one for each subject."""
     given = np.atleast_1d(np.asarray(times))
     numeric = given.dtype.kind in "iuf" or (given.dtype.kind == "O" and all(map(_is_number, given.ravel())))
@@ -24,7 +24,7 @@ def read_times(times: ArrayLike, n: int) -> NDArray[np.float64]:
     return np.array(np.broadcast_to(given, (n, given.shape[-1])), dtype=np.float64, order="C")
 
 
-def read_sample_weight(sample_weight: Any, ids: pd.Index) -> NDArray[np.float64]:
+def read_sample_weight(sample_weight: PerSubject | None, ids: pd.Index) -> Array:
     """Return one weight per subject, all 1 by default.
 
     Weights pair by position, as `y` does, but for a Series whose index has the name of the id.
@@ -42,7 +42,18 @@ def read_sample_weight(sample_weight: Any, ids: pd.Index) -> NDArray[np.float64]
     return weight
 
 
-def read_grid(times: Any, name: str) -> NDArray[np.float64]:
+def read_weights(sample_weight: PerSubject | None, ids: pd.Index) -> tuple[Array, bool]:
+    """Return the weights of a fit or a metric, and whether they are sampling weights.
+
+    Whole numbers are counts. Any others are sampling weights, whose scale means nothing: they are returned
+    with a mean of 1 among the subjects that count, and their standard errors need a sandwich.
+    """
+    weight = read_sample_weight(sample_weight, ids)
+    sampled = not np.array_equal(weight, np.rint(weight))
+    return (weight / weight[weight > 0].mean() if sampled else weight), sampled
+
+
+def read_grid(times: ArrayLike | None, name: str) -> Array:
     """Return a parameter that lists times, sorted and without repeats."""
     given = np.atleast_1d([] if times is None else times)
     if not all(map(_is_number, given.ravel())):
@@ -53,13 +64,13 @@ def read_grid(times: Any, name: str) -> NDArray[np.float64]:
     return grid[later(grid, np.append(-np.inf, grid[:-1]))]
 
 
-def check_duration(value: Any, name: str, *, allow_zero: bool = False) -> None:
+def check_duration(value: float, name: str, *, allow_zero: bool = False) -> None:
     """Refuse a parameter that is not a length of time."""
     if not (_is_number(value) and np.isfinite(float(value)) and float(value) >= 0 and (value or allow_zero)):
         bound = "at least" if allow_zero else "above"
         raise ValueError(f"{name} must be a finite number {bound} 0, on the study clock; got {value!r}.")
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     # NumPy takes a duration for an integer: the count of whatever unit it is stored in.
     return isinstance(value, Real) and not isinstance(value, np.timedelta64)

@@ -1,7 +1,14 @@
 """Covariances, tests, the delta method and summary tables, for both model-based estimators."""
 
+from sksurvjm.inference._covariance import (
+    MANY_CLUSTERS as MANY_CLUSTERS,
+    Covariance as Covariance,
+    sandwich as sandwich,
+)
+from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
 from sksurvjm.inference._wald import (
     baseline_table as baseline_table,
     normal_quantile as normal_quantile,
+    t_quantile as t_quantile,
     wald_table as wald_table,
 )

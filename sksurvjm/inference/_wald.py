@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri, stdtr, stdtrit
 
 from sksurvjm.hazard import Baseline
 from sksurvjm.numerics import Array
@@ -18,6 +18,11 @@ def normal_quantile(level: float) -> float:
     return float(ndtri((1 + level) / 2))
 
 
+def t_quantile(level: float, df: ArrayLike) -> Array:
+    """Return the same for a t interval, which is the normal one where `df` is infinite."""
+    return np.where(np.isinf(df), normal_quantile(level), stdtrit(df, (1 + level) / 2))
+
+
 def wald_table(
     part: str,
     terms: Sequence[Hashable],
@@ -26,6 +31,7 @@ def wald_table(
     *,
     level: float = 0.95,
     scale: str = "linear",
+    df: ArrayLike = np.inf,
 ) -> pd.DataFrame:
     """Return one part of a summary, indexed by ``(part, term)``.
 
@@ -34,9 +40,9 @@ def wald_table(
     p-value, because zero is on its boundary.
     """
     estimate, error = np.atleast_1d(np.asarray(coef, float)), np.atleast_1d(np.asarray(se, float))
-    half = np.array([[-1.0], [1.0]]) * normal_quantile(level) * error
+    half = np.array([[-1.0], [1.0]]) * t_quantile(level, df) * error
     with np.errstate(all="ignore"):
-        p = 2 * ndtr(-np.abs(estimate / error))
+        p = 2 * stdtr(df, -np.abs(estimate / error))
         if scale == "log":
             (lower, upper), p = estimate * np.exp(half / estimate), np.nan
         elif scale == "atanh":
@@ -48,13 +54,13 @@ def wald_table(
 
 
 def baseline_table(
-    part: str, baseline: Baseline, coef: Array, covariance: Array, level: float
+    part: str, baseline: Baseline, coef: Array, covariance: Array, level: float, df: float = np.inf
 ) -> pd.DataFrame:
     """Return the part of a summary that holds one smooth baseline."""
     values, jacobian, scales = baseline.report(coef)
-    rows = zip(
-        baseline.names, values, np.sqrt(np.diag(jacobian @ covariance @ jacobian.T)), scales, strict=True
-    )
+    names, se = np.array(baseline.names, dtype=object), np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
+    on = {scale: np.equal(scales, scale) for scale in scales}
     return pd.concat(
-        wald_table(part, [name], value, se, level=level, scale=scale) for name, value, se, scale in rows
+        wald_table(part, list(names[at]), values[at], se[at], level=level, scale=scale, df=df)
+        for scale, at in on.items()
     )
