@@ -1,13 +1,25 @@
 """Who is at risk of what and when, baseline hazards, and the step from hazards to probabilities."""
 
-from sksurvjm.hazard._baselines import (
+from sksurvjm.hazard._baseline_setup import (
     SMOOTH_BASELINES as SMOOTH_BASELINES,
-    Baseline as Baseline,
+    baseline_origin as baseline_origin,
     given_baseline as given_baseline,
     make_baseline as make_baseline,
+    read_knots as read_knots,
 )
-from sksurvjm.hazard._spells import (
-    Spells as Spells,
-    join_outcome as join_outcome,
-    snap_to_events as snap_to_events,
+from sksurvjm.hazard._baselines import (
+    Baseline as Baseline,
+    Piecewise as Piecewise,
+    Spline as Spline,
+    Weibull as Weibull,
 )
+from sksurvjm.hazard._join import join_outcome as join_outcome
+from sksurvjm.hazard._pre_entry import (
+    PRE_ENTRY as PRE_ENTRY,
+    check_known as check_known,
+    read_features as read_features,
+    selecting as selecting,
+)
+from sksurvjm.hazard._snap import snap_to_events as snap_to_events
+from sksurvjm.hazard._spells import Spells as Spells
+from sksurvjm.hazard._transitions import START as START, Transitions as Transitions

@@ -6,18 +6,16 @@ covariates. Time is standardised inside `design`; the hazard is per unit of the 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, count_before, legendre_rule
-
-SMOOTH_BASELINES = ("exponential", "weibull", "piecewise", "spline")
 
 
 class Baseline:
@@ -29,9 +27,12 @@ class Baseline:
         The times at which the hazard is not smooth, where a numerical integral should be cut.
     singular : bool
         Whether the hazard can be infinite or infinitely steep at time 0.
+    origin : float
+        The time from which the hazard accumulates.
     """
 
     breaks: Array
+    origin = 0.0
     singular = False
 
     @property
@@ -58,8 +59,8 @@ class Baseline:
         raise NotImplementedError
 
     def cumulative(self, coef: Array, time: ArrayLike) -> tuple[Array, Array]:
-        """Return the cumulative hazard from 0 to each of `time` (1-D), and its gradient (n, p)."""
-        time = np.asarray(time, dtype=np.float64)
+        """Return the cumulative hazard from the origin to each of `time` (1-D), and its gradient (n, p)."""
+        time = np.maximum(time, self.origin)
         edges, panel = self._panels(time)
         whole = self._integrate(coef, edges[:-1], edges[1:])
         before = np.cumsum(np.vstack([np.zeros(len(coef)), whole]), axis=0)
@@ -68,7 +69,7 @@ class Baseline:
 
     def cumulative_hessian(self, coef: Array, time: ArrayLike, weight: Array) -> Array:
         """Return the Hessian of ``weight @ cumulative(coef, time)[0]``."""
-        time = np.asarray(time, dtype=np.float64)
+        time = np.maximum(time, self.origin)
         edges, panel = self._panels(time)
         beyond = np.cumsum(np.bincount(panel, weight, minlength=len(edges))[::-1])[::-1][1:]
         basis, mass = self._nodes(coef, np.append(edges[:-1], edges[panel]), np.append(edges[1:], time))
@@ -85,8 +86,12 @@ class Baseline:
 
     _n_nodes = 1
 
+    @property
+    def _stated_origin(self) -> dict[str, float]:
+        return {"origin": self.origin} if self.origin else {}
+
     def _panels(self, time: Array) -> tuple[Array, NDArray[np.intp]]:
-        edges = np.append(0.0, self.breaks)
+        edges = np.append(self.origin, self.breaks)
         return edges, np.searchsorted(self.breaks, time)
 
     def _nodes(self, coef: Array, start: Array, stop: Array) -> tuple[Array, Array]:
@@ -105,19 +110,21 @@ class Piecewise(Baseline):
     """A constant hazard on each interval ``(knot, next knot]``; exponential when there is no knot."""
 
     breaks: Array
+    origin: float = 0.0
 
     @property
     def names(self) -> list[str]:
         if not len(self.breaks):
             return ["log(rate)"]
-        edges = [0, *self.breaks, np.inf]
-        return [f"log(rate) in ({edges[k]:g}, {edges[k + 1]:g}]" for k in range(len(edges) - 1)]
+        edges = _labels([self.origin, *self.breaks, np.inf])
+        return [f"log(rate) in ({start}, {stop}]" for start, stop in pairwise(edges)]
 
     def design(self, time: ArrayLike) -> Array:
         return np.eye(len(self.breaks) + 1)[count_before(self.breaks, time)]
 
     def parameters(self, coef: Array) -> dict[str, Any]:
-        return {"rate": np.exp(coef) if len(self.breaks) else float(np.exp(coef[0]))}
+        rate = np.exp(coef) if len(self.breaks) else float(np.exp(coef[0]))
+        return {"rate": rate, **self._stated_origin}
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,11 +183,12 @@ class Spline(Baseline):
     """
 
     breaks: Array
+    origin: float = 0.0
     _n_nodes = 8
 
     @property
     def names(self) -> list[str]:
-        return [f"log(rate) at {knot:g}" for knot in self.breaks]
+        return [f"log(rate) at {knot}" for knot in _labels(self.breaks)]
 
     @cached_property
     def _basis(self) -> Any:
@@ -200,93 +208,10 @@ class Spline(Baseline):
         return self._basis(time)
 
     def parameters(self, coef: Array) -> dict[str, Any]:
-        return {"times": self.breaks.copy(), "rate": np.exp(coef)}
+        return {"times": self.breaks.copy(), "rate": np.exp(coef), **self._stated_origin}
 
 
-def make_baseline(
-    kind: str, event_times: ArrayLike, knots: ArrayLike | None = None, weights: ArrayLike | None = None
-) -> Baseline:
-    """Set up a baseline for the given event times, each counted `weights` times.
-
-    Without `knots` (interior), their number grows with the events, so that a small fold stays stable,
-    and they sit at quantiles of the event times.
-    """
-    times = np.asarray(event_times, dtype=np.float64)
-    counts = np.ones(len(times)) if weights is None else np.asarray(weights, dtype=np.float64)
-    times, counts = times[counts > 0], counts[counts > 0]
-
-    def quantiles(levels: ArrayLike) -> Array:
-        return np.quantile(times, np.asarray(levels), weights=counts, method="inverted_cdf")
-
-    _check_kind(kind, knots)
-    if kind == "exponential":
-        return Piecewise(np.zeros(0))
-    if kind == "weibull":
-        return Weibull(float(quantiles(0.5)))
-    interior = None if knots is None else _read_knots(knots)
-    if kind == "piecewise":
-        if interior is None:
-            pieces = int(np.clip(counts.sum() // 15, 1, 8))
-            interior = np.unique(quantiles(np.arange(1, pieces) / pieces))
-            interior = interior[interior < times.max()]
-        empty = np.bincount(count_before(interior, times), minlength=len(interior) + 1) == 0
-        if empty.any():
-            raise DataError(
-                "No event falls in the baseline's interval that starts at "
-                f"{first_few(np.append(0, interior)[empty])}. Remove or move that knot."
-            )
-        return Piecewise(interior)
-    if interior is None:
-        size = 2 + int(np.searchsorted([40, 100, 400, 2000], counts.sum(), side="right"))
-        everywhere = np.unique(quantiles(np.linspace(0.025, 0.975, size)))
-    else:
-        if len(interior) and not (times.min() < interior[0] and interior[-1] < times.max()):
-            raise DataError(
-                f"The knots ({first_few(interior)}) must lie between the first and the last event, "
-                f"at {times.min():g} and {times.max():g}."
-            )
-        everywhere = np.unique(np.concatenate([[times.min()], interior, [times.max()]]))
-    # Events at a single time say nothing about the shape.
-    return Spline(everywhere) if len(everywhere) > 1 else Piecewise(np.zeros(0))
-
-
-def given_baseline(
-    kind: str, parameters: Mapping[str, Any], knots: ArrayLike | None = None
-) -> tuple[Baseline, Array]:
-    """Return the baseline and the coefficients of a published hazard.
-
-    ``"exponential"`` takes ``rate``; ``"weibull"`` takes ``rate`` and ``shape``, for a cumulative hazard
-    ``rate * t ** shape``; ``"piecewise"`` takes a ``rate`` per interval between `knots`; ``"spline"``
-    takes its knots as ``times`` and the ``rate`` at each.
-    """
-    _check_kind(kind, knots)
-    expected = {"weibull": {"rate", "shape"}, "spline": {"rate", "times"}}.get(kind, {"rate"})
-    if set(parameters) != expected:
-        raise ValueError(f"The {kind} baseline takes {sorted(expected)}; got {sorted(parameters)}.")
-    rate = np.atleast_1d(np.asarray(parameters["rate"], dtype=np.float64))
-    shape = float(parameters.get("shape", 1.0))
-    if not (np.all(rate > 0) and shape > 0):
-        raise ValueError("A baseline's rate and shape must be positive.")
-    baseline: Baseline
-    if kind == "weibull":
-        baseline, coef = Weibull(1.0), np.append(np.log(rate * shape), shape - 1)
-    elif kind == "spline":
-        baseline, coef = Spline(_read_knots(parameters["times"])), np.log(rate)
-    else:
-        baseline, coef = Piecewise(_read_knots(() if knots is None else knots)), np.log(rate)
-    if len(coef) != baseline.n_parameters:
-        raise ValueError(f"This {kind} baseline has the terms {baseline.names}; got {len(rate)} rates.")
-    return baseline, coef
-
-
-def _check_kind(kind: str, knots: ArrayLike | None) -> None:
-    check_choice("baseline", kind, SMOOTH_BASELINES)
-    if knots is not None and kind in ("exponential", "weibull"):
-        raise ValueError(f"The {kind} baseline has no knots; use 'piecewise' or 'spline'.")
-
-
-def _read_knots(knots: ArrayLike) -> Array:
-    times = np.asarray(knots, dtype=np.float64)
-    if times.ndim != 1 or not np.all(np.diff(times, prepend=0) > 0) or not np.isfinite(times).all():
-        raise ValueError(f"knots must be a list of positive, increasing times; got {knots!r}.")
-    return times
+def _labels(times: Iterable[float]) -> list[str]:
+    """Return times as text, with the digits that tell them apart on a clock with a far origin."""
+    attempts = ([f"{time:.{digits}g}" for time in times] for digits in range(6, 18))
+    return next(labels for labels in attempts if len(set(labels)) == len(labels))

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.hazard._baselines import SMOOTH_BASELINES, given_baseline, make_baseline
+from sksurvjm.hazard import SMOOTH_BASELINES, given_baseline, make_baseline
 from sksurvjm.inference._wald import wald_table
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
 from sksurvjm.numerics._exp import vector_exp

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
 from sksurvjm.cohort._rows import read_rows
-from sksurvjm.hazard._spells import join_outcome
+from sksurvjm.hazard import join_outcome
 from sksurvjm.preprocessing._splitter import split_rows
 
 

@@ -1,0 +1,55 @@
+"""Delayed entry: which of the time before it counts, and the covariates that held then."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort import Rows, require_columns
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard._spells import Spells
+from sksurvjm.numerics import Flags, Index
+
+PRE_ENTRY = ("history", "first_value", "entrants")
+
+
+def selecting(spells: Spells, rule: str, origin: float) -> Spells:
+    """Return the spells at risk, and those before entry whose survival selected the subjects.
+
+    The random effects describe everyone alive at the baseline's `origin` or, under ``"entrants"``, those who
+    entered. A model without random effects is not affected by the selection, and so takes that rule.
+    """
+    return spells.where(~spells.pre_entry) if rule == "entrants" else spells.since(origin)
+
+
+def read_features(rows: Rows, row: Index, names: Sequence[Hashable], past: Flags, rule: str) -> pd.DataFrame:
+    """Return columns of the chosen rows, which are in order and end each subject with one not `past`.
+
+    Under ``"first_value"`` an unknown value in the past is the next known one.
+    """
+    require_columns(names, rows.features.columns)
+    whole = len(row) == len(rows.subject) and np.array_equal(row, np.arange(len(row)))
+    columns = {}
+    for name in names:
+        values, source = rows.features[name].array, row
+        if rule == "first_value" and past.any():
+            usable = np.flatnonzero(rows.known_for([name])[row] | ~past)
+            source = row[usable[np.searchsorted(usable, np.arange(len(row)))]]
+        columns[name] = values if whole and source is row else values.take(source)
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(row)), copy=False)
+
+
+def check_known(rows: Rows, row: Index, names: Sequence[Hashable], pre_entry: Flags, rule: str) -> None:
+    """Refuse to condition on surviving a time in which some covariates have no value, imputed or not."""
+    if rule != "history" or rows.unknown is None or not pre_entry.any():
+        return
+    unknown = row[pre_entry & ~rows.known_for(names)[row]]
+    if len(unknown):
+        lacking = {name for pattern in rows.unknown[unknown].unique() for name in pattern}
+        lacking -= set(rows.features.columns) - set(names)
+        raise DataError(
+            f"{first_few(sorted(lacking))} has no value before the entry of subjects "
+            f"{first_few(rows.ids[rows.subject[unknown]].unique())}, and the model is conditioned on "
+            'surviving that time. Record the earlier values, or choose pre_entry="first_value" (the first '
+            'value held before) or pre_entry="entrants" (the random effects describe those who entered).'
+        )
