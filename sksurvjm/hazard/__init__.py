@@ -22,4 +22,5 @@ from sksurvjm.hazard._pre_entry import (
 )
 from sksurvjm.hazard._snap import snap_to_events as snap_to_events
 from sksurvjm.hazard._spells import Spells as Spells
+from sksurvjm.hazard._strata import Levels as Levels, stratum_baselines as stratum_baselines
 from sksurvjm.hazard._transitions import START as START, Transitions as Transitions

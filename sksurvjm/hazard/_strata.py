@@ -1,0 +1,152 @@
+"""Strata, clusters and other groups of subjects, and a smooth baseline for each stratum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.cohort import plain_column, require_columns
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard._baseline_setup import make_baseline
+from sksurvjm.hazard._baselines import Baseline
+from sksurvjm.numerics import Array, Index
+
+_MOST_BASELINE_TERMS = 300
+# An average over more levels than this takes the largest, which bounds its cost.
+_MOST_AVERAGED = 20
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The combinations of some columns that a model knows; a single one if there are no columns.
+
+    Attributes
+    ----------
+    columns : list
+    labels : list
+        In sorted order; tuples if there are several columns.
+    shares : list of float
+        The part of the training rows that each had.
+    """
+
+    columns: list[Hashable]
+    labels: list[Hashable]
+    shares: list[float]
+
+    @classmethod
+    def none(cls) -> Levels:
+        """Return the one level of a model without groups."""
+        return cls([], [None], [1.0])
+
+    @classmethod
+    def learn(
+        cls, columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index, most: int | None = None
+    ) -> tuple[Levels, Index]:
+        """Return the levels in a frame, and each row's place among them; `ids` names each row's subject."""
+        if not columns:
+            return cls.none(), np.zeros(len(frame), dtype=np.intp)
+        codes, labels = _factorize(columns, frame, ids)
+        if most is not None and len(labels) > most:
+            raise DataError(
+                f"{first_few(columns)} has {len(labels)} levels, and each has parameters of its own; the "
+                f"limit is {most}. Merge some, or use it as a covariate."
+            )
+        return cls(list(columns), labels.tolist(), (np.bincount(codes) / len(codes)).tolist()), codes
+
+    @property
+    def size(self) -> int:
+        """The number of levels."""
+        return len(self.labels)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The labels, under the columns' names."""
+        return pd.Index(self.labels).set_names(self.columns or [None])
+
+    def find(self, frame: pd.DataFrame, ids: pd.Index) -> Index:
+        """Return each row's place among the levels, or -1."""
+        if not self.columns:
+            return np.zeros(len(frame), dtype=np.intp)
+        codes, labels = _factorize(self.columns, frame, ids)
+        place = {label: number for number, label in enumerate(self.labels)}
+        return np.array([place.get(label, -1) for label in labels], dtype=np.intp)[codes]
+
+    def codes(self, frame: pd.DataFrame, ids: pd.Index) -> Index:
+        """Return `find`, refusing an unseen level unless a comparison has asked for its `average`."""
+        codes = self.find(frame, ids)
+        if (unseen := codes < 0).any():
+            labels = _factorize(self.columns, frame[unseen], ids[unseen])[1]
+            raise DataError(
+                f"{first_few(self.columns)} has the levels {first_few(labels)}, unseen in training (subjects "
+                f"{first_few(ids[unseen].unique())}), so they have no parameters. The model knows "
+                f"{first_few(self.labels, 10)}; merge rare levels into those."
+            )
+        return codes
+
+    def average(self, predict: Callable[[int], Array]) -> Array:
+        """Return the training average of a prediction over the levels for which it is defined."""
+        total, mass = np.zeros(()), np.zeros(())
+        for level in np.argsort(self.shares, kind="stable")[-_MOST_AVERAGED:]:
+            values = predict(int(level))
+            share = self.shares[level] * ~np.isnan(values)
+            total, mass = total + share * np.nan_to_num(values), mass + share
+        return total / np.where(mass > 0, mass, np.nan)
+
+    def suffix(self, level: int) -> str:
+        """Return the text that marks a level's parameters in a summary."""
+        return f" [{self.labels[level]}]" if self.columns else ""
+
+
+def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) -> tuple[Index, pd.Index]:
+    """Return each row's code among the sorted combinations of some columns, and those combinations."""
+    require_columns(columns, frame.columns)
+    values = [plain_column(frame[name]) for name in columns]
+    for column in values:
+        if (missing := column.isna().to_numpy()).any():
+            raise DataError(
+                f"Column {column.name!r} is missing for subjects {first_few(ids[missing].unique())}; "
+                "every subject needs a stratum, group or cluster, so fill it in or drop them."
+            )
+    index = pd.Index(values[0]) if len(values) == 1 else pd.MultiIndex.from_arrays(values)
+    return index.factorize(sort=True)
+
+
+def stratum_baselines(
+    kind: str,
+    strata: Levels,
+    stratum: Index,
+    time: Array,
+    count: Array,
+    *,
+    knots: ArrayLike | None,
+    origin: float,
+    of: str = "",
+    shared: bool = False,
+) -> list[Baseline]:
+    """Return each stratum's smooth baseline, given the `stratum`, `time` and `count` of a hazard's events.
+
+    `of` names the hazard in errors, as " of cause 2" does. With `shared`, all strata have the same knots.
+    """
+    events = np.bincount(stratum, count, minlength=strata.size)
+    if not events.all():
+        raise DataError(
+            f"The strata {first_few(strata.index[events == 0])} have no events{of}, so a smooth baseline "
+            "cannot be fitted there. Merge them with others, or make the column a covariate."
+        )
+    if shared:
+        # The smallest stratum decides how many knots the events can bear.
+        return [make_baseline(kind, time, knots, count * (events.min() / events.sum()), origin)] * strata.size
+    baselines: list[Baseline] = []
+    for level in range(strata.size):
+        baselines.append(make_baseline(kind, time[stratum == level], knots, count[stratum == level], origin))
+        if sum(baseline.n_parameters for baseline in baselines) > _MOST_BASELINE_TERMS:
+            raise DataError(
+                f"A smooth baseline in each of {strata.size} strata has over {_MOST_BASELINE_TERMS} terms. "
+                'Use baseline="breslow", or fewer strata.'
+            )
+    return baselines
