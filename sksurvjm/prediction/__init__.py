@@ -1,22 +1,35 @@
 """Dynamic prediction from any fitted model: cut at the landmark, then through a Pipeline or a search."""
 
+from sksurvjm.prediction._batches import batches as batches, undefined_warnings as undefined_warnings
 from sksurvjm.prediction._foreign import is_lifelines as is_lifelines, survival_on_grid as survival_on_grid
+from sksurvjm.prediction._intervals import predict_risk_interval, predict_survival_interval
+from sksurvjm.prediction._median import predict_median, predict_median_interval
 from sksurvjm.prediction._predict import (
-    of_cause as of_cause,
     predict_event_count,
     predict_incidence,
     predict_risk,
-    predict_risk_interval,
     predict_survival,
-    predict_survival_interval,
-    risk_history,
+    window_ends as window_ends,
 )
-from sksurvjm.prediction._query import Query as Query, conditional_incidence
+from sksurvjm.prediction._query import (
+    Landmark as Landmark,
+    Query as Query,
+    conditional_incidence,
+    jump_times as jump_times,
+    of_cause as of_cause,
+    read_subjects as read_subjects,
+)
+from sksurvjm.prediction._restricted_mean import predict_restricted_mean, predict_restricted_mean_interval
+from sksurvjm.prediction._risk_history import risk_history
 
 __all__ = [
     "conditional_incidence",
     "predict_event_count",
     "predict_incidence",
+    "predict_median",
+    "predict_median_interval",
+    "predict_restricted_mean",
+    "predict_restricted_mean_interval",
     "predict_risk",
     "predict_risk_interval",
     "predict_survival",

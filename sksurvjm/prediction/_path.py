@@ -1,16 +1,20 @@
 """A planned covariate path, added to a history as hypothetical visits."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from sksurvjm.cohort import (
     PLANNED,
     History,
+    Table,
     as_frame,
     later,
     merge_visits,
@@ -22,35 +26,66 @@ from sksurvjm.cohort import (
     with_history,
 )
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, Index
+
+Path: TypeAlias = Table | Mapping[str, ArrayLike]
 
 
-def with_path(X: pd.DataFrame, path: Any, landmark: NDArray[np.float64]) -> pd.DataFrame:
-    """Return a cohort, already cut at the landmark, followed by the visits that `path` plans."""
-    history = split_cohort(X)[1]
-    table = pd.DataFrame(path) if isinstance(path, Mapping) else as_frame(path)
-    keys = [name for name in X.index.names if name in table.columns]
-    names = [name for name in table.columns if name not in ("time", *keys)]
-    require_columns(["time", *names], table.columns, "path")
-    if not names or not set(names) <= set(history.names):
-        raise DataError(
-            "Beside 'time' and the id, path must hold some of the visit fields "
-            f"({first_few(history.names, 30)}); it has {first_few(table.columns, 30)}."
+@dataclass(frozen=True)
+class Plan:
+    """Planned visits, each with its subject's position, its time, and a row of `values`."""
+
+    subject: Index
+    time: Array
+    values: pd.DataFrame
+
+    @classmethod
+    def read(cls, path: Path | Plan, ids: pd.Index) -> Plan:
+        """Read a user's path: a row applies to the subjects with its id or, if it has none, to all."""
+        if isinstance(path, Plan):
+            return path
+        table = pd.DataFrame(path) if isinstance(path, Mapping) else as_frame(path)
+        keys = [name for name in ids.names if name in table.columns]
+        require_columns(["time", *table.columns], table.columns, "path")
+        row, subject = _rows_of_each_subject(table, ids, keys)
+        time = parse_numbers(table["time"], "A path's times are numbers on the study clock.").to_numpy()
+        return cls(subject, time[row], table.drop(columns=["time", *keys]).take(row))
+
+    def take(self, subjects: Index) -> Plan:
+        """Return the plan of some subjects, who may repeat."""
+        planned = pd.DataFrame({"old": self.subject, "row": np.arange(len(self.subject))})
+        pairs = planned.merge(pd.DataFrame({"old": subjects, "new": np.arange(len(subjects))}))
+        row = pairs["row"].to_numpy()
+        return Plan(pairs["new"].to_numpy(), self.time[row], self.values.take(row))
+
+    def times(self, n_subjects: int) -> Array:
+        """Return a row of planned times for each subject, filled up with zeros."""
+        place = pd.Series(self.subject).groupby(self.subject).cumcount().to_numpy()
+        times = np.zeros((n_subjects, place.max(initial=-1) + 1))
+        times[self.subject, place] = self.time
+        return times
+
+    def follow(self, X: pd.DataFrame, landmark: Array) -> pd.DataFrame:
+        """Return a cohort, already cut at the landmark, followed by the planned visits."""
+        history, names, start = split_cohort(X)[1], list(self.values), landmark[self.subject]
+        if not names or not set(names) <= set(history.names):
+            raise DataError(
+                "Beside 'time' and the id, path must hold some of the visit fields "
+                f"({first_few(history.names, 30)}); it has {first_few(names, 30) or 'none'}."
+            )
+        if (bad := ~np.isfinite(self.time) | later(start, self.time)).any():
+            raise DataError(
+                f"path has a time that is missing or before the landmark for subjects "
+                f"{first_few(X.index[self.subject[bad]].unique())}. A plan starts at the landmark or later."
+            )
+        fields = ((name, _like(self.values[name], history.fields[name])) for name in names)
+        plan = merge_visits(
+            X.index, np.arange(len(start)), self.subject, np.maximum(self.time, start), fields
         )
-    row, subject = _rows_of_each_subject(table, X.index, keys)
-    time = parse_numbers(table["time"]).to_numpy()[row]
-    if (bad := ~np.isfinite(time) | later(landmark[subject], time)).any():
-        raise DataError(
-            f"path has a time that is missing or before the landmark for subjects "
-            f"{first_few(X.index[subject[bad]].unique())}. A plan starts at the landmark or later."
-        )
-    fields = ((name, _like(table[name], history.fields[name]).take(row)) for name in names)
-    plan = merge_visits(X.index, np.arange(len(row)), subject, np.maximum(time, landmark[subject]), fields)[0]
-    return with_history(X, _followed_by(history, plan))
+        return with_history(X, _followed_by(history, plan[0]))
 
 
-def _rows_of_each_subject(
-    table: pd.DataFrame, ids: pd.Index, keys: list[Any]
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _rows_of_each_subject(table: pd.DataFrame, ids: pd.Index, keys: list[Hashable]) -> tuple[Index, Index]:
     """Return pairs of a row of the path and a subject: by id, or every pair if the path has no ids."""
     if not keys:
         return np.tile(np.arange(len(table)), len(ids)), np.repeat(np.arange(len(ids)), len(table))

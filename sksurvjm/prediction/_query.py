@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from sksurvjm.base import SurvivalEstimator, certain_before, is_search, read_times, unwrap
 from sksurvjm.cohort import (
     RECURRENCE,
+    Cohort,
+    History,
+    PerSubject,
     as_frame,
     as_of,
     history_column,
@@ -23,52 +28,73 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction._foreign import check_one_row_each, foreign_incidence, takes
-from sksurvjm.prediction._path import with_path
+from sksurvjm.prediction._path import Path, Plan
+
+Landmark: TypeAlias = PerSubject | str
+# Where other packages' estimators keep the times at which their curves jump.
+_FOREIGN_JUMPS = ("unique_times_", "time_grid_", "durations")
 
 
 @dataclass(frozen=True)
 class Query:
     """A final estimator, and what the steps before it made of the subjects as of their landmarks."""
 
-    estimator: Any
-    features: Any
+    estimator: BaseEstimator
+    features: Cohort
     ids: pd.Index
     landmark: Array
     recurrent: bool
+    plan: Plan | None
 
     @classmethod
-    def prepare(cls, model: Any, X: Any, landmark: Any, path: Any = None) -> Query:
+    def prepare(
+        cls, model: BaseEstimator, X: Cohort, landmark: Landmark, path: Path | Plan | None = None
+    ) -> Query:
         """Cut the histories at the landmark, add any planned path, and run the model's transformers."""
         transformers, estimator = unwrap(model)
         if is_search(estimator):
             raise NotFittedError(
                 f"This {type(estimator).__name__} has no best_estimator_: fit it, with refit on."
             )
-        frame = as_frame(X)
-        if not len(frame):
-            raise DataError("X holds no subjects.")
-        history = None if history_column(frame) is None else split_cohort(frame)[1]
-        if isinstance(landmark, str):
-            if landmark != "last_visit":
-                raise ValueError(
-                    f'landmark must be a number, a Series by id or "last_visit"; got {landmark!r}.'
-                )
-            landmark = 0.0 if history is None else history.landmarks()
-        landmark = read_landmark(landmark, frame.index)
+        frame, history, landmark = read_subjects(X, landmark)
         features = X if history is None else as_of(frame, landmark)
-        if path is not None:
-            features = with_path(features, path, landmark)
+        plan = None if path is None else Plan.read(path, frame.index)
+        if plan is not None:
+            features = plan.follow(features, landmark)
         for transformer in transformers:
             features = transformer.transform(features)
         if path is not None and history_column(features) is None and read_rows(features).kind == "flat":
             raise DataError("path= would have no effect, because this model does not use the visit history.")
-        return cls(
-            estimator, features, frame.index, landmark, history is not None and RECURRENCE in history.fields
-        )
+        recurrent = history is not None and RECURRENCE in history.fields
+        return cls(estimator, features, frame.index, landmark, recurrent, plan)
 
-    def incidence(self, times: ArrayLike, **options: Any) -> Array:
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of the model's standard errors."""
+        return float(getattr(self.estimator, "inference_df_", np.inf))
+
+    def cause(self, cause: int | str) -> tuple[int | str, dict[str, str]]:
+        """Return a cause's place in the curves, and the keywords that ask the estimator for those curves."""
+        if not isinstance(cause, str) or cause == "any":
+            return cause, {}
+        if cause in (final := list(getattr(self.estimator, "event_names_", ()))):
+            return final.index(cause) + 1, {}
+        predict = getattr(self.estimator, "predict_cumulative_incidence", None)
+        if predict is None or not takes(predict, "event"):
+            raise ValueError(
+                f"cause must be a number, 'any' or an event that the model predicts "
+                f"({first_few(final, 20) or 'it knows no names'}); got {cause!r}."
+            )
+        return 1, {"event": cause}
+
+    def risk(self, times: ArrayLike, cause: int | str, **options: object) -> Array:
+        """Return one cause's cumulative incidence since the landmark, of shape (n, n_times)."""
+        column, asked = self.cause(cause)
+        return of_cause(self.incidence(times, **asked, **options), column)
+
+    def incidence(self, times: ArrayLike, **options: object) -> Array:
         """Return survival and the cumulative incidences, given no event by the landmark."""
         asked, ahead = self._times(times)
         predict = getattr(self.estimator, "predict_cumulative_incidence", None)
@@ -84,27 +110,42 @@ class Query:
             curves = self._conditioned(self._checked(curves))
         return certain_before(curves, ahead)
 
-    def incidence_with_se(self, times: ArrayLike, **options: Any) -> tuple[Array, Array]:
-        """Return `incidence`, and its standard error from the uncertainty of the fitted parameters."""
+    def incidence_with_se(
+        self, times: ArrayLike, weights: Array | None, **options: object
+    ) -> tuple[Array, Array]:
+        """Return `incidence`, or its sum over the times with `weights`, and the standard error of that."""
         asked, ahead = self._times(times)
         predict = self._method("predict_cumulative_incidence_se", "intervals")
+        if weights is not None:
+            estimate, se = predict(self.features, asked, landmark=self.landmark, weights=weights, **options)
+            return self._checked(estimate), se
         estimate, se = predict(self.features, _grid(asked), landmark=self.landmark, **options)
         return certain_before(self._checked(estimate), ahead), np.where(ahead[:, None], se, 0.0)
 
-    def expected_count(self, times: ArrayLike, **options: Any) -> Array:
+    def jump_times(self) -> Array:
+        """Return the times at which each subject's curves may jump or bend, of shape (n, k)."""
+        if hasattr(self.estimator, "jump_times"):
+            times = self.estimator.jump_times(self.features, landmark=self.landmark)
+        else:
+            found = (getattr(self.estimator, name, None) for name in _FOREIGN_JUMPS)
+            times = np.unique(next((values for values in found if values is not None), []))
+        times = np.broadcast_to(np.asarray(times, dtype=np.float64), (len(self.ids), np.shape(times)[-1]))
+        return times if self.plan is None else np.hstack([times, self.plan.times(len(self.ids))])
+
+    def expected_count(self, times: ArrayLike, **options: object) -> Array:
         """Return the expected number of events between the landmark and each time."""
         asked, ahead = self._times(times)
         predict = self._method("predict_expected_count", "expected counts")
         counts = predict(self.features, _grid(asked), landmark=self.landmark, **options)
         return np.where(ahead, self._checked(counts), 0.0)
 
-    def _times(self, times: ArrayLike) -> tuple[Array, NDArray[np.bool_]]:
+    def _times(self, times: ArrayLike) -> tuple[Array, Flags]:
         """Return the times to ask for, none before the landmark, and which are after it."""
         asked = read_times(times, len(self.ids))
         ahead = later(asked, self.landmark[:, None])
         return np.where(ahead, asked, self.landmark[:, None]), ahead
 
-    def _method(self, name: str, what: str) -> Any:
+    def _method(self, name: str, what: str) -> Callable[..., Any]:
         if not hasattr(self.estimator, name):
             raise TypeError(f"{type(self.estimator).__name__} gives no {what}: it has no method {name}.")
         return getattr(self.estimator, name)
@@ -134,13 +175,48 @@ class Query:
         return np.clip(np.concatenate([survival, incidence], axis=1), 0, 1)
 
 
+def read_subjects(X: Cohort, landmark: Landmark) -> tuple[pd.DataFrame, History | None, Array]:
+    """Return the subjects as a frame, their history if they have one, and each one's landmark."""
+    frame = as_frame(X)
+    if not len(frame):
+        raise DataError("X holds no subjects.")
+    history = None if history_column(frame) is None else split_cohort(frame)[1]
+    if isinstance(landmark, str):
+        if landmark != "last_visit":
+            raise ValueError(f'landmark must be a number, a Series by id or "last_visit"; got {landmark!r}.')
+        landmark = 0.0 if history is None else history.landmarks()
+    return frame, history, read_landmark(landmark, frame.index)
+
+
+def of_cause(curves: Array, cause: int | str) -> Array:
+    """Return the cumulative incidence of one cause, or of "any", from curves with survival first."""
+    if cause == "any":
+        return np.minimum(curves[:, 1:].sum(axis=1), 1)
+    if cause not in range(1, curves.shape[1]):
+        raise ValueError(
+            f"cause must be 'any' or one of the model's, {list(range(1, curves.shape[1]))}; got {cause!r}."
+        )
+    return curves[:, int(cause)]
+
+
+def jump_times(model: BaseEstimator, X: Cohort, landmark: Landmark) -> Array:
+    """Return the times at which a model's curves may jump, for an estimator that wraps it."""
+    return Query.prepare(model, X, landmark).jump_times()
+
+
 def _grid(times: Array) -> Array:
     """Return one row of times if all subjects share it, which spares an estimator some work."""
     return times[0] if (times == times[0]).all() else times
 
 
 def conditional_incidence(
-    model: Any, X: Any, times: ArrayLike, landmark: Any, *, path: Any = None, **options: Any
+    model: BaseEstimator,
+    X: Cohort,
+    times: ArrayLike,
+    landmark: Landmark,
+    *,
+    path: Path | None = None,
+    **options: object,
 ) -> Array:
     """Predict survival and each cause's cumulative incidence, given no event by the landmark.
 

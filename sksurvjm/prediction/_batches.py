@@ -1,0 +1,58 @@
+"""Questions too large to ask at once, asked of a few subjects at a time."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sksurvjm.cohort import Cohort, as_frame
+from sksurvjm.exceptions import UndefinedWarning
+from sksurvjm.numerics import Array, Index
+from sksurvjm.prediction._path import Path, Plan
+from sksurvjm.prediction._query import Landmark, Query, read_subjects
+
+# The visits, or the predicted values, in one batch: a few tens of megabytes of work.
+_BATCH = 200_000
+
+
+def batches(cost: Array | Index) -> list[Index]:
+    """Return runs of positions whose costs add up to a modest total, or that hold a single position."""
+    batch = np.cumsum(cost) // _BATCH
+    return np.split(np.arange(len(cost)), np.flatnonzero(np.diff(batch)) + 1)
+
+
+def queries(
+    model: BaseEstimator, X: Cohort, subject: Index, landmark: Array, path: Path | None, cost: Array | Index
+) -> Iterator[Query]:
+    """Yield the queries of the subjects at some positions, which may repeat, a batch at a time."""
+    frame = as_frame(X)
+    plan = None if path is None else Plan.read(path, frame.index)
+    for part in batches(cost):
+        some = subject[part]
+        rows = X[some] if isinstance(X, np.ndarray) else frame.take(some)
+        query = Query.prepare(model, rows, landmark[part], plan and plan.take(some))
+        yield replace(query, ids=frame.index[some])
+
+
+def queries_by_jumps(
+    model: BaseEstimator, X: Cohort, landmark: Landmark, path: Path | None, points: int
+) -> Iterator[Query]:
+    """Yield everyone's queries, in batches with room for `points` times and every jump of the curves."""
+    start = read_subjects(X, landmark)[2]
+    everyone = np.arange(len(start))
+    first = next(queries(model, X, everyone[:1], start, None, everyone[:1]))
+    return queries(model, X, everyone, start, path, np.full(len(start), points + first.jump_times().shape[1]))
+
+
+@contextmanager
+def undefined_warnings(limit: int) -> Iterator[None]:
+    """Let through only the first `limit` warnings of undefined predictions, which each batch would repeat."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UndefinedWarning)
+        yield
+    undefined = [found for found in caught if found.category is UndefinedWarning]
+    for found in [found for found in caught if found.category is not UndefinedWarning] + undefined[:limit]:
+        warnings.warn(found.message, stacklevel=4)

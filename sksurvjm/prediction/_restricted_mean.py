@@ -1,0 +1,152 @@
+"""The mean time free of an event within a horizon: the area under a survival curve."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import exprel
+from sklearn.base import BaseEstimator
+
+from sksurvjm.cohort import Cohort
+from sksurvjm.numerics import Array
+from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
+from sksurvjm.prediction._intervals import hazard_limits, survival_band
+from sksurvjm.prediction._path import Path
+from sksurvjm.prediction._predict import window_ends
+from sksurvjm.prediction._query import Landmark, Query
+
+# Shares of the horizon. They close in on the landmark, where a curve may be steep or have no finite slope.
+_EDGES = np.concatenate([[0], np.geomspace(2.0**-24, 2.0**-4, 21)[:-1], np.linspace(2.0**-4, 1, 31)])
+# About this many times are read on a curve, or one between each two of its jumps if that is more.
+_POINTS, _MOST_NODES = 1000, 4
+# A standard error needs fewer digits, and its cost grows with the square of the times.
+_STRETCHES = 48
+
+
+def predict_restricted_mean(
+    model: BaseEstimator,
+    X: Cohort,
+    horizon: float,
+    *,
+    landmark: Landmark,
+    path: Path | None = None,
+    **options: object,
+) -> pd.Series:
+    """Predict the mean time free of any event in ``(landmark, landmark + horizon]``.
+
+    This is the area under the curve of :func:`predict_survival`, summed exactly if the curve is a step
+    function. It is NaN, with a warning, if the curve ends before the horizon. The parameters are those of
+    :func:`predict_risk`.
+
+    Returns
+    -------
+    pandas.Series
+        By id: a time from 0 to `horizon`, counted from the landmark.
+    """
+    with undefined_warnings(limit=1):
+        return pd.concat(
+            pd.Series(np.minimum(areas.sum(axis=1), horizon), query.ids, name="restricted_mean")
+            for query, _, _, areas in _slices(model, X, horizon, landmark, path, options)
+        )
+
+
+def predict_restricted_mean_interval(
+    model: BaseEstimator,
+    X: Cohort,
+    horizon: float,
+    *,
+    landmark: Landmark,
+    level: float = 0.95,
+    path: Path | None = None,
+    **options: object,
+) -> pd.DataFrame:
+    """Predict the restricted mean, with a confidence interval for the uncertainty of the fitted parameters.
+
+    The standard error allows for the covariance of the curve across times. The interval is that of
+    :func:`predict_survival_interval` for the share of the horizon that is spent event-free, so it stays
+    between 0 and `horizon`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By id, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+    """
+    with undefined_warnings(limit=1):
+        return pd.concat(
+            _interval(*found, float(horizon), level, options)
+            for found in _slices(model, X, horizon, landmark, path, options)
+        )
+
+
+def _slices(
+    model: BaseEstimator,
+    X: Cohort,
+    horizon: float,
+    landmark: Landmark,
+    path: Path | None,
+    options: dict[str, object],
+) -> Iterator[tuple[Query, Array, Array, Array]]:
+    """Yield batches of subjects with thin slices of their curves: the times, survival there, and areas."""
+    for query in queries_by_jumps(model, X, landmark, path, _POINTS):
+        start, end, jumps = query.landmark[:, None], window_ends(query, horizon), query.jump_times()
+        jumps = jumps[:, ((jumps > start) & (jumps < end)).any(axis=0)]
+        edges = np.sort(np.hstack([horizon * _EDGES[None].repeat(len(start), 0), jumps - start]), axis=1)
+        edges = np.clip(edges, 0, horizon)
+        # The rule is exact between jumps with any number of nodes; only a smooth curve needs several.
+        nodes, weights = np.polynomial.legendre.leggauss(np.clip(_POINTS // edges.shape[1], 1, _MOST_NODES))
+        width = np.diff(edges, axis=1)[..., None]
+        times = start + (edges[:, :-1, None] + width * (nodes + 1) / 2).reshape(len(start), -1)
+        # The end itself has no weight, but says whether the curve gets that far.
+        times, width = np.hstack([times, end]), (width * weights / 2).reshape(len(start), -1)
+        survival = query.incidence(times, **options)[:, 0]
+        yield query, times, survival, survival * np.pad(width, ((0, 0), (0, 1)))
+
+
+def _interval(
+    query: Query,
+    times: Array,
+    survival: Array,
+    areas: Array,
+    horizon: float,
+    level: float,
+    options: dict[str, object],
+) -> pd.DataFrame:
+    estimate = np.minimum(areas.sum(axis=1), horizon)
+    times, weights = _stretches(times, np.nan_to_num(survival, nan=1.0), np.nan_to_num(areas))
+    se = query.incidence_with_se(times, weights, **options)[1][:, 0, 0]
+    with np.errstate(divide="ignore"):
+        low, high = hazard_limits(-np.log(estimate / horizon), se / horizon, level, query.df)
+    lower, upper = horizon * np.exp(-high), horizon * np.exp(-low)
+    if (flat := survival[:, -2] == 1).any():
+        # With no event in the training data, the limit is the mean under the highest plausible steady hazard.
+        floor = survival_band(query, window_ends(query, horizon), level, **options)["lower"][:, 0]
+        with np.errstate(divide="ignore"):
+            lower, upper = (
+                np.where(flat, horizon * exprel(np.log(floor)), lower),
+                np.where(flat, horizon, upper),
+            )
+    table = pd.DataFrame({"estimate": estimate, "se": se, "lower": lower, "upper": upper}, query.ids)
+    return table.where(table["estimate"].notna(), axis=0)
+
+
+def _stretches(times: Array, survival: Array, areas: Array) -> tuple[Array, Array]:
+    """Return a few times, with weights under which the survival there sums to the same area.
+
+    A curve of few steps keeps one time on each, and so loses nothing. Otherwise each time stands for an equal
+    part of the curve's fall and of its area, taken together.
+    """
+    n, area = len(times), np.cumsum(areas, axis=1)
+    step = np.cumsum(np.diff(survival, axis=1, prepend=survival[:, :1]) != 0, axis=1)
+    tiny = np.finfo(np.float64).tiny
+    progress = (1 - survival) / (1 - survival[:, -1:] + tiny) + area / (area[:, -1:] + tiny)
+    even = np.minimum(np.maximum.accumulate(progress, axis=1) * _STRETCHES / 2, _STRETCHES - 1).astype(
+        np.intp
+    )
+    stretch = np.where(step[:, -1:] < _STRETCHES, step, even)
+    size = stretch.max() + 1
+    key = (stretch + size * np.arange(n)[:, None]).ravel()
+    total = np.bincount(key, areas.ravel(), n * size).reshape(n, size)
+    middle = np.cumsum(total, axis=1) - total / 2
+    place = np.minimum([np.searchsorted(*pair) for pair in zip(area, middle, strict=True)], area.shape[1] - 1)
+    height = np.take_along_axis(survival, place, axis=1)
+    return np.take_along_axis(times, place, axis=1), total / np.where(height > 0, height, 1)
