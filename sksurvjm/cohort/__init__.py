@@ -9,6 +9,7 @@ from sksurvjm.cohort._columns import (
     to_field as to_field,
     trimmed as trimmed,
 )
+from sksurvjm.cohort._events import Events as Events
 from sksurvjm.cohort._frames import (
     as_frame as as_frame,
     has_ids as has_ids,
@@ -20,9 +21,18 @@ from sksurvjm.cohort._history import (
     ENTRY as ENTRY,
     PLANNED as PLANNED,
     RECURRENCE as RECURRENCE,
+    VISITS as VISITS,
     History as History,
+    Records as Records,
     history_column as history_column,
     split_cohort as split_cohort,
+)
+from sksurvjm.cohort._labels import (
+    average_unseen_levels as average_unseen_levels,
+    check_spelling as check_spelling,
+    label_key as label_key,
+    match_labels as match_labels,
+    unseen_levels_allowed as unseen_levels_allowed,
 )
 from sksurvjm.cohort._outcome import (
     COMPETING as COMPETING,
@@ -38,9 +48,13 @@ from sksurvjm.cohort._subjects import name_list as name_list
 from sksurvjm.cohort._time import (
     RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
     at_risk as at_risk,
+    check_unit as check_unit,
     count_before as count_before,
     count_up_to as count_up_to,
+    in_window as in_window,
+    just_before as just_before,
     later as later,
+    resolution as resolution,
     tied as tied,
     upper_edge as upper_edge,
 )

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from sksurvjm.cohort._frames import as_frame, read_per_subject
 from sksurvjm.cohort._history import PLANNED, History, history_column, split_cohort
 from sksurvjm.cohort._time import later
-from sksurvjm.cohort._visits import ensure_visit
 from sksurvjm.exceptions import DataError, first_few
 
 
@@ -36,8 +35,7 @@ def as_of(X: Any, landmark: Any) -> pd.DataFrame:
     history = split_cohort(X)[1]
     times = read_landmark(landmark, X.index)
     history = history.select(~later(history.time, times[history.subject]) & ~history.flag(PLANNED))
-    history.fields.pop(PLANNED, None)
-    history = ensure_visit(history, times)[0]
+    history = history.without(PLANNED).with_visits(np.arange(len(times)), times)[0]
     history.time[history.offsets[1:] - 1] = times  # moves a visit that is at the landmark but for rounding
     return with_history(X, history)
 

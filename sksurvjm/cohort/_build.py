@@ -1,7 +1,7 @@
 """Cohorts from a subject table and a visit table, or from one long table."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -128,8 +128,11 @@ def make_cohort(
             "visits."
         )
     history, merged = layout.history(rows, kept, time)
+    history = replace(history, unit=clock.unit)
     X = people.cohort(baseline, history if entry_time is None else mark_entry(history, entry))
-    y = outcome_frame(causes, exit, None if entry_time is None else entry, people.ids, event_codes)
+    y = outcome_frame(
+        causes, exit, None if entry_time is None else entry, people.ids, event_codes, event, clock.unit
+    )
     if not return_account:
         return X, y
     subject = rows.position[kept]
@@ -179,7 +182,7 @@ def nest_visits(
     if entry is not None:
         check_times(entry, people.ids, entry_time)
         history = mark_entry(history, entry)
-    return people.cohort(baseline, history)
+    return people.cohort(baseline, replace(history, unit=clock.unit))
 
 
 @dataclass

@@ -35,6 +35,11 @@ class Clock:
     origin_used: bool = False
     unit_used: bool = False
 
+    @property
+    def unit(self) -> str | None:
+        """The name of the unit."""
+        return next((name for name, seconds in _SECONDS.items() if seconds == self.seconds), None)
+
     @classmethod
     def read(cls, subjects: Subjects, origin: Any, time_unit: str | None) -> Clock:
         """Read the `origin` (a column of dates, or one date for all) and `time_unit` options."""

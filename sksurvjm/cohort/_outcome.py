@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import parse_numbers, plain_column
 from sksurvjm.cohort._frames import ROW, as_frame, has_ids, require_columns
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort._time import later, resolution, upper_edge
 from sksurvjm.exceptions import DataError, first_few
 
 # In ``y.attrs``: the codes are known to be causes, so a sample in which nobody is censored is no mistake.
 COMPETING = "competing_causes"
+NAMES, UNIT, RECURRENT = "event_names", "time_unit", "recurrent"
 _MOST_CAUSES = 20
 _FORM = (
     "y must have one row per subject and the columns 'event', 'time' and, under delayed entry, 'entry': "
@@ -41,6 +42,37 @@ class Outcome:
     entry: NDArray[np.float64]
     ids: pd.Index
     n_causes: int
+    names: tuple[str, ...] = ()
+    after: NDArray[np.float64] = None  # type: ignore[assignment]
+    unit: str | None = None
+    recurrent: bool = False
+    same_day: NDArray[np.bool_] = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        given = self.names if len(self.names) >= self.n_causes else cause_names("event", self.n_causes)
+        object.__setattr__(self, "names", tuple(given[: self.n_causes]))
+        if self.after is None:
+            object.__setattr__(self, "after", self.time)
+        if self.same_day is None:
+            object.__setattr__(self, "same_day", np.zeros(len(self.time), dtype=bool))
+
+    @property
+    def interval(self) -> NDArray[np.bool_]:
+        """Where the event is known only to lie in ``(after, time]``."""
+        return self.after < self.time
+
+    def require_history(self) -> None:
+        """Refuse the outcome of a recurrent event, for a caller whose `X` has no recurrences."""
+        if self.recurrent:
+            raise DataError(
+                "y is of a cohort with recurrent events, but X has lost the visits column that holds the "
+                "recurrences. Keep that column: X[[..., 'visits']], or remainder='passthrough'."
+            )
+
+
+def cause_names(column: object, n_causes: int) -> list[str]:
+    """Return the names of the final event: its column's, with the code if there are several causes."""
+    return [str(column)] if n_causes == 1 else [f"{column}_{code}" for code in range(1, n_causes + 1)]
 
 
 def read_outcome(y: Any, ids: pd.Index | None = None) -> Outcome:
@@ -54,7 +86,48 @@ def read_outcome(y: Any, ids: pd.Index | None = None) -> Outcome:
     time = parse_numbers(frame["time"]).to_numpy(copy=True)
     entry = parse_numbers(frame["entry"]).to_numpy(copy=True) if "entry" in frame else np.zeros(len(frame))
     check_follow_up(entry, time, ids)
-    return Outcome(event, time, entry, ids, int(event.max(initial=1)))
+    after = parse_numbers(frame["after"]).to_numpy() if "after" in frame else time
+    after = read_after(after, event, entry, time, ids)
+    same_day = ~later(time, entry)
+    if same_day.any():
+        time[same_day] = after[same_day] = entry[same_day] + _short_stay(entry, time)
+    names, unit, recurrent = (frame.attrs.get(key) for key in (NAMES, UNIT, RECURRENT))
+    n_causes = int(event.max(initial=1))
+    return Outcome(event, time, entry, ids, n_causes, names or (), after, unit, bool(recurrent), same_day)
+
+
+def _short_stay(entry: NDArray[np.float64], time: NDArray[np.float64]) -> float:
+    """Return a stay that ends before any later recorded time: half the clock's resolution, at most."""
+    times = np.concatenate([entry, time])
+    # A few subjects say little about the resolution, so the stay is also short beside their follow-up.
+    stay = min(resolution(times) / 2, (np.max(time - entry) or 1.0) / 1000)
+    return float(max(stay, 4 * (upper_edge(times.max()) - times.max())))
+
+
+def read_after(
+    after: NDArray[np.float64],
+    event: NDArray[np.int64],
+    entry: NDArray[np.float64],
+    time: NDArray[np.float64],
+    ids: pd.Index,
+    names: tuple[Any, Any] = ("after", "time"),
+) -> NDArray[np.float64]:
+    """Return the last times seen event-free, with the exit itself for exact events and for the censored."""
+    if after is time:
+        return time.copy()
+    if (bad := later(after, time)).any():
+        raise DataError(
+            f"{names[0]!r} is later than {names[1]!r} for subjects {first_few(ids[bad])}, but the event lies "
+            "after the first and by the second. Correct them, or swap the two columns."
+        )
+    interval = (event > 0) & later(time, after)
+    if (bad := interval & later(entry, after)).any():
+        raise DataError(
+            f"{names[0]!r} is before entry for subjects {first_few(ids[bad])}, who must have been event-free "
+            "when they entered. For an event before the first examination, give the time of entry (0, "
+            "without delayed entry); drop those who may have had it before they entered."
+        )
+    return np.where(interval, np.where(later(after, entry), after, entry), time)
 
 
 def _outcome_frame(y: Any) -> pd.DataFrame:
@@ -169,12 +242,12 @@ def check_follow_up(
     ids: pd.Index,
     names: tuple[Any, Any] = ("entry", "time"),
 ) -> None:
-    """Check that ``0 <= entry < time < inf``; `names` are the two columns, for the message."""
+    """Check that ``0 <= entry <= time < inf``; `names` are the two columns, for the message."""
     check_times(entry, ids, names[0])
     check_times(time, ids, names[1])
-    if (bad := ~later(time, entry)).any():
+    if (bad := later(entry, time)).any():
         raise DataError(
-            f"Exit ({names[1]!r}) is at or before entry for subjects {first_few(ids[bad].unique())}, so "
+            f"Exit ({names[1]!r}) is before entry for subjects {first_few(ids[bad].unique())}, so "
             "they are never at risk; correct or drop them."
         )
 
@@ -185,6 +258,8 @@ def outcome_frame(
     entry: NDArray[np.float64] | None,
     ids: pd.Index,
     event_codes: Mapping[Any, int] | None,
+    name: object,
+    unit: str | None,
 ) -> pd.DataFrame:
     """Return the `y` of a cohort; its `event` is boolean unless `event_codes` names several causes."""
     competing = event_codes is not None and max(event_codes.values()) > 1
@@ -193,6 +268,9 @@ def outcome_frame(
         y["entry"] = entry
     if competing:
         y.attrs[COMPETING] = True
+    y.attrs[NAMES] = cause_names(name, max(1, *(event_codes or {1: 1}).values()))
+    if unit is not None:
+        y.attrs[UNIT] = unit
     return y
 
 

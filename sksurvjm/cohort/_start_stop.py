@@ -1,6 +1,7 @@
 """Cohorts from a counting-process table of ``(start, stop]`` rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE
 from sksurvjm.cohort._outcome import check_follow_up, code_events, outcome_frame
 from sksurvjm.cohort._subjects import Subjects, check_covariate_names, check_outcome_left_out, name_list
-from sksurvjm.cohort._time import later
-from sksurvjm.cohort._visits import account_of, mark_entry, merge_visits, time_order
+from sksurvjm.cohort._time import later, time_order
+from sksurvjm.cohort._visits import account_of, mark_entry, merge_visits
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags
 
@@ -106,9 +107,10 @@ def from_start_stop(
     fields = [(name, _end_to_end(at_start.get(name), at_stop.get(name))) for name in at_start | at_stop]
     history = merge_visits(people.ids, visits, np.tile(subject, 2), np.concatenate([begins, ends]), fields)[0]
 
+    history = replace(history, unit=clock.unit)
     entry = begins[first] if later(begins[first], 0.0).any() else None
     X = people.cohort(baseline, history if entry is None else mark_entry(history, entry))
-    y = outcome_frame(causes[last], ends[last], entry, people.ids, event_codes)
+    y = outcome_frame(causes[last], ends[last], entry, people.ids, event_codes, event, clock.unit)
     if recurrent:
         y.attrs["recurrent"] = True
     if return_account:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import plain_column, read_column
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import RESERVED, VISITS, History
+from sksurvjm.cohort._history import VISITS, History, is_reserved
 from sksurvjm.exceptions import DataError, first_few
 
 
@@ -29,7 +29,7 @@ def check_covariate_names(baseline: list[Any], varying: list[Any]) -> None:
     if both := [name for name in baseline if name in varying]:
         raise DataError(f"{first_few(both)} cannot be both baseline and varying; copy it under another name.")
     taken = [name for name in baseline if name == VISITS] + [
-        name for name in varying if name in ("time", *RESERVED)
+        name for name in varying if name == "time" or is_reserved(name)
     ]
     if taken:
         raise DataError(f"A cohort keeps the name {first_few(taken)} for its own use; rename that column.")

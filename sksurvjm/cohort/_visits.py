@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._history import ENTRY, History
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError, first_few
 
 DUPLICATE_RULES = ("error", "first", "last", "mean", "min", "max")
@@ -22,18 +22,6 @@ def account_of(index: pd.Index, fates: dict[str, Any]) -> pd.Series:
     for fate, rows in fates.items():
         codes[rows] = FATES.index(fate)
     return pd.Series(pd.Categorical.from_codes(codes, list(FATES)), index=index, name="fate")
-
-
-def time_order(subject: NDArray[np.intp], time: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Return the order that sorts rows by subject, then by time."""
-    step = np.diff(subject)
-    if ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all():
-        return np.arange(len(time))
-    # Two plain sorts take a fraction of the time of lexsort's two stable ones.
-    by_time = np.argsort(time)
-    keys = subject[by_time].astype(np.int64) * len(time) + np.arange(len(time))
-    keys.sort()
-    return by_time[keys % len(time)]
 
 
 def merge_visits(
@@ -92,26 +80,6 @@ def _merge_field(
     return values.take(pa.array(source, mask=source < 0))
 
 
-def ensure_visit(history: History, time: NDArray[np.float64]) -> tuple[History, NDArray[np.intp]]:
-    """Return a history with a visit (empty if new) at each subject's time, and where those visits are."""
-    n, own = history.n_subjects, time[history.subject]
-    earlier = later(own, history.time)
-    place = history.offsets[:-1] + np.bincount(history.subject[earlier], minlength=n)
-    new = np.ones(n, dtype=bool)
-    new[history.subject[~earlier & ~later(history.time, own)]] = False
-    added = np.concatenate([[0], np.cumsum(new)])
-    source = np.insert(np.arange(len(own)), place[new], -1)
-    take = pa.array(source, mask=source < 0)
-    fields = {name: field.take(take) for name, field in history.fields.items()}
-    return History(
-        history.offsets + added, np.insert(history.time, place[new], time[new]), fields
-    ), place + added[:-1]
-
-
 def mark_entry(history: History, entry: NDArray[np.float64]) -> History:
     """Return a history that records each subject's entry, so that it is known where there is no `y`."""
-    history, place = ensure_visit(history, entry)
-    flag = np.zeros(len(history.time), dtype=bool)
-    flag[place] = True
-    history.fields[ENTRY] = pa.array(flag, mask=~flag)
-    return history
+    return history.with_records(ENTRY, np.arange(len(entry)), entry, np.ones(len(entry), dtype=bool))

@@ -1,0 +1,69 @@
+"""Labels: when two spellings are one, and what becomes of a level that training did not see."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Index
+
+_UNSEEN: ContextVar[dict[Hashable, list[Hashable]] | None] = ContextVar("unseen levels", default=None)
+
+
+def label_key(label: object) -> str:
+    """Return a label without its case, stray spaces and type: 2, 2.0 and "2" agree."""
+    if isinstance(label, bool | np.bool_) or (isinstance(label, float | np.floating) and label % 1 == 0):
+        label = int(label)
+    return " ".join(str(label).split()).casefold()
+
+
+def check_spelling(labels: Iterable[object], what: str) -> None:
+    """Refuse distinct labels that differ only in case, spaces or type; `what` opens the message."""
+    first: dict[str, object] = {}
+    for label in labels:
+        other = first.setdefault(label_key(label), label)
+        if other is not label and other != label:
+            raise DataError(
+                f"{what} holds both {first_few([other])} and {first_few([label])}, which differ only in "
+                "case, spaces or type. Spell them alike, as .astype(str).str.strip().str.lower() does; or, "
+                "if they are different things, rename one."
+            )
+
+
+def match_labels(values: Iterable[object], levels: Sequence[object] | pd.Index) -> Index:
+    """Return each value's position among known levels, whatever its case, spaces or type; -1 for none."""
+    codes, seen = pd.factorize(
+        values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
+    )
+    exact = {level: place for place, level in enumerate(levels)}
+    found = [exact.get(value, -1) for value in seen]
+    if -1 in found:
+        alike = {label_key(level): place for place, level in enumerate(levels)}
+        found = [alike.get(label_key(v), -1) if at < 0 else at for v, at in zip(seen, found, strict=True)]
+    return np.array([*found, -1], dtype=np.intp)[codes]
+
+
+@contextmanager
+def average_unseen_levels() -> Iterator[dict[Hashable, list[Hashable]]]:
+    """Let predictions give a level that training lacked the training average of the levels' effects.
+
+    This is for the folds of a comparison, and holds in the current thread only. It yields the levels that
+    were met, by column.
+    """
+    seen: dict[Hashable, list[Hashable]] = {}
+    token = _UNSEEN.set(seen)
+    try:
+        yield seen
+    finally:
+        _UNSEEN.reset(token)
+
+
+def unseen_levels_allowed(column: Hashable, levels: Iterable[Hashable]) -> bool:
+    """Return whether unseen levels are to be averaged rather than refused, and if so report these."""
+    seen = _UNSEEN.get()
+    if seen is not None:
+        seen[column] = list(dict.fromkeys([*seen.get(column, []), *levels]))
+    return seen is not None
