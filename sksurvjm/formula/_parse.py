@@ -1,100 +1,240 @@
-"""The text of a formula, as terms over safely renamed columns."""
+"""The text of a formula, as terms that are products of checked expressions."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
 
 from sksurvjm.cohort import require_columns
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula._expressions import Expression, Name, read_expression
+from sksurvjm.formula._tree import TIME, Node
 
-ALIAS = re.compile(r"\b_column(\d+)_\b")
-_WORDS = {"True", "False", "None", "and", "or", "not", "in", "np.pi", "np.e", "np.inf"}
-_TOKENS = r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])[^\W\d][\w.]*"""
-_FROM_R = {
-    r"\bstrata\s*\(": "name the strata in the model's strata=",
-    r"\b(cluster|frailty)\s*\(|\(\s*1\s*\|": "name the clusters in FrailtyPHRegressor's cluster=",
-    r"(?<![\w.])(as\.)?factor\s*\(": "a column of categories is written C(x)",
-}
+MOST_CHARACTERS, MOST_TERMS, MOST_CROSSED = 100_000, 10_000, 6
+_MOST_BRACKETS, _MOST_STEPS = 30, 200_000
+_KEYWORDS = ("True", "False", "None", "and", "or", "not", "in")
+_TOKENS = (
+    r"""`[^`]*`|"[^"\\]*"|'[^'\\]*'|%in%|[^\W\d][\w.]*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"""
+    r"|\*\*|//|[<>=!]=|\S"
+)
+_USAGE = (
+    "give a right-hand side only, such as 'age + sex * trt + I(dose**2)', with `backticks` around names that "
+    "hold spaces or symbols"
+)
+
+Term = tuple[int, ...]  # the factors that it multiplies; none for the intercept
 
 
-def alias_columns(formula: str, available: Iterable[Hashable]) -> tuple[str, list[Hashable]]:
-    """Return a formula with ``_column0_``, ``_column1_``, ... for its columns, and those columns.
+class Formula(NamedTuple):
+    """Terms in order of their degree; `names_time` if ``time`` stands in it without backticks."""
 
-    No column name reaches the parser or Python, so none can be taken for an operator, a number or code,
-    and no name can be found anywhere but in the data.
-    """
+    expressions: tuple[Expression, ...]
+    terms: tuple[Term, ...]
+    names_time: bool = False
+
+    def variables(self) -> list[str]:
+        """Return the names that it reads."""
+        names = (name for expression in self.expressions for name in expression.tree.variables())
+        return list(dict.fromkeys(map(str, names)))
+
+
+def parse(formula: str, available: Iterable[Hashable] = ()) -> Formula:
+    """Return a right-hand side, checked; `available` only tells where a name that holds a backtick ends."""
     if not isinstance(formula, str):
         raise ValueError(f"A formula must be text, such as 'age + sex'; got {formula!r}.")
+    if len(formula) > MOST_CHARACTERS:
+        raise ValueError(f"A formula may have {MOST_CHARACTERS} characters, and this has {len(formula)}.")
+    odd = sorted((text for text in map(str, available) if "`" in text), key=len, reverse=True)
+    try:
+        return _parse(formula, tuple(odd))
+    except DataError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"Cannot read the formula {shortened(formula)}: {error}.") from None
+
+
+def shortened(formula: str | None) -> str:
+    """Return a formula for a message."""
+    return repr(formula if formula is None or len(formula) < 200 else formula[:200] + "...")
+
+
+def formula_columns(
+    formula: str | None, available: Iterable[Hashable], *, clock: bool = False
+) -> list[Hashable]:
+    """List the columns that a formula reads (None reads them all); a name not available is an error.
+
+    With `clock`, as in a hazard's formula, ``time`` need not be a column.
+    """
     present = list(available)
-    by_text = {str(name): name for name in present}
-    columns: list[Hashable] = []
-
-    def alias(text: str) -> str:
-        name = by_text.get(text, text)
-        require_columns([name], present, f"The data for the formula {formula!r}")
-        if name not in columns:
-            columns.append(name)
-        return f"_column{columns.index(name)}_"
-
-    def replace(match: re.Match[str]) -> str:
-        token, rest = match.group(), formula[match.end() :].lstrip()
-        if token[0] == "`":
-            return alias(token[1:-1])
-        if token[0] in "\"'" or token in _WORDS or re.match("=[^=]", rest):
-            return token
-        if rest.startswith("("):
-            owner, dot, method = token.rpartition(".")
-            return alias(owner) + dot + method if owner in by_text and owner != "np" else token
-        return alias(token)
-
-    with_backticks = sorted((text for text in by_text if "`" in text), key=len, reverse=True)
-    pattern = "|".join([*(re.escape(f"`{text}`") for text in with_backticks), _TOKENS])
-    return re.sub(pattern, replace, formula), columns
+    if formula is None:
+        return present
+    parsed, by_text = parse(formula, present), {str(name): name for name in present}
+    absent = [TIME] if clock and parsed.names_time and TIME not in by_text else []
+    columns = [by_text.get(text, text) for text in parsed.variables() if text not in absent]
+    require_columns(columns, present, f"The data for the formula {shortened(formula)}")
+    return columns
 
 
-def formula_columns(formula: str | None, available: Iterable[Hashable]) -> list[Hashable]:
-    """List the columns that a formula reads (None reads them all); a name not available is an error."""
-    return list(available) if formula is None else alias_columns(formula, available)[1]
-
-
-def check_idioms(formula: str, aliased: str) -> None:
-    """Refuse what reads as one thing and would do another, and translate R's special terms."""
-    bare = re.sub(r""" "[^"]*" | '[^']*' """, "", aliased, flags=re.VERBOSE)
-    for pattern, advice in _FROM_R.items():
-        if re.search(pattern, bare):
-            raise ValueError(f"Cannot read the formula {formula!r}: {advice}.")
-    # Among terms, a power crosses them; a single term crossed with itself is that term.
-    terms = _without_calls(bare)
-    if re.search(r"\w\s*(\*\*|\^)|\(\s*\w+\s*\)\s*(\*\*|\^)", terms):
+def formulas_by_part(
+    formula: str | Mapping[str, str | None] | None, parts: Sequence[str]
+) -> list[str | None]:
+    """Return the formula of each part of a model, from one for all or a dict that names every part."""
+    if not isinstance(formula, Mapping):
+        return [formula] * len(parts)
+    if set(formula) != set(parts):
         raise ValueError(
-            f"In the formula {formula!r}, the power of a single term is the term itself, as in R. For a "
-            "square, write I(x**2)."
+            f"A dict of formulas needs one for each part of the model, {first_few(parts, 30)}; got "
+            f"{first_few(formula, 30) or 'none'}. The formula of a part with no covariates is '1'."
         )
-    if bare.count("^") > terms.count("^"):
-        raise ValueError(f"Cannot read the formula {formula!r}: in arithmetic, a power is written x**2.")
-
-
-def _without_calls(text: str) -> str:
-    """Return a formula without its functions' arguments, which are arithmetic and not terms."""
-    kept, depth = "", 0
-    for letter in text:
-        if depth or letter == "{" or (letter == "(" and re.search(r"\w\s*$", kept)):
-            depth += (letter in "({") - (letter in ")}")
-            kept += "_" * (depth == 0)
-        else:
-            kept += letter
-    return kept
+    return [formula[part] for part in parts]
 
 
 @lru_cache(maxsize=256)
-def parse_terms(aliased: str) -> tuple[tuple[str, ...], ...] | None:
-    """Return the factors of each term (none for the intercept), or None if the text is no right-hand side."""
-    from formulaic import Formula, SimpleFormula
-    from formulaic.errors import FormulaicError
+def _parse(formula: str, odd: tuple[str, ...]) -> Formula:
+    tokens = re.findall("|".join([*(re.escape(f"`{text}`") for text in odd), _TOKENS]), formula)
+    parser = _Parser(tokens[1:] if tokens[:1] == ["~"] else tokens)
+    terms = parser.sum([()]) if parser.tokens else [()]
+    if parser.tokens:
+        raise ValueError(_USAGE)
+    # A factor that the formula removes again, as in "a * b - b - a:b", is not needed.
+    used = {f: j for j, f in enumerate(sorted({f for term in terms for f in term}))}
+    expressions = tuple(parser.expressions[f] for f in used)
+    if not all(
+        e.tree.variables() or (isinstance(e.tree.value, str) and e.tree.op != "text") for e in expressions
+    ):
+        raise ValueError("each term must hold a variable")
+    ordered = tuple(tuple(used[f] for f in term) for term in sorted(terms, key=len))
+    return Formula(expressions, ordered, TIME in tokens)
 
-    try:
-        parsed = Formula(aliased)
-    except (FormulaicError, SyntaxError, ValueError):
-        return None
-    if not isinstance(parsed, SimpleFormula):
-        return None
-    return tuple(tuple(factor.expr for factor in term.factors if factor.expr != "1") for term in parsed)
+
+class _Parser:
+    """R's algebra of terms, from the loosest operator to the tightest."""
+
+    def __init__(self, tokens: list[str]) -> None:
+        self.tokens = tokens[::-1]
+        self.expressions: list[Expression] = []
+        self.known: dict[tuple[str, str], int] = {}
+        self.depth = self.steps = 0
+
+    def take(self, *options: str) -> str | None:
+        return self.tokens.pop() if self.tokens and self.tokens[-1] in options else None
+
+    def sum(self, start: list[Term]) -> list[Term]:
+        terms = {frozenset(term): term for term in start}
+        sign: str | None = self.take("+", "-") or "+"
+        while sign:
+            zero = self.take("0") is not None
+            for term in [()] if zero else self.product():
+                if (sign == "+") != zero:
+                    terms.setdefault(frozenset(term), term)
+                else:
+                    terms.pop(frozenset(term), None)
+            sign = self.take("+", "-")
+            if sign == "+" and self.take("-"):
+                sign = "-"
+        return self.distinct(terms.values())
+
+    def product(self) -> list[Term]:
+        terms = self.interaction()
+        while operator := self.take("*", "/", "%in%"):
+            right = self.interaction()
+            if operator == "%in%":
+                terms, right = right, terms
+            whole = [tuple(f for term in terms for f in term)]
+            more = chain(right, _crossed(terms, right)) if operator == "*" else _crossed(whole, right)
+            terms = self.distinct(chain(terms, more))
+        return terms
+
+    def interaction(self) -> list[Term]:
+        terms = self.power()
+        while self.take(":"):
+            terms = self.distinct(_crossed(terms, self.power()))
+        return terms
+
+    def power(self) -> list[Term]:
+        terms = base = self.atom()
+        if self.take("**", "^"):
+            if len(base) == 1:
+                raise ValueError(
+                    "the power of a single term is the term itself, as in R. For a square, write I(x**2)"
+                )
+            if not (degree := self.take(*map(str, range(1, MOST_CROSSED + 1)))):
+                raise ValueError(f"a power of terms must be a whole number from 1 to {MOST_CROSSED}")
+            for _ in range(int(degree) - 1):
+                terms = self.distinct(_crossed(terms, base))
+        return terms
+
+    def atom(self) -> list[Term]:
+        if self.take("1"):
+            return [()]
+        if self.take("("):
+            self.depth += 1
+            if self.depth > _MOST_BRACKETS:
+                raise ValueError(f"its brackets are nested more than {_MOST_BRACKETS} deep")
+            terms = self.sum([])
+            if self.take("|"):
+                raise ValueError("name the clusters in FrailtyPHRegressor's cluster=")
+            if not self.take(")"):
+                raise ValueError(_USAGE)
+            self.depth -= 1
+            return terms
+        if self.tokens[-1:] == ["{"]:
+            return self.factor(self.bracketed()[1:-1])
+        if not self.tokens or not _is_name(self.tokens[-1]):
+            raise ValueError(_USAGE)
+        name = self.tokens.pop()
+        return self.factor([name, *(self.bracketed() if self.tokens[-1:] == ["("] else [])])
+
+    def bracketed(self) -> list[str]:
+        inside, depth = [], 0
+        while self.tokens:
+            inside.append(token := self.tokens.pop())
+            depth += (token in ("(", "{")) - (token in (")", "}"))
+            if not depth:
+                return inside
+        raise ValueError("a bracket is never closed")
+
+    def factor(self, tokens: list[str]) -> list[Term]:
+        names, source = {}, []
+        for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
+            if token == "#":
+                raise ValueError(_USAGE)
+            if _is_name(token) and (token[0] == "`" or (token not in _KEYWORDS and following != "=")):
+                name = Name(token[1:-1], True) if token[0] == "`" else Name(token, False)
+                names[token := f"_{len(names)}"] = name
+            source.append(token)
+        expression = read_expression(" ".join(source), names)
+        # The column `log(x)` and the logarithm of x share a label.
+        key = (expression.label, expression.tree.op)
+        if key not in self.known:
+            self.known[key] = len(self.expressions)
+            self.expressions.append(expression)
+        return [(self.known[key],)]
+
+    def distinct(self, terms: Iterable[Term]) -> list[Term]:
+        """Return each term once, and stop an expansion as soon as it passes a limit."""
+        found: dict[frozenset[int], Term] = {}
+        for term in terms:
+            key = frozenset(term)
+            self.steps += 1
+            if len(key) > MOST_CROSSED:
+                raise ValueError(f"an interaction may have at most {MOST_CROSSED} factors")
+            if len(found) > MOST_TERMS or self.steps > _MOST_STEPS:
+                raise ValueError(f"it expands to too many terms; the limit is {MOST_TERMS}")
+            found.setdefault(key, tuple(dict.fromkeys(term)))
+        return list(found.values())
+
+
+def _crossed(left: list[Term], right: list[Term]) -> Iterator[Term]:
+    return (a + b for a in left for b in right)
+
+
+def _is_name(token: str) -> bool:
+    return re.match(r"[^\W\d]|`.", token, flags=re.DOTALL) is not None
+
+
+def every_column(columns: Sequence[Hashable]) -> Formula:
+    """Return the formula that adds up some columns."""
+    expressions = tuple(Expression(str(name), Node("variable", value=name)) for name in columns)
+    return Formula(expressions, ((), *((j,) for j in range(len(columns)))))

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sksurvjm import DataError
-from sksurvjm.formula._design import Design, check_full_rank, formula_columns
+from sksurvjm.formula import Design, check_full_rank, formula_columns
 
 
 @pytest.fixture

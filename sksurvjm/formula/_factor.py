@@ -1,0 +1,195 @@
+"""One factor of a term, with what it learned from the training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula._bases import BASES, SCALES, Basis
+from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, check_spelling, positions, present
+from sksurvjm.formula._tree import Node, Values, as_numbers, number
+from sksurvjm.numerics import Array, Flags, Index
+
+MOST_LEVELS = 500
+Data = Mapping[Hashable, Values]
+
+
+class Association(NamedTuple):
+    """A summary of a marker's trajectory in a hazard: its ``"value"``, ``"slope"`` or ``"area"``."""
+
+    kind: str
+    marker: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}({self.marker})"
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """An expression, taken as one number, as the columns of a basis, or as categories.
+
+    Attributes
+    ----------
+    label : str
+    tree : Node
+        For an association, the variable of its label.
+    basis : Spline, Polynomial or None
+    levels, shares : list or None
+        The categories, the reference first, and the share of the training rows that had each.
+    association : Association or None
+    """
+
+    label: str
+    tree: Node
+    basis: Basis | None = None
+    levels: list[Level] | None = None
+    shares: list[float] | None = None
+    association: Association | None = None
+
+    @cached_property
+    def variables(self) -> frozenset[Hashable]:
+        return frozenset(self.tree.variables())
+
+    @property
+    def width(self) -> int:
+        """The number of its columns or levels."""
+        return len(self.levels) if self.levels is not None else 1 if self.basis is None else self.basis.width
+
+    @classmethod
+    def learn(cls, label: str, tree: Node, data: Data, learnable: bool) -> Factor:
+        """Learn its levels, knots and scales; the last two only if `learnable`."""
+        with _computing(label):
+            outer = tree if tree.op in ("C", "offset", *BASES) else None
+            tree = _with_scales(tree if outer is None else tree.args[0], data, learnable)
+            values = tree.evaluate(data)
+            if outer is None:
+                return (
+                    cls._categories(label, tree, values) if isinstance(values, Labels) else cls(label, tree)
+                )
+            if outer.op == "offset":
+                as_numbers(values)
+                return cls(label, tree)
+            args, options = outer.value
+            if outer.op == "C":
+                return cls._categories(label, tree, as_labels(values), *args, **options)
+            with np.errstate(all="ignore"):
+                return cls(label, tree, BASES[outer.op](_sample(values, learnable), *args, **options))
+
+    @classmethod
+    def _categories(
+        cls,
+        label: str,
+        tree: Node,
+        labels: Labels,
+        reference: Any = None,
+        levels: Sequence[Any] | None = None,
+    ) -> Factor:
+        known = present(labels) if levels is None else list(dict.fromkeys(map(as_level, levels)))
+        if len(known) > MOST_LEVELS:
+            raise DataError(
+                f"{label!r} has {len(known)} categories ({first_few(known, 3)}), and the limit is "
+                f"{MOST_LEVELS}. If it identifies subjects or clusters, leave it out of the covariates."
+            )
+        if levels is None:
+            check_spelling(label, known)
+        if reference is not None:
+            if (first := positions([as_level(reference)], known)[0]) < 0:
+                raise DataError(f"The reference level of {label!r} is not among {first_few(known, 10)}.")
+            known.insert(0, known.pop(first))
+        place = np.append(positions(labels.seen, known), -1)[labels.codes]
+        counts = np.bincount(place[place >= 0], minlength=len(known))
+        return cls(label, tree, levels=known, shares=(counts / max(counts.sum(), 1)).tolist())
+
+    def parts(self, full: bool) -> list[tuple[int, str]]:
+        """Return the position and label of each of its columns; `full` keeps the reference level."""
+        if self.levels is None:
+            return [(j, self.label + f"[{j + 1}]" * (self.width > 1)) for j in range(self.width)]
+        # A lone level keeps its column, so that it is reported as constant and not silently dropped.
+        full = full or len(self.levels) == 1
+        prefix = "" if full else "T."
+        return [(j, f"{self.label}[{prefix}{level}]") for j, level in enumerate(self.levels) if full or j]
+
+    def values(self, data: Data, ids: ArrayLike | None) -> Array | Index:
+        """Return numbers of shape (n, width), or each row's place among the levels, -1 for an unseen one."""
+        if self.tree.op == "variable" and self.basis is None and self.levels is None:
+            return as_numbers(data[self.tree.value])[:, None]
+        with _computing(self.label):
+            values = self.tree.evaluate(data)
+            if self.levels is not None:
+                return self._places(as_labels(values), self.levels, ids)
+            values = as_numbers(values)
+            with np.errstate(all="ignore"):
+                values = values[:, None] if self.basis is None else self.basis(values)
+        if not np.isfinite(values).all():
+            raise not_finite(f"The term {self.label!r}", ids, ~np.isfinite(values).all(axis=1), data)
+        return values
+
+    def column(self, values: Array | Index, j: int) -> Array | Flags:
+        """Return one of its columns, from its `values`."""
+        return values[:, j] if self.levels is None else values == j
+
+    def _places(self, labels: Labels, levels: list[Level], ids: ArrayLike | None) -> Index:
+        if (labels.codes < 0).any():
+            raise not_finite(f"The term {self.label!r}", ids, labels.codes < 0)
+        place = positions(labels.seen, levels)[labels.codes]
+        if (place < 0).any():
+            unseen = [labels.seen[code] for code in np.unique(labels.codes[place < 0])]
+            raise DataError(
+                f"{self.label!r} has the categories {first_few(unseen)}, unseen in training"
+                f"{'' if ids is None else f' (subjects {_subjects(ids, place < 0)})'}; the model knows "
+                f"{first_few(levels, 10)}. Merge rare categories into a known one."
+            )
+        return place
+
+
+def _with_scales(tree: Node, data: Data, learnable: bool) -> Node:
+    """Return a tree with each ``center`` and ``scale`` replaced by the arithmetic that it learned."""
+    if not tree.args:
+        return tree
+    tree = replace(tree, args=tuple(_with_scales(arg, data, learnable) for arg in tree.args))
+    if tree.op not in SCALES:
+        return tree
+    (inner,), (args, options) = tree.args, tree.value
+    shift, divisor = SCALES[tree.op](_sample(inner.evaluate(data), learnable), *args, **options)
+    centred = Node("subtract", (inner, number(shift)))
+    return centred if divisor == 1 else Node("divide", (centred, number(divisor)))
+
+
+def _sample(values: Values, learnable: bool) -> Array:
+    x = as_numbers(values)
+    return x[np.isfinite(x) & learnable]
+
+
+@contextmanager
+def _computing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise DataError(f"The term {label!r} cannot be computed: {error}.") from None
+
+
+def _subjects(ids: ArrayLike, rows: Flags) -> str:
+    return first_few(pd.Index(ids)[rows].unique())
+
+
+def not_finite(what: str, ids: ArrayLike | None, rows: Flags, data: Data | None = None) -> DataError:
+    """Return the error for unusable values; rows with no `ids` are the times in `data`."""
+    if ids is None:
+        times = first_few(np.unique(as_numbers(*data.values())[rows])) if data else "some times"
+        return DataError(f"{what} is NaN or infinite at time {times}. Shift its origin, as in log(time + 1).")
+    return DataError(
+        f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
+        "the pipeline), give a starting value to a covariate that has none until its first visit "
+        "(StartStopSplitter's initial=), or avoid log(0)."
+    )

@@ -1,0 +1,88 @@
+"""The tree of one expression, the operations that it may hold, and its value on some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sksurvjm.formula._labels import Labels, choose, compare, is_among
+from sksurvjm.numerics import Array
+
+TIME = "time"
+MOST_DEPTH = 100
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+# Each works row by row, so no value depends on the rest of the batch, and none can grow the data.
+OPERATIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    **{
+        function.__name__: (function, function.nin)
+        for function in vars(np).values()
+        if isinstance(function, np.ufunc) and function.nout == 1 and function.signature is None
+    },
+    "where": (np.where, 3),
+    "clip": (np.clip, 3),
+}
+
+Values = Array | Labels
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operation on other nodes, or a leaf.
+
+    Attributes
+    ----------
+    op : str
+        ``"variable"``, ``"number"`` or ``"text"`` for a leaf; ``"isin"`` or a key of `OPERATIONS`; or, before
+        it has learned from the data, the name of a transform.
+    args : tuple of Node
+    value
+        A leaf's name or constant, or the options of a transform.
+    """
+
+    op: str
+    args: tuple[Node, ...] = ()
+    value: Any = None
+
+    def walk(self) -> Iterator[Node]:
+        """Yield this node and all below it."""
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def variables(self) -> list[Hashable]:
+        """Return the names that it reads, in order."""
+        return list(dict.fromkeys(node.value for node in self.walk() if node.op == "variable"))
+
+    def evaluate(self, data: Mapping[Hashable, Values]) -> Any:
+        """Return its value on each row, or one value if it reads no variable."""
+        if self.op == "variable":
+            return data[self.value]
+        if self.op == "number":
+            return np.float64(self.value)
+        if self.op == "text":
+            return Labels(np.zeros((), dtype=np.intp), [self.value])
+        args = [arg.evaluate(data) for arg in self.args]
+        if self.op == "isin":
+            return is_among(args[0], args[1:])
+        if any(isinstance(arg, Labels) for arg in args):
+            if self.op in COMPARISONS:
+                return compare(self.op, *args)
+            if self.op == "where" and not isinstance(args[0], Labels):
+                return choose(*args)
+        with np.errstate(all="ignore"):
+            return OPERATIONS[self.op][0](*map(as_numbers, args))
+
+
+def as_numbers(values: Values) -> Array:
+    """Return values as floats, in which a huge power is infinite and costs nothing."""
+    if isinstance(values, Labels):
+        raise ValueError("arithmetic needs numeric columns")
+    return np.asarray(values, dtype=np.float64)
+
+
+def number(value: float) -> Node:
+    """Return a constant."""
+    return Node("number", value=float(value))
