@@ -1,39 +1,47 @@
 """The one way kernels are compiled."""
 
+import sys
 from collections.abc import Callable
+from functools import cache, wraps
+from threading import Lock
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import intrinsic, register_jitable
+import numpy as np
+from numba.core import event
+from numba.extending import intrinsic, overload, register_jitable
+
+from sksurvjm.numerics._fingerprint import fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MATHS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "no_cfunc_wrapper": True, **_MATHS}
+_lock = Lock()
 
 
 def kernel(function: Function) -> Function:
     """Compile a function of plain arrays on first use, cached on disk and free of the GIL.
 
     Sums may be reordered and fused, which lets loops run in vector form. NaN and infinity keep their
-    meaning, because the optimiser relies on them to reject a step.
+    meaning, because the optimiser relies on them to reject a step. One kernel may call another.
     """
-    return _compile(function, _nrt=True)
+    return _kernel(function, _nrt=True)
 
 
 def scratch_kernel(function: Function) -> Function:
     """Compile a kernel that allocates nothing, and so need not count references to its arrays."""
-    return _compile(function, _nrt=False)
+    return _kernel(function, _nrt=False)
 
 
 def routine(function: Function) -> Function:
     """Compile a function that only scratch kernels call, which needs no entry point for Python."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+    return cast(Function, register_jitable(_nrt=False, no_cfunc_wrapper=True, **_MATHS)(function))
 
 
 def array_routine(function: Function) -> Function:
     """Compile a routine that returns one array, which numba allows only where references are counted."""
-    return cast(Function, register_jitable(_nrt=True, **_MATHS)(function))
+    return cast(Function, register_jitable(_nrt=True, no_cfunc_wrapper=True, **_MATHS)(function))
 
 
 def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,5 +49,60 @@ def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(function))
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+def _kernel(function: Function, **options: Any) -> Function:
+    options |= {"no_cfunc_wrapper": True, **_MATHS}
+
+    @cache
+    def compiled() -> Callable[..., Any]:
+        keyed = _keyed(function)
+        try:
+            return numba.njit(keyed, cache=True, nogil=True, **options)
+        except RuntimeError:  # No cache directory can be written.
+            return numba.njit(keyed, nogil=True, **options)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        with _lock:
+            run = compiled()
+        return run(*map(_writable, arguments))
+
+    overload(call, jit_options=options, strict=False)(lambda *_: function)
+    return cast(Function, call)
+
+
+def _keyed(function: Any) -> FunctionType:
+    """Return a copy of a function, named after all that its machine code depends on.
+
+    numba files its cache under a function's name, and notices a change only in that function's own file.
+    """
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    checks = "_checked" if numba.config.BOUNDSCHECK else ""  # type: ignore[attr-defined]
+    copy.__qualname__ += f"_{fingerprint(function, _MATHS)}{checks}"
+    return copy
+
+
+def _writable(argument: Any) -> Any:
+    """Copy a read-only array, as pandas and Arrow hand out, for which numba would compile afresh."""
+    return argument.copy() if isinstance(argument, np.ndarray) and not argument.flags.writeable else argument
+
+
+class _Notice(event.Listener):
+    """Tells someone at a terminal or in a notebook, once, why they are waiting."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = getattr(started.data["dispatcher"].py_func, "__module__", None) or ""
+        if module.startswith("sksurvjm.") and not self.given:
+            self.given = True
+            if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+                print("sksurvjm is compiling its kernels for first use.", file=sys.stderr, flush=True)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+_NOTICE = _Notice()
+event.register("numba:compile", _NOTICE)

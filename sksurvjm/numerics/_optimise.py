@@ -34,6 +34,8 @@ class Maximum:
     diverging : ndarray of bool of shape (p,)
         The parameters along which the objective only levels off towards infinity.
     n_iter : int
+    out_of_steps : bool
+        Whether `max_iter` ended a search that was still gaining.
     """
 
     x: Array
@@ -42,6 +44,7 @@ class Maximum:
     converged: bool
     diverging: NDArray[np.bool_]
     n_iter: int
+    out_of_steps: bool = False
 
     def root(self) -> Array:
         """Return a square root of `covariance`: uncorrelated moves of one standard error, as columns."""
@@ -98,7 +101,7 @@ def maximise(
     if point is None:
         raise FloatingPointError("The likelihood is not finite at the starting values.")
     value, gradient, information = point
-    step = np.zeros_like(x)
+    step, out_of_steps = np.zeros_like(x), False
     converged, n_iter, radius = False, 0, max_step if first_step is None else first_step
     # A disabled bar still starts tqdm's monitor thread.
     rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
@@ -138,9 +141,13 @@ def maximise(
             break
         x = x + move
         value, gradient, information = point
+    else:
+        out_of_steps = True
     if rounds:
         rounds.close()
-    return Maximum(x, value, information, converged, np.abs(step) >= _DIVERGING_STEP, n_iter + 1)
+    return Maximum(
+        x, value, information, converged, np.abs(step) >= _DIVERGING_STEP, n_iter + 1, out_of_steps
+    )
 
 
 def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: str = "") -> bool:
@@ -155,8 +162,10 @@ def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: st
             f"The estimate of {first_few(moving)} did not settle and may be infinite, as when a covariate "
             "separates the events from the rest. Drop or merge the term, or add a ridge penalty."
         )
-    elif not maximum.converged:
+    elif maximum.out_of_steps:
         message = f"The fit did not converge in {maximum.n_iter} steps. Simplify the model or raise max_iter."
+    elif not maximum.converged:
+        message = "The fit stopped short of a maximum, where no step gains any more. Simplify the model."
     else:
         return True
     warnings.warn(message + advice, ConvergenceWarning, stacklevel=4)

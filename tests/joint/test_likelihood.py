@@ -272,3 +272,18 @@ def test_sampling_agrees_with_quadrature(families):
     np.testing.assert_allclose(
         sampled.predict_survival_function(new, [5]), exact.predict_survival_function(new, [5]), atol=0.002
     )
+
+
+@pytest.mark.parametrize("name", ["causes and entry", "groups", "student_t", "ordinal"])
+def test_each_subjects_score_is_the_gradient_of_their_own_likelihood(name):
+    data, settings = DERIVATIVE_CASES[name]
+    X, y = with_a_dose(**data)
+    weight = 1.0 + np.arange(len(y)) % 2
+    structure, subjects = learn_structure(sj.JointModelPredictor(**settings), X, read_outcome(y), weight)
+    scaling, fine = make_scaling(structure, subjects, weight), Integration(resolution=4)
+    at, move = scaling.start, scaling.axes @ np.random.default_rng(0).normal(size=structure.n_parameters)
+    scores = Likelihood(structure, subjects, weight, fine, None).scores(at)
+    for subject in (0, 31, 59):
+        alone = Likelihood(structure, subjects.take(np.array([subject])), np.ones(1), fine, None)
+        numeric = (alone(at + 1e-4 * move)[0] - alone(at - 1e-4 * move)[0]) / 2e-4
+        assert scores[subject] @ move == pytest.approx(numeric, abs=1e-4)

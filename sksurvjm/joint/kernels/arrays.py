@@ -20,6 +20,9 @@ class Units(NamedTuple):
     starts: Indices  # (units, blocks): where the unit's rows of each block begin
     bounds: Indices  # (units, blocks + 1): the same, counting only the unit's own rows
     group: Indices  # (units,): which loadings apply
+    # The rest is empty unless an event is known only to lie in an interval.
+    panel_size: Indices = np.zeros(0, np.int64)  # (rows,): the points in the row's panel of it, or 0
+    event_block: Indices = np.zeros(0, np.int64)  # (units,): the block of that event's hazard
 
 
 class Blocks(NamedTuple):

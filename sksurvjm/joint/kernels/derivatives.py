@@ -39,7 +39,7 @@ def add_derivatives(
     gradient: Array,
     hessian: Array,
 ) -> tuple[float, int]:
-    """Add the units, each `counts` times, to their group's gradient and the lower triangle of its Hessian.
+    """Set each unit's gradient, and add it `counts` times to the lower triangle of its group's Hessian.
 
     Returns their log-likelihood, and how many of the integrals were rough.
     """
@@ -60,7 +60,7 @@ def add_derivatives(
         _add_powers(posterior, move, count, t, moment, mean, loadings[group], blocks, hessian[group])
         for e in range(len(blocks.column)):
             c, a = blocks.column[e], blocks.place[e]
-            gradient[group, e] += count * (mean[c, a] + move.shift[c, a])
+            gradient[unit, e] = mean[c, a] + move.shift[c, a]
     return total, rough
 
 

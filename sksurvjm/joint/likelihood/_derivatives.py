@@ -15,7 +15,7 @@ from sksurvjm.joint.likelihood._time_rule import TimeRule
 from sksurvjm.joint.likelihood._units import build_units, past_points
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import Subjects
-from sksurvjm.numerics import Array, chunk_slices, map_chunks
+from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
 # Batches are kept between passes up to this many bytes; the rest are built again on each pass.
 _KEPT_BYTES = 2**30
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
 
     units: Units
     counts: Array
+    subject: Index
 
 
 def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice]:
@@ -75,10 +76,12 @@ class Likelihood:
 
         def add_up(number: int, scratch: Array) -> tuple[Any, ...]:
             value, rough, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
-            for units, counts in self._batches(number):
+            for units, counts, _ in self._batches(number):
+                scores = np.empty((len(counts), loadings.n_entries))
                 part = add_derivatives(
-                    scratch, units, counts, matrix, loadings.blocks, self.rules, gradient, hessian
+                    scratch, units, counts, matrix, loadings.blocks, self.rules, scores, hessian
                 )
+                gradient += (counts * (units.group == np.arange(shape[0])[:, None])) @ scores
                 value, rough = value + part[0], rough + part[1]
             return value, rough, gradient, hessian
 
@@ -94,18 +97,36 @@ class Likelihood:
             hessian[marker.own, marker.own] += np.sum(counts[:, None] * second, axis=0)
         return float(value), gradient, -hessian
 
+    def scores(self, parameters: Array) -> Array:
+        """Return the gradient of each subject's own log-likelihood, given survival to entry; unweighted."""
+        loadings, out = self.structure.loadings, np.zeros((len(self._subjects), len(parameters)))
+        matrix, jacobian = loadings(parameters), loadings.jacobian(parameters)
+        hessian = np.zeros((len(matrix), loadings.n_entries, loadings.n_entries))
+        for number in range(len(self._slices)):
+            for units, counts, subject in self._batches(number):
+                scores = np.empty((len(counts), loadings.n_entries))
+                problem = units, counts, matrix, loadings.blocks, self.rules, scores, hessian
+                with_scratch(lambda scratch: add_derivatives(scratch, *problem))  # noqa: B023
+                for group in np.unique(units.group):
+                    own = units.group == group
+                    out[subject[own]] += np.sign(counts[own, None]) * scores[own] @ jacobian[group]
+        for marker, found in zip(self.structure.parts, self._subjects.measurements, strict=True):
+            first = marker.family.constant(parameters[marker.own], marker.family.kind(found.value))[1]
+            np.add.at(out, (found.subject[:, None], marker.own), first)
+        return out
+
     def _batches(self, number: int) -> list[Batch]:
         if number in self._kept:
             return self._kept[number]
         chosen = np.arange(self._slices[number].start, self._slices[number].stop)
         subjects, weight = self._subjects.take(chosen), self._weight[chosen]
-        parts = [(subjects, weight)]
+        parts = [(subjects, weight, chosen)]
         if subjects.past.pre_entry.any():
             late, entrants = subjects.at_entry()
-            parts.append((entrants, -weight[late]))
+            parts.append((entrants, -weight[late], chosen[late]))
         batches = [
-            Batch(build_units(self.structure, some, past_points(self._time_rule, some)), counts)
-            for some, counts in parts
+            Batch(build_units(self.structure, some, past_points(self._time_rule, some)), *rest)
+            for some, *rest in parts
         ]
         if (number + 1) * sum(array.nbytes for batch in batches for array in batch.units) < _KEPT_BYTES:
             self._kept[number] = batches

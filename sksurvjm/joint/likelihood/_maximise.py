@@ -38,6 +38,7 @@ class Search(NamedTuple):
     max_iter: int
     n_jobs: int | None
     verbose: bool
+    scores: bool = False
 
 
 class Fit(NamedTuple):
@@ -51,6 +52,9 @@ class Fit(NamedTuple):
     n_parameters: float
     integration_error: float
     spare_effects: list[str]
+    root: Array  # the inverse information of `parameters` is ``root @ root.T``
+    steps: Array  # a short step along each column of `root`
+    scores: Array | None  # (subjects, parameters): the gradient of each one's unweighted log-likelihood
 
 
 def fit_parameters(
@@ -101,6 +105,9 @@ def fit_parameters(
         float(structure.n_parameters - ridge @ np.sum(root**2, axis=1)),
         error,
         _spare_effects(structure, np.linalg.solve(scaling.effects, structure.factor(parameters))),
+        scaling.axes @ root,
+        steps,
+        likelihood.scores(parameters) if search.scores else None,
     )
 
 

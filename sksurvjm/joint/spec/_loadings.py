@@ -71,6 +71,13 @@ class Loadings:
         cells = np.bincount(self._cell, products, minlength=np.prod(self.shape))
         return np.asarray(cells, dtype=np.float64).reshape(self.shape)
 
+    def jacobian(self, parameters: Array) -> Array:
+        """Return the derivatives of the entries, of shape (groups, entries, parameters)."""
+        factors, size = self._factors(parameters), len(parameters) + 1
+        partial = self._coefficient * np.where(self._is_exp, factors, 1.0) * factors[::-1]
+        cells, shape = self._entry * size + self._place, (self.shape[0], self.n_entries, size)
+        return np.bincount(cells.ravel(), partial.ravel(), minlength=np.prod(shape)).reshape(shape)[:, :, 1:]
+
     def chain(self, parameters: Array, gradient: Array, lower: Array) -> tuple[Array, Array]:
         """Turn a gradient and a Hessian's lower triangle, by group and entry, into the parameters'."""
         factors, size = self._factors(parameters), len(parameters) + 1
