@@ -160,7 +160,8 @@ class _Reader:
     def factor(self, fields: dict[str, Any]) -> Factor:
         label, kind = _typed(fields["label"], str), fields["type"]
         if kind == "association":
-            _require(fields["kind"] in ASSOCIATIONS, "an association is of an unknown kind")
+            known = fields["kind"] in (*ASSOCIATIONS, "random_effects")
+            _require(known, "an association is of an unknown kind")
             association = Association(fields["kind"], _typed(fields["marker"], str))
             return Factor(label, Node("variable", value=association.label), association=association)
         tree = self.node(fields["expression"], 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -74,7 +74,7 @@ class Design:
         intercept: bool = False,
         times: ArrayLike | None = None,
         strata: Collection[Hashable] = (),
-        markers: Collection[str] = (),
+        markers: Mapping[str, str] | None = None,
         associations: Sequence[Association] = (),
         stated: bool = False,
     ) -> Design:
@@ -93,8 +93,8 @@ class Design:
             ``offset()`` is allowed, and they place the knots of splines in ``time``.
         strata : list
             The columns that have a baseline for each value, which absorbs ``sex`` in ``arm * sex``.
-        markers : list of str
-            What may stand inside ``value()``, ``slope()`` and ``area()``.
+        markers : dict, optional
+            What may stand inside ``value()``, ``slope()`` and ``area()``, and the marker's name in labels.
         associations : list of Association
             Main effects to add to the formula's.
         stated : bool
@@ -105,13 +105,12 @@ class Design:
         require_columns(columns, available)
         parsed = every_column(columns) if formula is None else parse(formula, available)
         clock = hazard and time_is_clock(parsed, columns)
-        parsed = with_associations(with_columns(parsed, columns), associations)
+        parsed = with_associations(with_columns(parsed, columns), markers or {}, associations)
         terms, offsets = split_offsets(parsed, hazard)
         variables, data = learn_variables(parsed, frame, columns)
         if clock:
             data[TIME] = np.asarray(times, dtype=np.float64)
-        markers = list(dict.fromkeys([*markers, *(association.marker for association in associations)]))
-        factors = learn_factors(parsed, data, clock=clock, markers=markers, learnable=not stated)
+        factors = learn_factors(parsed, data, clock=clock, learnable=not stated)
         in_baseline = {*strata, *[TIME] * clock}
         absorbed = {f for f, factor in enumerate(factors) if factor.variables <= in_baseline}
         labels, products = learn_products(terms, factors, None if intercept else absorbed)
@@ -245,7 +244,9 @@ class Design:
     def _multiply(self, products: list[Product], data: Data, n: int, ids: ArrayLike | None) -> Array:
         matrix = np.empty((n, len(products)))
         used = dict.fromkeys(f for parts in products for f, _ in parts)
-        values = {f: self.factors[f].values(data, ids) for f in used}
+        # In a fold, a factor with one level has no column, but its unseen levels are still reported.
+        lone = (f for f, x in enumerate(self.factors) if x.shares == [1] and x.variables <= data.keys())
+        values = {f: self.factors[f].values(data, ids) for f in (*used, *lone)}
         for target, parts in zip(matrix.T, products, strict=True):
             column = 1.0
             for k, (f, j) in enumerate(parts):

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from sksurvjm.cohort import check_spelling, unseen_levels_allowed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
-from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, check_spelling, positions, present
+from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
 from sksurvjm.formula._tree import Node, Values, as_numbers, number
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -23,7 +24,7 @@ Data = Mapping[Hashable, Values]
 
 
 class Association(NamedTuple):
-    """A summary of a marker's trajectory in a hazard: its ``"value"``, ``"slope"`` or ``"area"``."""
+    """A summary of a marker's trajectory in a hazard, such as its ``"value"``, ``"slope"`` or ``"area"``."""
 
     kind: str
     marker: str
@@ -100,21 +101,26 @@ class Factor:
                 f"{MOST_LEVELS}. If it identifies subjects or clusters, leave it out of the covariates."
             )
         if levels is None:
-            check_spelling(label, known)
+            check_spelling(known, repr(label))
         if reference is not None:
-            if (first := positions([as_level(reference)], known)[0]) < 0:
+            if (first := positions([as_level(reference)], known)[0]) >= 0:
+                known.insert(0, known.pop(first))
+            elif not unseen_levels_allowed(_name(label, tree), [reference]):
                 raise DataError(f"The reference level of {label!r} is not among {first_few(known, 10)}.")
-            known.insert(0, known.pop(first))
         place = np.append(positions(labels.seen, known), -1)[labels.codes]
         counts = np.bincount(place[place >= 0], minlength=len(known))
+        lacking = [known[j] for j in np.flatnonzero(counts == 0)]
+        if lacking and unseen_levels_allowed(_name(label, tree), lacking):
+            known, counts = [known[j] for j in np.flatnonzero(counts)], counts[counts > 0]
         return cls(label, tree, levels=known, shares=(counts / max(counts.sum(), 1)).tolist())
 
     def parts(self, full: bool) -> list[tuple[int, str]]:
         """Return the position and label of each of its columns; `full` keeps the reference level."""
         if self.levels is None:
             return [(j, self.label + f"[{j + 1}]" * (self.width > 1)) for j in range(self.width)]
-        # A lone level keeps its column, so that it is reported as constant and not silently dropped.
-        full = full or len(self.levels) == 1
+        # A lone level keeps its column, so that it is reported as constant and not silently dropped; but
+        # a fold may merely lack the others.
+        full = full or (self.width == 1 and not unseen_levels_allowed(_name(self.label, self.tree), []))
         prefix = "" if full else "T."
         return [(j, f"{self.label}[{prefix}{level}]") for j, level in enumerate(self.levels) if full or j]
 
@@ -135,7 +141,11 @@ class Factor:
 
     def column(self, values: Array | Index, j: int) -> Array | Flags:
         """Return one of its columns, from its `values`."""
-        return values[:, j] if self.levels is None else values == j
+        if self.shares is None:
+            return values[:, j]
+        return (
+            values == j if values.min(initial=0) >= 0 else np.where(values < 0, self.shares[j], values == j)
+        )
 
     def _places(self, labels: Labels, levels: list[Level], ids: ArrayLike | None) -> Index:
         if (labels.codes < 0).any():
@@ -143,12 +153,18 @@ class Factor:
         place = positions(labels.seen, levels)[labels.codes]
         if (place < 0).any():
             unseen = [labels.seen[code] for code in np.unique(labels.codes[place < 0])]
+            if unseen_levels_allowed(_name(self.label, self.tree), unseen):
+                return place
             raise DataError(
                 f"{self.label!r} has the categories {first_few(unseen)}, unseen in training"
                 f"{'' if ids is None else f' (subjects {_subjects(ids, place < 0)})'}; the model knows "
                 f"{first_few(levels, 10)}. Merge rare categories into a known one."
             )
         return place
+
+
+def _name(label: str, tree: Node) -> Hashable:
+    return tree.value if tree.op == "variable" else label
 
 
 def _with_scales(tree: Node, data: Data, learnable: bool) -> Node:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import plain_column
+from sksurvjm.cohort import label_key, plain_column
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
 
@@ -63,41 +63,24 @@ def present(labels: Labels) -> list[Level]:
     return levels if labels.declared else sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
-def check_spelling(name: str, levels: Sequence[Level]) -> None:
-    """Refuse levels that differ only in case or spaces."""
-    first: dict[Level, Level] = {}
-    for level in levels:
-        if (other := first.setdefault(_folded(level), level)) != level:
-            raise DataError(
-                f"{name!r} has the categories {other!r} and {level!r}, which differ only in case or spaces. "
-                "Spell them alike or, if they are different, list all categories in C(x, levels=[...])."
-            )
-
-
 def positions(values: Sequence[Level], levels: Sequence[Level]) -> Index:
     """Return the place of each value among the levels, or -1.
 
-    Failing an exact match, a value is the one level that it equals but for case and spaces, or but for one
-    of them being a number and the other its text. Two texts are never compared as numbers.
+    Failing an exact match, it is the one level that differs only in case, spaces or type. So the number
+    250.1 is neither of the codes "250.1" and "250.10".
     """
     exact = {level: j for j, level in enumerate(levels)}
     found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
     if (found < 0).any():
-        alike: dict[tuple[bool, Any], list[int]] = {}
+        by_key: dict[str | float | None, list[int]] = {}
         for j, level in enumerate(levels):
-            alike.setdefault((isinstance(level, str), _folded(level)), []).append(j)
-            if isinstance(level, str):
-                alike.setdefault((True, _as_number(level)), []).append(j)
+            for key in (label_key(level), _as_number(level)):
+                by_key.setdefault(key, []).append(j)
         for k in np.flatnonzero(found < 0):
-            matches = alike.get((True, _folded(values[k])), []) or alike.get(
-                (False, _as_number(values[k])), []
-            )
+            value = values[k]
+            matches = by_key.get(label_key(value) if isinstance(value, str) else value, [])
             found[k] = matches[0] if len(matches) == 1 else -1
     return found
-
-
-def _folded(level: Level) -> Level:
-    return "".join(level.casefold().split()) if isinstance(level, str) else level
 
 
 def _as_number(level: Level) -> float | None:

@@ -17,6 +17,7 @@ from sksurvjm.formula._parse import MOST_TERMS, Formula, Term
 from sksurvjm.formula._tree import TIME, Node, Values
 
 INTERCEPT = "Intercept"
+MARKER = "marker"  # the node of an association, once its marker is known
 
 Product = tuple[tuple[int, int], ...]  # (factor, its column or level), ...
 
@@ -49,15 +50,30 @@ def with_columns(parsed: Formula, columns: Sequence[Hashable]) -> Formula:
     return parsed._replace(expressions=tuple(Expression(e.label, rename(e.tree)) for e in parsed.expressions))
 
 
-def with_associations(parsed: Formula, associations: Sequence[Association]) -> Formula:
-    """Return a formula with some associations as its last main effects, whether or not it names them."""
-    expressions, added = list(parsed.expressions), []
-    for kind, marker in associations:
-        expression = Expression(Association(kind, marker).label, Node(kind, value=marker))
-        if expression not in expressions:
-            expressions.append(expression)
-        added.append((expressions.index(expression),))
-    terms = sorted([*(term for term in parsed.terms if term not in added), *added], key=len)
+def with_associations(
+    parsed: Formula, markers: Mapping[str, str], associations: Sequence[Association]
+) -> Formula:
+    """Return a formula with one name for each marker, and some associations as its last main effects."""
+    expressions, place = list(parsed.expressions), dict[Association, int]()
+
+    def index(association: Association, default: int) -> int:
+        if place.setdefault(association, default) == default:
+            expressions[default : default + 1] = [
+                Expression(association.label, Node(MARKER, value=association))
+            ]
+        return place[association]
+
+    moved = {}
+    for f, (label, tree) in enumerate(parsed.expressions):
+        if tree.op in ASSOCIATIONS:
+            if tree.value not in markers:
+                known = f"this model's are {first_few(markers, 10)}" if markers else "this formula takes none"
+                raise DataError(f"The term {label!r} must name a marker of a joint model, and {known}.")
+            moved[f] = index(Association(tree.op, markers[tree.value]), f)
+            expressions[f] = expressions[moved[f]]
+    added = [(index(association, len(expressions)),) for association in associations]
+    terms = [tuple(moved.get(f, f) for f in term) for term in parsed.terms]
+    terms = sorted([*(term for term in terms if term not in added), *added], key=len)
     return parsed._replace(expressions=tuple(expressions), terms=tuple(terms))
 
 
@@ -100,19 +116,12 @@ def learn_variables(
     return variables, data
 
 
-def learn_factors(
-    parsed: Formula, data: Data, *, clock: bool, markers: Collection[str], learnable: bool
-) -> list[Factor]:
+def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) -> list[Factor]:
     """Return a factor for each expression."""
     factors, width = [], 0
     for label, tree in parsed.expressions:
-        if tree.op in ASSOCIATIONS:
-            if tree.value not in markers:
-                known = f"this model's are {first_few(markers, 10)}" if markers else "this formula takes none"
-                raise DataError(f"The term {label!r} must name a marker of a joint model, and {known}.")
-            association = Association(tree.op, tree.value)
-            name = association.label
-            factors.append(Factor(name, Node("variable", value=name), association=association))
+        if tree.op == MARKER:
+            factors.append(Factor(label, Node("variable", value=label), association=tree.value))
             continue
         if clock and TIME in (names := tree.variables()) and (len(names) > 1 or tree.op == "offset"):
             raise DataError(

@@ -6,6 +6,8 @@ from sksurvjm.inference._covariance import (
     sandwich as sandwich,
 )
 from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
+from sksurvjm.inference._mixin import RegressionMixin as RegressionMixin
+from sksurvjm.inference._regression import Regression as Regression
 from sksurvjm.inference._wald import (
     baseline_table as baseline_table,
     normal_quantile as normal_quantile,
