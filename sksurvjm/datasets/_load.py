@@ -90,3 +90,28 @@ def load_rats() -> pd.DataFrame:
     """
     table = _read("rats")
     return table.assign(male=(table["sex"] == "m").astype(np.int64))
+
+
+def load_colon() -> pd.DataFrame:
+    """Load a trial of adjuvant chemotherapy for colon cancer: recurrence and death of 929 patients.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row per patient: ``id``; the arm ``rx`` ("Obs", "Lev" or "Lev+5FU"); ``sex`` (1 male); ``age``;
+        the 0/1 columns ``obstruct``, ``perfor``, ``adhere``, ``surg`` (a long wait after surgery) and
+        ``node4`` (more than four positive nodes); ``nodes`` and ``differ`` (the grade), which have missing
+        values; ``extent``; ``recurrence`` (0/1) and ``recurrence_time``; ``death`` (0/1) and ``time``; and
+        the derived 0/1 column ``lev5fu``. Times are in days. Seven recurrences are on the last day.
+    """
+    table = _read("colon")
+    recurrences, deaths = (table[table["etype"] == kind].set_index("id") for kind in (1, 2))
+    patients = deaths.drop(columns=["etype", "status", "time"]).assign(
+        rx=pd.Categorical(deaths["rx"], ["Obs", "Lev", "Lev+5FU"]),
+        recurrence=recurrences["status"],
+        recurrence_time=recurrences["time"],
+        death=deaths["status"],
+        time=deaths["time"],
+        lev5fu=(deaths["rx"] == "Lev+5FU").astype(np.int64),
+    )
+    return patients.reset_index()
