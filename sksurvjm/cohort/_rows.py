@@ -7,22 +7,28 @@ tie its rows back to the subjects.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
+import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sksurvjm.cohort._events import Events
 from sksurvjm.cohort._frames import ROW, as_frame, has_ids
 from sksurvjm.cohort._history import history_column
 from sksurvjm.cohort._outcome import Outcome, read_outcome
-from sksurvjm.cohort._time import later, tied
+from sksurvjm.cohort._time import later, tied, upper_edge
+from sksurvjm.cohort._types import Cohort, OutcomeTable
 from sksurvjm.exceptions import DataError
+from sksurvjm.numerics import Array, Flags, Index
 
 Kind = Literal["flat", "start_stop", "landmark"]
 
 _SHARED = ("position", "subject", "id", "start", "stop", "at_risk", "recurrence", "own", "origin")
+# These may be followed by levels for the unit, the event to learn and the events, in cohorts that have them.
 _LEVELS: dict[Kind, tuple[str, ...]] = {
     "start_stop": (*_SHARED, "unknown"),
     "landmark": (*_SHARED, "grid", "horizon"),
@@ -53,39 +59,46 @@ class Rows:
         The position in `ids` of each row's subject.
     start, stop : ndarray of float
         The span ``(start, stop]`` on the study clock. A flat row covers ``(0, inf)``. A landmark row runs
-        from its landmark to the horizon, the next recurrence or the next gap in risk.
+        from its landmark to the horizon, the next `target` event or the next gap in risk.
     at_risk : ndarray of bool
-        False inside a gap in risk. Entry and exit are in `y`, not here.
-    recurrence : ndarray of bool
-        True where a recurrent event ends the row.
+        False inside a gap in risk, and after a `target` event that does not recur. Entry and exit are in
+        `y`, not here.
     own : ndarray of bool
         The row that starts at the subject's own landmark: one per subject, except among training rows.
     origin : ndarray of float
         For a landmark row, the time from which the grid counts: 0, or the subject's entry. For a start-stop
         row, the subject's entry if the history marks one, else 0.
     unknown : pandas.Categorical or None
-        For start-stop rows, the tuple of step covariates that had no value, before any imputer.
+        For start-stop rows, the tuple of step covariates that had no value, before any imputer. For landmark
+        rows, ``("state",)`` where the subject is in a state that no training row was in.
     grid : ndarray of float or None
         For landmark rows, the landmarks that are trained on, counted from `origin`.
     grid_position : ndarray of int or None
         Each landmark row's place in `grid`; -1 for an own row.
     horizon : float or None
+    events : Events
+        All those of the history. Start-stop rows are cut at each.
+    unit : str or None
+    target : str or None
+        For landmark rows, the event of the history that is to be learned; None for the final event.
     """
 
     kind: Kind
     features: pd.DataFrame
     ids: pd.Index
-    subject: NDArray[np.intp]
-    start: NDArray[np.float64]
-    stop: NDArray[np.float64]
-    at_risk: NDArray[np.bool_]
-    recurrence: NDArray[np.bool_]
-    own: NDArray[np.bool_]
-    origin: NDArray[np.float64]
+    subject: Index
+    start: Array
+    stop: Array
+    at_risk: Flags
+    own: Flags
+    origin: Array
     unknown: pd.Categorical | None = None
-    grid: NDArray[np.float64] | None = None
-    grid_position: NDArray[np.intp] | None = None
+    grid: Array | None = None
+    grid_position: Index | None = None
     horizon: float | None = None
+    events: Events = field(default_factory=Events.none)
+    unit: str | None = None
+    target: str | None = None
 
     @property
     def n_subjects(self) -> int:
@@ -93,7 +106,7 @@ class Rows:
         return len(self.ids)
 
     @property
-    def landmark(self) -> NDArray[np.float64]:
+    def landmark(self) -> Array:
         """Per row, on the study clock: a landmark row's landmark, otherwise its subject's own."""
         if self.kind == "landmark":
             return self.start
@@ -101,12 +114,34 @@ class Rows:
         own[self.subject[self.own]] = self.start[self.own]
         return own[self.subject]
 
+    def count_events(self, time: Array, which: Flags | None = None) -> Index:
+        """Return how many events, or how many of those chosen, each row's subject has had by its `time`."""
+        events = self.events if which is None else self.events.select(which)
+        return count_so_far(events.subject, events.time, self.subject, time)
+
+    @cached_property
+    def recurrence(self) -> Flags:
+        """Where a recurrent event ends the row."""
+        recurs = np.array(self.events.recurrent, dtype=bool)[self.events.kind]
+        if not recurs.any():
+            return np.zeros(len(self.subject), dtype=bool)
+        events = self.events.select(recurs)
+        last = position_after(events.subject, events.time, self.subject, self.stop) - 1
+        return (last >= 0) & (events.subject[last] == self.subject) & tied(events.time[last], self.stop)
+
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def past_target(self) -> Flags:
+        """Where a landmark row's subject has had a `target` event that cannot happen again."""
+        if self.target is None or self.events.recurrent[kind := self.events.names.index(self.target)]:
+            return np.zeros(len(self.subject), dtype=bool)
+        return self.count_events(self.start, self.events.kind == kind) > 0
+
+    @property
+    def known(self) -> Flags:
         """Where every step covariate had a value, before any imputer."""
         return self.known_for(self.features.columns)
 
-    def known_for(self, used: Collection[Hashable]) -> NDArray[np.bool_]:
+    def known_for(self, used: Collection[Hashable]) -> Flags:
         """Return `known` for a model that reads only the columns `used`.
 
         A step covariate that a later step renamed counts as used, since it can no longer be traced.
@@ -116,7 +151,7 @@ class Rows:
         unused = set(self.features.columns) - set(used)
         return np.array([unused.issuperset(names) for names in self.unknown.categories])[self.unknown.codes]
 
-    def own_rows(self) -> NDArray[np.intp]:
+    def own_rows(self) -> Index:
         """Return, for each subject in order, the row that a prediction starts from."""
         rows = np.flatnonzero(self.own)
         if len(rows) != self.n_subjects:
@@ -126,13 +161,18 @@ class Rows:
             )
         return rows
 
-    def served(self, grid: NDArray[np.float64], *, exactly: bool = False) -> NDArray[np.bool_]:
-        """Return the landmark rows within a fitted grid's range or, if `exactly`, on one of its points."""
-        if exactly:
-            return np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)
-        return ~later(self.origin + grid[0], self.start) & ~later(self.start, self.origin + grid[-1])
+    def served(self, grid: Array, *, exactly: bool = False) -> Flags:
+        """Return the landmark rows within a fitted grid's range or, if `exactly`, on one of its points.
 
-    def outcome(self, y: Any) -> Outcome:
+        A row in a state that training never saw is not served.
+        """
+        if exactly:
+            inside = np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)
+        else:
+            inside = ~later(self.origin + grid[0], self.start) & ~later(self.start, self.origin + grid[-1])
+        return inside & self.known
+
+    def outcome(self, y: OutcomeTable) -> Outcome:
         """Check `y`, and that it has one row for each of these subjects."""
         if self.kind == "flat" and len(getattr(y, "shape", ())) and len(y) != self.n_subjects:
             raise DataError(
@@ -162,19 +202,55 @@ class Rows:
             *(([False, True], flag.view(np.int8)) for flag in (self.at_risk, self.recurrence, self.own)),
             (origins, origin_codes[self.subject]),
         ]
+        names = [ROW if name == "id" and not has_ids(self.ids) else name for name in _LEVELS[self.kind]]
+        same = np.zeros(n_rows, dtype=np.int8)
+        if self.kind == "landmark":
+            levels += [(self.grid, self.grid_position), ([self.horizon], same)]
+            names += ["unknown"] * (self.unknown is not None)
         if self.unknown is not None:
             levels.append((self.unknown.categories, self.unknown.codes))
-        else:
-            levels.append((self.grid, self.grid_position))
-            levels.append(([self.horizon], np.zeros(n_rows, dtype=np.int8)))
+        events = _Carried(joblib.hash(self.events), self.events) if self.events.names else None
+        for name, value in {"unit": self.unit, "outcome": self.target, "events": events}.items():
+            if value is not None:
+                names.append(name)
+                levels.append(([value], same))
         values, positions = zip(*levels, strict=True)
-        names = [ROW if name == "id" and not has_ids(self.ids) else name for name in _LEVELS[self.kind]]
         frame = self.features.copy(deep=False)
         frame.index = pd.MultiIndex(values, positions, names=names, verify_integrity=False)
         return frame
 
 
-def read_rows(X: Any, kind: Kind | None = None) -> Rows:
+@dataclass(frozen=True)
+class _Carried:
+    """The events as one label of an index, which pandas hashes and compares once for every row."""
+
+    digest: str
+    events: Events = field(compare=False)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.events.time)} events>"
+
+
+def sort_key(subject: Index, time: Array) -> NDArray[np.complex128]:
+    """Pack subject and time in one number; NumPy orders complex numbers by real, then imaginary part."""
+    key = np.empty(len(subject), dtype=np.complex128)
+    key.real, key.imag = subject, time
+    return key
+
+
+def position_after(owner: Index, when: Array, subject: Index, time: Array) -> Index:
+    """Return the position just past each subject's items up to a time, among items sorted by both."""
+    return np.searchsorted(sort_key(owner, when), sort_key(subject, upper_edge(time)), side="right")
+
+
+def count_so_far(owner: Index, when: Array, subject: Index, time: Array) -> Index:
+    """Count each subject's items up to a time, among items sorted by their `owner` and by `when`."""
+    if not len(owner):
+        return np.zeros(len(subject), dtype=np.intp)
+    return position_after(owner, when, subject, time) - np.searchsorted(owner, subject)
+
+
+def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
     """Read time-fixed data, or the output of either transformer.
 
     Parameters
@@ -189,7 +265,7 @@ def read_rows(X: Any, kind: Kind | None = None) -> Rows:
             "X still holds its visit history. Put a StartStopSplitter or a LandmarkBuilder before this step."
         )
     names = tuple("id" if name == ROW else name for name in frame.index.names)
-    found: Kind = next((k for k in _LEVELS if _LEVELS[k] == names), "flat")
+    found: Kind = next((k for k in _LEVELS if _LEVELS[k] == names[: len(_LEVELS[k])]), "flat")
     if kind is not None and found != kind:
         raise DataError(
             f"This step needs {_DESCRIPTIONS[kind]}, but X has {_DESCRIPTIONS[found]}. {_KEEP_THE_INDEX}"
@@ -205,7 +281,6 @@ def read_rows(X: Any, kind: Kind | None = None) -> Rows:
             np.zeros(n),
             np.full(n, np.inf),
             always,
-            ~always,
             always,
             np.zeros(n),
         )
@@ -217,20 +292,19 @@ def read_rows(X: Any, kind: Kind | None = None) -> Rows:
     def values(name: str) -> NDArray[Any]:
         return levels[name].to_numpy()[codes[name]]
 
-    extra: dict[str, Any]
-    if found == "start_stop":
-        extra = {"unknown": pd.Categorical.from_codes(codes["unknown"], levels["unknown"])}
-    else:
-        extra = {
-            "grid": levels["grid"].to_numpy(),
-            "grid_position": codes["grid"].astype(np.intp),
-            "horizon": float(levels["horizon"][0]),
-        }
+    extra: dict[str, Any] = {name: values(name) for name in _SHARED[3:] if name != "recurrence"}
+    if "unknown" in levels:
+        extra["unknown"] = pd.Categorical.from_codes(codes["unknown"], levels["unknown"])
+    if found == "landmark":
+        extra["grid"], extra["grid_position"] = levels["grid"].to_numpy(), codes["grid"].astype(np.intp)
+        extra["horizon"] = float(levels["horizon"][0])
+    if "events" in levels:
+        extra["events"] = levels["events"][0].events
+    extra["unit"], extra["target"] = (levels.get(name, [None])[0] for name in ("unit", "outcome"))
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]
     if len(ids) and isinstance(ids[0], tuple):
         ids = pd.MultiIndex.from_tuples(ids)
-    extra |= {name: values(name) for name in _SHARED if name not in ("position", "id")}
-    return Rows(found, frame, ids, **extra)
+    return Rows(found, frame, ids, values("subject"), **extra)
 
 
 def _in_original_order(frame: pd.DataFrame) -> pd.DataFrame:

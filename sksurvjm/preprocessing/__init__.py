@@ -3,7 +3,7 @@
 from sksurvjm.preprocessing._audit import audit_risk_set
 from sksurvjm.preprocessing._base import VISITS as VISITS
 from sksurvjm.preprocessing._builder import LandmarkBuilder
-from sksurvjm.preprocessing._records import (
+from sksurvjm.preprocessing._old_records import (
     Records as Records,
     entries as entries,
     is_numeric as is_numeric,
@@ -12,6 +12,11 @@ from sksurvjm.preprocessing._records import (
     visits_up_to as visits_up_to,
     window_ends as window_ends,
 )
-from sksurvjm.preprocessing._splitter import StartStopSplitter, split_rows as split_rows
+from sksurvjm.preprocessing._records import follow as follow, last_values as last_values
+from sksurvjm.preprocessing._splitter import (
+    StartStopSplitter,
+    split_history as split_history,
+    split_rows as split_rows,
+)
 
 __all__ = ["LandmarkBuilder", "StartStopSplitter", "audit_risk_set"]

@@ -1,20 +1,33 @@
 """One risk set, laid out for checking."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from sksurvjm.base import check_duration, unwrap
-from sksurvjm.cohort import as_frame, history_column, later, read_outcome, read_rows, tied
+from sksurvjm.cohort import (
+    Cohort,
+    OutcomeTable,
+    as_frame,
+    history_column,
+    later,
+    read_outcome,
+    read_rows,
+    tied,
+)
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.hazard import join_outcome
+from sksurvjm.numerics import Array
 from sksurvjm.preprocessing._base import new_frame, take_columns
-from sksurvjm.preprocessing._splitter import StartStopSplitter
+from sksurvjm.preprocessing._splitter import StartStopSplitter, time_at_risk
+
+_NOT_EVENTS = ("start", "stop", "after", "state")
 
 
-def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.DataFrame:
+def audit_risk_set(
+    X: Cohort, y: OutcomeTable, time: float, *, model: BaseEstimator | None = None
+) -> pd.DataFrame:
     """List who was at risk at a time, with the values then in force and when each was recorded.
 
     A subject is at risk if ``entry < time <= exit``, outside any gap. The values are those known just
@@ -33,7 +46,8 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
     pandas.DataFrame
         Indexed by id: the span ``start`` to ``stop`` of the row in force, ``event`` (whether one happened
         at `time`, or its cause), the values as they left the splitter, and ``<field>_recorded`` for each
-        visit field. A fitted model adds each subject's ``hazard`` and ``share`` of their sum, which is a
+        visit field. An event history adds ``state``, and for each named event whether it happened at
+        `time`. A fitted model adds each subject's ``hazard`` and ``share`` of their sum, which is a
         share of the event rate at that instant and not a probability over any interval.
     """
     check_duration(time, "time")
@@ -49,7 +63,7 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
     for transformer in transformers[:position]:
         X = transformer.transform(X)
     split = as_frame(X)
-    recorded: dict[str, Any] = {}
+    recorded: dict[str, Array] = {}
     if any(splits) or history_column(split) is not None:
         splitter = (transformers[position] if any(splits) else StartStopSplitter())._fitted_for(X)
         split = splitter.transform(X)
@@ -61,14 +75,14 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
             "Landmark rows have no single risk set on the study clock; see LandmarkBuilder.to_table."
         )
     outcome = read_outcome(y, as_frame(X).index)
-    spells = join_outcome(rows, outcome)
-    inside = np.flatnonzero(~spells.pre_entry & later(time, spells.start) & ~later(time, spells.stop))
-    row = spells.row[inside]
-    event = spells.event[inside] * tied(spells.stop[inside], time)
+    row, spells = time_at_risk(rows, outcome)
+    inside = later(time, spells["start"]) & ~later(time, spells["stop"])
+    row, ends_now = row[inside], tied(spells["stop"][inside], time)
     columns = [
-        ("start", spells.start[inside]),
-        ("stop", spells.stop[inside]),
-        ("event", event if outcome.n_causes > 1 else event > 0),
+        *(
+            (name, values[inside] if name in _NOT_EVENTS else values[inside] * ends_now)
+            for name, values in spells.items()
+        ),
         *take_columns(rows.features, row),
         *((f"{name}_recorded", when[row]) for name, when in recorded.items()),
     ]
@@ -84,4 +98,4 @@ def audit_risk_set(X: Any, y: Any, time: float, *, model: Any = None) -> pd.Data
             )
             warnings.warn(message, UndefinedWarning, stacklevel=2)
         columns += [("hazard", hazard), ("share", hazard / (total or np.nan))]
-    return new_frame(columns, outcome.ids[spells.subject[inside]])
+    return new_frame(columns, outcome.ids[rows.subject[row]])

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.cohort import History, Outcome, Rows, as_frame, read_outcome, require_columns, split_cohort
+from sksurvjm.cohort import (
+    Cohort,
+    History,
+    Outcome,
+    OutcomeTable,
+    Records,
+    Rows,
+    as_frame,
+    check_unit,
+    read_outcome,
+    require_columns,
+    split_cohort,
+)
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import Spells, join_outcome
-from sksurvjm.preprocessing._records import is_numeric
+from sksurvjm.numerics import Array, Flags, Index
 
-Columns = list[tuple[Any, Any]]
+Columns = list[tuple[Hashable, ArrayLike]]
 
 VISITS = "The visit history"
 
@@ -30,7 +41,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
     """Base of the transformers that expand a cohort to several rows per subject."""
 
     @abstractmethod
-    def _learn(self, baseline: pd.DataFrame, history: History) -> None:
+    def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         """Check the parameters, and set `fields_` and any other fitted state."""
 
     @abstractmethod
@@ -38,27 +49,27 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         """Return every row or, given the outcome, the training rows."""
 
     @abstractmethod
-    def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
-        """Return the columns of the finished table that lie between the id and the event."""
+    def _table(self, rows: Rows, outcome: Outcome) -> tuple[Index, Columns]:
+        """Return the row behind each line of the finished table, and its columns but for the id."""
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the columns of the cohort `X`; `y` is not used."""
-        frame = as_frame(X)
-        self._fit(frame, *split_cohort(frame))
+    def fit(self, X: Cohort, y: OutcomeTable | None = None) -> Self:
+        """Learn the columns of the cohort `X`."""
+        self._fit(X, y)
         return self
 
-    def transform(self, X: Any) -> pd.DataFrame:
+    def transform(self, X: Cohort) -> pd.DataFrame:
         """Return every row of the cohort `X`, with its subject and span in the index."""
         return self._expand(*self._read(X), None).to_frame()
 
-    def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
+    def fit_transform(self, X: Cohort, y: OutcomeTable | None = None) -> pd.DataFrame:
         """Fit, and return only the rows that a model trains on; without `y`, every row.
 
-        `y` selects rows and never changes a feature.
+        `y` selects rows. It changes no feature, but to hide what may have been measured after an event that
+        is known only to lie in an interval.
         """
-        return self._fit_rows(X, y).to_frame()
+        return self._expand(*self._fit(X, y)).to_frame()
 
-    def to_table(self, X: Any, y: Any) -> pd.DataFrame:
+    def to_table(self, X: Cohort, y: OutcomeTable) -> pd.DataFrame:
         """Return the time at risk as one flat table, ready for lifelines or R.
 
         An unfitted transformer fits a copy of itself on `X`.
@@ -72,26 +83,21 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         pandas.DataFrame
             ``id, start, stop, event`` from the splitter, or ``id, landmark, time, event`` from the builder
             (`time` counts from the landmark), then the features. `event` is boolean, or the cause if there
-            are several. An id of several columns keeps their names.
+            are several. An id of several columns keeps their names. With an event history, the splitter adds
+            ``state`` and a column per named event. With interval-censored events, both add ``after``, and
+            the builder adds ``weight``.
         """
-        fitted = self._fitted_for(X)
+        fitted = self._fitted_for(X, y)
         baseline, history = fitted._read(X)
         outcome = read_outcome(y, baseline.index)
         rows = fitted._expand(baseline, history, outcome)
-        spells = join_outcome(rows, outcome)
-        counted = ~spells.pre_entry if spells.pre_entry.any() else slice(None)
-        ids = rows.ids[spells.subject[counted]]
+        row, columns = fitted._table(rows, outcome)
+        ids = rows.ids[rows.subject[row]]
         names = ids.names if ids.nlevels > 1 else ["id"]
-        event = spells.event if outcome.n_causes > 1 else spells.event > 0
-        head = [
-            *((name, ids.get_level_values(level).array) for level, name in enumerate(names)),
-            *((name, time[counted]) for name, time in self._time_columns(rows, spells).items()),
-            ("event", event[counted]),
-        ]
-        features = rows.features.drop(columns="landmark") if rows.kind == "landmark" else rows.features
-        return new_frame([*head, *take_columns(features, spells.row[counted])], pd.RangeIndex(len(ids)))
+        head = [(name, ids.get_level_values(level).array) for level, name in enumerate(names)]
+        return new_frame([*head, *columns], pd.RangeIndex(len(ids)))
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> NDArray[np.object_]:
         """Return the names of the output columns."""
         check_is_fitted(self)
         if input_features is not None and list(input_features) != list(self.feature_names_in_):
@@ -116,60 +122,59 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _fitted_for(self, X: Any) -> Self:
+    def _fitted_for(self, X: Cohort, y: OutcomeTable | None = None) -> Self:
         """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
-        return self if self.__sklearn_is_fitted__() else clone(self).fit(X)
+        return self if self.__sklearn_is_fitted__() else clone(self).fit(X, y)
 
-    def _fit_rows(self, X: Any, y: Any) -> Rows:
+    def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
+        self.fields_: list[str]
         frame = as_frame(X)
         baseline, history = split_cohort(frame)
-        self._fit(frame, baseline, history)
-        return self._expand(baseline, history, None if y is None else read_outcome(y, baseline.index))
-
-    def _fit(self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History) -> None:
-        self.fields_: list[str]
         if not len(frame):
             raise DataError("X has no subjects.")
-        self._learn(baseline, history)
-        no_visits = {name: pa.nulls(0, field.type) for name, field in history.fields.items()}
-        no_one = History(history.offsets[:1], history.time[:0], no_visits)
-        self._names_out = list(self._expand(baseline.iloc[:0], no_one, None).features.columns)
+        outcome = None if y is None else read_outcome(y, baseline.index)
+        self._learn(baseline, history, outcome)
+        self.time_unit_ = history.unit
         self._baseline_columns = list(baseline.columns)
-        self._empty_fields = {name: no_visits[name] for name in self.fields_}
+        self._numeric_fields = [name for name in self.fields_ if history.is_numeric(name)]
+        no_one = history.take(np.empty(0, dtype=np.intp))
+        self._names_out = list(self._expand(baseline.iloc[:0], no_one, None).features.columns)
         self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         self.n_features_in_ = frame.shape[1]
+        return baseline, history, outcome
 
-    def _read(self, X: Any) -> tuple[pd.DataFrame, History]:
+    def _read(self, X: Cohort) -> tuple[pd.DataFrame, History]:
         """Return the baseline columns, in the order fitted, and the history."""
         check_is_fitted(self)
         baseline, history = split_cohort(as_frame(X))
+        check_unit(self.time_unit_, history.unit)
         require_columns(self._baseline_columns, baseline.columns)
         require_columns(self.fields_, history.names, VISITS)
-        # A field that nobody in this batch has had measured may have been read as any type.
-        unmeasured = {
-            name: pa.nulls(len(history.time), empty.type)
-            for name, empty in self._empty_fields.items()
-            if history.fields[name].null_count == len(history.time)
-        }
-        history = replace(history, fields=history.fields | unmeasured)
-        numeric = [name for name, empty in self._empty_fields.items() if is_numeric(empty)]
-        check_numeric(numeric, history, "it was when the transformer was fitted")
+        labelled = [name for name in self._numeric_fields if not history.is_numeric(name)]
+        measured = [name for name in labelled if len(history.records(name))]
+        check_numeric(measured, history, "it was when the transformer was fitted")
         return baseline[self._baseline_columns], history
+
+    def _records(self, history: History, name: str) -> Records:
+        """Return a field's records. One that nobody in this batch has may have been read as any type."""
+        records, numeric = history.records(name), name in self._numeric_fields
+        if len(records) or history.is_numeric(name) == numeric:
+            return records
+        return replace(records, values=pa.array([], pa.float64() if numeric else pa.string()))
 
 
 def check_numeric(names: Iterable[str], history: History, reason: str) -> None:
     """Refuse visit fields of text or categories where numbers are needed."""
     for name in names:
-        field = history.fields[name]
-        if not is_numeric(field):
-            example = first_few(field.drop_null()[:1].to_pylist())
+        if not history.is_numeric(name):
+            example = first_few(history.records(name).values[:1].to_pylist())
             raise DataError(
                 f"Visit field {name!r} holds text or categories ({example}), "
                 f"but must be numeric, as {reason}. Convert it to numbers before make_cohort."
             )
 
 
-def take_columns(frame: pd.DataFrame, rows: NDArray[np.intp]) -> Columns:
+def take_columns(frame: pd.DataFrame, rows: Index) -> Columns:
     """Return the chosen rows of each column."""
     return [(name, column.array.take(rows)) for name, column in frame.items()]
 
@@ -185,8 +190,12 @@ def new_frame(columns: Columns, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), index=index, copy=False)
 
 
-def with_products(features: pd.DataFrame, names: list[Any], factors: dict[str, NDArray[Any]]) -> pd.DataFrame:
+def with_products(
+    features: pd.DataFrame, names: list[str], factors: dict[str, Array | Flags]
+) -> pd.DataFrame:
     """Add ``<name>_<suffix>``: each named column times each factor, and 0 wherever the factor is."""
+    if not names:
+        return features
     require_columns(names, features.columns, "The output")
     if text := [name for name in names if not pd.api.types.is_numeric_dtype(features[name])]:
         raise DataError(

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from sksurvjm.cohort import Records
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, maximise
-from sksurvjm.preprocessing._records import Records
 from sksurvjm.preprocessing._summaries import Windows
 
 # The least residual variance, as a share of the field's: values on exact lines have no maximum without it.
 _NOISE_FLOOR = 1e-6
+MIXED = ("mixed_value", "mixed_slope")
 _LOWER = np.tril_indices(2)
 
 
@@ -40,15 +41,15 @@ class MixedModel:
     residual_variance: float
 
     @classmethod
-    def fit(cls, records: Records, ids: pd.Index) -> MixedModel:
+    def fit(cls, name: str, records: Records, ids: pd.Index) -> MixedModel:
         """Fit to every record by maximum likelihood, from each subject's sufficient statistics."""
         time, value = records.time, records.numbers
         if not len(value):
-            raise DataError(f"{records.name!r} was never measured, so it has no mixed model; leave it out.")
+            raise DataError(f"{name!r} was never measured, so it has no mixed model; leave it out.")
         if (infinite := np.isinf(value)).any():
             who = first_few(ids[records.subject[infinite]].unique())
             raise DataError(
-                f"{records.name!r} is infinite for subjects {who}; correct these values or make them missing."
+                f"{name!r} is infinite for subjects {who}; correct these values or make them missing."
             )
         centre, level = time.mean(), value.mean()
         time_scale = time.std() if np.ptp(time) else 1.0
@@ -69,7 +70,7 @@ class MixedModel:
             evaluate, np.array([1.0, 0.0, 0.5]), tol=1e-8, max_step=1.0, noise=1e-9 * len(value)
         )
         if not maximum.converged:
-            message = f"The mixed model of {records.name!r} did not converge; its features are approximate."
+            message = f"The mixed model of {name!r} did not converge; its features are approximate."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         *_, coef, relative, variance = _profile(maximum.x, gram, cross, squares)
         covariance = relative * variance * np.outer(units, units) * scale**2

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sksurvjm.base import check_duration, read_grid
-from sksurvjm.cohort import History, Outcome, Rows, count_up_to, later, name_list, require_columns
-from sksurvjm.hazard import Spells
+from sksurvjm.cohort import (
+    RECURRENCE,
+    Cohort,
+    History,
+    Outcome,
+    OutcomeTable,
+    Rows,
+    as_frame,
+    count_up_to,
+    later,
+    name_list,
+    read_outcome,
+    require_columns,
+    split_cohort,
+)
+from sksurvjm.cohort._rows import position_after, sort_key
+from sksurvjm.exceptions import DataError
+from sksurvjm.hazard import join_outcome
+from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing._base import (
     VISITS,
+    Columns,
     RowTransformer,
     check_numeric,
     new_frame,
     take_columns,
     with_products,
 )
-from sksurvjm.preprocessing._records import (
-    Records,
-    entries,
-    is_numeric,
-    outside_gaps,
-    pick,
-    recurrences_so_far,
-    sort_key,
-    visits_up_to,
-)
+from sksurvjm.preprocessing._history_features import recurrences_so_far, state_names, states
+from sksurvjm.preprocessing._records import not_in_gap, only_when_true, pick, values_of
 from sksurvjm.preprocessing._steps import Step
 
 
@@ -39,15 +49,16 @@ class StartStopSplitter(RowTransformer):
 
     A row holds what was known at its start, so a value recorded at time ``t`` acts strictly after ``t``.
     A value stays in force until the next one; before the first it is NaN, and nothing is carried backward.
-    Rows run from time 0 through each visit, and the last is open-ended. Whose row it is and its span are
-    in the index, so later steps need ``set_output(transform="pandas")``.
+    Rows run from time 0 through each visit and event, and the last is open-ended. Whose row it is and its
+    span are in the index, so later steps need ``set_output(transform="pandas")``.
 
     Parameters
     ----------
     columns : list of str, optional
         The visit fields to carry; by default all. Rows are split at every visit either way.
     initial : dict, optional
-        By field, the value while no record is in force: before the first, and after an expiry.
+        By field, the value while no record is in force: before the first, and after an expiry. It is
+        0 for a field that is recorded only when true, such as a diagnosis.
     lag : dict, optional
         By field, how long after it is recorded a value takes effect. It delays the field's sums too.
     expiry : dict, optional
@@ -70,7 +81,10 @@ class StartStopSplitter(RowTransformer):
     ----------
     fields_ : list of str
         The visit fields that are carried.
+    initial_ : dict
+        The initial values, given or found.
     cuts_ : ndarray of float
+    time_unit_ : str or None
     feature_names_in_ : ndarray of object
     n_features_in_ : int
 
@@ -83,7 +97,7 @@ class StartStopSplitter(RowTransformer):
         self,
         *,
         columns: Sequence[str] | None = None,
-        initial: Mapping[str, Any] | None = None,
+        initial: Mapping[str, Hashable] | None = None,
         lag: Mapping[str, float] | None = None,
         expiry: Mapping[str, float] | None = None,
         cumulative: Sequence[str] | None = None,
@@ -104,7 +118,7 @@ class StartStopSplitter(RowTransformer):
         self.cuts = cuts
         self.by_period = by_period
 
-    def _learn(self, baseline: pd.DataFrame, history: History) -> None:
+    def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         fields = history.names if self.columns is None else name_list(self.columns)
         require_columns(fields, history.names, VISITS)
         for option in ("initial", "lag", "expiry"):
@@ -116,7 +130,7 @@ class StartStopSplitter(RowTransformer):
             require_columns(name_list(getattr(self, option)), fields, f"{option}: the carried visit history")
         check_numeric([*name_list(self.cumulative), *name_list(self.total)], history, "it is to be summed")
         for name, value in (self.initial or {}).items():
-            if is_numeric(history.fields[name]) and not isinstance(value, Real | np.bool_):
+            if history.is_numeric(name) and not isinstance(value, Real | np.bool_):
                 raise ValueError(f"initial[{name!r}] must be a number, like the field; got {value!r}.")
         for name, value in (self.lag or {}).items():
             check_duration(value, f"lag[{name!r}]", allow_zero=True)
@@ -127,98 +141,152 @@ class StartStopSplitter(RowTransformer):
         if name_list(self.by_period) and not len(self.cuts_):
             raise ValueError("by_period needs cuts: the times at which the effects may change.")
         self.fields_ = fields
+        found = {name: 0.0 for name in fields if only_when_true(history.records(name))}
+        self.initial_ = {**found, **(self.initial or {})}
 
     def _steps(self, history: History) -> list[Step]:
-        initial, lag, expiry = self.initial or {}, self.lag or {}, self.expiry or {}
+        lag, expiry = self.lag or {}, self.expiry or {}
         return [
-            Step(history, name, initial.get(name), lag.get(name, 0.0), expiry.get(name, np.inf))
+            Step(
+                name,
+                self._records(history, name),
+                self.initial_.get(name),
+                lag.get(name, 0.0),
+                expiry.get(name, np.inf),
+            )
             for name in self.fields_
         ]
 
     def _expand(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> Rows:
-        steps = self._steps(history)
-        changes = [change for step in steps for change in step.changes()]
-        if len(self.cuts_):
-            everyone = np.arange(history.n_subjects)
-            changes.append((np.repeat(everyone, len(self.cuts_)), np.tile(self.cuts_, len(everyone))))
-        subject, start, stop = _spans(history, changes)
-        visits = visits_up_to(history, subject, start)
-        so_far = recurrences_so_far(history, subject, visits)
-        recurrence = (np.roll(so_far, -1) > so_far) & np.isfinite(stop)
-        landmark = history.landmarks()[subject]
-        own = ~later(start, landmark) & later(stop, landmark)
-
-        if outcome is not None:
-            exit = outcome.time[subject]
-            recurrence &= ~later(stop, exit)
-            stop = np.where(later(exit, stop), stop, exit)
-            followed = later(exit, start)
-            keep = slice(None) if followed.all() else followed
-            subject, start, stop, visits = subject[keep], start[keep], stop[keep], visits[keep]
-            so_far, recurrence, own = so_far[keep], recurrence[keep], own[keep]
-
-        columns, missing = [], {}
-        for step in steps:
-            latest = step.latest(subject, start, visits)
-            in_force = step.in_force(latest, start)
-            columns.append((step.name, step.records.values(in_force, step.initial)))
-            if step.initial is None:
-                missing[step.name] = in_force < 0
-            if step.name in name_list(self.cumulative):
-                columns.append((f"{step.name}_cumulative", step.cumulative(latest, start)))
-            if step.name in name_list(self.total):
-                columns.append((f"{step.name}_total", step.total(latest)))
-            if step.name in name_list(self.count):
-                columns.append((f"{step.name}_count", step.count(latest, subject)))
+        sums = {option: name_list(getattr(self, option)) for option in ("cumulative", "total", "count")}
+        rows = _split(baseline, history, outcome, self._steps(history), self.cuts_, **sums)
+        features = rows.features
         if self.recurrences:
-            columns.append(("n_recurrences", so_far))
-        features = new_frame([*take_columns(baseline, subject), *columns], pd.RangeIndex(len(subject)))
+            so_far = recurrences_so_far(rows.events, rows.subject, rows.start)
+            features = new_frame([*features.items(), ("n_recurrences", so_far)], features.index)
         if by_period := name_list(self.by_period):
-            period = count_up_to(self.cuts_, start)
+            period = count_up_to(self.cuts_, rows.start)
             indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
             features = with_products(features, by_period, indicators).drop(columns=by_period)
+        return replace(rows, features=features)
 
-        at_risk, unknown = outside_gaps(history, subject, visits), _patterns(missing, len(subject))
-        origin = entries(history, 0.0)[subject]
-        return Rows(
-            "start_stop",
-            features,
-            baseline.index,
-            subject,
-            start,
-            stop,
-            at_risk,
-            recurrence,
-            own,
-            origin,
-            unknown,
-        )
-
-    def _recorded_at(self, X: Any, rows: Rows) -> dict[str, NDArray[np.float64]]:
+    def _recorded_at(self, X: Cohort, rows: Rows) -> dict[str, Array]:
         """Return, by field, when the value on each row was recorded; NaN if no record is in force."""
         history = self._read(X)[1]
-        visits = visits_up_to(history, rows.subject, rows.start)
+        visits = position_after(history.subject, history.time, rows.subject, rows.start)
         return {
             step.name: pick(
-                Records(history, step.name).time,
-                step.in_force(step.latest(rows.subject, rows.start, visits), rows.start),
+                step.records.time, step.in_force(step.latest(rows.subject, rows.start, visits), rows.start)
             )
             for step in self._steps(history)
         }
 
-    def _time_columns(self, rows: Rows, spells: Spells) -> dict[str, NDArray[np.float64]]:
-        return {"start": spells.start, "stop": spells.stop}
+    def _table(self, rows: Rows, outcome: Outcome) -> tuple[Index, Columns]:
+        row, columns = time_at_risk(rows, outcome)
+        return row, [*columns.items(), *take_columns(rows.features, row)]
 
 
-def split_rows(X: Any, y: Any = None, columns: Sequence[str] | None = None) -> Rows:
-    """Return a cohort's start-stop rows to an estimator that splits it itself, and so needs no index."""
-    return StartStopSplitter(columns=columns)._fit_rows(X, y)
+def time_at_risk(rows: Rows, outcome: Outcome) -> tuple[Index, dict[str, np.ndarray]]:
+    """Return the row behind each stretch at risk, and columns that say when it is and how it ends."""
+    events = rows.events
+    named = bool(set(events.names) - {RECURRENCE})
+    # A table has a line for each stretch of time, however many events end it, and keeps the recorded exit.
+    spells = join_outcome(
+        replace(rows, events=events.none()) if named else rows, replace(outcome, after=None)
+    )
+    spells = spells.where(~spells.pre_entry)
+    columns = {"start": spells.start, "stop": spells.stop}
+    if outcome.interval.any():
+        found = (spells.event > 0) & outcome.interval[spells.subject]
+        columns["after"] = np.where(found, outcome.after[spells.subject], spells.stop)
+    columns["event"] = spells.event if outcome.n_causes > 1 else spells.event > 0
+    if named and not all(events.recurrent):
+        columns["state"] = state_names(events, states(events, spells.subject, spells.start)[0])
+    for kind, name in enumerate(events.names if named else ()):
+        own = events.select(events.kind == kind)
+        ends = [position_after(own.subject, own.time, spells.subject, t) for t in (spells.start, spells.stop)]
+        if name in columns:
+            raise DataError(f"The table would have two columns named {name!r}. Rename that event.")
+        columns[name] = ends[1] - ends[0] if events.recurrent[kind] else ends[1] > ends[0]
+    return spells.row, columns
 
 
-def _spans(
-    history: History, changes: list[tuple[NDArray[np.intp], NDArray[np.float64]]]
-) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
-    """Return the subject, start and stop of the rows that time 0, the visits and the changes bound."""
+def split_history(
+    baseline: pd.DataFrame,
+    history: History,
+    outcome: Outcome | None = None,
+    columns: Sequence[str] | None = None,
+) -> Rows:
+    """Return the start-stop rows of a history that is already read; given the outcome, up to each exit."""
+    names = history.names if columns is None else columns
+    require_columns(names, history.names, VISITS)
+    steps = [Step(name, history.records(name)) for name in names]
+    return _split(baseline, history, outcome, steps, np.empty(0))
+
+
+def split_rows(X: Cohort, y: OutcomeTable | None = None, columns: Sequence[str] | None = None) -> Rows:
+    """Return a cohort's start-stop rows."""
+    baseline, history = split_cohort(as_frame(X))
+    return split_history(baseline, history, None if y is None else read_outcome(y, baseline.index), columns)
+
+
+def _split(
+    baseline: pd.DataFrame,
+    history: History,
+    outcome: Outcome | None,
+    steps: list[Step],
+    cuts: Array,
+    cumulative: Sequence[str] = (),
+    total: Sequence[str] = (),
+    count: Sequence[str] = (),
+) -> Rows:
+    changes = [change for step in steps for change in step.changes()]
+    if len(cuts):
+        everyone = np.arange(history.n_subjects)
+        changes.append((np.repeat(everyone, len(cuts)), np.tile(cuts, len(everyone))))
+    subject, start, stop, visits = _spans(history, changes)
+    if outcome is not None:
+        exit = outcome.time[subject]
+        stop = np.where(later(exit, stop), stop, exit)
+        if not (followed := later(exit, start)).all():
+            subject, start, stop, visits = (values[followed] for values in (subject, start, stop, visits))
+    landmark = history.landmarks()[subject]
+    own = ~later(start, landmark) & later(stop, landmark)
+
+    columns, missing = take_columns(baseline, subject), {}
+    for step in steps:
+        latest = step.latest(subject, start, visits)
+        in_force = step.in_force(latest, start)
+        columns.append((step.name, values_of(step.records, in_force, step.initial)))
+        if step.initial is None:
+            missing[step.name] = in_force < 0
+        if step.name in cumulative:
+            columns.append((f"{step.name}_cumulative", step.cumulative(latest, start)))
+        if step.name in total:
+            columns.append((f"{step.name}_total", step.total(latest)))
+        if step.name in count:
+            columns.append((f"{step.name}_count", step.count(latest, subject)))
+    return Rows(
+        "start_stop",
+        new_frame(columns, pd.RangeIndex(len(subject))),
+        baseline.index,
+        subject,
+        start,
+        stop,
+        not_in_gap(history, subject, start),
+        own,
+        history.entries()[subject],
+        _patterns(missing, len(subject)),
+        events=history.events(),
+        unit=history.unit,
+    )
+
+
+def _spans(history: History, changes: list[tuple[Index, Array]]) -> tuple[Index, Array, Array, Index]:
+    """Return the rows that time 0, the visits and the changes bound; every event is at a visit.
+
+    They are given as subject, start, stop, and the position just past the visits up to the start.
+    """
     subject = np.repeat(np.arange(history.n_subjects), np.diff(history.offsets) + 1)
     start = np.insert(history.time, history.offsets[:-1], 0.0)
     if changes:
@@ -227,12 +295,13 @@ def _spans(
         subject, start = merged.real.astype(np.intp), merged.imag
     start = np.where(later(start, 0), start, 0.0)
     last = np.diff(subject, append=-1) != 0
-    keep = last | later(np.roll(start, -1), start)
-    subject, start, last = subject[keep], start[keep], last[keep]
-    return subject, start, np.where(last, np.inf, np.roll(start, -1))
+    kept = np.flatnonzero(last | later(np.roll(start, -1), start))
+    subject, start, last = subject[kept], start[kept], last[kept]
+    visits = position_after(history.subject, history.time, subject, start) if changes else kept - subject
+    return subject, start, np.where(last, np.inf, np.roll(start, -1)), visits
 
 
-def _patterns(missing: dict[str, NDArray[np.bool_]], n_rows: int) -> pd.Categorical:
+def _patterns(missing: dict[str, Flags], n_rows: int) -> pd.Categorical:
     """Return, for each row, the tuple of the names that are missing on it."""
     codes = np.zeros(n_rows, dtype=np.intp)
     patterns: list[tuple[str, ...]] = [()]

@@ -5,26 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from sksurvjm.numerics import kernel
-from sksurvjm.preprocessing._records import Records, pick
+from sksurvjm.cohort import Records
+from sksurvjm.numerics import Array, Index, kernel
+from sksurvjm.preprocessing._records import holds_labels, pick, values_of
 
 
 class Moments(NamedTuple):
     """Per window: means, sums of centred products of time and value, extremes, and the weighted mean."""
 
-    mean_time: NDArray[np.float64]
-    mean: NDArray[np.float64]
-    time_time: NDArray[np.float64]
-    time_value: NDArray[np.float64]
-    value_value: NDArray[np.float64]
-    min: NDArray[np.float64]
-    max: NDArray[np.float64]
-    time_weighted_mean: NDArray[np.float64]
+    mean_time: Array
+    mean: Array
+    time_time: Array
+    time_value: Array
+    value_value: Array
+    min: Array
+    max: Array
+    time_weighted_mean: Array
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,37 @@ class Windows:
     """Runs ``first:end`` of a field's records, each within one subject and summarised at a `landmark`."""
 
     records: Records
-    first: NDArray[np.intp]
-    end: NDArray[np.intp]
-    landmark: NDArray[np.float64]
+    first: Index
+    end: Index
+    landmark: Array
+
+    @classmethod
+    def before(
+        cls, records: Records, subject: Index, landmark: Array, edge: Array, lookback: float | None
+    ) -> Windows:
+        """Return the records in ``(landmark - lookback, landmark]``; `edge` is the landmark's upper edge."""
+        first, end = np.empty((2, len(subject)), dtype=np.intp)
+        _bounds(records.offsets, records.time, subject, edge, float(lookback or np.inf), first, end)
+        return cls(records, first, end, landmark)
 
     @cached_property
-    def count(self) -> NDArray[np.float64]:
+    def sum(self) -> Array:
+        """The sum of the values in each window."""
+        return self._add_up(self.records.numbers)
+
+    @property
+    def any(self) -> Array:
+        """1 where a window holds a label, or a number other than 0."""
+        found = self.count if holds_labels(self.records) else self._add_up(1.0 * (self.records.numbers != 0))
+        return np.minimum(found, 1)
+
+    def _add_up(self, values: Array) -> Array:
+        out = np.empty(len(self.end))
+        _sums(values, self.first, self.end, out)
+        return out
+
+    @cached_property
+    def count(self) -> Array:
         """The number of records in each window."""
         return (self.end - self.first).astype(np.float64)
 
@@ -48,41 +74,74 @@ class Windows:
         _moments(self.records.time, self.records.numbers, self.first, self.end, self.landmark, out)
         return Moments(*out)
 
-    def record(self, position: NDArray[np.intp]) -> NDArray[np.intp]:
+    def record(self, position: Index) -> Index:
         """Return the given record of each window, or -1 for an empty window."""
         return np.where(self.end > self.first, position, -1)
 
 
-def _ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0)
+def _ratio(top: Array, bottom: Array) -> Array:
+    # A masked division is several times slower, and wherever `bottom` is 0 so is `top`.
+    with np.errstate(invalid="ignore"):
+        return top / bottom
 
 
-Summary = Callable[[Windows], Any]
+Summary = Callable[[Windows], Array | pd.Series]
 OF_ANY_FIELD: dict[str, Summary] = {
-    "last": lambda w: w.records.values(w.record(w.end - 1)),
-    "first": lambda w: w.records.values(w.record(w.first)),
+    "last": lambda w: values_of(w.records, w.record(w.end - 1)),
+    "first": lambda w: values_of(w.records, w.record(w.first)),
     "count": lambda w: w.count,
+    "any": lambda w: w.any,
     "time_since_last": lambda w: np.maximum(w.landmark - pick(w.records.time, w.record(w.end - 1)), 0),
+    "time_since_first": lambda w: np.maximum(w.landmark - pick(w.records.time, w.record(w.first)), 0),
 }
+# A copy of one moment lets go of the others.
 SUMMARIES: dict[str, Summary] = {
     **OF_ANY_FIELD,
-    "mean": lambda w: w.moments.mean,
-    "min": lambda w: w.moments.min,
-    "max": lambda w: w.moments.max,
-    "sd": lambda w: np.sqrt(_ratio(w.moments.value_value, w.count - 1)),
+    "sum": lambda w: w.sum,
+    "mean": lambda w: _ratio(w.sum, w.count),
+    "min": lambda w: w.moments.min.copy(),
+    "max": lambda w: w.moments.max.copy(),
+    "sd": lambda w: np.sqrt(_ratio(w.moments.value_value, np.maximum(w.count - 1, 0))),
     "slope": lambda w: _ratio(w.moments.time_value, w.moments.time_time),
-    "time_weighted_mean": lambda w: w.moments.time_weighted_mean,
+    "time_weighted_mean": lambda w: w.moments.time_weighted_mean.copy(),
 }
+# Of a field that is recorded only when true, these are 0 in an empty window.
+ZERO_UNTIL_TRUE = ("last", "first", "mean", "min", "max", "sd", "slope", "time_weighted_mean")
+
+
+@kernel
+def _bounds(
+    offsets: Index, time: Array, subject: Index, edge: Array, lookback: float, first: Index, end: Index
+) -> None:
+    a = b = 0
+    for i in range(len(subject)):
+        # A subject's landmarks mostly rise, so each search carries on from the one before.
+        if i == 0 or subject[i] != subject[i - 1] or edge[i] < edge[i - 1]:
+            a = b = offsets[subject[i]]
+        while b < offsets[subject[i] + 1] and time[b] <= edge[i]:
+            b += 1
+        while a < b and time[a] + lookback <= edge[i]:
+            a += 1
+        first[i], end[i] = a, b
+
+
+@kernel
+def _sums(value: Array, first: Index, end: Index, out: Array) -> None:
+    for i in range(len(end)):
+        total = 0.0
+        for j in range(first[i], end[i]):
+            total += value[j]
+        out[i] = total
 
 
 @kernel
 def _moments(
-    time: NDArray[np.float64],
-    value: NDArray[np.float64],
-    first: NDArray[np.intp],
-    end: NDArray[np.intp],
-    landmark: NDArray[np.float64],
-    out: NDArray[np.float64],
+    time: Array,
+    value: Array,
+    first: Index,
+    end: Index,
+    landmark: Array,
+    out: Array,
 ) -> None:
     # Two passes per window. Differences of running sums would be quicker, but would cancel badly and let
     # one subject's rounding, or infinity, reach the next.
