@@ -84,8 +84,8 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
             ``id, start, stop, event`` from the splitter, or ``id, landmark, time, event`` from the builder
             (`time` counts from the landmark), then the features. `event` is boolean, or the cause if there
             are several. An id of several columns keeps their names. With an event history, the splitter adds
-            ``state`` and a column per named event. With interval-censored events, both add ``after``, and
-            the builder adds ``weight``.
+            ``state`` and a column per named event. With interval-censored events, the splitter adds
+            ``after``, and the builder has several lines for a case, each with its ``weight``.
         """
         fitted = self._fitted_for(X, y)
         baseline, history = fitted._read(X)
