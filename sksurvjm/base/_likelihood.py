@@ -1,15 +1,27 @@
 """Comparing fits by their likelihood."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base._nested import unwrap
+from sksurvjm.exceptions import first_few
+from sksurvjm.inference import Regression, RegressionMixin, alike
 
 # Two fits of one model can differ by this much, since each stops just short of its maximum.
 _LIKELIHOOD_SLACK = 1e-2
+_WALD = "Use the Wald tests of anova(), contrast() or summary(), or choose a model by compare_models."
+_NO_LIKELIHOOD = {
+    "sandwich": "has sandwich standard errors, because its rows are not independent or have sampling weights",
+    "penalised": "is penalised",
+}
+
+
+class _NoLikelihoodError(ValueError, AttributeError):
+    """Also an AttributeError, so that ``hasattr(model, "aic_")`` is false."""
 
 
 class LikelihoodMixin:
@@ -21,15 +33,32 @@ class LikelihoodMixin:
 
     @property
     def aic_(self) -> float:
-        """Akaike's criterion, ``2 * n_parameters_ - 2 * log_likelihood_``; lower is better."""
-        check_is_fitted(self, "log_likelihood_")
+        """Akaike's criterion, ``2 * n_parameters_ - 2 * log_likelihood_``; lower is better.
+
+        A fit with a penalty or with sandwich standard errors has none.
+        """
+        _maximum_likelihood(self, "AIC")
         return float(2 * self.n_parameters_ - 2 * self.log_likelihood_)
 
     @property
     def bic_(self) -> float:
         """The Bayesian criterion, ``log(n_subjects_) * n_parameters_ - 2 * log_likelihood_``."""
-        check_is_fitted(self, "log_likelihood_")
+        _maximum_likelihood(self, "BIC")
         return float(np.log(self.n_subjects_) * self.n_parameters_ - 2 * self.log_likelihood_)
+
+
+def _maximum_likelihood(model: object, what: str) -> Regression | None:
+    """Return a fit's regression terms, unless its likelihood supports no inference."""
+    if not isinstance(model, LikelihoodMixin):
+        advice = f" {_WALD}" if isinstance(model, RegressionMixin) else ""
+        raise _NoLikelihoodError(f"A {type(model).__name__} has no likelihood, so no {what}.{advice}")
+    check_is_fitted(model, "log_likelihood_")
+    if not isinstance(model, RegressionMixin):
+        return None
+    regression = model._regression()
+    if reason := _NO_LIKELIHOOD.get(regression.covariance.kind):
+        raise _NoLikelihoodError(f"This fit {reason}, so its {what} would not be valid. {_WALD}")
+    return regression
 
 
 class LikelihoodRatioTest(NamedTuple):
@@ -40,10 +69,11 @@ class LikelihoodRatioTest(NamedTuple):
     p: float
 
 
-def likelihood_ratio_test(small: Any, large: Any) -> LikelihoodRatioTest:
+def likelihood_ratio_test(small: BaseEstimator, large: BaseEstimator) -> LikelihoodRatioTest:
     """Test whether a model fits better than a smaller one that is nested in it.
 
-    The p-value is conservative when the smaller model sets a variance to zero.
+    The p-value is conservative when the smaller model sets a variance to zero. Fits with a penalty or with
+    sandwich standard errors are refused: their test is the Wald test of ``anova()``.
 
     Parameters
     ----------
@@ -56,13 +86,14 @@ def likelihood_ratio_test(small: Any, large: Any) -> LikelihoodRatioTest:
         With ``statistic``, ``df`` and ``p``.
     """
     small, large = unwrap(small)[1], unwrap(large)[1]
-    for model in (small, large):
-        check_is_fitted(model, "log_likelihood_")
+    inner, outer = (_maximum_likelihood(model, "likelihood ratio test") for model in (small, large))
     if type(small) is not type(large) or small.n_subjects_ != large.n_subjects_:
         raise ValueError(
             f"The models must be of one kind and fitted to the same subjects; got {type(small).__name__} on "
             f"{small.n_subjects_} and {type(large).__name__} on {large.n_subjects_}."
         )
+    if inner is not None and outer is not None:
+        _check_comparable(inner, outer)
     df = large.n_parameters_ - small.n_parameters_
     gain = large.log_likelihood_ - small.log_likelihood_
     if df <= 0 or gain < -_LIKELIHOOD_SLACK:
@@ -73,3 +104,22 @@ def likelihood_ratio_test(small: Any, large: Any) -> LikelihoodRatioTest:
         )
     statistic = 2 * max(float(gain), 0.0)
     return LikelihoodRatioTest(statistic, df, float(chdtrc(df, statistic)))
+
+
+def _check_comparable(small: Regression, large: Regression) -> None:
+    ours, theirs = ({"parts": list(fit.designs), **fit.likelihood} for fit in (small, large))
+    for name in ours | theirs:
+        if not alike(ours.get(name), theirs.get(name)):
+            raise ValueError(
+                f"The two likelihoods are not comparable, because the fits differ in their {name}: "
+                f"{ours.get(name)} against {theirs.get(name)}. Fit both to the same subjects in the same "
+                "way, or use compare_models."
+            )
+    for part, design in small.designs.items():
+        larger = set(large.designs[part].term_variables)
+        held = zip(design.terms, design.term_variables, strict=True)
+        if extra := [term for term, names in held if not any(names <= others for others in larger)]:
+            raise ValueError(
+                f"The first model must be nested in the second, which has nothing like {first_few(extra)} in "
+                f"{part!r}. Swap them, write both formulas in the same columns, or compare their aic_."
+            )

@@ -11,7 +11,7 @@ from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynom
 from sksurvjm.formula._expressions import ASSOCIATIONS
 from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor
 from sksurvjm.formula._labels import Level, is_level
-from sksurvjm.formula._learn import Product, Variable
+from sksurvjm.formula._learn import SPREAD, Product, Variable
 from sksurvjm.formula._parse import MOST_CHARACTERS, MOST_CROSSED, MOST_TERMS
 from sksurvjm.formula._tree import MOST_DEPTH, OPERATIONS, TIME, Node, number
 from sksurvjm.numerics import Array
@@ -37,6 +37,8 @@ def describe(design: Design) -> dict[str, Any]:
             for label, parts in zip(design.terms, design.products, strict=True)
         ],
         "offsets": list(design.offsets),
+        "event_times": list(design.event_times),
+        "strata": [_name(name) for name in design.strata],
     }
 
 
@@ -73,7 +75,7 @@ def _describe_node(node: Node) -> dict[str, Any]:
     return {"op": node.op, "args": [_describe_node(arg) for arg in node.args]}
 
 
-def read(description: Any) -> tuple[list[str], list[Variable], list[Factor], list[Product], list[int], bool]:
+def read(description: object) -> dict[str, Any]:
     """Return the fields of a design."""
     try:
         return _Reader(description).design()
@@ -125,7 +127,7 @@ class _Reader:
         self.numeric.update({TIME: True} if self.clock else {})
         self.nodes_left = MOST_CHARACTERS + len(self.variables)
 
-    def design(self) -> tuple[list[str], list[Variable], list[Factor], list[Product], list[int], bool]:
+    def design(self) -> dict[str, Any]:
         most = MOST_TERMS + len(self.variables)
         factors = [self.factor(_typed(each, dict)) for each in _listed(self.description["factors"], most)]
         _require(sum(factor.width - 1 for factor in factors) <= MOST_TERMS, "its factors are too wide")
@@ -135,14 +137,20 @@ class _Reader:
         for factor in (factors[f] for f in offsets):
             plain = factor.levels is None and factor.basis is None and factor.association is None
             _require(plain and not (self.clock and TIME in factor.variables), "an offset is not a number")
-        return (
-            [_typed(term["label"], str) for term in terms],
-            self.variables,
-            factors,
-            products,
-            offsets,
-            self.clock,
-        )
+        strata = _listed(self.description["strata"], _MOST_VARIABLES)
+        _require(all(type(name) in (str, int) for name in strata), "a stratum has no name")
+        times = _numbers(self.description["event_times"], len(SPREAD))
+        _require(len(times) in (0, len(SPREAD)), "the quantiles of the event times are incomplete")
+        return {
+            "terms": [_typed(term["label"], str) for term in terms],
+            "variables": self.variables,
+            "factors": factors,
+            "products": products,
+            "offsets": offsets,
+            "clock": self.clock,
+            "event_times": times.tolist(),
+            "strata": list(strata),
+        }
 
     def variable(self, variable: object) -> Variable:
         fields = _typed(variable, dict)

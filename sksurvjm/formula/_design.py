@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from sksurvjm.formula import _corners, _description
 from sksurvjm.formula._factor import Association, Data, Factor, not_finite
 from sksurvjm.formula._labels import Labels
 from sksurvjm.formula._learn import (
+    SPREAD,
     Product,
     Variable,
     learn_factors,
@@ -56,6 +58,10 @@ class Design:
         The factors that are added with no coefficient.
     clock : bool
         Whether ``time`` is the clock, so that some effect changes with it.
+    event_times : list of float
+        If so, the `SPREAD` quantiles of the event times, over which such an effect is reported.
+    strata : list
+        The columns that have a baseline for each value.
     """
 
     terms: list[str]
@@ -64,6 +70,8 @@ class Design:
     products: list[Product]
     offsets: list[int]
     clock: bool
+    event_times: list[float]
+    strata: list[Hashable]
 
     @classmethod
     def learn(
@@ -114,7 +122,8 @@ class Design:
         in_baseline = {*strata, *[TIME] * clock}
         absorbed = {f for f, factor in enumerate(factors) if factor.variables <= in_baseline}
         labels, products = learn_products(terms, factors, None if intercept else absorbed)
-        design = cls(labels, variables, factors, products, offsets, clock)
+        spread = np.quantile(times, SPREAD).tolist() if clock and not stated and np.size(times) else []
+        design = cls(labels, variables, factors, products, offsets, clock, spread, list(strata))
         for label, names in zip(labels, design.term_variables, strict=True):
             if clock and names == {TIME}:
                 raise DataError(
@@ -130,7 +139,7 @@ class Design:
     @classmethod
     def from_dict(cls, description: object) -> Design:
         """Return the design that `to_dict` described; anything else is a ValueError."""
-        return cls(*_description.read(description))
+        return cls(**_description.read(description))
 
     @cached_property
     def columns(self) -> list[Hashable]:
@@ -138,8 +147,13 @@ class Design:
         return [variable.name for variable in self.variables]
 
     @cached_property
+    def names(self) -> dict[Hashable, None]:
+        """Every variable in order: the frame columns, ``"time"``, and associations by their labels."""
+        return dict.fromkeys(name for factor in self.factors for name in factor.tree.variables())
+
+    @cached_property
     def term_variables(self) -> list[frozenset[Hashable]]:
-        """What each column depends on: frame columns, ``"time"``, and associations by their labels."""
+        """The `names` that each column depends on."""
         return [frozenset().union(*(self.factors[f].variables for f, _ in parts)) for parts in self.products]
 
     @cached_property
@@ -176,6 +190,23 @@ class Design:
         """Return the distinct functions of time, of shape (n_times, n_functions); the first is 1."""
         times = np.asarray(times, dtype=np.float64)
         return self._multiply(self._time_products, {TIME: times}, len(times), None)
+
+    def at(self, values: pd.DataFrame) -> tuple[Array, Array]:
+        """Return the whole columns and the offset at stated values of variables, time and associations.
+
+        A column or an offset that needs a variable which is not stated is 0.
+        """
+        known = {variable.name: variable for variable in self.variables}
+        data = _read(
+            values,
+            [known.get(name, Variable(name, True)) for name in values.columns if name in self.names],
+            None,
+        )
+        stated = np.array([names <= data.keys() for names in self.term_variables], dtype=bool)
+        matrix = np.zeros((len(values), len(self.terms)))
+        matrix[:, stated] = self._multiply(list(compress(self.products, stated)), data, len(values), None)
+        offsets: list[Product] = [((f, 0),) for f in self.offsets if self.factors[f].variables <= data.keys()]
+        return matrix, self._multiply(offsets, data, len(values), None).sum(axis=1)
 
     def corners(self, variable: Hashable = TIME, terms: Collection[str] | None = None) -> list[float]:
         """Return where the terms, or some of them, jump or bend, as ``maximum(time / 12 - 2, 0)`` does."""
@@ -233,13 +264,8 @@ class Design:
         require_columns([variable.name for variable in variables], frame.columns)
         if not len(frame):
             return np.ones((0, len(products)))
-        ids, data = frame.index if ids is None else ids, {}
-        for variable in variables:
-            values = data[variable.name] = variable.read(frame[variable.name])
-            known = values.codes >= 0 if isinstance(values, Labels) else np.isfinite(values)
-            if not known.all():
-                raise not_finite(f"Column {variable.name!r}", ids, ~known)
-        return self._multiply(products, data, len(frame), ids)
+        ids = frame.index if ids is None else ids
+        return self._multiply(products, _read(frame, variables, ids), len(frame), ids)
 
     def _multiply(self, products: list[Product], data: Data, n: int, ids: ArrayLike | None) -> Array:
         matrix = np.empty((n, len(products)))
@@ -254,3 +280,13 @@ class Design:
                 column = column * part if k else part
             target[:] = column
         return matrix
+
+
+def _read(frame: pd.DataFrame, variables: list[Variable], ids: ArrayLike | None) -> Data:
+    data = {}
+    for variable in variables:
+        values = data[variable.name] = variable.read(frame[variable.name])
+        known = values.codes >= 0 if isinstance(values, Labels) else np.isfinite(values)
+        if not known.all():
+            raise not_finite(f"Column {variable.name!r}", ids, ~known)
+    return data

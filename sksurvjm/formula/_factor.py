@@ -16,7 +16,7 @@ from sksurvjm.cohort import check_spelling, unseen_levels_allowed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
 from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
-from sksurvjm.formula._tree import Node, Values, as_numbers, number
+from sksurvjm.formula._tree import TIME, Node, Values, as_numbers, number
 from sksurvjm.numerics import Array, Flags, Index
 
 MOST_LEVELS = 500
@@ -136,7 +136,8 @@ class Factor:
             with np.errstate(all="ignore"):
                 values = values[:, None] if self.basis is None else self.basis(values)
         if not np.isfinite(values).all():
-            raise not_finite(f"The term {self.label!r}", ids, ~np.isfinite(values).all(axis=1), data)
+            inputs = {name: data[name] for name in self.tree.variables()}
+            raise not_finite(f"The term {self.label!r}", ids, ~np.isfinite(values).all(axis=1), inputs)
         return values
 
     def column(self, values: Array | Index, j: int) -> Array | Flags:
@@ -155,10 +156,10 @@ class Factor:
             unseen = [labels.seen[code] for code in np.unique(labels.codes[place < 0])]
             if unseen_levels_allowed(_name(self.label, self.tree), unseen):
                 return place
+            who = "" if ids is None else f" (subjects {_subjects(ids, place < 0)})"
             raise DataError(
-                f"{self.label!r} has the categories {first_few(unseen)}, unseen in training"
-                f"{'' if ids is None else f' (subjects {_subjects(ids, place < 0)})'}; the model knows "
-                f"{first_few(levels, 10)}. Merge rare categories into a known one."
+                f"{self.label!r} has the categories {first_few(unseen)}, unseen in training{who}; the model "
+                f"knows {first_few(levels, 10)}.{' Merge rare categories into a known one.' * bool(who)}"
             )
         return place
 
@@ -199,11 +200,13 @@ def _subjects(ids: ArrayLike, rows: Flags) -> str:
     return first_few(pd.Index(ids)[rows].unique())
 
 
-def not_finite(what: str, ids: ArrayLike | None, rows: Flags, data: Data | None = None) -> DataError:
-    """Return the error for unusable values; rows with no `ids` are the times in `data`."""
+def not_finite(what: str, ids: ArrayLike | None, rows: Flags, inputs: Data | None = None) -> DataError:
+    """Return the error for unusable values; rows that are not subjects are told by their `inputs`."""
     if ids is None:
-        times = first_few(np.unique(as_numbers(*data.values())[rows])) if data else "some times"
-        return DataError(f"{what} is NaN or infinite at time {times}. Shift its origin, as in log(time + 1).")
+        numbers = {name: x for name, x in (inputs or {}).items() if not isinstance(x, Labels)}
+        at = "".join(f" at {name} {first_few(np.unique(x[rows]))}" for name, x in numbers.items())
+        remedy = " For a value at 0, shift the origin, as in log(time + 1)." if TIME in numbers else ""
+        return DataError(f"{what} is NaN or infinite{at}.{remedy}")
     return DataError(
         f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
         "the pipeline), give a starting value to a covariate that has none until its first visit "

@@ -17,6 +17,7 @@ from sksurvjm.formula._parse import MOST_TERMS, Formula, Term
 from sksurvjm.formula._tree import TIME, Node, Values
 
 INTERCEPT = "Intercept"
+SPREAD = (0.025, 0.25, 0.5, 0.75, 0.975)
 MARKER = "marker"  # the node of an association, once its marker is known
 
 Product = tuple[tuple[int, int], ...]  # (factor, its column or level), ...

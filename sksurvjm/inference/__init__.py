@@ -1,5 +1,6 @@
 """Covariances, tests, the delta method and summary tables, for both model-based estimators."""
 
+from sksurvjm.inference._contrast import contrast_table as contrast_table
 from sksurvjm.inference._covariance import (
     MANY_CLUSTERS as MANY_CLUSTERS,
     Covariance as Covariance,
@@ -7,7 +8,12 @@ from sksurvjm.inference._covariance import (
 )
 from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
 from sksurvjm.inference._mixin import RegressionMixin as RegressionMixin
-from sksurvjm.inference._regression import Regression as Regression
+from sksurvjm.inference._regression import Regression as Regression, alike as alike
+from sksurvjm.inference._rubin import (
+    PooledRegression as PooledRegression,
+    pool_regressions as pool_regressions,
+    pool_summaries as pool_summaries,
+)
 from sksurvjm.inference._wald import (
     baseline_table as baseline_table,
     normal_quantile as normal_quantile,

@@ -1,7 +1,13 @@
 """The tests and contrasts that every model with regression terms offers."""
 
+import warnings
+
+import numpy as np
 import pandas as pd
 
+from sksurvjm.exceptions import UndefinedWarning, first_few
+from sksurvjm.formula import hypotheses
+from sksurvjm.inference._contrast import Values, contrast_table
 from sksurvjm.inference._regression import Regression
 
 
@@ -17,3 +23,59 @@ class RegressionMixin:
         """The covariance of the regression terms, indexed both ways like ``summary()``."""
         regression = self._regression()
         return pd.DataFrame(regression.covariance.matrix, regression.index, regression.index, copy=True)
+
+    def contrast(self, a: Values, b: Values, part: str = "hazard", *, level: float = 0.95) -> pd.DataFrame:
+        """Return the log hazard ratio of covariate values `a` against `b`.
+
+        Any frailty and random effects are the same on both sides. Any offset is included.
+
+        Parameters
+        ----------
+        a, b : dict or dataframe
+            Values by column, such as ``{"age": 70, "sex": "f"}``; a list or a frame gives several, and one
+            row is compared with each. A variable that is left out is the same on both sides, and must be
+            given if the answer depends on it. ``"time"`` and associations, such as ``"value(bili)"``, are
+            variables too.
+        part : str, default="hazard"
+            A part of ``summary()``. For a marker, the result is the difference in its linear predictor.
+        level : float, default=0.95
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each pair. ``coef``, ``se``, ``lower``, ``upper`` and ``p`` are on the log scale, as in
+            ``summary()``, and ``hazard_ratio`` is the exponential of ``coef``.
+        """
+        inputs = [*getattr(self, "feature_names_in_", ()), "visits"]
+        return contrast_table(self._regression(), a, b, part, level, inputs)
+
+    def anova(self) -> pd.DataFrame:
+        """Test each variable: the Wald test that all the terms which hold it are zero.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``(part, variable)``, with ``chi2``, ``df`` and ``p``. A row ``"age (non-linear)"``
+            tests that a spline or polynomial is a straight line, ``"age:sex"`` tests an interaction with any
+            that contain it, and ``"GLOBAL"`` tests all terms. In a hazard, ``"time"`` tests that no effect
+            changes. With few clusters, or after pooling, ``p`` is from an F distribution.
+        """
+        regression = self._regression()
+        if regression.covariance.kind == "given":
+            raise ValueError("A model from from_parameters has no standard errors, so it gives no tests.")
+        keys, rows = [], []
+        for part, design in regression.designs.items():
+            for name, weights in hypotheses(design):
+                chi2, p = regression.test(regression.widen(part, weights))
+                keys.append((part, name))
+                rows.append((chi2, len(weights), p))
+        index = pd.MultiIndex.from_tuples(keys, names=["part", "variable"])
+        table = pd.DataFrame(rows, index, ["chi2", "df", "p"])
+        if (undefined := np.isnan(table["chi2"].to_numpy(np.float64))).any():
+            warnings.warn(
+                f"The tests of {first_few(index[undefined])} are NaN: they have more terms than the clusters "
+                "or events can tell apart, or a term with no standard error.",
+                UndefinedWarning,
+                stacklevel=2,
+            )
+        return table

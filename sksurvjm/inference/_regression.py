@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc, fdtrc
 
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design
@@ -28,6 +31,8 @@ class Regression:
         Of `coef`.
     likelihood : dict
         What two fits must share for their likelihoods to be compared, each under a name fit for a message.
+    spread : dict
+        The mean and standard deviation in training of each association, by its label.
     """
 
     hazards: Mapping[str, Design]
@@ -35,6 +40,7 @@ class Regression:
     covariance: Covariance
     means: Mapping[str, Design] = field(default_factory=dict)
     likelihood: Mapping[str, object] = field(default_factory=dict)
+    spread: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def designs(self) -> dict[str, Design]:
@@ -49,11 +55,9 @@ class Regression:
             [[p for p, _ in pairs], [t for _, t in pairs]], names=["part", "term"]
         )
 
-    def part(self, name: str | None) -> str:
-        """Return a part's name, checked; None is the only hazard."""
-        if name is None and len(self.hazards) == 1:
-            return next(iter(self.hazards))
-        if name is None or name not in self.designs:
+    def part(self, name: str) -> str:
+        """Return a part's name, checked."""
+        if name not in self.designs:
             raise ValueError(f"part must be one of {first_few(self.designs, 30)}; got {name!r}.")
         return name
 
@@ -63,3 +67,58 @@ class Regression:
         return np.hstack(
             [weights if name == part else np.zeros((len(weights), n)) for name, n in sizes.items()]
         )
+
+    def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
+        """Return some combinations of the coefficients, their standard errors and degrees of freedom."""
+        df = np.where(weights != 0, self.covariance.df, np.inf).min(axis=1, initial=np.inf)
+        return weights @ self.coef, np.sqrt(variances(weights, self.covariance.matrix)), df
+
+    def test(self, weights: Array) -> tuple[float, float]:
+        """Return the Wald statistic for some combinations all being zero, and its p-value.
+
+        A covariance with few degrees of freedom makes it Hotelling's statistic. Both are NaN where the
+        covariance cannot tell that many combinations apart.
+        """
+        size, df = len(weights), float(self.estimate(weights)[2].min())
+        estimate = weights @ self.coef
+        chi2 = float(estimate @ solve(covariances(weights, self.covariance.matrix), estimate))
+        if np.isinf(df):
+            return chi2, float(chdtrc(size, chi2))
+        left = df - size + 1
+        return (chi2, float(fdtrc(size, left, chi2 * left / (df * size)))) if left > 0 else (np.nan, np.nan)
+
+
+def variances(weights: Array, matrix: Array) -> Array:
+    """Return the variance of each combination; an unknown one spoils only those that it enters."""
+    variance = np.maximum(np.sum(weights @ np.nan_to_num(matrix) * weights, axis=1), 0)
+    return np.where(weights[:, np.isnan(np.diag(matrix))].any(axis=1), np.nan, variance)
+
+
+def covariances(weights: Array, matrix: Array) -> Array:
+    """Return the covariance matrix of some combinations, from the coefficients that enter them."""
+    used = weights.any(axis=0)
+    return weights[:, used] @ matrix[np.ix_(used, used)] @ weights[:, used].T
+
+
+def solve(covariance: Array, right: Array) -> Array:
+    """Return the inverse of a covariance times a vector or matrix; NaN if it has none."""
+    if not (np.isfinite(covariance).all() and (np.diag(covariance) > 0).all()):
+        return np.full(right.shape, np.nan)
+    # On the scale of correlations, so that units do not matter.
+    scale = np.sqrt(np.diag(covariance))
+    size, axes = np.linalg.eigh(covariance / scale / scale[:, None])
+    if size[0] < 1e-13 * size[-1]:
+        return np.full(right.shape, np.nan)
+    axes = axes / scale[:, None]
+    return (axes / size) @ (axes.T @ right)
+
+
+def alike(first: object, second: object) -> bool:
+    """Return whether two pieces of plain data are equal but for rounding."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(alike(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple | np.ndarray) and isinstance(second, list | tuple | np.ndarray):
+        return len(first) == len(second) and all(map(alike, first, second))
+    if isinstance(first, Real) and isinstance(second, Real):
+        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-12)
+    return type(first) is type(second) and bool(first == second)

@@ -1,0 +1,99 @@
+"""The questions that a design's terms raise, each as combinations of coefficients that would be zero."""
+
+from collections.abc import Hashable, Iterator
+from itertools import combinations
+
+import numpy as np
+
+from sksurvjm.formula._bases import Spline
+from sksurvjm.formula._design import Design
+from sksurvjm.formula._factor import Factor
+from sksurvjm.formula._learn import Product
+from sksurvjm.formula._tree import Node
+from sksurvjm.numerics import Array
+
+GLOBAL = "GLOBAL"
+
+
+def hypotheses(design: Design) -> Iterator[tuple[Hashable, Array]]:
+    """Yield the name of each test, and its rows of weights on the coefficients.
+
+    The hypotheses are that a variable has no effect, that its effect is linear, that some variables do not
+    interact, and that no variable has an effect.
+    """
+    holding: dict[Hashable, list[int]] = {name: [] for name in design.names}
+    for j, names in enumerate(design.term_variables):
+        for name in names:
+            holding[name].append(j)
+    for name, columns in holding.items():
+        if columns:
+            yield name, _picking(design, columns)
+            if len(bends := _non_linear(design, name, columns)):
+                yield f"{name} (non-linear)", bends
+    for label, columns in _interactions(design).items():
+        yield label, _picking(design, columns)
+    if columns := [j for j, names in enumerate(design.term_variables) if names]:
+        yield GLOBAL, _picking(design, columns)
+
+
+def _picking(design: Design, columns: list[int]) -> Array:
+    weights = np.zeros((len(columns), len(design.terms)))
+    weights[np.arange(len(columns)), columns] = 1
+    return weights
+
+
+def _interactions(design: Design) -> dict[str, list[int]]:
+    """Return the columns of each interaction, with those of the higher ones that contain it."""
+    labels: dict[frozenset[Hashable], str] = {}
+    columns: dict[frozenset[Hashable], list[int]] = {}
+    for j, parts in enumerate(design.products):
+        groups = list(dict.fromkeys(tuple(design.factors[f].tree.variables()) for f, _ in parts))
+        for size in range(2, len(groups) + 1):
+            for subset in combinations(groups, size):
+                names = dict.fromkeys(name for group in subset for name in group)
+                labels.setdefault(frozenset(names), ":".join(map(str, names)))
+                columns.setdefault(frozenset(names), []).append(j)
+    return {labels[key]: list(dict.fromkeys(columns[key])) for key in sorted(labels, key=len)}
+
+
+def _non_linear(design: Design, name: Hashable, columns: list[int]) -> Array:
+    """Return what must be zero for an effect to be linear in a variable, or in what its spline is of."""
+    used = {f for j in columns for f, _ in design.products[j]}
+    own = {f: design.factors[f] for f in sorted(used) if design.factors[f].variables == {name}}
+    cores = {f: _core(factor.tree) for f, factor in own.items() if factor.levels is None}
+    shared = [core for core in cores.values() if all(core in factor.tree.walk() for factor in own.values())]
+    rows = [np.empty((0, len(design.terms)))]
+    if not shared:
+        return rows[0]
+    # Each group holds the columns of one factor, times one column of whatever it interacts with.
+    groups: dict[tuple[int, Product], list[int]] = {}
+    for j in columns:
+        inside = [f for f, _ in design.products[j] if f in own]
+        if len(inside) == 1 and cores.get(inside[0]) == shared[0]:
+            others = tuple(part for part in design.products[j] if part[0] not in own)
+            groups.setdefault((inside[0], others), []).append(j)
+        elif inside:
+            rows.append(_picking(design, [j]))
+    rows += [_bends(own[f]) @ _picking(design, group) for (f, _), group in groups.items()]
+    return np.vstack(rows)
+
+
+def _core(tree: Node) -> Node:
+    """Return an expression without any shift or change of unit."""
+    varying = [arg for arg in tree.args if arg.variables()]
+    linear = tree.op in ("add", "subtract", "multiply", "negative", "positive")
+    if len(varying) == 1 and (linear or (tree.op == "divide" and varying[0] is tree.args[0])):
+        return _core(varying[0])
+    return tree
+
+
+def _bends(factor: Factor) -> Array:
+    """Return the combinations of a factor's coefficients that are zero for any straight line."""
+    if not isinstance(factor.basis, Spline):
+        return np.eye(factor.width)[1:]
+    breaks = factor.basis.breaks
+    x = np.linspace(breaks[:-1], breaks[1:], factor.basis.degree + 2).ravel()
+    line = np.linalg.qr(np.column_stack([np.ones_like(x), x - x.mean()])).Q
+    basis = factor.basis(x)
+    _, size, directions = np.linalg.svd(basis - line @ (line.T @ basis), full_matrices=False)
+    return directions[size > 1e-9 * np.linalg.norm(basis)]

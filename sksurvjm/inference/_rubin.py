@@ -1,0 +1,152 @@
+"""Rubin's rules: one estimate, and its error, from fits to several imputations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, fdtrc
+
+from sksurvjm.exceptions import first_few
+from sksurvjm.formula import Design
+from sksurvjm.inference._covariance import Covariance
+from sksurvjm.inference._regression import Regression, alike, covariances, solve, variances
+from sksurvjm.inference._wald import wald_table
+from sksurvjm.numerics import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledRegression(Regression):
+    """Pooled regression terms, whose `covariance` is ``within + added``.
+
+    Attributes
+    ----------
+    within : Covariance
+        The mean of the fits' covariances, with the degrees of freedom that complete data would have.
+    added : ndarray
+        The covariance between the `m` estimates, times ``1 + 1 / m``.
+    m : int
+    """
+
+    within: Covariance
+    added: Array
+    m: int
+
+    def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
+        """Return some combinations, their standard errors, and Barnard and Rubin's degrees of freedom."""
+        estimate, se, _ = super().estimate(weights)
+        share = _share(variances(weights, self.added), se**2)
+        return estimate, se, barnard_rubin(share, self.m, self._complete_df(weights))
+
+    def test(self, weights: Array) -> tuple[float, float]:
+        """Return the D1 test of Li, Raghunathan and Rubin (1991), as ``df`` times its F statistic.
+
+        Its denominator's degrees of freedom are joined to those of the observed data as Barnard and Rubin's
+        are, and for one combination they are theirs.
+        """
+        size, estimate = len(weights), weights @ self.coef
+        within, added = (covariances(weights, matrix) for matrix in (self.within.matrix, self.added))
+        increase = np.trace(solve(within, added)) / size
+        chi2 = float(estimate @ solve(within, estimate) / (1 + increase))
+        share, t = increase / (1 + increase), size * (self.m - 1)
+        with np.errstate(divide="ignore"):
+            if size > 1 and t > 4:
+                between = 4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2
+            else:
+                between = t * (1 + 1 / size) / (2 * share**2)
+            complete = float(self._complete_df(weights).min())
+            left = complete - size + 1
+            if left <= 0:
+                return np.nan, np.nan
+            df = 1 / (1 / between + 1 / _observed_df(share, np.array(left)))
+        if np.isinf(df):
+            return chi2, float(chdtrc(size, chi2))
+        return chi2, float(fdtrc(size, df, chi2 / size * (1 - (size - 1) / complete)))
+
+    def _complete_df(self, weights: Array) -> Array:
+        return np.where(weights != 0, self.within.df, np.inf).min(axis=1, initial=np.inf)
+
+
+def barnard_rubin(share: Array, m: int, complete: Array) -> Array:
+    """Return the degrees of freedom where a `share` of the variance is due to the missing values."""
+    with np.errstate(divide="ignore"):
+        return 1 / (share**2 / (m - 1) + 1 / _observed_df(share, complete))
+
+
+def _observed_df(share: Array, complete: Array) -> Array:
+    return (1 - 2 / (complete + 3)) * complete * (1 - share)
+
+
+def _share(added: Array, total: Array) -> Array:
+    return np.minimum(added / np.where(total > 0, total, 1), 1 - 1e-12)
+
+
+def pool_regressions(fits: Sequence[Regression], complete_df: Array) -> PooledRegression:
+    """Pool fits of the same terms; `complete_df` bounds each coefficient's degrees of freedom."""
+    first, m = fits[0], len(fits)
+    for fit in fits:
+        _check_alike(first, fit)
+    coefs = np.array([fit.coef for fit in fits])
+    deviations = coefs - coefs.mean(axis=0)
+    added = (1 + 1 / m) * deviations.T @ deviations / (m - 1)
+    df = np.minimum(complete_df, np.mean([fit.covariance.df for fit in fits], axis=0))
+    within = Covariance(np.mean([fit.covariance.matrix for fit in fits], axis=0), first.covariance.kind, df)
+    total = within.matrix + added
+    covariance = Covariance(total, within.kind, barnard_rubin(_share(np.diag(added), np.diag(total)), m, df))
+    return PooledRegression(
+        first.hazards,
+        coefs.mean(axis=0),
+        covariance,
+        first.means,
+        spread=first.spread,
+        within=within,
+        added=added,
+        m=m,
+    )
+
+
+def _check_alike(first: Regression, other: Regression) -> None:
+    if other.covariance.kind == "given":
+        raise ValueError("A model from from_parameters has no standard errors, so it cannot be pooled.")
+    if not first.index.equals(other.index):
+        odd = first.index.symmetric_difference(other.index, sort=False)
+        raise ValueError(
+            f"The models have different terms ({first_few(odd) or 'the same in another order'}), so cannot "
+            "be pooled. Fit one formula to each imputation, and impute categories as categories."
+        )
+    for design, twin in zip(first.designs.values(), other.designs.values(), strict=True):
+        ours, theirs = _meanings(design), _meanings(twin)
+        if differing := [label for label in ours | theirs if not alike(ours.get(label), theirs.get(label))]:
+            raise ValueError(
+                f"The models have different terms: the knots, scale, reference level or strata in "
+                f"{first_few(differing)} differ between imputations, so their coefficients do not estimate "
+                "one thing. State them in the formula, as in ns(x, knots=[2, 5], bounds=[0, 10]), "
+                "poly(x, 2, raw=True), I(x - 50) or C(x, reference='a')."
+            )
+
+
+def _meanings(design: Design) -> dict[str, object]:
+    factors = design.to_dict()["factors"]
+    return {"strata": design.strata, **{f["label"]: {**f, "shares": None} for f in factors}}
+
+
+def pool_summaries(tables: Sequence[pd.DataFrame], complete_df: Array, level: float) -> pd.DataFrame:
+    """Pool the rows of some summaries, and add each one's ``df`` and fraction of missing information."""
+    m, first = len(tables), tables[0]
+    coefs, errors = (np.array([table[name] for table in tables]) for name in ("coef", "se"))
+    added = (1 + 1 / m) * coefs.var(axis=0, ddof=1)
+    total = np.mean(errors**2, axis=0) + added
+    share = _share(added, total)
+    df = barnard_rubin(share, m, complete_df)
+    # A summary gives no p-value for a positive parameter, and an uneven interval for a correlation.
+    uneven = ~np.isclose(first["upper"] - first["coef"], first["coef"] - first["lower"], rtol=1e-7, atol=0)
+    scales = np.where(~uneven | first["se"].isna(), "linear", np.where(first["p"].isna(), "log", "atanh"))
+    pooled = pd.DataFrame(np.nan, first.index, ["coef", "se", "lower", "upper", "p"])
+    for scale in np.unique(scales):
+        at = np.flatnonzero(scales == scale)
+        pooled.iloc[at] = wald_table(
+            "", at.tolist(), coefs.mean(axis=0)[at], np.sqrt(total[at]), level=level, scale=scale, df=df[at]
+        ).to_numpy()
+    return pooled.assign(df=df, fmi=share + (1 - share) * 2 / (df + 3))
