@@ -13,14 +13,20 @@ from sksurvjm.hazard._baselines import (
     Spline as Spline,
     Weibull as Weibull,
 )
-from sksurvjm.hazard._join import join_outcome as join_outcome
+from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._pre_entry import (
     PRE_ENTRY as PRE_ENTRY,
     check_known as check_known,
     read_features as read_features,
     selecting as selecting,
 )
+from sksurvjm.hazard._resolution import (
+    Resolution as Resolution,
+    check_resolution as check_resolution,
+    find_resolution as find_resolution,
+    with_resolution as with_resolution,
+)
 from sksurvjm.hazard._snap import snap_to_events as snap_to_events
-from sksurvjm.hazard._spells import Spells as Spells
+from sksurvjm.hazard._spells import Spells as Spells, ragged as ragged
 from sksurvjm.hazard._strata import Levels as Levels, stratum_baselines as stratum_baselines
 from sksurvjm.hazard._transitions import START as START, Transitions as Transitions

@@ -88,6 +88,12 @@ class Spells:
         return replace(kept, start=np.maximum(kept.start, origin))
 
 
+def ragged(sizes: Index) -> tuple[Index, Index]:
+    """Lay groups of the given sizes end to end; return each item's group and its place within it."""
+    owner = np.repeat(np.arange(len(sizes)), sizes)
+    return owner, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+
+
 def _take(values: NDArray[np.generic], places: Index) -> NDArray[np.generic]:
     if len(values) > 1 and not values.strides[0]:
         return np.broadcast_to(values[0], len(places))

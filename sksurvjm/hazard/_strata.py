@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import plain_column, require_columns
+from sksurvjm.cohort import (
+    check_spelling,
+    label_key,
+    plain_column,
+    require_columns,
+    trimmed,
+    unseen_levels_allowed,
+)
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._baseline_setup import make_baseline
 from sksurvjm.hazard._baselines import Baseline
@@ -51,6 +58,8 @@ class Levels:
         if not columns:
             return cls.none(), np.zeros(len(frame), dtype=np.intp)
         codes, labels = _factorize(columns, frame, ids)
+        for number, name in enumerate(columns):
+            check_spelling(labels.get_level_values(number).unique(), f"Column {name!r}")
         if most is not None and len(labels) > most:
             raise DataError(
                 f"{first_few(columns)} has {len(labels)} levels, and each has parameters of its own; the "
@@ -73,14 +82,21 @@ class Levels:
         if not self.columns:
             return np.zeros(len(frame), dtype=np.intp)
         codes, labels = _factorize(self.columns, frame, ids)
-        place = {label: number for number, label in enumerate(self.labels)}
-        return np.array([place.get(label, -1) for label in labels], dtype=np.intp)[codes]
+        return np.array([self._places.get(_key(label), -1) for label in labels], dtype=np.intp)[codes]
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, ...], int]:
+        return {_key(label): number for number, label in enumerate(self.labels)}
 
     def codes(self, frame: pd.DataFrame, ids: pd.Index) -> Index:
         """Return `find`, refusing an unseen level unless a comparison has asked for its `average`."""
         codes = self.find(frame, ids)
         if (unseen := codes < 0).any():
             labels = _factorize(self.columns, frame[unseen], ids[unseen])[1]
+            if unseen_levels_allowed(
+                self.columns[0] if len(self.columns) == 1 else tuple(self.columns), labels
+            ):
+                return codes
             raise DataError(
                 f"{first_few(self.columns)} has the levels {first_few(labels)}, unseen in training (subjects "
                 f"{first_few(ids[unseen].unique())}), so they have no parameters. The model knows "
@@ -102,10 +118,14 @@ class Levels:
         return f" [{self.labels[level]}]" if self.columns else ""
 
 
+def _key(label: Hashable) -> tuple[str, ...]:
+    return tuple(map(label_key, label if isinstance(label, tuple) else [label]))
+
+
 def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) -> tuple[Index, pd.Index]:
     """Return each row's code among the sorted combinations of some columns, and those combinations."""
     require_columns(columns, frame.columns)
-    values = [plain_column(frame[name]) for name in columns]
+    values = [trimmed(plain_column(frame[name])) for name in columns]
     for column in values:
         if (missing := column.isna().to_numpy()).any():
             raise DataError(

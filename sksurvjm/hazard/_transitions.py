@@ -10,11 +10,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import tied
+from sksurvjm.cohort import RECURRENCE, Events, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._snap import snap_to_events
 from sksurvjm.hazard._spells import Spells
-from sksurvjm.numerics import Array, Flags
+from sksurvjm.numerics import Array, Flags, Index
 
 START = "start"
 
@@ -159,6 +159,13 @@ class Transitions:
             choices = first_few(parts, 20) if self.has_history else f"from 1 to {self.n_causes}"
             raise ValueError(f"cause must be {'one of ' * self.has_history}{choices}; got {which!r}.")
         return found[0]
+
+    def number(self, events: Events) -> tuple[Events, Index]:
+        """Return a history's events in this model's order, with their numbers; an unknown one is refused."""
+        if self.recurrent[0] and RECURRENCE in events.names:
+            return events, np.ones(len(events.time), dtype=np.intp)
+        events = events.recoded(self.events[self.n_causes :], self.recurrent[self.n_causes :])
+        return events, events.kind + self.n_causes + 1
 
     def at_risk(self, spells: Spells, place: int) -> Flags:
         """Return the spells over which one transition's hazard acts.

@@ -1,0 +1,54 @@
+"""The table of the transitions that a cohort made."""
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.base import read_sample_weight
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, later
+from sksurvjm.hazard import join_outcome, transitions_of
+from sksurvjm.preprocessing._splitter import split_rows
+
+
+def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> pd.DataFrame:
+    """Count the events of each kind in each state, and the time that subjects spent at risk of them.
+
+    Parameters
+    ----------
+    X, y : cohort
+    sample_weight : array of shape (n_subjects,) or Series by id, optional
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by the state ``from`` and the event ``to``. ``subjects`` were ever followed in that state,
+        for ``time_at_risk`` in all. ``events`` happened during that time, and ``rate`` is their ratio to it.
+        ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
+        which follow-up begins. The final event is listed for every state, even where it never happened.
+    """
+    rows = split_rows(X, y, columns=[])
+    outcome = rows.outcome(y)
+    weight = read_sample_weight(sample_weight, outcome.ids)
+    transitions = transitions_of(rows, outcome)
+    spells = join_outcome(rows, outcome, transitions)
+    spells = spells.where(~spells.pre_entry)
+    events, code = transitions.number(rows.events)
+    earlier = np.flatnonzero(~later(events.time, outcome.entry[events.subject]))
+    state, before = {}, dict.fromkeys(transitions.pairs, 0.0)
+    for subject, event in zip(events.subject[earlier].tolist(), code[earlier].tolist(), strict=True):
+        before[state.get(subject, 0), event] += weight[subject]
+        if not transitions.recurrent[event - 1]:
+            state[subject] = event
+    table = {}
+    for pair, count in zip(transitions.pairs, transitions.counts(spells, weight), strict=True):
+        inside = spells.where(spells.state == pair[0])
+        if count or before[pair] or (len(inside) and pair[1] <= transitions.n_causes):
+            table[tuple(map(transitions.name, pair))] = {
+                "subjects": weight[np.unique(inside.subject)].sum(),
+                "events": count,
+                "time_at_risk": weight[inside.subject] @ (inside.stop - inside.start),
+                "by_entry": before[pair],
+            }
+    frame = pd.DataFrame.from_dict(table, orient="index").rename_axis(["from", "to"])
+    frame.insert(3, "rate", frame["events"] / frame["time_at_risk"])
+    whole = np.array_equal(weight, np.rint(weight))
+    return frame.astype(dict.fromkeys(["subjects", "events", "by_entry"], np.int64)) if whole else frame
