@@ -1,8 +1,12 @@
-"""How well a risk predicts the window after a landmark, with standard errors."""
+"""How well a risk predicts the window after a landmark, with standard errors.
 
-from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, observed_risk as observed_risk
+Inside the package, a `Study` cuts a `Window` at each landmark, `predicted_risks` fills it from a model, and a
+`Metric` turns the two into an `Estimate`.
+"""
+
+from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, null_brier as null_brier
 from sksurvjm.metrics._calibration import fit_logistic as fit_logistic, log_odds as log_odds
-from sksurvjm.metrics._censoring import censoring_weights as censoring_weights
+from sksurvjm.metrics._censoring import classifier_weights as censoring_weights  # noqa: F401
 from sksurvjm.metrics._concordance import concordance as concordance
 from sksurvjm.metrics._curves import (
     window_calibration as window_calibration,
@@ -22,8 +26,17 @@ from sksurvjm.metrics._dynamic import (
     dynamic_roc_curve,
     dynamic_scaled_brier,
 )
-from sksurvjm.metrics._inputs import read_labels as read_labels, subgroup_rows as subgroup_rows
-from sksurvjm.metrics._predicted import predicted_risks as predicted_risks, take_subjects as take_subjects
+from sksurvjm.metrics._estimate import (
+    Estimate,
+    difference as difference,
+    mean_of as mean_of,
+    paired_difference as paired_difference,
+)
+from sksurvjm.metrics._inputs import (
+    predicted_risks as predicted_risks,
+    subgroup_rows as subgroup_rows,
+    take_subjects as take_subjects,
+)
 from sksurvjm.metrics._registry import (
     METRICS as METRICS,
     Metric as Metric,
@@ -31,23 +44,16 @@ from sksurvjm.metrics._registry import (
     read_metrics as read_metrics,
     warn_undefined as warn_undefined,
 )
-from sksurvjm.metrics._results import (
-    Calibration,
-    DecisionCurve,
-    Estimate,
-    RocCurve,
-    Subgroups,
-    mean_of as mean_of,
-    paired_difference as paired_difference,
-)
-from sksurvjm.metrics._window import (
+from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
+from sksurvjm.metrics._study import (
     Cause as Cause,
+    Labels as Labels,
     Origin as Origin,
     Study as Study,
-    Window as Window,
     check_question as check_question,
     read_landmarks as read_landmarks,
 )
+from sksurvjm.metrics._window import Window as Window, pooled_counts as pooled_counts
 
 __all__ = [
     "Calibration",

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, stdtrit
 
 from sksurvjm.inference import normal_quantile
 from sksurvjm.metrics._accuracy import RISK_FLOOR, observed_risk
-from sksurvjm.metrics._window import Statistic, UndefinedError, Window
-from sksurvjm.numerics import Array, maximise
+from sksurvjm.metrics._registry import Statistic, UndefinedError, metric
+from sksurvjm.metrics._window import Window
+from sksurvjm.numerics import Array, Flags, maximise
 
 # Keeps a curve finite where it separates the cases from the controls, and is negligible elsewhere.
 _RIDGE = 1e-3
@@ -24,23 +25,33 @@ def log_odds(risk: Array) -> Array:
     return logit(np.clip(risk, RISK_FLOOR, 1 - RISK_FLOOR))
 
 
+@metric(
+    "Observed over expected",
+    "neg_observed_over_expected_error",
+    utility=lambda ratio: -abs(np.log(ratio)),
+    scale="log",
+    bounds=(0, np.inf),
+    needs="case",
+    digits=2,
+)
 def observed_over_expected(window: Window, risk: Array) -> Statistic:
     """Return the observed risk over the mean predicted risk."""
-    expected, expected_influence = _plain_mean(window, risk)
-    if expected < RISK_FLOOR**2:  # so far down that the ratio's variance could overflow
+    expected = _plain_mean(window, risk)
+    if expected.value < RISK_FLOOR**2:  # so far down that the ratio's variance could overflow
         raise UndefinedError("every predicted risk is 0")
-    observed, influence = observed_risk(window)
-    ratio = observed / expected
-    return ratio, (influence - ratio * expected_influence) / expected
+    observed = observed_risk(window)
+    ratio = observed.value / expected.value
+    return Statistic(ratio, (observed.influence - ratio * expected.influence) / expected.value)
 
 
 def _plain_mean(window: Window, values: Array) -> Statistic:
     """Return the mean of values that are known for everyone, censored or not."""
     share = window.mass / window.mass.sum()
     mean = share @ values
-    return mean, share * (values - mean)
+    return Statistic(mean, share * (values - mean))
 
 
+@metric("Calibration slope", "neg_slope_error", utility=lambda slope: -abs(slope - 1), needs="both", digits=2)
 def slope(window: Window, risk: Array) -> Statistic:
     """Return the slope of a logistic regression of the outcome on the predicted log odds."""
     x = log_odds(risk)
@@ -50,17 +61,18 @@ def slope(window: Window, risk: Array) -> Statistic:
     if cases.min() >= controls.max() or cases.max() <= controls.min():
         raise UndefinedError("the risks separate the cases from the controls")
     design = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
-    coef, influence = _regress(window, design, ridge=0.0)
-    return coef[1] / x.std(), influence[:, 1] / x.std()
+    coef, influence, _ = _regress(window, design, ridge=0.0)
+    return Statistic(coef[1] / x.std(), influence[:, 1] / x.std())
 
 
-def ici(window: Window, risk: Array) -> tuple[float, Array, Array]:
-    """Return the mean distance from the risks to the smooth curve, its influence, and draws of its noise."""
-    basis = _spline_basis(risk)
+@metric("Integrated calibration index", "neg_ici", utility=np.negative, bounds=(0, 1), needs="both")
+def ici(window: Window, risk: Array) -> Statistic:
+    """Return the mean distance from the risks to the smooth calibration curve."""
+    basis = _spline_basis(window, risk)
     design = basis(risk)
-    coef, influence = _regress(window, design, _RIDGE)
+    coef, influence, _ = _regress(window, design, _RIDGE)
     observed = expit(design @ coef)
-    distance, direct = _plain_mean(window, np.abs(observed - risk))
+    distance = _plain_mean(window, np.abs(observed - risk))
     gradient = (
         (np.sign(observed - risk) * observed * (1 - observed) * window.mass) @ design / window.mass.sum()
     )
@@ -68,41 +80,42 @@ def ici(window: Window, risk: Array) -> tuple[float, Array, Array]:
     # Noise can only add to a distance of 0, so a symmetric interval would never cover a calibrated model. By
     # the triangle inequality it adds at most the mean distance between the fitted curve and the true one.
     spread, axes = np.linalg.eigh(_covariance(window, influence))
-    errors = (
-        np.random.default_rng(0).normal(size=(_DRAWS, len(coef))) * np.sqrt(np.maximum(spread, 0)) @ axes.T
-    )
-    typical = basis(np.quantile(risk, (np.arange(_TYPICAL) + 0.5) / _TYPICAL)).T
+    root = axes * np.sqrt(np.maximum(spread, 0)) @ axes.T  # symmetric, so the signs of the axes do not matter
+    errors = np.random.default_rng(0).normal(size=(_DRAWS, len(coef))) @ root
+    typical = basis(_quantiles(window, risk, (np.arange(_TYPICAL) + 0.5) / _TYPICAL)).T
     noise = np.abs(expit((coef + errors) @ typical) - expit(coef @ typical)).mean(axis=1)
-    return distance, influence @ gradient + direct, np.sort(noise)
+    return Statistic(distance.value, influence @ gradient + distance.influence, noise=np.sort(noise))
 
 
 def smooth_curve(window: Window, risk: Array) -> pd.DataFrame:
     """Return the smooth calibration curve and its pointwise band, over the central 98% of the risks."""
-    basis = _spline_basis(risk)
-    coef, influence = _regress(window, basis(risk), _RIDGE)
-    low, high = np.quantile(risk, [0.01, 0.99])
+    basis = _spline_basis(window, risk)
+    coef, influence, by_model = _regress(window, basis(risk), _RIDGE)
+    low, high = _quantiles(window, risk, np.array([0.01, 0.99]))
     grid = np.unique(np.linspace(low, high, 101))
     design = basis(grid)
     centre = design @ coef
-    variance = np.sum(design @ _covariance(window, influence) * design, axis=1)
-    half = normal_quantile(0.95) * np.sqrt(np.maximum(variance, 0))
+    # Where the curve meets no case, or no control, the residuals vanish and only the model shows the doubt.
+    variance = [np.sum(design @ part * design, axis=1) for part in (_covariance(window, influence), by_model)]
+    half = _quantile(window) * np.sqrt(np.max(variance, axis=0))
     limits = {"lower": expit(centre - half), "upper": expit(centre + half)}
     return pd.DataFrame({"predicted": grid, "observed": expit(centre)} | limits)
 
 
 def grouped_table(window: Window, risk: Array, n_groups: int) -> pd.DataFrame:
     """Return the predicted and observed risk in groups of about equal size; equal risks stay together."""
-    edges = np.quantile(risk, np.arange(1, n_groups) / n_groups)
+    edges = _quantiles(window, risk, np.arange(1, n_groups) / n_groups)
     group = np.searchsorted(edges, risk)
     rows = []
     for label in np.unique(group):
         members = group == label
         counts = {"n_at_risk": window.count(members), "n_cases": window.count(members & window.case)}
-        rows.append(counts | {"predicted": risk[members].mean()} | _observed_among(window, members))
+        predicted = np.average(risk[members], weights=window.mass[members])
+        rows.append(counts | {"predicted": predicted} | _observed_among(window, members))
     return pd.DataFrame(rows).rename_axis("risk_group")
 
 
-def _observed_among(window: Window, members: np.ndarray) -> dict[str, float]:
+def _observed_among(window: Window, members: Flags) -> dict[str, float]:
     """Return a group's observed risk with Wilson's interval, which has a width even with no case."""
     weight = window.weight * members
     if not weight.any():
@@ -112,17 +125,33 @@ def _observed_among(window: Window, members: np.ndarray) -> dict[str, float]:
     mixed = 0 < window.case[weight > 0].mean() < 1
     # The size of the simple random sample that would be as precise.
     spread = window.influence(share * (window.case - p)) / np.sqrt(p * (1 - p)) if mixed else share
-    z2_over_n = normal_quantile(0.95) ** 2 * np.sum(window.by_unit(spread) ** 2)
+    # It is no more than the group's own, although the residuals within a single cluster cancel.
+    one_over_n = max(np.sum(window.by_unit(spread) ** 2), 1 / max(window.count(members), 1))
+    z2_over_n = _quantile(window) ** 2 * one_over_n
     half = np.sqrt(z2_over_n * p * (1 - p) + z2_over_n**2 / 4)
     lower, upper = (p + z2_over_n / 2 + np.array([-half, half])) / (1 + z2_over_n)
     return {"observed": p, "lower": np.clip(lower, 0, p), "upper": np.clip(upper, p, 1)}
 
 
-def _spline_basis(risk: Array) -> Callable[[Array], Array]:
+def _quantile(window: Window) -> float:
+    """Return the half-width of a 95% interval in standard errors, which is more with few clusters."""
+    n = window.n_units
+    if window.units is None or not window.units.clustered or n < 2:
+        return normal_quantile(0.95)
+    return float(stdtrit(n - 1, 0.975) * np.sqrt(n / (n - 1)))
+
+
+def _quantiles(window: Window, risk: Array, levels: Array) -> Array:
+    """Return the risks that each share of the subjects reaches, counting each by their weight."""
+    # A level that a sum of weights meets exactly must not fall either side of it by rounding.
+    return np.quantile(risk, levels - 1e-11, weights=window.mass, method="inverted_cdf")
+
+
+def _spline_basis(window: Window, risk: Array) -> Callable[[Array], Array]:
     """Return a natural cubic spline basis in the log odds, with three knots; it spans the constant."""
     from scipy.interpolate import CubicSpline
 
-    knots = np.quantile(log_odds(risk), [0.1, 0.5, 0.9], method="nearest")
+    knots = log_odds(_quantiles(window, risk, np.array([0.1, 0.5, 0.9])))
     knots = np.append(knots, [log_odds(risk.min()), log_odds(risk.max())]) if np.ptp(knots) < _FLAT else knots
     knots = np.sort(knots)
     knots = knots[np.diff(knots, prepend=-np.inf) > _FLAT]
@@ -139,7 +168,7 @@ def _spline_basis(risk: Array) -> Callable[[Array], Array]:
 
 
 def fit_logistic(
-    design: Array, case: np.ndarray, weight: Array, ridge: float = _RIDGE, offset: Array | float = 0.0
+    design: Array, case: Flags, weight: Array, ridge: float = _RIDGE, offset: Array | float = 0.0
 ) -> tuple[Array, Array]:
     """Return the coefficients of a weighted logistic regression, and their covariance by the model."""
 
@@ -154,12 +183,12 @@ def fit_logistic(
     return maximum.x, maximum.covariance()
 
 
-def _regress(window: Window, design: Array, ridge: float) -> tuple[Array, Array]:
-    """Regress the outcome on a design, and return the coefficients with each subject's influence on them."""
-    weight = window.weight / window.mass.mean()  # the ridge must not depend on the scale of sample weights
+def _regress(window: Window, design: Array, ridge: float) -> tuple[Array, Array, Array]:
+    """Return a regression's coefficients, each row's influence on them, and their covariance by the model."""
+    weight = window.weight
     coef, covariance = fit_logistic(design, window.case, weight, ridge)
     scores = design * (weight * (window.case - expit(design @ coef)))[:, None]
-    return coef, np.column_stack([window.influence(column) for column in (scores @ covariance).T])
+    return coef, np.column_stack([window.influence(column) for column in (scores @ covariance).T]), covariance
 
 
 def _covariance(window: Window, influence: Array) -> Array:

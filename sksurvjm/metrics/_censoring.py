@@ -1,15 +1,15 @@
 """Inverse-probability-of-censoring weights for the window after a landmark."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import clone
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
 
 from sksurvjm.base import fit_with
-from sksurvjm.cohort import RELATIVE_TOLERANCE, count_before, later, structured_outcome
+from sksurvjm.cohort import count_before, later, structured_outcome
 from sksurvjm.exceptions import DataError
+from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction import conditional_incidence
 
 
@@ -32,13 +32,13 @@ class CensoringWeights:
         For Kaplan-Meier weights, the number of censoring times at which each subject could be censored.
     """
 
-    status: NDArray[np.int64]
-    weight: NDArray[np.float64]
-    mass: NDArray[np.float64]
+    status: Index
+    weight: Array
+    mass: Array
     covered: bool
-    steps: NDArray[np.intp] | None = None
+    steps: Index | None = None
 
-    def influence(self, contribution: NDArray[np.float64]) -> NDArray[np.float64]:
+    def influence(self, contribution: Array) -> Array:
         """Return each subject's influence on a statistic of the weighted sample.
 
         `contribution` is the statistic's derivative by the log of each weight. A subject acts through that,
@@ -55,37 +55,24 @@ class CensoringWeights:
 
 
 def censoring_weights(
-    time: ArrayLike,
-    event: ArrayLike,
-    landmark: ArrayLike,
-    horizon: float,
-    mass: NDArray[np.float64],
-    model: Any = None,
-    X: Any = None,
+    time: Array, event: Index, landmark: Array, horizon: float, mass: Array
 ) -> CensoringWeights:
     """Weight the subjects at risk at a landmark so that they stand for those censored in the window too.
 
-    An event comes before a censoring at the same time. The probability of being uncensored is taken just
-    before an event, and at the horizon for survivors. If follow-up stops exactly at the horizon, those who
-    reach it are the survivors.
+    The weights are Kaplan-Meier's. An event comes before a censoring at the same time. The probability of
+    being uncensored is taken just before an event, and at the horizon for survivors. If follow-up stops
+    exactly at the horizon, those who reach it are the survivors.
 
     Parameters
     ----------
-    time, event : array-like of shape (n,)
+    time, event : ndarray of shape (n,)
         Exit time and cause (0 for censoring), only of subjects at risk at their landmark.
-    landmark : float or array-like of shape (n,)
+    landmark : ndarray of shape (n,)
         On the clock of `time`.
     horizon : float
     mass : ndarray of shape (n,)
         How many times each subject counts; above 0.
-    model : estimator, optional
-        A survival model for flat data, cloned and fitted to the censorings in the window. By default the
-        weights are Kaplan-Meier's.
-    X : DataFrame of shape (n, n_features), optional
-        What `model` may use: flat covariates known at the landmark.
     """
-    time, event = np.asarray(time, dtype=np.float64), np.asarray(event, dtype=np.int64)
-    landmark = np.asarray(landmark, dtype=np.float64)
     end = landmark + horizon
     survived = later(time, end)
     if not survived.any():
@@ -105,32 +92,79 @@ def censoring_weights(
     steps[failed] = count_before(grid, clock[failed])
     if not (steps[~lost] == len(grid)).any():
         return CensoringWeights(status, np.where(lost, 0.0, np.nan), mass, covered=False)
-    if model is not None:
-        uncensored = _modelled(model, X, np.minimum(time - landmark, horizon), status, lost, mass)
-        return CensoringWeights(status, mass * ~lost / uncensored, mass, covered=True)
     n_lost, n_exposed = _life_table(steps, lost, mass)
     uncensored = np.concatenate([[1.0], np.cumprod(1 - n_lost / n_exposed)])
     return CensoringWeights(status, mass * ~lost / uncensored[steps], mass, covered=True, steps=steps)
 
 
-def _life_table(steps: NDArray[np.intp], lost: NDArray[np.bool_], mass: NDArray) -> tuple[NDArray, NDArray]:
+def _life_table(steps: Index, lost: Flags, mass: Array) -> tuple[Array, Array]:
     """Count, at each censoring time, those censored then and those who could have been."""
     return np.bincount(steps[lost], mass[lost])[1:], _past_each_step(steps, mass)
 
 
-def _past_each_step(steps: NDArray[np.intp], values: NDArray) -> NDArray:
+def _past_each_step(steps: Index, values: Array) -> Array:
     return np.cumsum(np.bincount(steps, values)[:0:-1])[::-1]
 
 
-def _modelled(model: Any, X: Any, elapsed: NDArray, status: NDArray, lost: NDArray, mass: NDArray) -> NDArray:
-    """Fit the user's model to the censorings, and return each subject's probability of escaping them."""
-    # An event leaves the risk set for censoring just before its own time.
-    elapsed = np.where(status > 0, elapsed * (1 - 10 * RELATIVE_TOLERANCE), elapsed)
-    fitted = fit_with(clone(model), X, structured_outcome(lost, elapsed), mass)
-    uncensored = np.where(lost, 1.0, conditional_incidence(fitted, X, elapsed[:, None], 0.0)[:, 0, 0])
-    if not (uncensored > 0).all():
-        raise DataError(
-            "The censoring model gives some subjects no chance of the follow-up that they had. "
-            "Use a simpler model, or a shorter horizon."
-        )
-    return uncensored
+@dataclass(frozen=True, eq=False)
+class CensoringModel:
+    """A user's survival model of the censoring among all who are at risk at one landmark.
+
+    It is fitted once for each horizon, and serves every subgroup, fold and model.
+    """
+
+    model: BaseEstimator
+    subject: Index
+    features: pd.DataFrame
+    landmark: Array
+    exit: Array
+    event: Index
+    mass: Array
+    fitted: dict[float, BaseEstimator | None] = field(default_factory=dict)
+
+    def weights(
+        self, subject: Index, elapsed: Array, horizon: float, own: CensoringWeights
+    ) -> CensoringWeights:
+        """Return the weights of rows that end at `elapsed` after the landmark, in place of their `own`."""
+        if horizon not in self.fitted:
+            everyone = censoring_weights(self.exit, self.event, self.landmark, horizon, self.mass)
+            lost, time = everyone.weight == 0, _exposed(self.exit - self.landmark, horizon, everyone.status)
+            y = structured_outcome(lost, time)
+            self.fitted[horizon] = (
+                fit_with(clone(self.model), self.features, y, self.mass) if lost.any() else None
+            )
+        if (fitted := self.fitted[horizon]) is None:
+            return own
+        seen, uncensored = own.weight > 0, np.ones(len(subject))
+        features = self.features.take(np.searchsorted(self.subject, subject[seen])).reset_index(drop=True)
+        time = _exposed(elapsed, horizon, own.status)[seen, None]
+        uncensored[seen] = conditional_incidence(fitted, features, time, 0.0)[:, 0, 0]
+        if not (uncensored > 0).all():
+            raise DataError(
+                "The censoring model gives some subjects no chance of the follow-up that they had. "
+                "Use a simpler model, or a shorter horizon."
+            )
+        return CensoringWeights(own.status, own.mass * seen / uncensored, own.mass, covered=True)
+
+
+def _exposed(elapsed: Array, horizon: float, status: Index) -> Array:
+    """Return how long each row could have been censored: an event leaves just before its own time."""
+    # The margin covers the rounding of times whose origin was far before the landmark.
+    return np.minimum(elapsed, horizon) * np.where(status > 0, 1 - 1e-6, 1.0)
+
+
+def classifier_weights(
+    time: Array,
+    event: Index,
+    landmark: float,
+    horizon: float,
+    mass: Array,
+    model: BaseEstimator,
+    X: pd.DataFrame,
+) -> CensoringWeights:
+    """Return the weights of one landmark's rows, for a classifier of the status at the horizon."""
+    start, rows = np.full(len(time), landmark), np.arange(len(time))
+    own = censoring_weights(time, event, start, horizon, mass)
+    if model is None or not own.covered:
+        return own
+    return CensoringModel(model, rows, X, start, time, event, mass).weights(rows, time, horizon, own)

@@ -1,39 +1,59 @@
 """The public metrics. All take ``(y, risk, *, landmark, horizon)`` and the options of `dynamic_auc`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from sksurvjm.base import read_grid
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import _curves
-from sksurvjm.metrics._accuracy import check_threshold
-from sksurvjm.metrics._inputs import as_probability, read_labels, read_risk, subgroup_rows
-from sksurvjm.metrics._registry import METRICS, warn_undefined
-from sksurvjm.metrics._results import Result, Subgroups
-from sksurvjm.metrics._window import Cause, Origin, Study, Window
+from sksurvjm.metrics._estimate import Estimate, Result
+from sksurvjm.metrics._inputs import Risk, as_probability, read_risk, subgroup_rows
+from sksurvjm.metrics._registry import METRICS, check_threshold, warn_undefined
+from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
+from sksurvjm.metrics._study import Cause, Labels, Origin, Study
+from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array
 
 
+class Options(TypedDict, total=False):
+    """The keywords that every metric takes, as :func:`dynamic_auc` describes them."""
+
+    X: Cohort | None
+    by: Labels | None
+    censoring: BaseEstimator | None
+    landmark_origin: Origin
+    sample_weight: PerSubject | None
+    follow_up_end: PerSubject | str | None
+    groups: Labels | None
+
+
 def dynamic_auc(
-    y: Any,
-    risk: Any,
+    y: OutcomeTable,
+    risk: Risk,
     *,
-    landmark: Any,
+    landmark: PerSubject,
     horizon: float,
     cause: Cause = 1,
-    X: Any = None,
-    by: Any = None,
-    censoring: Any = None,
+    X: Cohort | None = None,
+    by: Labels | None = None,
+    censoring: BaseEstimator | None = None,
     landmark_origin: Origin = "zero",
-) -> Any:
+    sample_weight: PerSubject | None = None,
+    follow_up_end: PerSubject | str | None = None,
+    groups: Labels | None = None,
+) -> Estimate | Subgroups:
     """Estimate the probability that a case has a higher risk than a control.
 
     Among the subjects at risk at the landmark (``entry <= landmark < time``), a case has the event in
     ``(landmark, landmark + horizon]``. Everyone else is a control, also after a competing event. Subjects
-    censored inside the window are stood for by the rest, through weights. Equal risks count a half.
+    censored inside the window are stood for by the rest, through weights. Equal risks count a half. An event
+    that is known only to lie between two examinations is shared among the times that it can have had.
 
     Parameters
     ----------
@@ -44,10 +64,13 @@ def dynamic_auc(
         the ids of `y`, and this landmark, horizon and cause.
     landmark : float, Series or array of shape (n_subjects,)
     horizon : float
-    cause : int or "any", default=1
+    cause : int or str, default=1
+        A final event, by its code or its name, or ``"any"`` of them. Or the name of an event in the history
+        of `X`, with which the final event then competes; those who have had it are not at risk, unless it
+        recurs.
     X : dataframe, optional
-        The cohort. Needed for recurrent events, of which the next one is scored, for gaps in risk, for a
-        `censoring` model and for a column name in `by`.
+        The cohort. Needed for the events in its history, for gaps in risk, for a `censoring` model and for
+        the name of a column.
     by : str, Series or array of shape (n_subjects,), optional
         A baseline column of `X`, or labels. Each subgroup is scored alone, with its own Kaplan-Meier weights;
         a `censoring` model is fitted to all of them together.
@@ -57,6 +80,13 @@ def dynamic_auc(
         landmark. By default the weights are Kaplan-Meier's, which needs censoring unrelated to risk.
     landmark_origin : {"zero", "entry"}, default="zero"
         With ``"entry"`` the landmark counts from each subject's entry.
+    sample_weight : Series or array of shape (n_subjects,), optional
+        Whole numbers count subjects. Any others are sampling weights, whose scale changes nothing.
+    follow_up_end : float, Series, array of shape (n_subjects,) or str, optional
+        Each subject's time of the data extract, on the study clock, or the baseline column that holds it.
+        Only those whose window ends by then are scored, cases or not.
+    groups : str, Series or array of shape (n_subjects,), optional
+        Clusters, which the standard errors then treat as the independent units.
 
     Returns
     -------
@@ -64,13 +94,20 @@ def dynamic_auc(
         With ``estimate``, ``se``, ``lower``, ``upper``, ``n_at_risk`` and ``n_cases``; NaN, with an
         `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
     """
-    options = {"X": X, "by": by, "censoring": censoring, "landmark_origin": landmark_origin}
+    options = Options(X=X, by=by, censoring=censoring, landmark_origin=landmark_origin, groups=groups)
+    options |= Options(sample_weight=sample_weight, follow_up_end=follow_up_end)
     return assess("auc", y, risk, landmark, horizon, cause, options)
 
 
 def dynamic_concordance(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate the probability that a case has a higher risk than a control or a later case.
 
     This is the concordance truncated at the horizon and weighted for censoring. Cases at the same time are
@@ -80,8 +117,14 @@ def dynamic_concordance(
 
 
 def dynamic_roc_curve(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> RocCurve | Subgroups:
     """Estimate the shares of cases and of controls whose risk reaches each threshold.
 
     Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
@@ -90,8 +133,14 @@ def dynamic_roc_curve(
 
 
 def dynamic_brier(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate the mean squared difference between being a case (1 or 0) and the predicted probability.
 
     Lower is better. Parameters and result are those of :func:`dynamic_auc`, but the score is defined even
@@ -101,8 +150,14 @@ def dynamic_brier(
 
 
 def dynamic_scaled_brier(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate one minus the Brier score over that of a model with no covariates.
 
     That model gives everyone the observed risk and scores 0; a perfect one scores 1. Parameters and result
@@ -112,8 +167,14 @@ def dynamic_scaled_brier(
 
 
 def dynamic_integrated_brier(
-    y: Any, risk: Any, *, landmark: Any, horizon: ArrayLike, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: ArrayLike,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate the Brier score averaged over all horizons from 0 to the last, by the trapezoid rule.
 
     Parameters
@@ -138,8 +199,14 @@ def dynamic_integrated_brier(
 
 
 def dynamic_log_loss(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate the mean negative log of the probability given to what happened.
 
     Lower is better. Probabilities below 1e-7 count as 1e-7. Parameters and result are those of
@@ -149,8 +216,15 @@ def dynamic_log_loss(
 
 
 def dynamic_net_benefit(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, threshold: float, cause: Cause = 1, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    threshold: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
     """Estimate the net benefit of acting on everyone whose risk is at least `threshold`.
 
     That is the true positives per subject, less the false positives times ``threshold / (1 - threshold)``.
@@ -162,15 +236,15 @@ def dynamic_net_benefit(
 
 
 def dynamic_decision_curve(
-    y: Any,
-    risk: Any,
+    y: OutcomeTable,
+    risk: Risk,
     *,
-    landmark: Any,
+    landmark: PerSubject,
     horizon: float,
     thresholds: ArrayLike | None = None,
     cause: Cause = 1,
-    **options: Any,
-) -> Any:
+    **options: Unpack[Options],
+) -> DecisionCurve | Subgroups:
     """Estimate the net benefit at each of `thresholds`, by default 0.01 to 0.99.
 
     The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
@@ -180,8 +254,15 @@ def dynamic_decision_curve(
 
 
 def dynamic_calibration(
-    y: Any, risk: Any, *, landmark: Any, horizon: float, cause: Cause = 1, n_groups: int = 10, **options: Any
-) -> Any:
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    cause: Cause = 1,
+    n_groups: int = 10,
+    **options: Unpack[Options],
+) -> Calibration | Subgroups:
     """Estimate the risk that is observed among subjects with a given predicted risk.
 
     Parameters
@@ -203,22 +284,25 @@ def dynamic_calibration(
 
 def assess(
     name: str,
-    y: Any,
-    risk: Any,
-    landmark: Any,
+    y: OutcomeTable,
+    risk: Risk,
+    landmark: PerSubject,
     horizon: float,
     cause: Cause,
-    options: dict[str, Any],
+    options: Options,
     compute: Callable[[Window, Array], Result] | None = None,
     horizons: Array | None = None,
     label: str | None = None,
 ) -> Any:
     """Check the input, and compute a result for the window or for each of its subgroups."""
-    metric, by = METRICS[name], options.pop("by", None)
+    question: dict[str, Any] = dict(options)
+    metric, by = METRICS[name], question.pop("by", None)
     compute, label = compute or metric.estimate, label or name
-    study = Study(y, horizon=horizon, cause=cause, **options)
+    study = Study(y, horizon=horizon, cause=cause, **question)
     study.require_cause()
     window = study.window(landmark)
+    if study.groups is None and window.background is None:
+        window = replace(window, units=None)  # a term for each row, not for each of the study's subjects
     risk = read_risk(risk, study, landmark, horizons)[window.subject]
     if not metric.ranks_only:
         risk = as_probability(risk, study, window)
@@ -226,7 +310,7 @@ def assess(
         result = compute(window, risk)
         warn_undefined([(label, result.undefined)])
         return result
-    members = subgroup_rows(read_labels(by, study, "by"), window)
+    members = subgroup_rows(study.labels(by, "by"), window)
     results = Subgroups({group: compute(window.take(rows), risk[rows]) for group, rows in members.items()})
     warn_undefined((f"{label} in group {group!r}", result.undefined) for group, result in results.items())
     return results

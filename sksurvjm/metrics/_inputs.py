@@ -1,22 +1,27 @@
-"""Risks and subgroup labels as users pass them, checked against the study."""
+"""The risks of a window: as users pass them, checked against the study, or predicted by a fitted model."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import count_before, count_up_to, has_ids, require_columns, tied
+from sksurvjm.cohort import Cohort, PerSubject, as_frame, count_before, count_up_to, has_ids, tied
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics._window import Study, Window
-from sksurvjm.numerics import Array
+from sksurvjm.metrics._study import Cause, Study
+from sksurvjm.metrics._window import Window
+from sksurvjm.numerics import Array, Index
+from sksurvjm.prediction import Query
+
+Risk = pd.Series | pd.DataFrame | ArrayLike
 
 # A probability computed as a difference or a ratio can leave [0, 1] by rounding.
 _ROUNDING = 1e-6
 
 
-def read_risk(risk: Any, study: Study, landmark: Any, horizons: Array | None = None) -> Array:
+def read_risk(risk: Risk, study: Study, landmark: PerSubject, horizons: Array | None = None) -> Array:
     """Return one risk per subject, or one for each of `horizons`, after checking whose and what it is."""
     ids = study.outcome.ids
     shape = (len(ids),) if horizons is None else (len(ids), len(horizons))
@@ -63,7 +68,7 @@ def _check_ids(theirs: pd.Index, ids: pd.Index) -> None:
         )
 
 
-def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_horizon: bool) -> None:
+def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: PerSubject, with_horizon: bool) -> None:
     wrong = {}
     if "landmark" in attrs:
         made = attrs["landmark"]
@@ -72,9 +77,11 @@ def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: Any, with_hor
             since = " after entry" * (study.landmark_origin == "entry")
             wrong["landmark"] = (made if np.ndim(made) == 0 else "one per subject", f"{asked}{since}")
     if with_horizon and not tied(attrs.get("horizon", study.horizon), study.horizon):
-        wrong["horizon"] = (attrs["horizon"], f"{study.horizon:g}")
-    if attrs.get("cause", study.cause) != study.cause:
+        wrong["horizon"] = (attrs["horizon"], f"{study.horizon:.12g}")
+    if "cause" in attrs and not study.asks(attrs["cause"]):
         wrong["cause"] = (attrs["cause"], f"{study.cause}")
+    if study.unit and attrs.get("time_unit") not in (None, study.unit):
+        wrong["unit of time"] = (attrs["time_unit"], study.unit)
     if wrong:
         details = "; ".join(f"its {name} is {made}, not {asked}" for name, (made, asked) in wrong.items())
         raise DataError(f"risk answers another question: {details}. Predict and score with the same values.")
@@ -103,32 +110,25 @@ def _among(times: Array, made: Array) -> bool:
     return bool((count_up_to(made, times) > count_before(made, times)).all())
 
 
-def read_labels(labels: Any, study: Study, name: str) -> pd.Series:
-    """Return one label per subject, from a baseline column's name, a Series by id or an array by position."""
-    ids = study.outcome.ids
-    if np.ndim(labels) == 0:
-        if study.baseline is None:
-            raise ValueError(
-                f"{name}={labels!r} names a column, so pass the cohort as X=; or pass the labels."
-            )
-        require_columns([labels], study.baseline.columns)
-        labels = study.baseline[labels]
-    elif isinstance(labels, pd.Series) and has_ids(ids) and not labels.index.equals(ids):
-        if labels.index.is_unique and ids.isin(labels.index).all():
-            labels = labels.reindex(ids)
-        elif not labels.index.equals(pd.RangeIndex(len(ids))):
-            raise DataError(f"{name} must have one label for each id of y; align it with .loc[y.index].")
-    if np.shape(labels) != (len(ids),):
-        raise DataError(
-            f"{name} has shape {np.shape(labels)}; give one label for each of {len(ids)} subjects."
-        )
-    return pd.Series(labels).reset_index(drop=True)
-
-
-def subgroup_rows(labels: pd.Series, window: Window) -> dict[Hashable, NDArray[np.intp]]:
+def subgroup_rows(labels: pd.Series, window: Window) -> dict[Hashable, Index]:
     """Return the window's rows for each label, even one with no one at risk; missing labels form a group."""
     codes, levels = pd.factorize(labels, sort=True, use_na_sentinel=False)
     present = codes[window.subject]
     order = np.argsort(present, kind="stable")
     ends = np.cumsum(np.bincount(present, minlength=len(levels)))
     return dict(zip(levels.tolist(), np.split(order, ends[:-1]), strict=True))
+
+
+def take_subjects(table: Cohort, positions: Index) -> Cohort:
+    """Return some rows of `X` or `y`; an array stays one, for the models that need that."""
+    return table[positions] if isinstance(table, np.ndarray) else as_frame(table).take(positions)
+
+
+def predicted_risks(
+    model: BaseEstimator, X: Cohort, subject: Index, landmark: Array, horizons: Array, cause: Cause
+) -> Array:
+    """Return some subjects' risks within each horizon, from their history up to their landmark."""
+    if not len(subject):
+        return np.empty((0, len(horizons)))
+    query = Query.prepare(model, take_subjects(X, subject), landmark)
+    return np.clip(query.risk(landmark[:, None] + horizons, cause), 0, 1)

@@ -1,20 +1,35 @@
-"""The one table of metrics, which the functions, scorers, comparisons and displays all read."""
+"""What a metric is, and the one table of them that the functions, scorers, comparisons and displays read.
+
+A statistic under the `metric` decorator is in that table, and needs nothing else.
+"""
 
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.metrics import _accuracy, _calibration, _discrimination
-from sksurvjm.metrics._results import Estimate
-from sksurvjm.metrics._window import UndefinedError, Window
+from sksurvjm.metrics._estimate import Estimate, Scale
+from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array
 
-# The steps of the integrated Brier score, when the package makes the predictions itself.
-_STEPS = 12
+
+class Statistic(NamedTuple):
+    """A value, and each row's influence on it: its derivative by the log of the row's `mass`.
+
+    `bounds` replace the metric's own. `noise` is for a distance: draws of what sampling error adds to it.
+    """
+
+    value: float
+    influence: Array
+    bounds: tuple[float, float] | None = None
+    noise: Array | None = None
+
+
+class UndefinedError(ArithmeticError):
+    """A statistic has no value for these predictions; the message is the reason."""
 
 
 @dataclass(frozen=True)
@@ -23,28 +38,41 @@ class Metric:
 
     Attributes
     ----------
+    statistic : callable
+        From a window and a risk for each row to a `Statistic`.
     name, label : str
         For code and for figures.
-    statistic : callable
-        Returns the value, each row's influence and, for a distance, draws of its noise.
     scorer : str
         The name of the scorer, for which higher is better.
     utility : callable
         Turns the metric into the scorer's value.
     scale : str
         The scale on which the interval is symmetric.
+    bounds : tuple of float
+        The values that the metric can take.
     needs : str
         What the outcome must hold: ``""``, ``"case"``, ``"both"`` (and a control) or ``"pair"`` (both in
         one fold).
+    steps : int
+        Above 1, the statistic takes a column of risks for each of `horizons`, which are this many equal
+        steps when the package makes the predictions itself.
+    takes_threshold : bool
+        Whether the statistic takes `threshold`.
+    digits : int
+        The decimals that a table shows.
     """
 
+    statistic: Callable[..., Statistic]
     name: str
     label: str
-    statistic: Callable[..., tuple[Any, ...]]
     scorer: str
-    utility: Callable[[float], float]
-    scale: str = "linear"
-    needs: str = ""
+    utility: Callable[[float], float] = float
+    scale: Scale = "linear"
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    needs: Literal["", "case", "both", "pair"] = ""
+    steps: int = 1
+    takes_threshold: bool = False
+    digits: int = 3
 
     @property
     def ranks_only(self) -> bool:
@@ -55,6 +83,7 @@ class Metric:
         """Return why the outcome alone leaves the metric undefined, if it does."""
         if not len(window.subject):
             return "no one is at risk"
+        window = window.known
         if not window.weights.covered:
             return "follow-up ends before the horizon"
         if self.needs and not window.case.any():
@@ -72,104 +101,76 @@ class Metric:
         missing = "some subjects at risk have no prediction (NaN)" if np.isnan(risk).any() else None
         reason = self.obstacle(window) or missing
         if reason is None:
+            window, risk = window.given(risk, options.get("horizons"))
             try:
-                value, influence, *noise = self.statistic(window, risk, **options)
+                found = self.statistic(window, risk, **options)
             except UndefinedError as error:
                 reason = str(error)
             else:
+                bounds = found.bounds or self.bounds
                 return Estimate(
                     metric=self.name,
-                    estimate=float(value),
-                    influence=window.by_unit(influence),
+                    estimate=float(np.clip(found.value, *bounds)),
+                    influence=window.by_unit(found.influence),
                     n_units=window.n_units,
                     scale=self.scale,
-                    noise=noise[0] if noise else None,
+                    bounds=bounds,
+                    contrasts=self.needs in ("both", "pair"),
+                    noise=found.noise,
                     counts=window.counts,
                 )
         return Estimate(metric=self.name, estimate=np.nan, counts=window.counts, undefined=reason)
 
     def estimate_from_curves(self, window: Window, risks: Array, threshold: float | None = None) -> Estimate:
         """Return the metric from risks predicted at `horizons_for`, one column each."""
-        if self.name == "integrated_brier":
-            return self.estimate(window, risks, horizons=horizons_for([self], window.horizon))
-        options = {"threshold": threshold} if self.name == "net_benefit" else {}
-        return self.estimate(window, risks[:, -1], **options)
+        options: dict[str, Any] = {"threshold": threshold} if self.takes_threshold else {}
+        if self.steps == 1:
+            return self.estimate(window, risks[:, -1], **options)
+        return self.estimate(window, risks, horizons=_steps(window.horizon, risks.shape[1]), **options)
 
 
-def _from_one(value: float) -> float:
-    return -abs(value - 1)
+METRICS: dict[str, Metric] = {}
 
 
-def _log_from_one(value: float) -> float:
-    return -abs(np.log(value))
+def metric(label: str, scorer: str, **traits: Any) -> Callable[[Callable[..., Statistic]], Metric]:
+    """Make a statistic a `Metric` under the name of its function; `traits` are the other attributes."""
 
+    def register(statistic: Callable[..., Statistic]) -> Metric:
+        name = statistic.__name__
+        METRICS[name] = Metric(statistic, name, label, scorer, **traits)
+        return METRICS[name]
 
-METRICS = {
-    row[0]: Metric(*row)
-    for row in (
-        ("auc", "AUC", _discrimination.auc, "auc", float, "logit", "pair"),
-        (
-            "concordance",
-            "Concordance",
-            _discrimination.window_concordance,
-            "concordance",
-            float,
-            "logit",
-            "pair",
-        ),
-        ("brier", "Brier score", _accuracy.brier, "neg_brier", np.negative, "logit"),
-        (
-            "scaled_brier",
-            "Scaled Brier score",
-            _accuracy.scaled_brier,
-            "scaled_brier",
-            float,
-            "linear",
-            "both",
-        ),
-        (
-            "integrated_brier",
-            "Integrated Brier score",
-            _accuracy.integrated_brier,
-            "neg_integrated_brier",
-            np.negative,
-            "logit",
-        ),
-        ("log_loss", "Log loss", _accuracy.log_loss, "neg_log_loss", np.negative, "log"),
-        ("net_benefit", "Net benefit", _accuracy.net_benefit, "net_benefit", float),
-        (
-            "observed_over_expected",
-            "Observed over expected",
-            _calibration.observed_over_expected,
-            "neg_observed_over_expected_error",
-            _log_from_one,
-            "log",
-            "case",
-        ),
-        ("slope", "Calibration slope", _calibration.slope, "neg_slope_error", _from_one, "linear", "both"),
-        ("ici", "Integrated calibration index", _calibration.ici, "neg_ici", np.negative, "linear", "both"),
-    )
-}
+    return register
 
 
 def read_metrics(names: str | Iterable[str], threshold: float | None) -> list[Metric]:
-    """Look up metrics by name, and check that net benefit and its threshold come together."""
+    """Look up metrics by name, and check that a threshold comes with those that take one."""
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     if not names or not set(names) <= set(METRICS):
         raise ValueError(f"Choose metrics among {', '.join(METRICS)}; got {names}.")
-    if ("net_benefit" in names) != (threshold is not None):
+    if any(METRICS[name].takes_threshold for name in names) != (threshold is not None):
+        takers = " or ".join(f'"{m.name}"' for m in METRICS.values() if m.takes_threshold)
         raise ValueError(
-            'The metric "net_benefit" needs threshold=, the risk that prompts action; no other takes one.'
+            f"The metric {takers} needs threshold=, the risk that prompts action; no other takes one."
         )
     if threshold is not None:
-        _accuracy.check_threshold(threshold)
+        check_threshold(threshold)
     return [METRICS[name] for name in names]
+
+
+def check_threshold(threshold: float) -> None:
+    """Check that a risk threshold has finite, positive odds."""
+    if not 0 < threshold < 1:
+        raise ValueError(f"A risk threshold must lie between 0 and 1; got {threshold}.")
 
 
 def horizons_for(metrics: Iterable[Metric], horizon: float) -> Array:
     """Return the horizons at which the metrics need risks; the last is `horizon`."""
-    steps = _STEPS if any(metric.name == "integrated_brier" for metric in metrics) else 1
-    return np.linspace(0, horizon, steps + 1)[1:]
+    return _steps(horizon, max(metric.steps for metric in metrics))
+
+
+def _steps(horizon: float, n: int) -> Array:
+    return np.linspace(0, horizon, n + 1)[1:]
 
 
 def warn_undefined(

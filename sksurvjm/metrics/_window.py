@@ -2,112 +2,125 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
-from typing import Any, Literal
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from sksurvjm.base import check_duration, read_grid, read_sample_weight
-from sksurvjm.cohort import (
-    AT_RISK,
-    RECURRENCE,
-    as_frame,
-    at_risk,
-    history_column,
-    later,
-    read_landmark,
-    read_outcome,
-    split_cohort,
-)
-from sksurvjm.exceptions import DataError, check_choice
-from sksurvjm.metrics._censoring import CensoringWeights, censoring_weights
-from sksurvjm.metrics._results import Counts
-from sksurvjm.numerics import Array
-from sksurvjm.preprocessing import Records, outside_gaps, visits_up_to, window_ends
+from sksurvjm.cohort import tied
+from sksurvjm.metrics._censoring import CensoringModel, CensoringWeights, censoring_weights
+from sksurvjm.metrics._estimate import Counts
+from sksurvjm.metrics._intervals import Background, Imputed, Spans, impute
+from sksurvjm.numerics import Array, Flags, Index
 
-Origin = Literal["zero", "entry"]
-Cause = int | Literal["any"]
-# A value, and the influence on it of each row of a window.
-Statistic = tuple[float, Array]
+# How a row's follow-up ends, beside 0 for censoring.
+CASE, COMPETING = 1, 2
 
 
-class UndefinedError(ArithmeticError):
-    """A statistic has no value for these predictions; the message is the reason."""
+class Units(NamedTuple):
+    """The independent units of a study: each subject's, and how many copies of each unit there are."""
 
-
-@dataclass(frozen=True, eq=False)
-class _Modelled:
-    """A censoring model's weights by horizon, fitted once for all the subgroups, folds and models."""
-
-    window: Window
-    model: Any
-    covariates: pd.DataFrame
-    fitted: dict[float, CensoringWeights] = field(default_factory=dict)
-
-    def __call__(self, horizon: float) -> CensoringWeights:
-        if horizon not in self.fitted:
-            rows = self.window
-            self.fitted[horizon] = censoring_weights(
-                rows.exit, rows.event, rows.landmark, horizon, rows.mass, self.model, self.covariates
-            )
-        return self.fitted[horizon]
+    code: Index
+    copies: Array
+    clustered: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
     """One row for each subject at risk at a landmark, or one for each of their test folds.
 
+    Where events are known only to lie in intervals, the rows are those who may be at risk, and have no
+    status until `given` has placed the events.
+
     Attributes
     ----------
     subject : ndarray of int
         The row's position in ``y``.
     landmark, exit, event : ndarray
-        The row's landmark, and the time and cause of its next event or censoring, on the study clock.
+        The row's landmark and the end of its follow-up, on the study clock, and 0, `CASE` or `COMPETING`.
     mass : ndarray
         The subject's sample weight, above 0.
     horizon : float
-    cause : int or "any"
-    modelled : callable, optional
-        From a horizon to the weights of the user's censoring model, fitted to everyone at risk.
-    place : ndarray of int, optional
-        The row's position among those weights.
+    counted : bool
+        Whether the weights are numbers of subjects.
+    units : Units, optional
+        By default every row is a unit.
+    censoring : CensoringModel, optional
+        The user's, fitted to everyone at risk.
     fold : ndarray of int, optional
         The fit that predicted the row.
-    unit : pandas.Categorical, optional
-        The independent unit that the row belongs to; by default every row is one.
+    after, background : optional
+        For intervals: the last time seen event-free, and the whole study's hazards.
+    source, imputed : optional
+        For rows that `given` made: the window that they stand for, and how.
     """
 
-    subject: NDArray[np.intp]
+    subject: Index
     landmark: Array
     exit: Array
-    event: NDArray[np.int64]
+    event: Index
     mass: Array
     horizon: float
-    cause: Cause
-    modelled: Callable[[float], CensoringWeights] | None = None
-    place: NDArray[np.intp] | None = None
-    fold: NDArray[np.intp] | None = None
-    unit: pd.Categorical | None = None
+    counted: bool = False
+    units: Units | None = None
+    censoring: CensoringModel | None = None
+    fold: Index | None = None
+    after: Array | None = None
+    background: Background | None = None
+    source: Window | None = None
+    imputed: Imputed | None = None
 
-    def take(self, rows: NDArray[np.intp]) -> Window:
+    def take(self, rows: Index) -> Window:
         """Return the window of some rows, whose Kaplan-Meier weights are their own."""
-        names = ("subject", "landmark", "exit", "event", "mass", "place", "fold", "unit")
+        names = ("subject", "landmark", "exit", "event", "mass", "fold", "after")
         parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: part.take(rows) for k, part in parts.items() if part is not None})
+
+    def given(self, risk: Array, horizons: Array | None = None) -> tuple[Window, Array]:
+        """Return a window whose times are exact, and the risks of its rows; this one, if they already are.
+
+        `risk` may have a column for each of `horizons`, of which the last places the events.
+        """
+        if self.background is None or self.after is None or not len(self.subject):
+            return self, risk
+        after, exit = (self.since_landmark(time) for time in (self.after, self.exit))
+        spans = Spans(np.zeros(len(exit)), after, exit, self.event, self.mass)
+        cuts = np.empty(0) if horizons is None else horizons / self.horizon
+        imputed = impute(spans, self.subject, risk.reshape(len(exit), -1)[:, -1], self.background, cuts)
+        rows = self.take(imputed.span)
+        placed = np.where(
+            (after < exit)[imputed.span], rows.landmark + imputed.time * self.horizon, rows.exit
+        )
+        exact = replace(rows, exit=placed, mass=rows.mass * imputed.share, after=None, background=None)
+        return replace(exact, source=self, imputed=imputed), risk[imputed.span]
+
+    def since_landmark(self, time: Array) -> Array:
+        """Return the rows' times in horizons since their landmark, exactly 0 or 1 but for rounding."""
+        elapsed = np.where(tied(time, self.landmark), 0.0, (time - self.landmark) / self.horizon)
+        return np.where(tied(time, self.landmark + self.horizon), 1.0, elapsed)
+
+    @property
+    def known(self) -> Window:
+        """What the outcome alone says: this window, with any events placed as if all had one risk."""
+        if self.source is not None:
+            return self.source.known
+        return self if self.background is None else self._placed_alike
+
+    @cached_property
+    def _placed_alike(self) -> Window:
+        return self.given(np.zeros(len(self.subject)))[0]
 
     @cached_property
     def weights(self) -> CensoringWeights:
         """The rows' status at the horizon and their censoring weights."""
+        assert self.background is None or not len(self.subject), "the events have not been placed"
         own = censoring_weights(self.exit, self.event, self.landmark, self.horizon, self.mass)
-        if self.modelled is None or not own.covered or not len(self.subject):
+        if self.censoring is None or not own.covered or not len(self.subject):
             return own
-        weight = self.modelled(self.horizon).weight[self.place]
-        return CensoringWeights(own.status, weight, self.mass, covered=bool(weight.sum() > 0))
+        return self.censoring.weights(self.subject, self.exit - self.landmark, self.horizon, own)
 
     @property
     def weight(self) -> Array:
@@ -115,12 +128,12 @@ class Window:
         return self.weights.weight
 
     @cached_property
-    def case(self) -> NDArray[np.bool_]:
+    def case(self) -> Flags:
         """Where the event of interest was seen within the horizon."""
-        return self.weights.status > 0 if self.cause == "any" else self.weights.status == self.cause
+        return self.weights.status == CASE
 
     @cached_property
-    def control(self) -> NDArray[np.bool_]:
+    def control(self) -> Flags:
         """Where it is known not to have happened, a competing event included."""
         return ~self.case & (self.weight != 0)
 
@@ -130,118 +143,62 @@ class Window:
         return self.exit + (self.landmark.max() - self.landmark)
 
     @cached_property
-    def fold_members(self) -> list[NDArray[np.intp]]:
+    def fold_members(self) -> list[Index]:
         """The rows of each fold."""
         return list(pd.Series(self.fold).groupby(self.fold).indices.values())
 
-    def count(self, rows: NDArray[np.bool_]) -> int:
+    def count(self, rows: Flags) -> int:
         """Count the subjects among some rows, each once however many folds tested them."""
-        return int(rows.sum() if self.fold is None else len(np.unique(self.subject[rows])))
+        if self.fold is None and self.imputed is None:
+            return int(self.mass @ rows if self.counted else rows.sum())
+        return round(self._by_subject(rows).sum())
+
+    def _by_subject(self, rows: Flags) -> Array:
+        """Return the number that each subject adds to a count, which for an interval is what is expected."""
+        whole = self.source or self
+        number = self.mass if self.counted else 1.0 if self.imputed is None else self.imputed.share
+        n_tests = np.bincount(whole.subject)
+        return np.bincount(self.subject, number * rows, len(n_tests)) / np.maximum(n_tests, 1)
+
+    @property
+    def _kinds(self) -> tuple[Flags, Flags, Flags]:
+        return np.ones(len(self.subject), dtype=bool), self.case, self.control
 
     @cached_property
     def counts(self) -> Counts:
         """The numbers at risk, of cases and of controls."""
-        return Counts(*map(self.count, (np.ones(len(self.subject), dtype=bool), self.case, self.control)))
+        return Counts(*map(self.known.count, self.known._kinds))
 
     @cached_property
     def n_units(self) -> int:
         """The number of independent units present."""
-        return len(self.subject) if self.unit is None else len(self.unit.unique())
+        if self.units is None:
+            return self.counts.n_at_risk
+        present = np.bincount(self.units.code[self.subject], minlength=len(self.units.copies)) > 0
+        return int(self.units.copies @ present)
 
     def influence(self, contribution: Array) -> Array:
         """Return each row's influence on a statistic, from its derivatives by the log weights."""
         return self.weights.influence(contribution)
 
     def by_unit(self, influence: Array) -> Array:
-        """Sum the rows' influence within independent units."""
-        if self.unit is None:
-            return influence
-        return np.bincount(self.unit.codes, influence, len(self.unit.categories)).astype(np.float64)
+        """Return, from the rows' influence, independent terms whose squares sum to a statistic's variance."""
+        # Each of w copies has 1 / w of the influence, so their squares sum to 1 / w of its square.
+        if self.units is None:
+            return influence / np.sqrt(self.mass) if self.counted else influence
+        subject, priors = self.subject, np.empty(0)
+        if self.imputed is not None:
+            others, indirect, priors = self.imputed.through_the_fit(influence)
+            subject, influence = np.append(subject, others), np.append(influence, indirect)
+        code, copies, _ = self.units
+        return np.append(np.bincount(code[subject], influence, len(copies)) / np.sqrt(copies), priors)
 
 
-class Study:
-    """An outcome, the covariates if there are any, and the question that is asked at every landmark."""
-
-    def __init__(
-        self,
-        y: Any,
-        X: Any = None,
-        *,
-        horizon: float,
-        cause: Cause = 1,
-        landmark_origin: Origin = "zero",
-        censoring: Any = None,
-        sample_weight: Any = None,
-    ) -> None:
-        check_question(horizon, cause, landmark_origin, censoring)
-        self.horizon, self.cause = float(horizon), cause
-        self.landmark_origin, self.censoring = landmark_origin, censoring
-        self.frame = None if X is None else as_frame(X)
-        self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
-        self.mass = read_sample_weight(sample_weight, self.outcome.ids)
-        self.baseline, self.history = self.frame, None
-        if history_column(self.frame) is not None:
-            self.baseline, self.history = split_cohort(self.frame)
-        if self.history is None and getattr(y, "attrs", {}).get("recurrent"):
-            raise DataError("The events are recurrent, and the history holds them. Pass the cohort as X=.")
-        if censoring is not None and X is None:
-            raise ValueError("A censoring model needs covariates. Pass the cohort as X=.")
-
-    def require_cause(self) -> None:
-        """Refuse a cause that the outcome does not have."""
-        if self.cause != "any" and self.cause > self.outcome.n_causes:
-            raise DataError(f"cause={self.cause}, but y has only causes up to {self.outcome.n_causes}.")
-
-    def landmarks(self, landmark: Any) -> Array:
-        """Return each subject's landmark on the study clock."""
-        times = read_landmark(landmark, self.outcome.ids)
-        return times + self.outcome.entry if self.landmark_origin == "entry" else times
-
-    def window(self, landmark: Any) -> Window:
-        """Return the subjects at risk at a landmark, in the order of ``y``."""
-        outcome, history, start = self.outcome, self.history, self.landmarks(landmark)
-        subject = np.flatnonzero(at_risk(outcome.entry, outcome.time, start) & (self.mass > 0))
-        exit, event = outcome.time[subject], outcome.event[subject]
-        window = Window(subject, start[subject], exit, event, self.mass[subject], self.horizon, self.cause)
-        if history is not None and {RECURRENCE, AT_RISK} & set(history.fields):
-            visits = visits_up_to(history, subject, window.landmark)
-            stop, recurs = window_ends(history, subject, visits, exit)
-            window = replace(
-                window, exit=stop, event=np.where(later(exit, stop) | (event == 0), recurs, event)
-            )
-            window = window.take(np.flatnonzero(outside_gaps(history, subject, visits)))
-        if self.censoring is None:
-            return window
-        modelled = _Modelled(window, self.censoring, self._covariates(window.subject, window.landmark))
-        return replace(window, modelled=modelled, place=np.arange(len(window.subject)))
-
-    def _covariates(self, subject: NDArray[np.intp], landmark: Array) -> pd.DataFrame:
-        """Return the baseline columns, and the last value of each visit field at the landmark."""
-        assert self.baseline is not None
-        frame = self.baseline.take(subject).reset_index(drop=True)
-        if self.history is not None:
-            visits = visits_up_to(self.history, subject, landmark)
-            for name in self.history.names:
-                records = Records(self.history, name)
-                frame[name] = records.values(records.latest(subject, visits))
-        return frame
-
-
-def check_question(horizon: Any, cause: Any, landmark_origin: Any, censoring: Any) -> None:
-    """Check the options that every metric takes."""
-    check_duration(horizon, "horizon")
-    if cause != "any" and (not isinstance(cause, Integral) or int(cause) < 1):
-        raise ValueError(f'cause must be 1, 2, ... or "any"; got {cause!r}.')
-    check_choice("landmark_origin", landmark_origin, ("zero", "entry"))
-    if censoring is not None and not hasattr(censoring, "fit"):
-        raise TypeError(
-            f"censoring must be a survival estimator, or None for Kaplan-Meier; got {censoring!r}."
-        )
-
-
-def read_landmarks(landmarks: Any) -> list[float]:
-    """Return a grid of landmarks, sorted and without repeats."""
-    grid = read_grid(landmarks, "landmarks")
-    if not len(grid):
-        raise ValueError("landmarks is empty; give at least one time.")
-    return grid.tolist()
+def pooled_counts(windows: Sequence[Window]) -> Counts:
+    """Count the subjects who are at risk, a case and a control in any of the windows of one study."""
+    most = np.zeros((3, max(window.subject.max(initial=0) for window in windows) + 1))
+    for known in (window.known for window in windows):
+        for total, rows in zip(most, known._kinds, strict=True):
+            number = known._by_subject(rows)
+            total[: len(number)] = np.maximum(total[: len(number)], number)
+    return Counts(*map(round, most.sum(axis=1)))

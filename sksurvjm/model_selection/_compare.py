@@ -1,36 +1,39 @@
 """Compare models by cross-validation, or fitted models on new data."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from sksurvjm.metrics import Cause, Origin, Study, horizons_for, read_labels, read_landmarks, read_metrics
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
+from sksurvjm.metrics import Cause, Labels, Origin, Study, horizons_for, read_landmarks, read_metrics
 from sksurvjm.model_selection._comparison import Comparison
-from sksurvjm.model_selection._folds import draw_folds, read_groups
-from sksurvjm.model_selection._held_out import predict_held_out, read_models
+from sksurvjm.model_selection._folds import Seed, Splitter, draw_folds
+from sksurvjm.model_selection._held_out import Models, predict_held_out, read_models
 
 _DEFAULT_METRICS = ("auc", "brier", "scaled_brier", "observed_over_expected", "slope", "ici")
 
 
 def compare_models(
-    models: Any,
-    X: Any,
-    y: Any,
+    models: Models,
+    X: Cohort,
+    y: OutcomeTable,
     *,
     landmarks: ArrayLike,
     horizon: float,
-    cv: Any = 5,
-    groups: Any = None,
+    cv: Splitter = 5,
+    groups: Labels | None = None,
     n_jobs: int | None = None,
     n_repeats: int = 1,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     metrics: Sequence[str] = _DEFAULT_METRICS,
     threshold: float | None = None,
-    by: Any = None,
+    by: Labels | None = None,
     cause: Cause = 1,
     landmark_origin: Origin = "zero",
-    censoring: Any = None,
+    censoring: BaseEstimator | None = None,
+    sample_weight: PerSubject | None = None,
+    follow_up_end: PerSubject | str | None = None,
     verbose: bool = True,
 ) -> Comparison:
     """Estimate how well each model predicts the window after each landmark, for subjects it has not seen.
@@ -68,6 +71,12 @@ def compare_models(
         Subgroups to score as well, in ``subgroup_scores``.
     cause, landmark_origin, censoring
         As for :func:`dynamic_auc`.
+    sample_weight : Series or array of shape (n_subjects,), optional
+        Weights both the fits and the scores. Whole numbers count subjects, and any others are sampling
+        weights.
+    follow_up_end : float, Series, array of shape (n_subjects,) or str, optional
+        Each subject's time of the data extract, on the study clock. Only the windows that end by then are
+        scored; the fits use everyone. Without it, a feature that reveals that time gets a warning.
     verbose : bool, default=True
         Show a progress bar.
 
@@ -76,42 +85,64 @@ def compare_models(
     Comparison
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = Study(y, X, horizon=horizon, cause=cause, landmark_origin=landmark_origin, censoring=censoring)
+    study = Study(
+        y,
+        X,
+        horizon=horizon,
+        cause=cause,
+        landmark_origin=landmark_origin,
+        censoring=censoring,
+        sample_weight=sample_weight,
+        follow_up_end=follow_up_end,
+        groups=groups,
+    )
     study.require_cause()
-    labels = None if by is None else read_labels(by, study, "by")
-    clusters = read_groups(groups, study)
-    folds = draw_folds(cv, n_repeats, random_state, study, clusters)
+    labels = None if by is None else study.labels(by, "by")
+    folds = draw_folds(cv, n_repeats, random_state, study)
     horizons = horizons_for(chosen, horizon)
-    held_out = predict_held_out(models, X, y, study, grid, horizons, folds, clusters, n_jobs, verbose)
+    held_out = predict_held_out(models, X, y, study, grid, horizons, folds, n_jobs, verbose)
     return Comparison(held_out, study, chosen, threshold, labels, folds)
 
 
 def validate_models(
-    models: Any,
-    X: Any,
-    y: Any,
+    models: Models,
+    X: Cohort,
+    y: OutcomeTable,
     *,
     landmarks: ArrayLike,
     horizon: float,
-    groups: Any = None,
+    groups: Labels | None = None,
     n_jobs: int | None = None,
     metrics: Sequence[str] = _DEFAULT_METRICS,
     threshold: float | None = None,
-    by: Any = None,
+    by: Labels | None = None,
     cause: Cause = 1,
     landmark_origin: Origin = "zero",
-    censoring: Any = None,
+    censoring: BaseEstimator | None = None,
+    sample_weight: PerSubject | None = None,
+    follow_up_end: PerSubject | str | None = None,
     verbose: bool = True,
 ) -> Comparison:
     """Estimate how well fitted models predict the window after each landmark, in new data.
 
     The twin of :func:`compare_models`, with the same parameters and result. Nothing is refitted: `models`
-    are fitted already, to other subjects than these, and `groups` serves only the standard errors.
+    are fitted already, to other subjects than these, so `groups` serves only the standard errors and
+    `sample_weight` only the scores.
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = Study(y, X, horizon=horizon, cause=cause, landmark_origin=landmark_origin, censoring=censoring)
+    study = Study(
+        y,
+        X,
+        horizon=horizon,
+        cause=cause,
+        landmark_origin=landmark_origin,
+        censoring=censoring,
+        sample_weight=sample_weight,
+        follow_up_end=follow_up_end,
+        groups=groups,
+    )
     study.require_cause()
-    labels = None if by is None else read_labels(by, study, "by")
-    clusters, horizons = read_groups(groups, study), horizons_for(chosen, horizon)
-    held_out = predict_held_out(models, X, y, study, grid, horizons, None, clusters, n_jobs, verbose)
+    labels = None if by is None else study.labels(by, "by")
+    horizons = horizons_for(chosen, horizon)
+    held_out = predict_held_out(models, X, y, study, grid, horizons, None, n_jobs, verbose)
     return Comparison(held_out, study, chosen, threshold, labels, None)

@@ -1,9 +1,10 @@
 """The result of a comparison: its tables, curves and figures."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,7 @@ from sksurvjm.metrics import (
     Metric,
     RocCurve,
     Study,
-    Window,
-    observed_risk,
+    null_brier,
     subgroup_rows,
     warn_undefined,
     window_calibration,
@@ -26,9 +26,16 @@ from sksurvjm.metrics import (
     window_roc_curve,
 )
 from sksurvjm.model_selection import _report, _tables
+from sksurvjm.model_selection._extract import extract_note
 from sksurvjm.model_selection._folds import Fold
-from sksurvjm.model_selection._held_out import HeldOut
+from sksurvjm.model_selection._held_out import HeldOut, unseen_note
 from sksurvjm.plotting import CalibrationDisplay, DecisionCurveDisplay, LandmarkScoreDisplay, RocDisplay
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Curve = TypeVar("Curve")
 
 
 class Comparison:
@@ -53,13 +60,19 @@ class Comparison:
         With ``by=``, the scores indexed by ``(group, model, landmark)``; ``sparse`` flags fewer than ten
         cases or controls.
     fits : DataFrame
-        Indexed by ``(model, fold)``: ``fit_time`` and ``predict_time`` in seconds, ``converged``, ``error``.
+        Indexed by ``(model, fold)``: ``fit_time`` and ``predict_time`` in seconds, ``converged``, ``error``,
+        and ``unseen_levels``, the levels that the fold's training subjects lack.
+    notes : list of str
+        What a reader of the scores must know: a feature that predicts censoring, and unseen levels.
     folds : list of (train, test) or None
         The positions of each fold's subjects.
-    models : list of str
+    models, metrics : list of str
     landmarks : list of float
-    horizon : float
-    cause : int
+    horizon, threshold, cause, landmark_origin
+        The question, as it was asked; a final event's name has become its code.
+    event_name, unit : str or None
+        What the event and the unit of time are called, if the cohort says.
+    n_subjects : int
     """
 
     def __init__(
@@ -72,14 +85,15 @@ class Comparison:
         folds: list[Fold] | None,
     ) -> None:
         self._windows, self._risks, self._ids = held_out.windows, held_out.risks, study.outcome.ids
-        self._metrics, self._threshold = [metric.name for metric in metrics], threshold
-        self._landmark_origin = study.landmark_origin
+        self.metrics, self.threshold = [metric.name for metric in metrics], threshold
+        self.landmark_origin, self.event_name, self.unit = study.landmark_origin, study.event_name, study.unit
+        self.n_subjects = int(np.count_nonzero(study.mass) if study.sampled else study.mass.sum())
         self.models, self.landmarks = list(self._risks), list(self._windows)
         self.horizon, self.cause, self.fits, self.folds = study.horizon, study.cause, held_out.fits, folds
 
         self._estimates = found = _tables.estimate_all(self._windows, self._risks, metrics, threshold)
         means = _tables.average_landmarks(found, self._windows, metrics)
-        null = {s: _null_brier(window) for s, window in self._windows.items()}
+        null = {s: null_brier(window) for s, window in self._windows.items()}
         rows = {key: row | {"null_brier": null[key[1]]} for key, row in _tables.score_rows(found).items()}
         self.scores = _tables.to_table(rows, ["model", "landmark"])
         self.mean_scores = _tables.to_table({(m,): _tables.score_row(e) for m, e in means.items()}, ["model"])
@@ -99,13 +113,18 @@ class Comparison:
         failed = set(self.failures.index.unique("model"))
         places = {"": found} | {f" in group {group!r}": estimates for group, estimates in groups.items()}
         warn_undefined(
-            (f"{e.metric} of {model!r} at landmark {s:g}{place}", e.undefined)
+            (f"{e.metric} of {model!r} at landmark {s:.12g}{place}", e.undefined)
             for place, estimates in places.items()
             for model in estimates
             if model not in failed
             for s, row in estimates[model].items()
             for e in row
         )
+        unseen = self.fits["unseen_levels"].dropna().tolist()
+        notes = [extract_note(study, self._windows, self._risks), unseen_note(unseen) if unseen else None]
+        self.notes = [note for note in notes if note]
+        for note in self.notes:
+            warnings.warn(note, UserWarning, stacklevel=3)
 
     def _by_subgroup(self, labels: pd.Series, metrics: Sequence[Metric]) -> dict[Hashable, _tables.Estimates]:
         members = {s: subgroup_rows(labels, window) for s, window in self._windows.items()}
@@ -115,7 +134,7 @@ class Comparison:
             rows = {s: list(members[s].values())[position] for s in members}
             windows = {s: self._windows[s].take(rows[s]) for s in rows}
             risks = {model: {s: risk[s][rows[s]] for s in rows} for model, risk in self._risks.items()}
-            results[group] = _tables.estimate_all(windows, risks, metrics, self._threshold)
+            results[group] = _tables.estimate_all(windows, risks, metrics, self.threshold)
         return results
 
     @property
@@ -141,7 +160,7 @@ class Comparison:
         names = ("scores", "mean_scores", "differences", "mean_differences", "subgroup_scores")
         if name not in names or getattr(self, name) is None:
             raise ValueError(f"name must be one of {', '.join(names)} (which needs by=); got {name!r}.")
-        return _tables.for_reading(getattr(self, name), [METRICS[metric] for metric in self._metrics])
+        return _tables.for_reading(getattr(self, name), [METRICS[metric] for metric in self.metrics])
 
     def calibration(self, model: str, landmark: float, *, n_groups: int = 10) -> Calibration:
         """Return the calibration of one model's held-out risks."""
@@ -157,7 +176,7 @@ class Comparison:
         """Return the net benefit of one model's held-out risks."""
         return self._curve(window_decision_curve, model, landmark, thresholds=thresholds)
 
-    def _curve(self, compute: Callable[..., Any], model: str, landmark: float, **options: Any) -> Any:
+    def _curve(self, compute: Callable[..., Curve], model: str, landmark: float, **options: Any) -> Curve:
         match = [s for s in self.landmarks if tied(s, landmark)]
         if model not in self.models or not match:
             raise ValueError(
@@ -166,32 +185,32 @@ class Comparison:
             )
         return compute(self._windows[match[0]], self._risks[model][match[0]][:, -1], **options)
 
-    def plot(self, figure: Any = None) -> Any:
+    def plot(self, figure: "Figure | None" = None) -> "Figure":
         """Draw the first two metrics by landmark, AUC and Brier by default, and the calibration curves.
 
         Returns the matplotlib figure, which is `figure` if one is given.
         """
-        return _report.draw_overview(self, self._metrics[:2], figure)
+        return _report.draw_overview(self, self.metrics[:2], figure)
 
-    def plot_scores(self, metric: str = "auc", *, ax: Any = None) -> LandmarkScoreDisplay:
+    def plot_scores(self, metric: str = "auc", *, ax: "Axes | None" = None) -> LandmarkScoreDisplay:
         """Draw one metric by landmark, for every model."""
-        if metric not in self._metrics:
-            raise ValueError(f"metric must be one of those compared, {self._metrics}; got {metric!r}.")
-        j = self._metrics.index(metric)
+        if metric not in self.metrics:
+            raise ValueError(f"metric must be one of those compared, {self.metrics}; got {metric!r}.")
+        j = self.metrics.index(metric)
         lines = {model: {s: row[j] for s, row in found.items()} for model, found in self._estimates.items()}
         return LandmarkScoreDisplay(lines).plot(ax)
 
-    def plot_calibration(self, landmark: float, *, ax: Any = None) -> CalibrationDisplay:
+    def plot_calibration(self, landmark: float, *, ax: "Axes | None" = None) -> CalibrationDisplay:
         """Draw every model's smooth calibration curve; a single model gets its band and groups too."""
         curves = {model: self.calibration(model, landmark) for model in self.models}
         return CalibrationDisplay(curves, detail=len(curves) == 1).plot(ax)
 
-    def plot_roc(self, landmark: float, *, ax: Any = None) -> RocDisplay:
+    def plot_roc(self, landmark: float, *, ax: "Axes | None" = None) -> RocDisplay:
         """Draw every model's ROC curve."""
         return RocDisplay({model: self.roc_curve(model, landmark) for model in self.models}).plot(ax)
 
     def plot_decision_curve(
-        self, landmark: float, *, thresholds: ArrayLike | None = None, ax: Any = None
+        self, landmark: float, *, thresholds: ArrayLike | None = None, ax: "Axes | None" = None
     ) -> DecisionCurveDisplay:
         """Draw every model's net benefit by risk threshold."""
         curves = {model: self.decision_curve(model, landmark, thresholds=thresholds) for model in self.models}
@@ -199,29 +218,26 @@ class Comparison:
 
     def save_html(self, path: str | PathLike[str], *, title: str = "Model comparison") -> None:
         """Write every table and figure to one HTML file that needs no other file."""
-        Path(path).write_text(_report.report(self, self._metrics[:2], title), encoding="utf-8")
+        Path(path).write_text(_report.report(self, self.metrics[:2], title), encoding="utf-8")
 
     def describe(self) -> str:
         """Return a sentence that says what was predicted, and how it was validated."""
         design = "fitted models on new data" if self.folds is None else f"{len(self.folds)} folds"
-        origin = " (counted from entry)" * (self._landmark_origin == "entry")
-        threshold = "" if self._threshold is None else f" Net benefit is at a risk of {self._threshold:g}."
+        origin = " (counted from entry)" * (self.landmark_origin == "entry")
+        threshold = "" if self.threshold is None else f" Net benefit is at a risk of {self.threshold:g}."
+        event = self.event_name or ("any event" if self.cause == "any" else f"cause {self.cause}")
+        unit = f" {self.unit.removesuffix('s' * (self.horizon == 1))}" if self.unit else ""
         return (
-            f"Risk of cause {self.cause} within {self.horizon:g} of each landmark{origin}; "
-            f"{len(self._ids)} subjects, {design}.{threshold}"
+            f"Risk of {event} within {self.horizon:.12g}{unit} of each landmark{origin}; "
+            f"{self.n_subjects} subjects, {design}.{threshold}"
         )
 
     def __repr__(self) -> str:
-        scores = self.scores[["n_at_risk", "n_cases", *self._metrics]].to_string(float_format="{:.3f}".format)
+        scores = self.scores[["n_at_risk", "n_cases", *self.metrics]].to_string(float_format="{:.3f}".format)
         failures = [
             f"{model!r} failed in fold {k}: {error}" for (model, k), error in self.failures["error"].items()
         ]
-        return "\n".join([self.describe(), scores, *failures])
+        return "\n".join([self.describe(), scores, *failures, *self.notes])
 
     def _repr_html_(self) -> str:
         return _report.tables(self, brief=True)
-
-
-def _null_brier(window: Window) -> float:
-    risk = np.nan if METRICS["brier"].obstacle(window) else observed_risk(window)[0]
-    return risk * (1 - risk)

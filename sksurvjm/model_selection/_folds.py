@@ -1,43 +1,35 @@
 """The folds of a comparison, drawn once for all models."""
 
+from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import BaseCrossValidator, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import has_fit_parameter
 
-from sksurvjm.base import takes_groups
-from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics import Study, read_labels
+from sksurvjm.base import is_search, takes_groups
+from sksurvjm.exceptions import DataError
+from sksurvjm.metrics import Study
+from sksurvjm.numerics import Index
 
-Positions = NDArray[np.intp]
-Fold = tuple[Positions, Positions]
-
-
-def read_groups(groups: Any, study: Study) -> Positions | None:
-    """Return a cluster code for each subject, or None if the subjects are independent."""
-    if groups is None:
-        return None
-    codes = pd.factorize(read_labels(groups, study, "groups"), sort=True)[0]
-    if (codes < 0).any():
-        raise DataError(
-            f"groups is missing for subjects {first_few(study.outcome.ids[codes < 0])}; give each one."
-        )
-    return codes
+Fold: TypeAlias = tuple[Index, Index]
+Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
+Seed: TypeAlias = int | np.random.RandomState | None
 
 
-def draw_folds(
-    cv: Any, n_repeats: int, random_state: Any, study: Study, groups: Positions | None
-) -> list[Fold]:
+def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Study) -> list[Fold]:
     """Return the positions of the training and test subjects of every fold."""
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
-    event, ids = study.outcome.event, study.outcome.ids
+    event, ids, groups = study.outcome.event, study.outcome.ids, study.groups
+    if isinstance(study.cause, str) and study.cause != "any":
+        event = study.first_events()
     if isinstance(cv, Integral):
         # A bootstrap sample repeats ids, and a subject's copies must stay on one side.
         together = pd.factorize(ids)[0] if groups is None and not ids.is_unique else groups
@@ -60,7 +52,7 @@ def draw_folds(
 
 
 def _stratified(
-    n_folds: int, n_repeats: int, rng: np.random.RandomState, event: NDArray, groups: Positions | None
+    n_folds: int, n_repeats: int, rng: np.random.RandomState, event: Index, groups: Index | None
 ) -> list[Fold]:
     n_units = len(event) if groups is None else groups.max() + 1
     units = "subjects" if groups is None else "groups"
@@ -76,11 +68,14 @@ def _stratified(
     return [fold for _ in range(n_repeats) for fold in splitter.split(labels, labels, groups)]
 
 
-def groups_parameter(model: Any) -> str | None:
-    """Return the name under which a model's ``fit`` takes groups for its own folds, if it does."""
+def fit_parameter(model: BaseEstimator, name: str) -> str | None:
+    """Return the argument of a model's ``fit`` that reaches its own folds as `name`, if there is one."""
     if isinstance(model, Pipeline):
         step, final = model.steps[-1]
-        name = groups_parameter(final)
-        return name and f"{step}__{name}"
-    nested = has_fit_parameter(model, "groups") or takes_groups(getattr(model, "cv", None))
-    return "groups" if nested else None
+        route = fit_parameter(final, name)
+        return route and f"{step}__{route}"
+    if name == "groups":  # a search keeps these for its splitter
+        return name if has_fit_parameter(model, name) or takes_groups(getattr(model, "cv", None)) else None
+    if is_search(model):
+        return fit_parameter(model.estimator, name)
+    return name if has_fit_parameter(model, name) else None

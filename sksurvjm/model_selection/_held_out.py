@@ -2,25 +2,28 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from sksurvjm.base import fit_with, innermost, unwrap
-from sksurvjm.cohort import read_outcome, structured_outcome
-from sksurvjm.exceptions import DataError
+from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels, read_outcome, structured_outcome
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, Study, Window, predicted_risks, take_subjects
-from sksurvjm.model_selection._folds import Fold, Positions, groups_parameter
-from sksurvjm.numerics import Array
+from sksurvjm.model_selection._folds import Fold, fit_parameter
+from sksurvjm.numerics import Array, Index
 
+Models: TypeAlias = Mapping[str, BaseEstimator] | Sequence[tuple[str, BaseEstimator]]
+# The levels that a model met for the first time in the subjects that it predicted, by column.
+Unseen: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
 # The subjects to predict at one landmark, and that landmark for each on the study clock.
-Request = tuple[Positions, Array]
+Request: TypeAlias = tuple[Index, Array]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class HeldOut:
     risks : dict of str to dict of float to ndarray of shape (n_rows, n_horizons)
         By model and landmark; NaN in a fold where the model failed.
     fits : DataFrame
-        Indexed by ``(model, fold)``: ``fit_time``, ``predict_time``, ``converged`` and ``error``.
+        Indexed by ``(model, fold)``: ``fit_time``, ``predict_time``, ``converged``, ``error`` and
+        ``unseen_levels``.
     """
 
     windows: dict[float, Window]
@@ -50,9 +54,10 @@ class _Run(NamedTuple):
     predict_time: float
     converged: bool
     error: str | None  # text, since not every exception survives the trip back from a worker
+    unseen_levels: str | None
 
 
-def read_models(models: Any) -> dict[str, Any]:
+def read_models(models: Models) -> dict[str, BaseEstimator]:
     """Return models by name, from a dict or a list of pairs."""
     pairs = list(models.items()) if isinstance(models, Mapping) else models
     listed = isinstance(pairs, list | tuple) and all(isinstance(p, tuple) and len(p) == 2 for p in pairs)
@@ -64,40 +69,30 @@ def read_models(models: Any) -> dict[str, Any]:
 
 
 def predict_held_out(
-    models: Mapping[str, Any],
-    X: Any,
-    y: Any,
+    models: Mapping[str, BaseEstimator],
+    X: Cohort,
+    y: OutcomeTable,
     study: Study,
     landmarks: Sequence[float],
     horizons: Array,
     folds: Sequence[Fold] | None,
-    groups: Positions | None,
     n_jobs: int | None,
     verbose: bool,
 ) -> HeldOut:
     """Fit a clone of each model in each fold and predict the rest; without folds, the models are fitted."""
-    n = len(study.outcome.time)
-    splits: Sequence[tuple[Positions | None, Positions]] = folds or [(None, np.arange(n))]
-    unit = pd.Categorical(np.arange(n) if groups is None else groups)
-    windows = {s: _stack(study.window(s), [test for _, test in splits], unit) for s in landmarks}
+    splits: Sequence[tuple[Index | None, Index]] = folds or [(None, np.arange(len(study.mass)))]
+    windows = {s: _stack(study.window(s), [test for _, test in splits]) for s in landmarks}
     for window in windows.values():
-        _ = window.weights  # a censoring model that cannot be fitted should say so before the long part
+        _ = window.counts  # a censoring model that cannot be fitted should say so before the long part
     requests = [
         [(w.subject[w.fold == k], w.landmark[w.fold == k]) for w in windows.values()]
         for k in range(len(splits))
     ]
+    given = fit_arguments(study)
     # X and y go whole into every task, so that a cluster's workers need to receive them only once.
     tasks = (
         delayed(_run)(
-            model if train is None else clone(model),
-            X,
-            y,
-            train,
-            study.mass,
-            groups,
-            asked,
-            horizons,
-            study.cause,
+            model if train is None else clone(model), X, y, train, given, asked, horizons, study.cause
         )
         for model in models.values()
         for (train, _), asked in zip(splits, requests, strict=True)
@@ -109,11 +104,7 @@ def predict_held_out(
 
         finished = tqdm(finished, total=len(index), desc="Comparing models", unit="fit" if folds else "model")
     runs = dict(zip(index, finished, strict=True))
-    fits = pd.DataFrame(
-        [(r.fit_time, r.predict_time, r.converged, r.error) for r in runs.values()],
-        index,
-        columns=["fit_time", "predict_time", "converged", "error"],
-    )
+    fits = pd.DataFrame([run[1:] for run in runs.values()], index, columns=_Run._fields[1:])
     _report_failures(fits["error"])
     risks = {
         name: {
@@ -125,56 +116,79 @@ def predict_held_out(
     return HeldOut(windows, risks, fits)
 
 
-def _stack(window: Window, tests: list[Positions], unit: pd.Categorical) -> Window:
+def _stack(window: Window, tests: list[Index]) -> Window:
     """Lay the test folds' rows end to end. Repeated folds then need no rule of their own."""
     rows = [np.flatnonzero(np.isin(window.subject, test)) for test in tests]
-    stacked = window.take(np.concatenate(rows))
     fold = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
-    return replace(stacked, fold=fold, unit=unit.take(stacked.subject))
+    return replace(window.take(np.concatenate(rows)), fold=fold)
 
 
-def fit_model(model: Any, X: Any, y: Any, weight: Array, groups: Positions | None) -> Any:
-    """Fit a model, and give it the groups if it draws folds of its own."""
+def fit_arguments(study: Study) -> tuple[Array, Index | None, Array | None]:
+    """Return what `fit_model` takes for each subject, after `y`."""
+    return study.mass, study.groups, study.follow_up_end
+
+
+def fit_model(
+    model: BaseEstimator,
+    X: Cohort,
+    y: OutcomeTable,
+    weight: Array,
+    groups: Index | None,
+    follow_up_end: Array | None = None,
+) -> BaseEstimator:
+    """Fit a model, and give it the groups and the ends of follow-up if it scores folds of its own."""
     if type(innermost(model)).__module__.startswith("sksurv."):
         outcome = read_outcome(y)
-        if outcome.entry.any() or outcome.n_causes > 1 or getattr(y, "attrs", {}).get("recurrent"):
+        if outcome.entry.any() or outcome.n_causes > 1 or outcome.recurrent or outcome.interval.any():
             raise DataError(
-                "scikit-survival has no delayed entry, competing causes or recurrences. Put its estimator in "
-                "a LandmarkPredictor, after a LandmarkBuilder."
+                "scikit-survival has no delayed entry, competing causes, recurrences or intervals. Put its "
+                "estimator in a LandmarkPredictor, after a LandmarkBuilder."
             )
         y = structured_outcome(outcome.event > 0, outcome.time)
-    name = None if groups is None else groups_parameter(model)
-    return fit_with(model, X, y, weight, **({} if name is None else {name: groups}))
+    given = {"groups": groups, "follow_up_end": follow_up_end}
+    routed = {fit_parameter(model, name): values for name, values in given.items() if values is not None}
+    return fit_with(model, X, y, weight, **{route: values for route, values in routed.items() if route})
 
 
 def _run(
-    model: Any,
-    X: Any,
-    y: Any,
-    train: Positions | None,
-    weight: Array,
-    groups: Positions | None,
+    model: BaseEstimator,
+    X: Cohort,
+    y: OutcomeTable,
+    train: Index | None,
+    given: tuple[Array, Index | None, Array | None],
     requests: list[Request],
     horizons: Array,
     cause: Cause,
 ) -> _Run:
     fit_time, start = np.nan, time.perf_counter()
     try:
-        if train is not None:
-            fit_model(
-                model,
-                take_subjects(X, train),
-                take_subjects(y, train),
-                weight[train],
-                None if groups is None else groups[train],
-            )
-            fit_time, start = time.perf_counter() - start, time.perf_counter()
-        risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
+        # Entered here, in the worker, since it holds for one thread only.
+        with average_unseen_levels() as unseen:
+            if train is not None:
+                fit_model(
+                    model, *(part if part is None else take_subjects(part, train) for part in (X, y, *given))
+                )
+                fit_time, start = time.perf_counter() - start, time.perf_counter()
+            risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
     except Exception as error:  # one model's failure must not cost the others' results
         blank = [np.full((len(subject), len(horizons)), np.nan) for subject, _ in requests]
-        return _Run(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}")
+        return _Run(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}", None)
     converged = bool(getattr(unwrap(model)[1], "converged_", True))
-    return _Run(risks, fit_time, time.perf_counter() - start, converged, None)
+    return _Run(risks, fit_time, time.perf_counter() - start, converged, None, list_unseen(unseen))
+
+
+def list_unseen(unseen: Unseen) -> str | None:
+    """Return the unseen levels as text, if there are any."""
+    return "; ".join(f"{first_few(levels)} in {name!r}" for name, levels in unseen.items() if levels) or None
+
+
+def unseen_note(listed: Sequence[str]) -> str:
+    """Return the sentence that reports some lists of unseen levels."""
+    found = list(dict.fromkeys(listed))
+    return (
+        f"Some scored subjects have a level that the training subjects lack ({'; '.join(found[:5])}"
+        f"{'; ...' * (len(found) > 5)}). They got the training average of the levels' effects."
+    )
 
 
 def _report_failures(errors: pd.Series) -> None:

@@ -1,22 +1,22 @@
 """Logistic recalibration of a model's risk within a horizon."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import certain_before, read_times
-from sksurvjm.cohort import later
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, label_key, later
 from sksurvjm.exceptions import DataError, UndefinedWarning
-from sksurvjm.metrics import RISK_FLOOR, Origin, fit_logistic, log_odds
-from sksurvjm.model_selection._held_out import fit_model
-from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.metrics import RISK_FLOOR, Cause, Labels, Origin, fit_logistic, log_odds
+from sksurvjm.model_selection._folds import Seed, Splitter
+from sksurvjm.model_selection._held_out import fit_arguments, fit_model
+from sksurvjm.model_selection._meta import OutOfFoldEstimator, curves_of
 from sksurvjm.numerics import Array
-from sksurvjm.prediction import conditional_incidence
 
 
 class RecalibratedPredictor(OutOfFoldEstimator):
@@ -34,8 +34,9 @@ class RecalibratedPredictor(OutOfFoldEstimator):
     horizon : float
     fit_slope : bool, default=True
         If false the slope is 1, which suits a sample with few events.
-    cause : int, default=1
-        The cause whose risk is corrected.
+    cause : int or str, default=1
+        The event whose risk is corrected, by code or by name. The risk of an event before the exit is a
+        question apart from that of the final event, so correcting one leaves the other as it was.
     cv, random_state, landmark_origin, censoring, n_jobs
         As for :func:`compare_models`.
     verbose : bool, default=False
@@ -51,16 +52,16 @@ class RecalibratedPredictor(OutOfFoldEstimator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         landmarks: ArrayLike,
         horizon: float,
         fit_slope: bool = True,
-        cause: int = 1,
-        cv: Any = 5,
-        random_state: Any = 0,
+        cause: Cause = 1,
+        cv: Splitter = 5,
+        random_state: Seed = 0,
         landmark_origin: Origin = "zero",
-        censoring: Any = None,
+        censoring: BaseEstimator | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -76,11 +77,19 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the line and the model, both with `sample_weight`; `groups` are clusters to hold out whole."""
+    def fit(
+        self,
+        X: Cohort,
+        y: OutcomeTable,
+        sample_weight: PerSubject | None = None,
+        groups: Labels | None = None,
+        follow_up_end: PerSubject | str | None = None,
+    ) -> Self:
+        """Fit the line and the model; the optional arguments are as for :func:`compare_models`."""
         if self.cause == "any":
             raise ValueError('Recalibration corrects one cause; for "any", merge the causes in y.')
-        stacked = self._out_of_fold(self._named(), X, y, sample_weight, groups)
+        study = self._study(X, y, sample_weight, groups, follow_up_end)
+        stacked = self._out_of_fold(self._named(), X, y, study)
         x, case, weight = log_odds(stacked.risks["estimator"].to_numpy()), stacked.case, stacked.weight
         if np.isnan(x).any():
             raise DataError(
@@ -88,31 +97,38 @@ class RecalibratedPredictor(OutOfFoldEstimator):
                 "recalibrated. Choose landmarks and a horizon that it covers."
             )
         # Centred on "no change", so that a slope which the risks cannot determine stays at 1.
-        design = np.column_stack([np.ones(len(x)), x - x.mean()])
+        centre = np.average(x, weights=weight)
+        design = np.column_stack([np.ones(len(x)), x - centre])
         slope = max(1 + fit_logistic(design, case, weight, offset=x)[0][1], 0.0) if self.fit_slope else 1.0
         shift = fit_logistic(design[:, :1], case, weight, offset=slope * design[:, 1])[0][0]
-        self.intercept_, self.slope_ = float(shift - slope * x.mean()), float(slope)
-        self.estimator_ = fit_model(clone(self.estimator), X, y, stacked.sample_weight, stacked.groups)
+        self.intercept_, self.slope_ = float(shift - slope * centre), float(slope)
+        self.estimator_ = fit_model(clone(self.estimator), X, y, *fit_arguments(study))
         return self
 
-    def predict_cumulative_incidence(self, X: Any, times: ArrayLike, *, landmark: Any = None) -> Array:
+    def predict_cumulative_incidence(
+        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, event: str | None = None
+    ) -> Array:
         """Predict the recalibrated probability of no event, and of each cause, up to the horizon.
 
         Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
+        With `event`, the name of one before the exit, the curves are neither, that event and the final one.
         """
         start = self._own_landmarks(X, landmark)
         grid, end = read_times(times, len(start)), start[:, None] + self.horizon
-        inside = np.column_stack([np.minimum(grid, end), end])
-        old = conditional_incidence(self.estimator_, X, inside, start)
+        named = isinstance(self.cause_, str)
+        if (event is None) == named or (named and label_key(event) != label_key(self.cause_)):
+            return curves_of(self.estimator_, X, grid, start, event)
+        inside, cause = np.column_stack([np.minimum(grid, end), end]), 1 if named else int(self.cause_)
+        old = curves_of(self.estimator_, X, inside, start, event)
 
-        hazard = -np.log1p(-np.clip(old[:, self.cause], 0, 1 - RISK_FLOOR))
+        hazard = -np.log1p(-np.clip(old[:, cause], 0, 1 - RISK_FLOOR))
         # A risk of exactly 0 has no shape of its own, so it takes that of a constant hazard.
         progress = np.clip((inside - start[:, None]) / self.horizon, 0, 1)
         np.divide(hazard, hazard[:, -1:], out=progress, where=hazard[:, -1:] != 0)
-        before = old[:, self.cause, -1:]
+        before = old[:, cause, -1:]
         after = np.minimum(expit(self.intercept_ + self.slope_ * log_odds(before)), 1 - RISK_FLOOR)
         new = old * ((1 - after) / np.maximum(1 - before, RISK_FLOOR))[:, :, None]
-        new[:, self.cause] = -np.expm1(np.log1p(-after) * progress)
+        new[:, cause] = -np.expm1(np.log1p(-after) * progress)
         new[:, 0] = np.maximum(1 - new[:, 1:].sum(axis=1), 0)
 
         if (beyond := later(grid, end)).any():
@@ -123,7 +139,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
             )
         return np.where(beyond[:, None], np.nan, certain_before(new[:, :, :-1], later(grid, start[:, None])))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Cohort) -> Array:
         """Return the model's own risk score at each subject's landmark, since the order is unchanged."""
         check_is_fitted(self)
         return np.asarray(self.estimator_.predict(X))
@@ -131,5 +147,8 @@ class RecalibratedPredictor(OutOfFoldEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
 
-    def _named(self) -> dict[str, Any]:
+    def _fitted(self) -> list[BaseEstimator]:
+        return [self.estimator_]
+
+    def _named(self) -> dict[str, BaseEstimator]:
         return {"estimator": self.estimator}

@@ -1,12 +1,23 @@
 """Scorers for ``scoring=``, which predict from each landmark and average a metric over them."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import warnings
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from sksurvjm.cohort import (
+    Cohort,
+    OutcomeTable,
+    PerSubject,
+    as_frame,
+    average_unseen_levels,
+    read_per_subject,
+)
 from sksurvjm.metrics import (
     METRICS,
     Cause,
@@ -19,8 +30,7 @@ from sksurvjm.metrics import (
     read_metrics,
     warn_undefined,
 )
-
-_METRIC_OF = {metric.scorer: name for name, metric in METRICS.items()}
+from sksurvjm.model_selection._held_out import list_unseen, unseen_note
 
 
 def dynamic_scorer(
@@ -30,14 +40,17 @@ def dynamic_scorer(
     horizon: float,
     cause: Cause = 1,
     landmark_origin: Origin = "zero",
-    censoring: Any = None,
+    censoring: BaseEstimator | None = None,
     threshold: float | None = None,
+    sample_weight: pd.Series | None = None,
+    follow_up_end: pd.Series | float | str | None = None,
 ) -> "DynamicScorer":
     """Make a scorer: the mean of a metric over landmarks, for which higher is better.
 
     At each landmark the model sees only the history up to it, and predicts the event within the horizon,
     the next one if events recur. A landmark at which the outcome alone leaves the metric undefined is
     skipped with a warning, for every model alike. A missing prediction is never skipped: the score is NaN.
+    A level that the model's training subjects lack gets the average of the levels' effects, with a warning.
 
     Parameters
     ----------
@@ -52,6 +65,11 @@ def dynamic_scorer(
         As for :func:`dynamic_auc`.
     threshold : float, optional
         For ``"net_benefit"``, the risk that prompts action.
+    sample_weight : Series, optional
+        By id, so that it serves every fold. Weights that are passed to the scorer itself take its place.
+    follow_up_end : Series, float or str, optional
+        Each subject's time of the data extract, by id, or the baseline column that holds it. Only the windows
+        that end by then are scored.
 
     Returns
     -------
@@ -59,12 +77,24 @@ def dynamic_scorer(
         ``scorer(model, X, y, sample_weight=None)``, for ``scoring=`` in scikit-learn. Under metadata
         routing it is given the weights after ``.set_score_request(sample_weight=True)``.
     """
-    if metric not in _METRIC_OF:
-        raise ValueError(f"metric must be one of {', '.join(_METRIC_OF)} (higher is better); got {metric!r}.")
-    read_metrics(_METRIC_OF[metric], threshold)
+    names = {known.scorer: name for name, known in METRICS.items()}
+    if metric not in names:
+        raise ValueError(f"metric must be one of {', '.join(names)} (higher is better); got {metric!r}.")
+    read_metrics(names[metric], threshold)
+    for name, values in (("sample_weight", sample_weight), ("follow_up_end", follow_up_end)):
+        if np.ndim(values) and not isinstance(values, pd.Series):
+            raise TypeError(f"A scorer meets the subjects fold by fold, so {name} must be a Series by id.")
     check_question(horizon, cause, landmark_origin, censoring)
     return DynamicScorer(
-        metric, read_landmarks(landmarks), horizon, cause, landmark_origin, censoring, threshold
+        names[metric],
+        read_landmarks(landmarks),
+        horizon,
+        cause,
+        landmark_origin,
+        censoring,
+        threshold,
+        sample_weight,
+        follow_up_end,
     )
 
 
@@ -77,8 +107,10 @@ class DynamicScorer:
     horizon: float
     cause: Cause
     landmark_origin: Origin
-    censoring: Any
+    censoring: BaseEstimator | None
     threshold: float | None
+    sample_weight: pd.Series | None = field(repr=False)
+    follow_up_end: pd.Series | float | str | None = field(repr=False)
     weight_request: bool | str | None = False
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
@@ -93,12 +125,17 @@ class DynamicScorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
-        # Without routing, a weighted search asks this of each scorer in a dict, and fails if it cannot.
+        # Without routing, a weighted search calls this on each scorer of a dict, and fails if it is missing.
+        # The public make_scorer is no way round: it hides X, which holds the histories.
         return True
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def __call__(
+        self, estimator: BaseEstimator, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None
+    ) -> float:
         """Score a fitted model on some subjects, each of whom counts `sample_weight` times."""
-        metric = METRICS[_METRIC_OF[self.metric]]
+        metric = METRICS[self.metric]
+        if sample_weight is None and self.sample_weight is not None:
+            sample_weight = read_per_subject(self.sample_weight, as_frame(X).index, "sample_weight")
         study = Study(
             y,
             X,
@@ -107,16 +144,22 @@ class DynamicScorer:
             landmark_origin=self.landmark_origin,
             censoring=self.censoring,
             sample_weight=sample_weight,
+            follow_up_end=self.follow_up_end,
         )
         horizons = horizons_for([metric], self.horizon)
         skipped, estimates = {}, {}
+        unseen: list[str] = []
         for landmark in self.landmarks:
-            place, window = f"{metric.name} at landmark {landmark:g}", study.window(landmark)
+            place, window = f"{metric.name} at landmark {landmark:.12g}", study.window(landmark)
             if obstacle := metric.obstacle(window):
                 skipped[place] = obstacle
                 continue
-            risks = predicted_risks(estimator, X, window.subject, window.landmark, horizons, self.cause)
+            with average_unseen_levels() as levels:
+                risks = predicted_risks(estimator, X, window.subject, window.landmark, horizons, study.cause)
+            unseen += filter(None, [list_unseen(levels)])
             estimates[place] = metric.estimate_from_curves(window, risks, self.threshold)
+        if unseen:
+            warnings.warn(unseen_note(unseen), UserWarning, stacklevel=2)
         if not estimates:
             warn_undefined(
                 skipped.items(), "NaN for every model, so that a search cannot choose", stacklevel=3

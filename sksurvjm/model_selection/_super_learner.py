@@ -6,18 +6,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import read_times
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics import Cause, Origin
-from sksurvjm.model_selection._held_out import fit_model, read_models
-from sksurvjm.model_selection._meta import OutOfFoldEstimator
-from sksurvjm.numerics import Array
-from sksurvjm.prediction import conditional_incidence
+from sksurvjm.metrics import Cause, Labels, Origin
+from sksurvjm.model_selection._folds import Seed, Splitter
+from sksurvjm.model_selection._held_out import Models, fit_arguments, fit_model, read_models
+from sksurvjm.model_selection._meta import OutOfFoldEstimator, curves_of
+from sksurvjm.numerics import Array, Index
 
 
 class SuperLearner(OutOfFoldEstimator):
@@ -52,15 +53,15 @@ class SuperLearner(OutOfFoldEstimator):
 
     def __init__(
         self,
-        models: Any,
+        models: Models,
         *,
         landmarks: ArrayLike,
         horizon: float,
-        cv: Any = 5,
-        random_state: Any = 0,
+        cv: Splitter = 5,
+        random_state: Seed = 0,
         cause: Cause = 1,
         landmark_origin: Origin = "zero",
-        censoring: Any = None,
+        censoring: BaseEstimator | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -75,62 +76,81 @@ class SuperLearner(OutOfFoldEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the weights and fit the models.
-
-        `sample_weight` enters both the Brier score and the models' fits. `groups` are clusters to hold out
-        whole.
-        """
+    def fit(
+        self,
+        X: Cohort,
+        y: OutcomeTable,
+        sample_weight: PerSubject | None = None,
+        groups: Labels | None = None,
+        follow_up_end: PerSubject | str | None = None,
+    ) -> Self:
+        """Choose the weights and fit the models; the optional arguments are as for :func:`compare_models`."""
         models = read_models(self.models)
         if clashing := [name for name in models if "__" in name or name in self.get_params(deep=False)]:
             raise ValueError(f"Rename the models {first_few(clashing)}: a name is a prefix for parameters.")
-        stacked = self._out_of_fold(models, X, y, sample_weight, groups)
+        study = self._study(X, y, sample_weight, groups, follow_up_end)
+        stacked = self._out_of_fold(models, X, y, study)
         errors = stacked.risks.sub(stacked.case, axis=0).mul(
             np.sqrt(stacked.weight / len(stacked.weight)), axis=0
         )
-        self.brier_ = (errors**2).sum(skipna=False).rename("brier")
-        if len(lacking := self.brier_.index[self.brier_.isna()]):
+        brier = (errors**2).sum(skipna=False)
+        if len(lacking := brier.index[brier.isna()]):
             problem = f"{first_few(lacking)} gave no prediction for some subjects at the landmarks"
             if len(lacking) == len(models):
                 raise DataError(f"{problem}. Choose landmarks and a horizon that the models cover.")
             warnings.warn(f"{problem}, and so no weight is given there.", FitFailedWarning, stacklevel=2)
         errors = errors.drop(columns=lacking)
-        weights = pd.Series(_shortest_mixture(errors.to_numpy()), errors.columns, name="weight")
-        self.weights_ = weights.reindex(list(models), fill_value=0.0)
+        weights = pd.Series(_shortest_mixture(errors.to_numpy()), errors.columns)
 
-        used = self.weights_.index[self.weights_ > 0]
+        used = weights.index[weights > 0]
         fitted = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fit_with_scale)(clone(models[name]), X, y, stacked.sample_weight, stacked.groups)
-            for name in used
+            delayed(_fit_with_scale)(clone(models[name]), X, y, *fit_arguments(study)) for name in used
         )
         self.models_ = {name: model for name, (model, _) in zip(used, fitted, strict=True)}
-        self._score_scales = [scale for _, scale in fitted]
+        self._score_scales = {name: scale for name, (_, scale) in zip(used, fitted, strict=True)}
+        self._weights = {name: float(weights.get(name, 0.0)) for name in models}
+        self._brier = {name: float(brier[name]) for name in models}
         return self
 
-    def predict_cumulative_incidence(self, X: Any, times: ArrayLike, *, landmark: Any = None) -> Array:
+    @property
+    def weights_(self) -> pd.Series:
+        """Each model's weight."""
+        check_is_fitted(self)
+        return pd.Series(self._weights, name="weight")
+
+    @property
+    def brier_(self) -> pd.Series:
+        """Each model's out-of-fold Brier score."""
+        check_is_fitted(self)
+        return pd.Series(self._brier, name="brier")
+
+    def predict_cumulative_incidence(
+        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, event: str | None = None
+    ) -> Array:
         """Predict the probability of no event, and of each cause, as the models' weighted average.
 
         Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
+        With `event`, the name of one before the exit, the curves are neither, that event and the final one.
         """
         start = self._own_landmarks(X, landmark)
         grid = read_times(times, len(start))
         parts = (
-            self.weights_[name] * conditional_incidence(model, X, grid, start)
+            self._weights[name] * curves_of(model, X, grid, start, event)
             for name, model in self.models_.items()
         )
-        return np.clip(sum(parts) / sum(self.weights_[name] for name in self.models_), 0, 1)
+        return np.clip(sum(parts) / sum(self._weights.values()), 0, 1)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Cohort) -> Array:
         """Return the weighted mean of the models' standardised risk scores, at each subject's landmark.
 
         Unlike a probability, it is defined at every landmark, also outside a landmark model's grid.
         """
         check_is_fitted(self)
         scores = [
-            (np.asarray(model.predict(X)) - mean) / spread
-            for model, (mean, spread) in zip(self.models_.values(), self._score_scales, strict=True)
+            self._weights[name] * (np.asarray(self.models_[name].predict(X)) - mean) / spread
+            for name, (mean, spread) in self._score_scales.items()
         ]
-        return np.sum(self.weights_[list(self.models_)].to_numpy()[:, None] * scores, axis=0)
+        return np.sum(scores, axis=0)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "models_")
@@ -149,7 +169,10 @@ class SuperLearner(OutOfFoldEstimator):
             self.models = self._named() | replaced
         return super().set_params(**params)
 
-    def _named(self) -> dict[str, Any]:
+    def _fitted(self) -> list[BaseEstimator]:
+        return list(self.models_.values())
+
+    def _named(self) -> dict[str, BaseEstimator]:
         # scikit-learn reads and sets parameters before they are valid; `fit` reports what is wrong.
         try:
             return read_models(self.models)
@@ -168,9 +191,9 @@ def _shortest_mixture(errors: Array) -> Array:
 
 
 def _fit_with_scale(
-    model: Any, X: Any, y: Any, weight: Array, groups: Any
-) -> tuple[Any, tuple[float, float]]:
-    scores = np.asarray(fit_model(model, X, y, weight, groups).predict(X))
+    model: BaseEstimator, X: Cohort, y: OutcomeTable, weight: Array, groups: Index | None, end: Array | None
+) -> tuple[BaseEstimator, tuple[float, float]]:
+    scores = np.asarray(fit_model(model, X, y, weight, groups, end).predict(X))
     mean = np.average(scores, weights=weight)
     spread = np.sqrt(np.average((scores - mean) ** 2, weights=weight))
-    return model, (mean, spread if np.ptp(scores[weight > 0]) else 1.0)
+    return model, (float(mean), float(spread) if np.ptp(scores[weight > 0]) else 1.0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sksurvjm.metrics import Estimate, Metric, Window, mean_of, paired_difference
+from sksurvjm.metrics import Estimate, Metric, Window, mean_of, paired_difference, pooled_counts
 from sksurvjm.numerics import Array
 
 # By model, then landmark: one estimate for each metric.
@@ -20,19 +20,26 @@ def estimate_all(
     threshold: float | None,
 ) -> Estimates:
     """Estimate every metric for every model at every landmark."""
-    return {
-        model: {s: [m.estimate_from_curves(windows[s], risk[s], threshold) for m in metrics] for s in windows}
-        for model, risk in risks.items()
-    }
+
+    def row(window: Window, risk: Array) -> list[Estimate]:
+        window, risk = window.given(risk)  # once for all the metrics
+        return [metric.estimate_from_curves(window, risk, threshold) for metric in metrics]
+
+    return {model: {s: row(windows[s], risk[s]) for s in windows} for model, risk in risks.items()}
 
 
 def average_landmarks(
     estimates: Estimates, windows: Mapping[float, Window], metrics: Sequence[Metric]
 ) -> dict[str, list[Estimate]]:
     """Average each metric over the landmarks, leaving out those that the outcome alone makes undefined."""
-    usable = [[s for s in windows if not metric.obstacle(windows[s])] or list(windows) for metric in metrics]
+    usable = [
+        tuple(s for s in windows if not metric.obstacle(windows[s])) or tuple(windows) for metric in metrics
+    ]
+    counts = {kept: pooled_counts([windows[s] for s in kept]) for kept in set(usable)}
     return {
-        model: [mean_of([found[s][j] for s in landmarks]) for j, landmarks in enumerate(usable)]
+        model: [
+            mean_of([found[s][j] for s in landmarks], counts[landmarks]) for j, landmarks in enumerate(usable)
+        ]
         for model, found in estimates.items()
     }
 
@@ -84,7 +91,7 @@ def for_reading(table: pd.DataFrame, metrics: Sequence[Metric]) -> pd.DataFrame:
     """Return a table with each metric and its interval as one piece of text, as a paper prints them."""
     text = table.filter(["n_at_risk", "n_cases", "sparse"])
     for metric in metrics:
-        digits = 2 if metric.name in ("slope", "observed_over_expected") else 3
+        digits = metric.digits
         figures = table.reindex(columns=[metric.name, f"{metric.name}_lower", f"{metric.name}_upper"])
         text[metric.label] = [
             "undefined" if pd.isna(value) else f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"

@@ -6,8 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 import sksurvjm as sj
-from sksurvjm.metrics._registry import METRICS, horizons_for
-from sksurvjm.metrics._window import Study
+from sksurvjm.metrics import METRICS, Study, horizons_for
 
 WINDOW = {"landmark": 1, "horizon": 2}
 

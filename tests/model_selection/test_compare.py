@@ -9,9 +9,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
-from sksurvjm.metrics._registry import METRICS
-from sksurvjm.metrics._results import paired_difference
-from sksurvjm.metrics._window import Study
+from sksurvjm.metrics import METRICS, Study, paired_difference
 
 GRID = {"landmarks": [1, 2], "horizon": 2, "verbose": False}
 PBC_GRID = {"landmarks": [1, 2, 3, 4, 5], "horizon": 3}

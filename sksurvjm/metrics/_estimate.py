@@ -1,0 +1,220 @@
+"""One metric with its sampling uncertainty, and means and differences of such."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit, stdtr, stdtrit
+
+from sksurvjm.inference import normal_quantile
+from sksurvjm.numerics import Array
+
+Scale = Literal["linear", "logit", "log", "log_complement"]
+
+# With fewer cases or controls than this, a normal interval alone is not to be trusted.
+SPARSE_BELOW = 10
+# A standard error this small, against the estimate, is the rounding of 0.
+_NO_SPREAD = 1e-10
+
+
+class Counts(NamedTuple):
+    """The subjects at risk at a landmark, and those among them known to be cases or controls."""
+
+    n_at_risk: int
+    n_cases: int
+    n_controls: int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    """What every result has: its counts, and the reason if it is undefined."""
+
+    counts: Counts
+    undefined: str | None = None
+
+    @property
+    def n_at_risk(self) -> int:
+        """The number of subjects at risk at the landmark."""
+        return self.counts.n_at_risk
+
+    @property
+    def n_cases(self) -> int:
+        """The number of them seen to have the event within the horizon."""
+        return self.counts.n_cases
+
+    @property
+    def sparse(self) -> bool:
+        """Whether there are fewer than ten cases or ten controls."""
+        return min(self.counts.n_cases, self.counts.n_controls) < SPARSE_BELOW
+
+    def _estimates(self) -> Sequence[Estimate]:
+        raise NotImplementedError
+
+    def summary(self) -> pd.DataFrame:
+        """Return one row per metric: the estimate, its standard error, a 95% interval and the counts."""
+        rows = {e.metric: e.figures() | e.counts._asdict() | {"sparse": e.sparse} for e in self._estimates()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
+
+    def __repr__(self) -> str:
+        return self.summary().to_string(float_format="{:.4g}".format)
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html(float_format="{:.4g}".format)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Estimate(Result):
+    """One metric with its sampling uncertainty.
+
+    Attributes
+    ----------
+    metric : str
+    estimate, se : float
+    lower, upper : float
+        The 95% interval; see `interval` for other levels.
+    n_at_risk, n_cases : int
+    sparse : bool
+        Whether there are fewer than ten cases or ten controls.
+    undefined : str or None
+        Why the estimate is NaN, if it is.
+    """
+
+    metric: str
+    estimate: float
+    # One term per independent unit, a subject or a cluster; their squares sum to the estimate's variance.
+    influence: Array = field(default_factory=lambda: np.full(1, np.nan))
+    n_units: int = 0
+    scale: Scale = "linear"
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    # The metric sets cases against controls, so the fewer of the two limit what the sample can show.
+    contrasts: bool = False
+    # A lack of spread comes from how the estimate is made, as when two models rank alike, not from the data.
+    exact: bool = False
+    # For a distance: sorted draws of the most that sampling error can have added to it.
+    noise: Array | None = None
+
+    @property
+    def se(self) -> float:
+        """The standard error."""
+        if self.n_units < 2:
+            return np.nan
+        return float(np.sqrt(self.influence @ self.influence * self.n_units / (self.n_units - 1)))
+
+    @property
+    def _flat(self) -> bool:
+        return self.se <= _NO_SPREAD * max(abs(self.estimate), 1e-3)
+
+    @property
+    def _thin(self) -> bool:
+        """Whether the spread that the sample shows is no guide to what it may have missed."""
+        return self.sparse or (self._flat and not self.exact)
+
+    @property
+    def _support(self) -> float:
+        seen = self.counts.n_cases, self.counts.n_controls
+        return max(min(seen) if self.contrasts else sum(seen), 1)
+
+    @property
+    def _room(self) -> Array:
+        """The signed distances to the metric's bounds, or one unit where it has none."""
+        return np.where(np.isinf(self.bounds), [-1.0, 1.0], np.subtract(self.bounds, self.estimate))
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Return a confidence interval that stays within the values the metric can take.
+
+        With few cases or controls, or no spread at all, it also allows for the share of subjects that a
+        sample of this size can have missed altogether, and takes those at their worst and their best.
+        """
+        normal_quantile(level)  # refuses a level outside (0, 1)
+        value = self.estimate
+        lower, upper = self._wald(level)
+        if self.noise is not None:
+            lower = np.minimum(lower, value - np.quantile(self.noise, (1 + level) / 2))
+        missed = 1 - ((1 - level) / 2) ** (1 / self._support)
+        if self._thin:
+            worst, best = value + missed * self._room
+            lower, upper = np.minimum(lower, worst), np.maximum(upper, best)
+        if self.scale == "logit":  # no sample shows more than a perfect one of its size would
+            lower, upper = np.minimum(lower, 1 - missed), np.maximum(upper, missed)
+        return float(np.clip(lower, *self.bounds)), float(np.clip(upper, *self.bounds))
+
+    def _wald(self, level: float) -> Array:
+        # Student's t matters when the units are a handful of clusters.
+        half = np.array([-1.0, 1.0]) * stdtrit(self.n_units - 1, (1 + level) / 2) * self.se
+        value = self.estimate
+        if self._flat:
+            return np.full(2, value)
+        if self.scale == "logit" and 0 < value < 1:
+            return expit(logit(value) + half / (value * (1 - value)))
+        if self.scale == "log" and value > 0:
+            return value * np.exp(np.minimum(half / value, 50))
+        if self.scale == "log_complement" and value < 1:
+            return 1 - (1 - value) * np.exp(np.minimum(-half / (1 - value), 50))
+        return value + half
+
+    @property
+    def lower(self) -> float:
+        """The lower limit of the 95% interval."""
+        return self.interval()[0]
+
+    @property
+    def upper(self) -> float:
+        """The upper limit of the 95% interval."""
+        return self.interval()[1]
+
+    def figures(self) -> dict[str, float]:
+        """Return the estimate, the standard error and the 95% interval by name."""
+        lower, upper = self.interval()
+        return {"estimate": self.estimate, "se": self.se, "lower": lower, "upper": upper}
+
+    def __float__(self) -> float:
+        return self.estimate
+
+    def _estimates(self) -> Sequence[Estimate]:
+        return [self]
+
+
+def mean_of(estimates: Sequence[Estimate], counts: Counts | None = None) -> Estimate:
+    """Average estimates from one study, allowing for the correlation between them.
+
+    `counts` are of the distinct subjects behind them all; by default, the most behind any one.
+    """
+    noises = [e.noise for e in estimates if e.noise is not None]
+    return replace(
+        estimates[0],
+        noise=np.mean(noises, axis=0) if noises else None,
+        estimate=sum(e.estimate for e in estimates) / len(estimates),
+        influence=sum((e.influence for e in estimates), np.zeros(1)) / len(estimates),
+        n_units=max(e.n_units for e in estimates),
+        counts=counts or Counts(*map(max, zip(*(e.counts for e in estimates), strict=True))),
+    )
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """Return ``first - second``, both estimated on the same subjects."""
+    span = first.bounds[1] - first.bounds[0]
+    return replace(
+        first,
+        estimate=first.estimate - second.estimate,
+        influence=first.influence - second.influence,
+        scale="linear",
+        bounds=(-span, span),
+        exact=not (first._flat or second._flat),
+        noise=None,
+    )
+
+
+def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
+    """Return the figures of ``first - second``, and the level at which its interval reaches 0, as ``p``."""
+    gap = difference(first, second)
+    size = abs(gap.estimate)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p = 2 * stdtr(gap.n_units - 1, -np.divide(size, gap.se) if not size < 1e-13 else 0.0)
+    if gap._thin:
+        room = abs(gap._room[int(gap.estimate < 0)])
+        p = np.maximum(p, np.minimum(2 * max(1 - size / room, 0) ** gap._support, 1))
+    return gap.figures() | {"p": float(p)}

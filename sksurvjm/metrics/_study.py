@@ -1,0 +1,263 @@
+"""An outcome and the question asked of it, from which the window at any landmark is cut."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from sksurvjm.base import check_duration, read_grid, read_weights
+from sksurvjm.cohort import (
+    RECURRENCE,
+    Cohort,
+    Events,
+    OutcomeTable,
+    PerSubject,
+    as_frame,
+    at_risk,
+    check_spelling,
+    has_ids,
+    history_column,
+    label_key,
+    later,
+    match_labels,
+    read_landmark,
+    read_outcome,
+    read_per_subject,
+    require_columns,
+    split_cohort,
+)
+from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.metrics._censoring import CensoringModel
+from sksurvjm.metrics._intervals import Background, Spans
+from sksurvjm.metrics._window import CASE, COMPETING, Units, Window
+from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.preprocessing import follow, last_values
+
+Origin = Literal["zero", "entry"]
+Cause = int | str
+# The name of a baseline column, a Series by id, or an array by position.
+Labels = str | pd.Series | ArrayLike
+
+
+class Study:
+    """An outcome, the covariates if there are any, and the question that is asked at every landmark.
+
+    The parameters are those of :func:`dynamic_auc`.
+
+    Attributes
+    ----------
+    cause : int or str
+        The code of a final event, ``"any"``, or the name of an event of the history, as it is spelled there.
+    mass : ndarray
+        Each subject's weight: a count, or a sampling weight among others whose mean is 1.
+    groups : ndarray of int or None
+        Each subject's cluster.
+    """
+
+    def __init__(
+        self,
+        y: OutcomeTable,
+        X: Cohort | None = None,
+        *,
+        horizon: float,
+        cause: Cause = 1,
+        landmark_origin: Origin = "zero",
+        censoring: BaseEstimator | None = None,
+        sample_weight: PerSubject | None = None,
+        follow_up_end: PerSubject | str | None = None,
+        groups: Labels | None = None,
+    ) -> None:
+        check_question(horizon, cause, landmark_origin, censoring)
+        self.horizon, self.landmark_origin, self.censoring = float(horizon), landmark_origin, censoring
+        self.frame = None if X is None else as_frame(X)
+        self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
+        self.mass, self.sampled = read_weights(sample_weight, self.outcome.ids)
+        self.baseline, self.history = self.frame, None
+        if history_column(self.frame) is not None:
+            self.baseline, self.history = split_cohort(self.frame)
+        if self.history is None and self.outcome.recurrent:
+            raise DataError("The events are recurrent, and the history holds them. Pass the cohort as X=.")
+        if censoring is not None and X is None:
+            raise ValueError("A censoring model needs covariates. Pass the cohort as X=.")
+        self.unit = self._read_unit()
+        self._events = Events.none() if self.history is None else self.history.events()
+        self.cause = self._read_cause(cause)
+        self.groups = None if groups is None else self._read_groups(groups)
+        self.follow_up_end = None
+        if follow_up_end is not None:
+            named = isinstance(follow_up_end, str)
+            end = self._column(follow_up_end, "follow_up_end") if named else follow_up_end
+            self.follow_up_end = read_per_subject(end, self.outcome.ids, "follow_up_end")
+
+    def _read_unit(self) -> str | None:
+        theirs, ours = None if self.history is None else self.history.unit, self.outcome.unit
+        if theirs and ours and theirs != ours:
+            raise DataError(
+                f"The times of X are in {theirs}, but those of y in {ours}. Build both in one call."
+            )
+        return ours or theirs
+
+    def _read_cause(self, cause: Cause) -> Cause:
+        if not isinstance(cause, str) or cause == "any":
+            return cause
+        final = self.outcome.names
+        names = [*final, *(name for name in self._events.names if name != RECURRENCE)]
+        if (place := int(match_labels([cause], names)[0])) < 0:
+            hint = " Events before the exit are in the history: pass the cohort as X=." * (
+                self.history is None
+            )
+            raise DataError(f"cause={cause!r}, but the events are {first_few(names, 20)}.{hint}")
+        return place + 1 if place < len(final) else names[place]
+
+    def asks(self, cause: Cause) -> bool:
+        """Return whether a cause, by any of its names, is the one of interest."""
+        if isinstance(cause, str) and not isinstance(self.cause, str):
+            return match_labels([cause], self.outcome.names)[0] + 1 == self.cause
+        return label_key(cause) == label_key(self.cause)
+
+    def require_cause(self) -> None:
+        """Refuse a cause that the outcome does not have."""
+        if not isinstance(self.cause, str) and self.cause > self.outcome.n_causes:
+            raise DataError(f"cause={self.cause}, but y has only causes up to {self.outcome.n_causes}.")
+
+    @property
+    def event_name(self) -> str | None:
+        """What the event of interest is called, if the cohort says."""
+        names = self.outcome.names
+        if self.cause == "any":
+            name = " or ".join(names)
+        else:
+            name = self.cause if isinstance(self.cause, str) else names[self.cause - 1]
+        # "event" is the name of every outcome that has none of its own.
+        return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
+
+    def _column(self, column: str, name: str) -> pd.Series:
+        if self.baseline is None:
+            raise ValueError(
+                f"{name}={column!r} names a column, so pass the cohort as X=; or pass its values."
+            )
+        require_columns([column], self.baseline.columns)
+        return self.baseline[column].set_axis(self.outcome.ids)
+
+    def labels(self, labels: Labels, name: str) -> pd.Series:
+        """Return one label per subject, by position; `name` is the argument's, for the messages."""
+        ids = self.outcome.ids
+        if np.ndim(labels) == 0:
+            labels = self._column(labels, name)
+        elif isinstance(labels, pd.Series) and has_ids(ids) and not labels.index.equals(ids):
+            if labels.index.is_unique and ids.isin(labels.index).all():
+                labels = labels.reindex(ids)
+            elif not labels.index.equals(pd.RangeIndex(len(ids))):
+                raise DataError(f"{name} must have one label for each id of y; align it with .loc[y.index].")
+        if np.shape(labels) != (len(ids),):
+            raise DataError(
+                f"{name} has shape {np.shape(labels)}; give one label for each of {len(ids)} subjects."
+            )
+        column = pd.Series(labels).reset_index(drop=True)
+        if column.dtype.kind not in "biuf":
+            check_spelling(column.dropna().unique(), name)
+        return column
+
+    def _read_groups(self, groups: Labels) -> Index:
+        codes = pd.factorize(self.labels(groups, "groups"), sort=True)[0]
+        if (codes < 0).any():
+            raise DataError(
+                f"groups is missing for subjects {first_few(self.outcome.ids[codes < 0])}; give each one."
+            )
+        return codes
+
+    def landmarks(self, landmark: PerSubject) -> Array:
+        """Return each subject's landmark on the study clock."""
+        times = read_landmark(landmark, self.outcome.ids)
+        return times + self.outcome.entry if self.landmark_origin == "entry" else times
+
+    @cached_property
+    def _units(self) -> Units:
+        if self.groups is not None:
+            return Units(self.groups, np.ones(self.groups.max() + 1), clustered=True)
+        copies = np.ones(len(self.mass)) if self.sampled else np.maximum(self.mass, 1)
+        return Units(np.arange(len(copies)), copies, clustered=False)
+
+    def first_events(self) -> Index:
+        """Return 0, `CASE` or `COMPETING` for what each subject met first, from entry."""
+        return self._follow(self.outcome.entry)[-1]
+
+    def window(self, landmark: PerSubject) -> Window:
+        """Return the subjects at risk at a landmark, in the order of ``y``."""
+        start = self.landmarks(landmark)
+        eligible, after, exit, event = self._follow(start)
+        if self.follow_up_end is not None:
+            eligible &= ~later(start + self.horizon, self.follow_up_end)
+        subject = np.flatnonzero(eligible)
+        rows = (values[subject] for values in (start, exit, event, self.mass))
+        counted = not self.sampled and bool((self.mass > 1).any())
+        window = Window(subject, *rows, self.horizon, counted, self._units)
+        if self.outcome.interval.any():
+            window = replace(window, after=after[subject], background=self._background(start))
+        if self.censoring is None:
+            return window
+        # An event leaves the risk set for censoring at about the middle of its interval.
+        middle = (np.maximum(after, start) + exit)[subject] / 2
+        features = self.features(window)
+        model = CensoringModel(
+            self.censoring, subject, features, window.landmark, middle, window.event, window.mass
+        )
+        return replace(window, censoring=model)
+
+    def _follow(self, start: Array) -> tuple[Flags, Array, Array, Index]:
+        """Return who is at risk at `start`, the interval in which their follow-up then ends, and how."""
+        outcome, history, cause = self.outcome, self.history, self.cause
+        eligible = at_risk(outcome.entry, outcome.time, start) & (self.mass > 0)
+        after, exit = outcome.after, outcome.time
+        of_interest = outcome.event > 0 if cause == "any" else outcome.event == cause
+        event = np.where(of_interest, CASE, COMPETING * (outcome.event > 0))
+        if history is None:
+            return eligible, after, exit, event
+        names = self._events.names
+        target = str(cause) if cause in names else RECURRENCE if RECURRENCE in names else None
+        stop, reached, able = follow(history, self._events, target, np.arange(len(start)), start, exit)
+        sooner = reached | later(exit, stop)
+        met = reached * (CASE if isinstance(cause, str) or cause == 1 else COMPETING)
+        return eligible & able, np.where(sooner, stop, after), stop, np.where(sooner, met, event)
+
+    def _background(self, start: Array) -> Background:
+        eligible, after, exit, event = self._follow(self.outcome.entry)
+        subject = np.flatnonzero(eligible | ~eligible.any() & (self.mass > 0))
+        times = ((time - start)[subject] / self.horizon for time in (self.outcome.entry, after, exit))
+        return Background(subject, Spans(*times, event[subject], self.mass[subject]))
+
+    def features(self, window: Window) -> pd.DataFrame:
+        """Return the baseline columns of a window's rows, and the last value of each visit field."""
+        assert self.baseline is not None
+        frame, history = self.baseline.take(window.subject).reset_index(drop=True), self.history
+        if history is None:
+            return frame
+        fields = {name: last_values(history, name, window.subject, window.landmark) for name in history.names}
+        return pd.concat([frame, pd.DataFrame(fields, frame.index)], axis=1)
+
+
+def check_question(horizon: float, cause: Cause, landmark_origin: str, censoring: object) -> None:
+    """Check the options that every metric takes."""
+    check_duration(horizon, "horizon")
+    if not isinstance(cause, str) and (not isinstance(cause, Integral) or int(cause) < 1):
+        raise ValueError(f'cause must be 1, 2, ..., "any" or the name of an event; got {cause!r}.')
+    check_choice("landmark_origin", landmark_origin, ("zero", "entry"))
+    if censoring is not None and not hasattr(censoring, "fit"):
+        raise TypeError(
+            f"censoring must be a survival estimator, or None for Kaplan-Meier; got {censoring!r}."
+        )
+
+
+def read_landmarks(landmarks: ArrayLike) -> list[float]:
+    """Return a grid of landmarks, sorted and without repeats."""
+    grid = read_grid(landmarks, "landmarks")
+    if not len(grid):
+        raise ValueError("landmarks is empty; give at least one time.")
+    return grid.tolist()
