@@ -16,7 +16,7 @@ from sksurvjm.cohort import require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import _corners, _description
 from sksurvjm.formula._factor import Association, Data, Factor, not_finite
-from sksurvjm.formula._labels import Labels
+from sksurvjm.formula._labels import Labels, Level
 from sksurvjm.formula._learn import (
     SPREAD,
     Product,
@@ -31,7 +31,7 @@ from sksurvjm.formula._learn import (
 )
 from sksurvjm.formula._parse import every_column, formula_columns, parse
 from sksurvjm.formula._rank import check_full_rank
-from sksurvjm.formula._tree import TIME
+from sksurvjm.formula._tree import TIME, Node
 from sksurvjm.numerics import Array, Index
 
 
@@ -215,6 +215,28 @@ class Design:
     def knots(self, variable: Hashable = TIME, terms: Collection[str] | None = None) -> list[float]:
         """Return the values of a variable at the knots of its splines, their bounds included."""
         return _corners.knots(self._factors_of(terms), variable)
+
+    def levels(self, variable: Hashable) -> list[Level] | None:
+        """Return a variable's categories, the reference first, if a term takes it as such."""
+        plain = Node("variable", value=variable)
+        return next((f.levels for f in self.factors if f.tree == plain and f.levels is not None), None)
+
+    def is_linear(self, variable: Hashable) -> bool:
+        """Return whether each unit of a variable has the same effect, at given values of the others."""
+        plain = Node("variable", value=variable)
+        for parts in self.products:
+            own = [self.factors[f] for f, _ in parts if variable in self.factors[f].variables]
+            if len(own) > 1 or any(f.width > 1 or f.basis is not None or f.tree.core() != plain for f in own):
+                return False
+        return not any(variable in self.factors[f].variables for f in self.offsets)
+
+    def bands(self, variable: Hashable, values: Array) -> Index | None:
+        """Return the band of each of some rising values, if the terms only cut a variable into bands."""
+        own = [factor for factor in self.factors if variable in factor.variables]
+        if not all(f.variables == {variable} and (f.levels is not None or f.tree.is_test) for f in own):
+            return None
+        coded = np.column_stack([factor.values({variable: values}, None) for factor in own])
+        return np.cumsum(np.append(False, np.diff(coded, axis=0).any(axis=1)))
 
     def check_rank(
         self,

@@ -9,7 +9,6 @@ from sksurvjm.formula._bases import Spline
 from sksurvjm.formula._design import Design
 from sksurvjm.formula._factor import Factor
 from sksurvjm.formula._learn import Product
-from sksurvjm.formula._tree import Node
 from sksurvjm.numerics import Array
 
 GLOBAL = "GLOBAL"
@@ -60,7 +59,7 @@ def _non_linear(design: Design, name: Hashable, columns: list[int]) -> Array:
     """Return what must be zero for an effect to be linear in a variable, or in what its spline is of."""
     used = {f for j in columns for f, _ in design.products[j]}
     own = {f: design.factors[f] for f in sorted(used) if design.factors[f].variables == {name}}
-    cores = {f: _core(factor.tree) for f, factor in own.items() if factor.levels is None}
+    cores = {f: factor.tree.core() for f, factor in own.items() if factor.levels is None}
     shared = [core for core in cores.values() if all(core in factor.tree.walk() for factor in own.values())]
     rows = [np.empty((0, len(design.terms)))]
     if not shared:
@@ -76,15 +75,6 @@ def _non_linear(design: Design, name: Hashable, columns: list[int]) -> Array:
             rows.append(_picking(design, [j]))
     rows += [_bends(own[f]) @ _picking(design, group) for (f, _), group in groups.items()]
     return np.vstack(rows)
-
-
-def _core(tree: Node) -> Node:
-    """Return an expression without any shift or change of unit."""
-    varying = [arg for arg in tree.args if arg.variables()]
-    linear = tree.op in ("add", "subtract", "multiply", "negative", "positive")
-    if len(varying) == 1 and (linear or (tree.op == "divide" and varying[0] is tree.args[0])):
-        return _core(varying[0])
-    return tree
 
 
 def _bends(factor: Factor) -> Array:

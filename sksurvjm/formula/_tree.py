@@ -56,6 +56,19 @@ class Node:
         """Return the names that it reads, in order."""
         return list(dict.fromkeys(node.value for node in self.walk() if node.op == "variable"))
 
+    def core(self) -> Node:
+        """Return it without any shift or change of unit."""
+        varying = [arg for arg in self.args if arg.variables()]
+        linear = self.op in ("add", "subtract", "multiply", "negative", "positive")
+        if len(varying) == 1 and (linear or (self.op == "divide" and varying[0] is self.args[0])):
+            return varying[0].core()
+        return self
+
+    @property
+    def is_test(self) -> bool:
+        """Whether its value is true or false."""
+        return self.op in (*COMPARISONS, "isin") or self.op.startswith("logical_")
+
     def evaluate(self, data: Mapping[Hashable, Values]) -> Any:
         """Return its value on each row, or one value if it reads no variable."""
         if self.op == "variable":

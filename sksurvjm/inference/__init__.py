@@ -1,12 +1,12 @@
 """Covariances, tests, the delta method and summary tables, for both model-based estimators."""
 
-from sksurvjm.inference._contrast import contrast_table as contrast_table
 from sksurvjm.inference._covariance import (
     MANY_CLUSTERS as MANY_CLUSTERS,
     Covariance as Covariance,
     sandwich as sandwich,
 )
 from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
+from sksurvjm.inference._effects import Effects as Effects
 from sksurvjm.inference._mixin import RegressionMixin as RegressionMixin
 from sksurvjm.inference._regression import Regression as Regression, alike as alike
 from sksurvjm.inference._rubin import (

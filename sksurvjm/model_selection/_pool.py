@@ -1,0 +1,267 @@
+"""One model from fits to several imputations of the missing covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.base import SurvivalEstimator, fit_with, innermost, read_sample_weight, unwrap
+from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame
+from sksurvjm.exceptions import first_few
+from sksurvjm.inference import PooledRegression, RegressionMixin, alike, pool_regressions, pool_summaries
+from sksurvjm.numerics import Array
+from sksurvjm.prediction import Query, read_subjects
+
+# What scikit-learn's transformers learn that changes the meaning of a coefficient after them.
+_UNITS = ("scale_", "components_", "bsplines_", "bin_edges_", "quantiles_", "lambdas_")
+_SHARED = ("event_names_", "time_unit_", "n_causes_", "n_subjects_")
+
+
+def pool(models: Iterable[BaseEstimator]) -> PooledModel:
+    """Combine fits to several imputations of the same subjects by Rubin's rules.
+
+    An estimate is the mean of the fits' estimates. Its variance is their mean variance plus ``1 + 1 / m``
+    times the variance between them, and its degrees of freedom are Barnard and Rubin's.
+
+    Parameters
+    ----------
+    models : list of estimator or Pipeline
+        Two or more, fitted, with the same terms. A spline or a scale of an imputed variable must be stated
+        in the formula, as in ``ns(x, knots=[2, 5], bounds=[0, 10])``, to be the same in all.
+
+    Returns
+    -------
+    PooledModel
+        Fitted, with ``summary``, ``anova``, ``contrast`` and predictions.
+    """
+    if isinstance(models, BaseEstimator):
+        raise ValueError("pool takes a list of fitted models, one for each imputation.")
+    fitted = list(models.values() if isinstance(models, Mapping) else models)
+    return PooledModel(fitted)._keep(fitted)
+
+
+class PooledModel(RegressionMixin, SurvivalEstimator):
+    """Fits to several imputations, as one model; made by :func:`pool`.
+
+    A predicted probability is the mean of the fits' probabilities, with Rubin's standard error.
+
+    Parameters
+    ----------
+    models : list of estimator or Pipeline
+        `fit` refits each to one data set, which suits pipelines that begin with a random imputer.
+
+    Attributes
+    ----------
+    models_ : list
+        The fitted models.
+    converged_ : bool
+        Whether all of them converged.
+    """
+
+    def __init__(self, models: Sequence[BaseEstimator]) -> None:
+        self.models = models
+
+    def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
+        """Fit a copy of each model, and pool them."""
+        weight = None if sample_weight is None else read_sample_weight(sample_weight, as_frame(X).index)
+        return self._keep([fit_with(clone(model), X, y, weight) for model in self.models])
+
+    def _keep(self, models: list[BaseEstimator]) -> Self:
+        _check_poolable(models)
+        finals = [unwrap(model)[1] for model in models]
+        _pooled(finals)
+        self.models_ = list(models)
+        self.converged_ = all(getattr(final, "converged_", True) for final in finals)
+        for name in (*_SHARED, "feature_names_in_"):
+            if hasattr(finals[0], name):
+                setattr(self, name, getattr(finals[0], name))
+        return self
+
+    def _finals(self) -> list[Any]:
+        check_is_fitted(self, "models_")
+        return [unwrap(model)[1] for model in self.models_]
+
+    def _regression(self) -> PooledRegression:
+        return _pooled(self._finals())
+
+    @property
+    def inference_df_(self) -> float:
+        """The degrees of freedom of a prediction's interval: the fewest of any coefficient."""
+        return float(np.nanmin(self._regression().covariance.df, initial=np.inf))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the pooled estimates, with t intervals and p-values.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As each model's summary, with ``df``, the degrees of freedom, and ``fmi``, the fraction of the
+            information that the missing values cost. Baselines are left out if outcomes were imputed too,
+            since their knots then differ.
+        """
+        finals, regression = self._finals(), self._regression()
+        tables = [final.summary() for final in finals]
+        index = tables[0].index
+        outcomes = [final._regression().likelihood for final in finals]
+        if not all(alike(outcome, outcomes[0]) for outcome in outcomes):
+            index = index[~index.get_level_values("part").str.startswith("baseline")]
+        for table in tables:
+            index = index[index.isin(table.index)]
+        own = regression.within.df
+        complete = pd.Series(own, regression.index).reindex(index, fill_value=own.min(initial=np.inf))
+        return pool_summaries([table.loc[index] for table in tables], complete.to_numpy(), level)
+
+    def predict(self, X: Cohort, **options: object) -> Array:
+        """Predict the mean of the models' risk scores; higher is riskier."""
+        check_is_fitted(self, "models_")
+        return np.mean([model.predict(X, **options) for model in self.models_], axis=0)
+
+    def score(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> float:
+        """Return the mean of the models' concordances."""
+        check_is_fitted(self, "models_")
+        return float(np.mean([model.score(X, y, sample_weight=sample_weight) for model in self.models_]))
+
+    def predict_cumulative_incidence(
+        self,
+        X: Cohort,
+        times: ArrayLike,
+        *,
+        landmark: PerSubject | None = None,
+        event: str | None = None,
+        **options: object,
+    ) -> Array:
+        """Predict the mean of the models' probabilities of no event, and of each cause, by each time."""
+        options |= {} if event is None else {"event": event}
+        return _mean(query.incidence(times, **options) for query in self._queries(X, landmark))
+
+    def predict_cumulative_incidence_se(
+        self,
+        X: Cohort,
+        times: ArrayLike,
+        *,
+        landmark: PerSubject | None = None,
+        weights: Array | None = None,
+        **options: object,
+    ) -> tuple[Array, Array]:
+        """Return `predict_cumulative_incidence`, or its sum with `weights`, and Rubin's standard error."""
+        return _rubin(
+            query.incidence_with_se(times, weights, **options) for query in self._queries(X, landmark)
+        )
+
+    def predict_expected_count(
+        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, **options: object
+    ) -> Array:
+        """Predict the mean of the models' expected numbers of recurrences."""
+        return _mean(query.expected_count(times, **options) for query in self._queries(X, landmark))
+
+    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
+        """Return the times at which each subject's curves may jump."""
+        distinct: list[Array] = []
+        for query in self._queries(X, landmark):
+            times = query.jump_times()
+            distinct += [] if any(np.array_equal(times, other) for other in distinct) else [times]
+        return np.hstack(distinct)
+
+    def _queries(self, X: Cohort, landmark: PerSubject | None) -> Iterator[Query]:
+        check_is_fitted(self, "models_")
+        _, history, landmarks = read_subjects(X, "last_visit" if landmark is None else landmark)
+        for model in self.models_:
+            if history is None or not history.flag(PLANNED).any():
+                yield Query.prepare(model, X, landmarks)
+                continue
+            # The history has been cut already, and cutting it again would lose the planned path.
+            transformers, final = unwrap(model)
+            features = X
+            for transformer in transformers:
+                features = transformer.transform(features)
+            yield replace(Query.prepare(final, X, landmarks), features=features)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(innermost(self.models[0])).input_tags
+        return tags
+
+
+def _mean(values: Iterable[Array]) -> Array:
+    total, count = np.zeros(()), 0
+    for each in values:
+        total, count = total + each, count + 1
+    return total / count
+
+
+def _rubin(answers: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Return a pooled estimate and its error, holding one model's answer at a time (Welford's sums)."""
+    mean = squares = within = np.zeros(())
+    for m, (estimate, se) in enumerate(answers, 1):
+        move = estimate - mean
+        mean = mean + move / m
+        squares, within = squares + move * (estimate - mean), within + se**2
+    return mean, np.sqrt(within / m + (1 + 1 / m) * squares / (m - 1))
+
+
+def _pooled(finals: Sequence[Any]) -> PooledRegression:
+    """Pool with the degrees of freedom of complete data: a part's events, or subjects, less its terms."""
+    fits = [final._regression() for final in finals]
+    events, subjects = fits[0].likelihood.get("events", {}), getattr(finals[0], "n_subjects_", np.inf)
+    sizes = {part: len(design.terms) for part, design in fits[0].designs.items()}
+    df = [max(events.get(part, subjects) - size, 1) for part, size in sizes.items()]
+    return pool_regressions(fits, np.repeat(np.array(df, dtype=np.float64), list(sizes.values())))
+
+
+def _check_poolable(models: Sequence[BaseEstimator]) -> None:
+    if len(models) < 2:
+        raise ValueError(f"pool needs at least two models, one for each imputation; got {len(models)}.")
+    steps, first = unwrap(models[0])
+    for before, final in map(unwrap, models):
+        if not isinstance(final, RegressionMixin) or isinstance(final, PooledModel):
+            raise ValueError(
+                f"pool takes models that end in a FrailtyPHRegressor or a JointModelPredictor; got a "
+                f"{type(final).__name__}."
+            )
+        parts = [
+            list(dict.fromkeys(each.summary().index.get_level_values("part"))) for each in (first, final)
+        ]
+        if type(final) is not type(first) or parts[0] != parts[1] or _family(final) != _family(first):
+            raise ValueError(
+                f"The models must be of one kind, with the same terms, baseline and frailty; got {first} with "
+                f"the parts {first_few(parts[0], 10)}, and {final} with {first_few(parts[1], 10)}."
+            )
+        for name in _SHARED:
+            if not alike(ours := getattr(first, name, None), theirs := getattr(final, name, None)):
+                raise ValueError(
+                    f"The models must be fitted to imputations of the same subjects, but their {name} is "
+                    f"{ours} and {theirs}."
+                )
+        if not alike(dict(_units(steps)), dict(_units(before))):
+            raise ValueError(
+                f"The pipelines learned different {first_few(dict(_units([*steps, *before])))}, so their "
+                "coefficients are of different terms. Leave out that step, or fit it once and wrap it in a "
+                "FrozenEstimator."
+            )
+
+
+def _family(final: BaseEstimator) -> list[object]:
+    return [getattr(final, name, None) for name in ("baseline", "frailty", "time_scale")]
+
+
+def _units(steps: Iterable[object], path: str = "") -> Iterator[tuple[str, object]]:
+    """Yield whatever some transformers learned that sets the unit of their output."""
+    for step in steps:
+        if isinstance(step, Pipeline):
+            yield from _units((inner for _, inner in step.steps), path)
+        elif isinstance(step, ColumnTransformer | FeatureUnion):
+            for name, inner, *_ in getattr(step, "transformers_", None) or step.transformer_list:
+                yield from _units([inner], f"{path}{name}: ")
+        for name in _UNITS:
+            if (value := getattr(step, name, None)) is not None:
+                yield f"{path}{type(step).__name__}.{name}", [getattr(each, "t", each) for each in value]
