@@ -135,7 +135,7 @@ class Effects:
         return Comparison(f"{high:g} vs {low:g}", high, low)
 
     def settings(self, name: Hashable, free: Hashable = None) -> Iterator[tuple[str, Setting, ArrayLike]]:
-        """Yield each setting of a variable's modifiers but `free`: in words, as values, and as a mask of rows.
+        """Yield each setting of a variable's modifiers but `free`: in words, as values, and as a mask.
 
         By default a modifier takes each of its levels or else its median, and time takes its quartiles.
         """

@@ -233,8 +233,8 @@ def _check_poolable(models: Sequence[BaseEstimator]) -> None:
         ]
         if type(final) is not type(first) or parts[0] != parts[1] or _family(final) != _family(first):
             raise ValueError(
-                f"The models must be of one kind, with the same terms, baseline and frailty; got {first} with "
-                f"the parts {first_few(parts[0], 10)}, and {final} with {first_few(parts[1], 10)}."
+                f"The models must be of one kind, with the same terms, baseline and frailty; got {first} "
+                f"with the parts {first_few(parts[0], 10)}, and {final} with {first_few(parts[1], 10)}."
             )
         for name in _SHARED:
             if not alike(ours := getattr(first, name, None), theirs := getattr(final, name, None)):
