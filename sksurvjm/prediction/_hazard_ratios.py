@@ -19,7 +19,7 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import Spells, Transitions, join_outcome
+from sksurvjm.hazard import Spells, join_outcome, transitions_of
 from sksurvjm.inference import Effects, Regression, RegressionMixin
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import split_history
@@ -64,8 +64,8 @@ def hazard_ratio_table(
     regression, rows = read_model(model, X)
     outcome = read_outcome(y, rows.ids)
     weight = read_weights(sample_weight, outcome.ids)[0]
-    transitions = Transitions.possible(outcome.names)
-    spells = join_outcome(rows, outcome)
+    transitions = transitions_of(rows, outcome)
+    spells = join_outcome(rows, outcome, transitions)
     if unknown := [part for part in regression.hazards if part not in transitions.parts()]:
         raise DataError(f"These data have no events for the model's {first_few(unknown)}; pass its own y.")
     keys, records = [], []

@@ -48,6 +48,10 @@ def matrix(formula, frame, **options):
         "center(age) + scale(time)",
         "bs(time, df=4)",
         "age + sex - sex",
+        "(site + sex) / age",
+        "age %in% site",
+        "age * sex - age:sex - 1",
+        "age:(sex + site) + time * age",
     ],
 )
 def test_the_matrix_equals_formulaics(formula, frame):
@@ -56,6 +60,29 @@ def test_the_matrix_equals_formulaics(formula, frame):
     assert design.terms == list(expected.columns)
     assert_allclose(design.matrix(frame), expected, atol=1e-12)
     assert design.matrix(frame).flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    ("term", "explicit"),
+    [
+        ("cr(time, df=4)", "cr(time, df=4, constraints='center')"),
+        ("cr(time, df=3, constraints=None)", None),
+        ("cr(time, knots=[3, 6], lower_bound=0, upper_bound=10, constraints='center')", None),
+        ("cr(time, df=3, cyclic=True)", "cc(time, df=3, constraints='center')"),
+        ("bs(time, knots=[2, 5], degree=2)", "bs(time, knots=[2, 5], degree=2, extrapolation='extend')"),
+        ("bs(time, df=5, include_intercept=True, extrapolation='clip')", None),
+        ("bs(time, df=4, extrapolation='zero')", None),
+        ("poly(time, degree=3)", None),
+        ("poly(time, 2, raw=True)", None),
+        ("scale(time, center=5, ddof=0)", None),
+        ("I(np.maximum(time - 2, 0) ** 1.5 / np.pi + (time // 3) % 2)", None),
+        ("{np.tanh(time) * 2}", None),
+    ],
+)
+def test_transforms_equal_formulaics_on_new_data(term, explicit, frame):
+    new = pd.DataFrame({"time": np.linspace(-2, 13, 31)})
+    expected = formulaic.model_matrix(f"0 + {explicit or term}", frame).model_spec.get_model_matrix(new)
+    assert_allclose(Design.learn(term, frame).matrix(new), expected, atol=1e-11)
 
 
 def test_without_an_intercept_categories_still_drop_their_reference(frame):
