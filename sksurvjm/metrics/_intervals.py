@@ -25,7 +25,7 @@ _CELLS, _GROWTH = 12, 1.3
 # Normal priors keep the hazards finite in a small sample, and near Weibull's where the examinations leave
 # them open. These are their standard deviations, for the columns of the two designs.
 _TIME_PRIOR = np.array([10, 2, 0.5, 0.25, 0.25, 0.25, 0.25, 0.25])
-_RISK_PRIOR = np.array([3, 3, 0.5, 0.3, 0.5, 0.5])
+_RISK_PRIOR = np.array([3, 3, 0.5, 0.3, 1, 1])
 # Subjects whose ranks have normal scores this close share a hazard.
 _SCORE_STEP = 0.1
 
