@@ -2,13 +2,24 @@
 
 from sksurvjm.plotting._coefficients import CoefficientDisplay
 from sksurvjm.plotting._curves import CalibrationDisplay, DecisionCurveDisplay, RocDisplay
+from sksurvjm.plotting._effect import EffectDisplay
+from sksurvjm.plotting._explanations import ExplanationDisplay, ImportanceDisplay
 from sksurvjm.plotting._landmarks import LandmarkScoreDisplay
+from sksurvjm.plotting._overview import (
+    draw_overview as draw_overview,
+    draw_panels as draw_panels,
+    figure_size as figure_size,
+)
 from sksurvjm.plotting._patient import PatientDisplay
+from sksurvjm.plotting._style import time_text as time_text
 
 __all__ = [
     "CalibrationDisplay",
     "CoefficientDisplay",
     "DecisionCurveDisplay",
+    "EffectDisplay",
+    "ExplanationDisplay",
+    "ImportanceDisplay",
     "LandmarkScoreDisplay",
     "PatientDisplay",
     "RocDisplay",

@@ -1,13 +1,19 @@
 """The forest plot of a fitted model's coefficients."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from sksurvjm.base import unwrap
 from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # An interval that runs to infinity is cut here, where the ratio is about a million.
 _WIDEST = 14.0
@@ -35,7 +41,7 @@ class CoefficientDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, parts: str | Sequence[str] | None = None, ax: Any = None
+        cls, estimator: BaseEstimator, *, parts: str | Sequence[str] | None = None, ax: Axes | None = None
     ) -> Self:
         """Draw a fitted model's hazard ratios, or the coefficients of other parts of its summary.
 
@@ -60,7 +66,7 @@ class CoefficientDisplay:
             )
         return cls(table[keep], hazard_ratios=bool(hazard[keep].all())).plot(ax)
 
-    def plot(self, ax: Any = None, **point_options: Any) -> Self:
+    def plot(self, ax: Axes | None = None, **point_options: Any) -> Self:
         """Draw on `ax`, or on a new figure; the other keywords go to matplotlib's ``plot``."""
         from matplotlib.ticker import LogLocator, NullFormatter
 

@@ -1,10 +1,14 @@
 """Displays of one landmark: ROC, calibration and decision curves."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import (
     Calibration,
     DecisionCurve,
@@ -17,6 +21,10 @@ from sksurvjm.metrics import (
 from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
 from sksurvjm.plotting._style import REFERENCE_LINE
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
 
 class _CurveDisplay(LineDisplay):
     _metric: ClassVar[Callable[..., Any]]
@@ -24,14 +32,14 @@ class _CurveDisplay(LineDisplay):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: Cohort,
+        y: OutcomeTable,
         *,
-        landmark: Any,
+        landmark: PerSubject,
         horizon: float,
         name: str | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
         **options: Any,
     ) -> Self:
         """Draw the curve of a fitted model, which sees each history only up to the landmark.
@@ -47,13 +55,13 @@ class _CurveDisplay(LineDisplay):
     @classmethod
     def from_predictions(
         cls,
-        y: Any,
-        risk: Any,
+        y: OutcomeTable,
+        risk: PerSubject,
         *,
-        landmark: Any,
+        landmark: PerSubject,
         horizon: float,
         name: str = "Model",
-        ax: Any = None,
+        ax: Axes | None = None,
         **options: Any,
     ) -> Self:
         """Draw the curve of some risks, or one curve for each subgroup.
@@ -90,10 +98,10 @@ class RocDisplay(_CurveDisplay):
     def _label(self, label: Hashable, result: RocCurve) -> str:
         return f"{label} (AUC {result.auc.estimate:.3f})"
 
-    def _draw(self, ax: Any, line: Any, result: RocCurve, position: int) -> None:
+    def _draw(self, ax: Axes, line: Line2D, result: RocCurve, position: int) -> None:
         line.set_data(result.table["fpr"], result.table["tpr"])
 
-    def _finish(self, ax: Any) -> None:
+    def _finish(self, ax: Axes) -> None:
         ax.plot([0, 1], [0, 1], **REFERENCE_LINE)
         limits = (-0.02, 1.02)
         ax.set(xlabel="1 - specificity", ylabel="Sensitivity", xlim=limits, ylim=limits, aspect="equal")
@@ -120,7 +128,7 @@ class CalibrationDisplay(_CurveDisplay):
         super().__init__(results)
         self.detail = detail
 
-    def _draw(self, ax: Any, line: Any, result: Calibration, position: int) -> None:
+    def _draw(self, ax: Axes, line: Line2D, result: Calibration, position: int) -> None:
         curve, groups, color = result.curve, result.table.dropna(), line.get_color()
         line.set_data(curve["predicted"], curve["observed"])
         line.set_marker("o" if len(curve) == 1 else line.get_marker())
@@ -131,7 +139,7 @@ class CalibrationDisplay(_CurveDisplay):
             ax.vlines(groups["predicted"], groups["lower"], groups["upper"], color=color, linewidth=0.8)
             ax.scatter(groups["predicted"], groups["observed"], color=color, s=14, zorder=3)
 
-    def _finish(self, ax: Any) -> None:
+    def _finish(self, ax: Axes) -> None:
         # Rare events get axes of their own size, wide enough for what was on them before.
         points = [line.get_xydata() for line in ax.get_lines() if line.get_gid() != "diagonal"]
         if self.detail:
@@ -161,10 +169,10 @@ class DecisionCurveDisplay(_CurveDisplay):
 
     _metric = staticmethod(dynamic_decision_curve)
 
-    def _draw(self, ax: Any, line: Any, result: DecisionCurve, position: int) -> None:
+    def _draw(self, ax: Axes, line: Line2D, result: DecisionCurve, position: int) -> None:
         line.set_data(result.table.index, result.table["net_benefit"])
 
-    def _finish(self, ax: Any) -> None:
+    def _finish(self, ax: Axes) -> None:
         # Models on the same subjects share one line for acting on everyone; subgroups each have their own.
         drawn = [line for line in ax.get_lines() if line.get_gid() == "everyone"]
         for result in self.results.values():

@@ -1,11 +1,15 @@
 """The display of one metric over the landmarks."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from sksurvjm.cohort import Cohort, OutcomeTable
 from sksurvjm.metrics import (
     METRICS,
     Cause,
@@ -19,6 +23,11 @@ from sksurvjm.metrics import (
 )
 from sksurvjm.numerics import Array
 from sksurvjm.plotting._display import LineDisplay, group_label, model_name, risks_of
+from sksurvjm.plotting._style import time_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 _MOST_TICKS = 12
 
@@ -39,9 +48,9 @@ class LandmarkScoreDisplay(LineDisplay):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: Cohort,
+        y: OutcomeTable,
         *,
         landmarks: ArrayLike,
         horizon: float,
@@ -64,15 +73,15 @@ class LandmarkScoreDisplay(LineDisplay):
     @classmethod
     def from_predictions(
         cls,
-        y: Any,
-        risks: Mapping[float, Any],
+        y: OutcomeTable,
+        risks: Mapping[float, ArrayLike],
         *,
         horizon: float,
         metric: str = "auc",
         cause: Cause = 1,
         threshold: float | None = None,
         name: str = "Model",
-        ax: Any = None,
+        ax: Axes | None = None,
         **options: Any,
     ) -> Self:
         """Draw the scores of risks that were predicted at several landmarks.
@@ -113,7 +122,7 @@ class LandmarkScoreDisplay(LineDisplay):
             {group_label(name, *head): dict(zip(found, line, strict=True)) for head, line in lines}
         ).plot(ax)
 
-    def _draw(self, ax: Any, line: Any, result: Mapping[float, Estimate], position: int) -> None:
+    def _draw(self, ax: Axes, line: Line2D, result: Mapping[float, Estimate], position: int) -> None:
         landmarks = np.array(sorted(result))
         estimate, _, lower, upper = np.array([list(result[s].figures().values()) for s in landmarks]).T
         # Lines are set slightly apart, so that no interval hides another.
@@ -124,8 +133,8 @@ class LandmarkScoreDisplay(LineDisplay):
         bars = np.column_stack([lower, upper, np.full(len(x), np.nan)]).ravel()
         ax.plot(np.repeat(x, 3), bars, color=line.get_color(), linewidth=1, alpha=0.6)
 
-    def _finish(self, ax: Any) -> None:
+    def _finish(self, ax: Axes) -> None:
         first: Mapping[Hashable, Estimate] = next(iter(self.results.values()))
         ax.set(xlabel="Landmark", ylabel=METRICS[next(iter(first.values())).metric].label)
         if len(first) <= _MOST_TICKS:
-            ax.set_xticks(list(first), [f"{landmark:g}" for landmark in first])
+            ax.set_xticks(list(first), [time_text(landmark) for landmark in first])

@@ -1,11 +1,16 @@
 """What every figure shares: where it is drawn, and how users' text gets into it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 REFERENCE_LINE: dict[str, Any] = {"color": "0.45", "linewidth": 0.9, "linestyle": "--", "zorder": 1}
 
 
-def axes_or_new(ax: Any) -> Any:
+def axes_or_new(ax: Axes | None) -> Axes:
     """Return the given axes, or those of a new figure."""
     if ax is not None:
         return ax
@@ -18,3 +23,8 @@ def plain_text(label: object) -> str:
     """Return a label that matplotlib shows as written: not as mathematics, and not hidden from a legend."""
     text = str(label).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
+
+
+def time_text(time: float) -> str:
+    """Return a time to four figures or, so that far ones can be told apart, to two decimals."""
+    return f"{time:.4g}" if abs(time) < 100 else f"{time:.2f}".rstrip("0").rstrip(".")

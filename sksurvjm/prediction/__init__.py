@@ -2,6 +2,11 @@
 
 from sksurvjm.prediction._batches import batches as batches, undefined_warnings as undefined_warnings
 from sksurvjm.prediction._foreign import is_lifelines as is_lifelines, survival_on_grid as survival_on_grid
+from sksurvjm.prediction._hazard_ratios import (
+    hazard_ratio_table,
+    read_model as read_model,
+    subject_shares as subject_shares,
+)
 from sksurvjm.prediction._intervals import predict_risk_interval, predict_survival_interval
 from sksurvjm.prediction._median import predict_median, predict_median_interval
 from sksurvjm.prediction._predict import (
@@ -18,12 +23,17 @@ from sksurvjm.prediction._query import (
     jump_times as jump_times,
     of_cause as of_cause,
     read_subjects as read_subjects,
+    take_subjects as take_subjects,
 )
 from sksurvjm.prediction._restricted_mean import predict_restricted_mean, predict_restricted_mean_interval
 from sksurvjm.prediction._risk_history import risk_history
+from sksurvjm.prediction._shapley import explain_risk
+from sksurvjm.prediction._swap import Donors as Donors
 
 __all__ = [
     "conditional_incidence",
+    "explain_risk",
+    "hazard_ratio_table",
     "predict_event_count",
     "predict_incidence",
     "predict_median",

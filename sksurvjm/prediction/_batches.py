@@ -12,7 +12,7 @@ from sksurvjm.cohort import Cohort, as_frame
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction._path import Path, Plan
-from sksurvjm.prediction._query import Landmark, Query, read_subjects
+from sksurvjm.prediction._query import Landmark, Query, read_subjects, take_subjects
 
 # The visits, or the predicted values, in one batch: a few tens of megabytes of work.
 _BATCH = 200_000
@@ -32,7 +32,7 @@ def queries(
     plan = None if path is None else Plan.read(path, frame.index)
     for part in batches(cost):
         some = subject[part]
-        rows = X[some] if isinstance(X, np.ndarray) else frame.take(some)
+        rows = take_subjects(X if isinstance(X, np.ndarray) else frame, some)
         query = Query.prepare(model, rows, landmark[part], plan and plan.take(some))
         yield replace(query, ids=frame.index[some])
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 from sklearn.base import BaseEstimator
 
 from sksurvjm.cohort import Cohort
-from sksurvjm.inference import normal_quantile
+from sksurvjm.inference import t_quantile
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._predict import question, time_index, window_ends
@@ -99,10 +98,9 @@ def hazard_limits(hazard: Array, se: Array, level: float, df: float) -> tuple[Ar
     They are symmetric for the hazard's log. Where p is exactly 1 or 0 that log says nothing, and the
     estimator gives as `se` what one event would change: the limit is then that of a Poisson count of 0.
     """
-    normal_quantile(level)  # refuses a level outside (0, 1)
-    unseen = -np.log((1 - level) / 2) * se
+    width, unseen = t_quantile(level, df) * se, -np.log((1 - level) / 2) * se
     with np.errstate(all="ignore"):
-        factor = np.exp(stdtrit(df, (1 + level) / 2) * se / (np.exp(-hazard) * hazard))
+        factor = np.exp(width / (np.exp(-hazard) * hazard))
         low = np.where(np.isinf(hazard), -np.log(-np.expm1(-unseen)), hazard / factor)
         high = np.where(np.isinf(hazard), np.inf, hazard * factor)
     return np.where(hazard <= 0, 0.0, low), np.where(hazard <= 0, unseen, high)

@@ -12,17 +12,18 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from sksurvjm.cohort import (
-    PLANNED,
-    History,
     Table,
     as_frame,
+    check_spelling,
     later,
+    match_labels,
     merge_visits,
     parse_numbers,
     plain_column,
     require_columns,
     split_cohort,
     to_field,
+    trimmed,
     with_history,
 )
 from sksurvjm.exceptions import DataError, first_few
@@ -48,7 +49,12 @@ class Plan:
         keys = [name for name in ids.names if name in table.columns]
         require_columns(["time", *table.columns], table.columns, "path")
         row, subject = _rows_of_each_subject(table, ids, keys)
-        time = parse_numbers(table["time"], "A path's times are numbers on the study clock.").to_numpy()
+        if plain_column(table["time"]).dtype.kind in "mM":
+            raise DataError(
+                "path's 'time' holds dates or durations. Give numbers on the study clock: the time since "
+                "each subject's origin, in the cohort's unit."
+            )
+        time = parse_numbers(table["time"], "Give numbers on the study clock.").to_numpy()
         return cls(subject, time[row], table.drop(columns=["time", *keys]).take(row))
 
     def take(self, subjects: Index) -> Plan:
@@ -78,44 +84,42 @@ class Plan:
                 f"path has a time that is missing or before the landmark for subjects "
                 f"{first_few(X.index[self.subject[bad]].unique())}. A plan starts at the landmark or later."
             )
-        fields = ((name, _like(self.values[name], history.fields[name])) for name in names)
+        fields = ((name, _like(self.values[name], history.records(name).values)) for name in names)
         plan = merge_visits(
             X.index, np.arange(len(start)), self.subject, np.maximum(self.time, start), fields
         )
-        return with_history(X, _followed_by(history, plan[0]))
+        return with_history(X, history.followed_by(plan[0]))
 
 
 def _rows_of_each_subject(table: pd.DataFrame, ids: pd.Index, keys: list[Hashable]) -> tuple[Index, Index]:
     """Return pairs of a row of the path and a subject: by id, or every pair if the path has no ids."""
     if not keys:
         return np.tile(np.arange(len(table)), len(ids)), np.repeat(np.arange(len(ids)), len(table))
-    ours, theirs = (pd.MultiIndex.from_frame(frame[keys]) for frame in (ids.to_frame(), table))
-    distinct = ours.unique()
-    planned = pd.DataFrame({"id": distinct.get_indexer(theirs), "row": np.arange(len(table))})
-    if (unknown := planned["id"].to_numpy() < 0).any():
+    ours, theirs = {"subject": np.arange(len(ids))}, {"row": np.arange(len(table))}
+    for key in keys:
+        ours[f"id {key}"], levels = pd.factorize(ids.get_level_values(key))
+        theirs[f"id {key}"] = match_labels(table[key], levels)
+    pairs = pd.DataFrame(theirs).merge(pd.DataFrame(ours))
+    if len(unknown := np.setdiff1d(theirs["row"], pairs["row"])):
         raise DataError(
-            f"path has ids that X lacks: {first_few(table[keys[0]][unknown].unique())}; drop their rows."
+            f"path has ids that X lacks: {first_few(table[keys[0]].iloc[unknown].unique())}; drop their rows."
         )
-    pairs = planned.merge(pd.DataFrame({"id": distinct.get_indexer(ours), "subject": np.arange(len(ids))}))
     return pairs["row"].to_numpy(), pairs["subject"].to_numpy()
 
 
-def _like(column: pd.Series, field: pa.Array) -> pa.Array:
-    """Return planned values in the type of the field that they continue."""
-    if pa.types.is_dictionary(field.type):
-        seen = pd.Index(field.dictionary.to_pylist())
-        levels = seen.append(pd.Index(column.dropna().unique().tolist()).difference(seen))
-        return to_field(column.astype(object).astype(pd.CategoricalDtype(levels, field.type.ordered)))
-    if pa.types.is_floating(field.type) or pa.types.is_boolean(field.type):
-        return to_field(parse_numbers(column))
-    return to_field(plain_column(column).astype("category")).cast(field.type)
-
-
-def _followed_by(history: History, plan: History) -> History:
-    order = np.argsort(np.concatenate([history.subject, plan.subject]), kind="stable")
-    fields = {}
-    for name, field in history.fields.items():
-        planned = plan.fields.get(name, pa.nulls(len(plan.time), field.type))
-        fields[name] = pa.concat_arrays([field.cast(planned.type), planned]).take(order)
-    fields[PLANNED] = pa.array(order >= len(history.time))
-    return History(history.offsets + plan.offsets, np.concatenate([history.time, plan.time])[order], fields)
+def _like(column: pd.Series, recorded: pa.Array) -> pa.Array:
+    """Return planned values in the type, and with the spelling, of the records that they continue."""
+    kind = recorded.type
+    if not any(
+        is_kind(kind) for is_kind in (pa.types.is_dictionary, pa.types.is_string, pa.types.is_large_string)
+    ):
+        # A field that was never recorded has no type of its own to keep.
+        return to_field(parse_numbers(column) if len(recorded) else column)
+    levels = (recorded.dictionary if pa.types.is_dictionary(kind) else recorded.unique()).to_pylist()
+    column = trimmed(plain_column(column).astype(object))
+    new = column[(match_labels(column, levels) < 0) & column.notna()].unique()
+    check_spelling(new, f"Column {column.name!r} of path")
+    levels += [str(label) if all(isinstance(level, str) for level in levels) else label for label in new]
+    labels = pd.Categorical.from_codes(match_labels(column, levels), levels, getattr(kind, "ordered", False))
+    field = to_field(pd.Series(labels))
+    return field if pa.types.is_dictionary(kind) else field.cast(kind)

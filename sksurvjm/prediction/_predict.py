@@ -169,4 +169,5 @@ def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any
     if not isinstance(landmark, str):
         each = query.landmark
         landmark = float(each[0]) if (each == each[0]).all() else _Times(each.tolist())
-    return {"landmark": landmark, **asked, **({"recurrent": True} if query.recurrent else {})}
+    known = {"recurrent": query.recurrent, "time_unit": query.unit}
+    return {"landmark": landmark, **asked} | {name: value for name, value in known.items() if value}

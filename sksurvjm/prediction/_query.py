@@ -18,17 +18,20 @@ from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
     History,
+    OutcomeTable,
     PerSubject,
     as_frame,
     as_of,
+    check_unit,
     history_column,
     later,
+    match_labels,
     read_landmark,
     read_rows,
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.numerics import Array, Flags
+from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction._foreign import check_one_row_each, foreign_incidence, takes
 from sksurvjm.prediction._path import Path, Plan
 
@@ -46,6 +49,7 @@ class Query:
     ids: pd.Index
     landmark: Array
     recurrent: bool
+    unit: str | None
     plan: Plan | None
 
     @classmethod
@@ -59,16 +63,19 @@ class Query:
                 f"This {type(estimator).__name__} has no best_estimator_: fit it, with refit on."
             )
         frame, history, landmark = read_subjects(X, landmark)
+        unit, given = getattr(estimator, "time_unit_", None), None if history is None else history.unit
+        check_unit(unit, given)
         features = X if history is None else as_of(frame, landmark)
         plan = None if path is None else Plan.read(path, frame.index)
         if plan is not None:
             features = plan.follow(features, landmark)
         for transformer in transformers:
-            features = transformer.transform(features)
+            # A prediction reads only each subject's own row, so a grid of other landmarks would be waste.
+            features = getattr(transformer, "transform_own", transformer.transform)(features)
         if path is not None and history_column(features) is None and read_rows(features).kind == "flat":
             raise DataError("path= would have no effect, because this model does not use the visit history.")
-        recurrent = history is not None and RECURRENCE in history.fields
-        return cls(estimator, features, frame.index, landmark, recurrent, plan)
+        recurrent = history is not None and RECURRENCE in history
+        return cls(estimator, features, frame.index, landmark, recurrent, unit or given, plan)
 
     @property
     def df(self) -> float:
@@ -79,8 +86,9 @@ class Query:
         """Return a cause's place in the curves, and the keywords that ask the estimator for those curves."""
         if not isinstance(cause, str) or cause == "any":
             return cause, {}
-        if cause in (final := list(getattr(self.estimator, "event_names_", ()))):
-            return final.index(cause) + 1, {}
+        final = list(getattr(self.estimator, "event_names_", ()))
+        if (place := match_labels([cause], final)[0]) >= 0:
+            return int(place) + 1, {}
         predict = getattr(self.estimator, "predict_cumulative_incidence", None)
         if predict is None or not takes(predict, "event"):
             raise ValueError(
@@ -186,6 +194,11 @@ def read_subjects(X: Cohort, landmark: Landmark) -> tuple[pd.DataFrame, History 
             raise ValueError(f'landmark must be a number, a Series by id or "last_visit"; got {landmark!r}.')
         landmark = 0.0 if history is None else history.landmarks()
     return frame, history, read_landmark(landmark, frame.index)
+
+
+def take_subjects(table: Cohort | OutcomeTable, positions: Index | list[int]) -> Any:
+    """Return some rows of `X` or `y`; an array stays one, for the models that need that."""
+    return table[positions] if isinstance(table, np.ndarray) else as_frame(table).take(positions)
 
 
 def of_cause(curves: Array, cause: int | str) -> Array:

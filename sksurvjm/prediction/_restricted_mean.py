@@ -20,7 +20,7 @@ _EDGES = np.concatenate([[0], np.geomspace(2.0**-24, 2.0**-4, 21)[:-1], np.linsp
 # About this many times are read on a curve, or one between each two of its jumps if that is more.
 _POINTS, _MOST_NODES = 1000, 4
 # A standard error needs fewer digits, and its cost grows with the square of the times.
-_STRETCHES = 48
+_STRETCHES = 64
 
 
 def predict_restricted_mean(
@@ -132,21 +132,22 @@ def _interval(
 def _stretches(times: Array, survival: Array, areas: Array) -> tuple[Array, Array]:
     """Return a few times, with weights under which the survival there sums to the same area.
 
-    A curve of few steps keeps one time on each, and so loses nothing. Otherwise each time stands for an equal
-    part of the curve's fall and of its area, taken together.
+    A curve of few steps keeps one time on each, and so loses nothing. Otherwise each time stands for a
+    stretch, at the stretch's mean cumulative hazard: an error in survival grows with that.
     """
-    n, area = len(times), np.cumsum(areas, axis=1)
-    step = np.cumsum(np.diff(survival, axis=1, prepend=survival[:, :1]) != 0, axis=1)
-    tiny = np.finfo(np.float64).tiny
-    progress = (1 - survival) / (1 - survival[:, -1:] + tiny) + area / (area[:, -1:] + tiny)
-    even = np.minimum(np.maximum.accumulate(progress, axis=1) * _STRETCHES / 2, _STRETCHES - 1).astype(
-        np.intp
-    )
+    n, tiny = len(times), np.finfo(np.float64).tiny
+    hazard = np.maximum.accumulate(-np.log(np.maximum(survival, tiny)), axis=1)
+    step = np.cumsum(np.diff(hazard, axis=1, prepend=hazard[:, :1]) > 0, axis=1)
+    # A stretch errs by about its area times its rise in hazard, which this spreads evenly.
+    doubt = np.cumsum(np.sqrt(areas * np.diff(hazard, axis=1, prepend=0)), axis=1)
+    even = (doubt / (doubt[:, -1:] + tiny) * (_STRETCHES - 1)).astype(np.intp)
     stretch = np.where(step[:, -1:] < _STRETCHES, step, even)
     size = stretch.max() + 1
     key = (stretch + size * np.arange(n)[:, None]).ravel()
-    total = np.bincount(key, areas.ravel(), n * size).reshape(n, size)
-    middle = np.cumsum(total, axis=1) - total / 2
-    place = np.minimum([np.searchsorted(*pair) for pair in zip(area, middle, strict=True)], area.shape[1] - 1)
+    total, moment = (
+        np.bincount(key, part.ravel(), n * size).reshape(n, size) for part in (areas, areas * hazard)
+    )
+    between = (hazard[:, 1:] + hazard[:, :-1]) / 2
+    place = np.array([np.searchsorted(*pair) for pair in zip(between, moment / (total + tiny), strict=True)])
     height = np.take_along_axis(survival, place, axis=1)
     return np.take_along_axis(times, place, axis=1), total / np.where(height > 0, height, 1)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import ENTRY, PLANNED, Cohort, later, split_cohort
+from sksurvjm.cohort import PLANNED, Cohort, later, split_cohort
 from sksurvjm.prediction._batches import queries, undefined_warnings
 from sksurvjm.prediction._intervals import risk_interval
 from sksurvjm.prediction._path import Path
@@ -42,8 +42,7 @@ def risk_history(
     """
     X = read_subjects(X, 0.0)[0]
     history = split_cohort(X)[1]
-    entry = np.zeros(len(X))
-    entry[history.subject[history.flag(ENTRY)]] = history.time[history.flag(ENTRY)]
+    entry = history.entries()
     due = history.select(~later(entry[history.subject], history.time) & ~history.flag(PLANNED))
     unseen = np.flatnonzero(np.diff(due.offsets) == 0)
     subject = np.insert(due.subject, due.offsets[unseen], unseen)

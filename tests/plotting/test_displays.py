@@ -146,12 +146,33 @@ def test_a_patients_figure_shows_the_predictions_and_nothing_after_the_landmark(
     assert band.get_paths()[0].vertices.min(axis=0) == pytest.approx([3, expected["lower"].min()])
 
 
+def test_a_patients_figure_marks_the_events_so_far(ax):
+    rows = sj.datasets.load_cgd()
+    names = {"id": "id", "start": "tstart", "stop": "tstop", "event": "status"}
+    X, y = sj.from_start_stop(rows, **names, baseline=["age"], recurrent=True)
+    model = make_pipeline(sj.StartStopSplitter(), sj.FrailtyPHRegressor()).fit(X, y)
+    shown = sj.PatientDisplay.from_estimator(model, X.loc[[2]], 350, landmark=200, level=None, ax=ax)
+    expected = rows.query("id == 2 and status == 1 and tstop <= 200")["tstop"]
+    np.testing.assert_array_equal(shown.event_ax_.lines[0].get_xdata(), expected)
+    assert [label.get_text() for label in shown.event_ax_.get_yticklabels()] == ["event"]
+
+
+def test_landmarks_far_from_zero_keep_their_digits(model, pbc, ax):
+    y, risk = pbc[1].assign(entry=2e6, time=pbc[1]["time"] + 2e6), pbc[0]["age"]
+    sj.LandmarkScoreDisplay.from_predictions(y, {2e6 + 0.5: risk, 2e6 + 1: risk}, horizon=3, ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["2000000.5", "2000001"]
+
+
 def test_a_patients_figure_takes_any_model(model, pbc, ax):
     shown = sj.PatientDisplay.from_estimator(model, pbc[0].loc[[4]], [5, 4, 1], landmark=2, level=None, ax=ax)
     expected = sj.predict_survival(model, pbc[0].loc[[4]], [2, 4, 5], landmark=2).iloc[0]
     np.testing.assert_allclose(shown.survival_ax_.lines[0].get_xydata(), expected.reset_index())
     assert [len(panel.lines) for panel in shown.marker_axes_.values()] == [1] * 6
     assert not shown.survival_ax_.collections
+    chosen = sj.PatientDisplay.from_estimator(
+        model, pbc[0].loc[[4]], 5, landmark=2, fields=["albumin"], ax=ax
+    )
+    assert list(chosen.marker_axes_) == ["albumin"]
     with pytest.raises(ValueError, match="one patient"):
         sj.PatientDisplay.from_estimator(model, pbc[0], 5, landmark=2)
     with pytest.raises(ValueError, match="past the landmark"):

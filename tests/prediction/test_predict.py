@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import sksurvjm as sj
 from sksurvjm.base import SurvivalEstimator, read_times
-from sksurvjm.cohort._history import history_column, split_cohort
+from sksurvjm.cohort import history_column, split_cohort
 
 
 class Known(SurvivalEstimator):
@@ -101,6 +101,21 @@ def test_causes_and_survival_sum_to_one(X):
     assert risk.attrs == {"landmark": 2, "horizon": 4, "cause": 2}
 
 
+def test_a_cause_may_be_named(X):
+    class Named(Known):
+        event_names_ = ("death", "transplant")
+
+        def predict_cumulative_incidence(self, X, times, event=None):
+            return super().predict_cumulative_incidence(X, times, factor={None: 1, "relapse": 2}[event])
+
+    assert_allclose(
+        sj.predict_risk(Named(), X, 4, landmark=2, cause="Transplant"), 0.75 * (1 - survival(6, 2))
+    )
+    assert_allclose(
+        sj.predict_risk(Named(), X, 4, landmark=2, cause="relapse"), (1 - survival(6, 2) ** 2) / 4
+    )
+
+
 def test_the_model_sees_nothing_after_the_landmark(X):
     sj.predict_risk(model := Known(), X, 1, landmark=3)
     assert_array_equal(split_cohort(model.seen_)[1].time, [-1, 0, 2, 3, 1, 3, 3])
@@ -167,6 +182,14 @@ def test_risk_history_predicts_from_each_visit(X):
     assert (banded["lower"] < banded["risk"]).all()
 
 
+def test_risk_history_starts_at_entry():
+    visits = pd.DataFrame({"id": 1, "rate": 1e-6, "entry": 2001, "t": [2000, 2002.5], "dose": 1})
+    X = sj.nest_visits(
+        visits, id="id", visit_time="t", entry_time="entry", baseline=["rate"], varying=["dose"]
+    )
+    assert sj.risk_history(Known(), X, 1)["landmark"].tolist() == [2001, 2002.5]
+
+
 def test_a_path_follows_the_history_and_leaves_the_landmark(X):
     path = {"time": [6, 2], "dose": [9, 8], "drug": ["new", None], "ward": [None, "v"], "ill": [True, None]}
     sj.predict_risk(model := Known(), X, 5, landmark=2, path=path)
@@ -177,6 +200,15 @@ def test_a_path_follows_the_history_and_leaves_the_landmark(X):
         (2, 8, None, "v", None, True),
         (6, 9, "new", None, 1, True),
     ]
+
+
+def test_a_paths_labels_and_ids_are_matched_whatever_their_case_or_spaces(X):
+    path = {"id": [" A"], "time": [3], "drug": ["Y "], "ward": [" W"]}
+    sj.predict_risk(model := Known(), X, 5, landmark=2, path=path)
+    history = split_cohort(model.seen_)[1]
+    planned = history.select(history.flag("_planned"))
+    assert planned.subject.tolist() == [0]
+    assert [planned.records(name).values.to_pylist() for name in ("drug", "ward")] == [["y"], ["w"]]
 
 
 def test_a_path_with_ids_applies_to_those_subjects(X):
@@ -202,6 +234,9 @@ def test_a_path_with_ids_applies_to_those_subjects(X):
         ({"cause": 0}, r"\[1, 2\]"),
         ({"path": {"time": [0], "dose": [1]}}, "before the landmark"),
         ({"path": {"time": [3], "rate": [1]}}, "visit fields"),
+        ({"path": {"time": pd.to_timedelta([90], "D"), "dose": [1]}}, "the cohort's unit"),
+        ({"path": {"time": [3, 4], "ward": ["new", "New"]}}, "differ only in case"),
+        ({"cause": "relapse"}, "knows no names"),
         ({"path": {"dose": [1]}}, "no column 'time'"),
         ({"path": {"id": ["z"], "time": [3], "dose": [1]}}, "ids that X lacks: 'z'"),
     ],
