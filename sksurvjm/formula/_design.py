@@ -116,13 +116,14 @@ class Design:
         parsed = with_associations(with_columns(parsed, columns), markers or {}, associations)
         terms, offsets = split_offsets(parsed, hazard)
         variables, data = learn_variables(parsed, frame, columns)
+        events = np.asarray(times if clock else (), dtype=np.float64)
         if clock:
-            data[TIME] = np.asarray(times, dtype=np.float64)
+            data[TIME] = events
         factors = learn_factors(parsed, data, clock=clock, learnable=not stated)
         in_baseline = {*strata, *[TIME] * clock}
         absorbed = {f for f, factor in enumerate(factors) if factor.variables <= in_baseline}
         labels, products = learn_products(terms, factors, None if intercept else absorbed)
-        spread = np.quantile(times, SPREAD).tolist() if clock and not stated and np.size(times) else []
+        spread = np.quantile(events, SPREAD).tolist() if len(events) and not stated else []
         design = cls(labels, variables, factors, products, offsets, clock, spread, list(strata))
         for label, names in zip(labels, design.term_variables, strict=True):
             if clock and names == {TIME}:
@@ -243,7 +244,7 @@ class Design:
         matrix: Array,
         *,
         strata: Index | None = None,
-        times: ArrayLike | None = None,
+        times: ArrayLike = (),
         penalised: bool = False,
     ) -> None:
         """Name any column of a hazard's `matrix` that has no effect of its own.
@@ -256,7 +257,7 @@ class Design:
         overlap = None
         if self.clock or any(self.associations):
             kinds = pd.factorize(np.array([a.label if a else "" for a in self.associations], dtype=object))[0]
-            functions = self.time_functions([1.0] if times is None and not self.clock else times)
+            functions = self.time_functions(times if self.clock else [1.0])
             functions /= np.maximum(np.linalg.norm(functions, axis=0), np.finfo(float).tiny)
             overlap = (functions.T @ functions)[np.ix_(self.time_function, self.time_function)]
             overlap *= kinds == kinds[:, None]
@@ -296,7 +297,7 @@ class Design:
         lone = (f for f, x in enumerate(self.factors) if x.shares == [1] and x.variables <= data.keys())
         values = {f: self.factors[f].values(data, ids) for f in (*used, *lone)}
         for target, parts in zip(matrix.T, products, strict=True):
-            column = 1.0
+            column: Array | float = 1.0
             for k, (f, j) in enumerate(parts):
                 part = self.factors[f].column(values[f], j)
                 column = column * part if k else part

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.cohort import check_spelling, unseen_levels_allowed
 from sksurvjm.exceptions import DataError, first_few
@@ -137,10 +137,12 @@ class Factor:
                 values = values[:, None] if self.basis is None else self.basis(values)
         if not np.isfinite(values).all():
             inputs = {name: data[name] for name in self.tree.variables()}
-            raise not_finite(f"The term {self.label!r}", ids, ~np.isfinite(values).all(axis=1), inputs)
+            raise not_finite(
+                f"The term {self.label!r}", ids, np.asarray(~np.isfinite(values).all(axis=1)), inputs
+            )
         return values
 
-    def column(self, values: Array | Index, j: int) -> Array | Flags:
+    def column(self, values: NDArray[Any], j: int) -> NDArray[Any]:
         """Return one of its columns, from its `values`."""
         if self.shares is None:
             return values[:, j]

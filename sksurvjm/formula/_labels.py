@@ -76,7 +76,7 @@ def positions(values: Sequence[Level], levels: Sequence[Level]) -> Index:
         for j, level in enumerate(levels):
             for key in (label_key(level), _as_number(level)):
                 by_key.setdefault(key, []).append(j)
-        for k in np.flatnonzero(found < 0):
+        for k in np.flatnonzero(found < 0).tolist():
             value = values[k]
             matches = by_key.get(label_key(value) if isinstance(value, str) else value, [])
             found[k] = matches[0] if len(matches) == 1 else -1

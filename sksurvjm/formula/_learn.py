@@ -6,6 +6,7 @@ from itertools import combinations, product
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort import parse_numbers, read_column
@@ -34,7 +35,7 @@ class Variable(NamedTuple):
         """Return its values, whichever dtype they now have."""
         if not self.numeric:
             return read_labels(column, self.order)
-        return (column if column.dtype == "float64" else parse_numbers(column)).to_numpy()
+        return (column if column.dtype == np.float64 else parse_numbers(column)).to_numpy()
 
 
 def with_columns(parsed: Formula, columns: Sequence[Hashable]) -> Formula:

@@ -196,7 +196,8 @@ class _Parser:
         raise ValueError("a bracket is never closed")
 
     def factor(self, tokens: list[str]) -> list[Term]:
-        names, source = {}, []
+        names: dict[str, Name] = {}
+        source = []
         for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
             if token == "#":
                 raise ValueError(_USAGE)

@@ -44,7 +44,7 @@ def _read(values: Values, known: Collection[Hashable], inputs: Collection[Hashab
         values = values.to_frame().T
     if isinstance(values, Mapping):
         try:
-            lengths = [np.size(value) for value in values.values()]
+            lengths = [np.array(value, dtype=object).size for value in values.values()]
             frame = pd.DataFrame(
                 {name: np.broadcast_to(np.array(v, dtype=object), max(lengths)) for name, v in values.items()}
             ).infer_objects()

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sksurvjm.cohort import match_labels, parse_numbers, require_columns
@@ -18,7 +17,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import SPREAD, TIME, Design
 from sksurvjm.inference._contrast import contrast_table
 from sksurvjm.inference._regression import Regression
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 _MOST_SETTINGS = 100
 Setting = dict[Hashable, object]
@@ -134,7 +133,7 @@ class Effects:
         high, low = (upper, lower) if upper > lower else (high, low)
         return Comparison(f"{high:g} vs {low:g}", high, low)
 
-    def settings(self, name: Hashable, free: Hashable = None) -> Iterator[tuple[str, Setting, ArrayLike]]:
+    def settings(self, name: Hashable, free: Hashable = None) -> Iterator[tuple[str, Setting, Flags]]:
         """Yield each setting of a variable's modifiers but `free`: in words, as values, and as a mask.
 
         By default a modifier takes each of its levels or else its median, and time takes its quartiles.
@@ -160,7 +159,7 @@ class Effects:
             limits = np.exp(table[["lower", "upper"]])
         return table.assign(**limits)[["hazard_ratio", "lower", "upper", "p"]]
 
-    def _options(self, name: Hashable) -> list[tuple[str, object, ArrayLike]]:
+    def _options(self, name: Hashable) -> list[tuple[str, object, Flags | bool]]:
         groups = self.groups(name)
         if name in self.at:
             values = np.atleast_1d(np.array(self.at[name], dtype=object)).tolist()

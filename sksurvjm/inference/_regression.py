@@ -70,7 +70,7 @@ class Regression:
 
     def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
         """Return some combinations of the coefficients, their standard errors and degrees of freedom."""
-        df = np.where(weights != 0, self.covariance.df, np.inf).min(axis=1, initial=np.inf)
+        df = fewest_df(weights, self.covariance)
         return weights @ self.coef, np.sqrt(variances(weights, self.covariance.matrix)), df
 
     def test(self, weights: Array) -> tuple[float, float]:
@@ -79,13 +79,18 @@ class Regression:
         A covariance with few degrees of freedom makes it Hotelling's statistic. Both are NaN where the
         covariance cannot tell that many combinations apart.
         """
-        size, df = len(weights), float(self.estimate(weights)[2].min())
+        size, df = len(weights), float(fewest_df(weights, self.covariance).min())
         estimate = weights @ self.coef
         chi2 = float(estimate @ solve(covariances(weights, self.covariance.matrix), estimate))
         if np.isinf(df):
             return chi2, float(chdtrc(size, chi2))
         left = df - size + 1
         return (chi2, float(fdtrc(size, left, chi2 * left / (df * size)))) if left > 0 else (np.nan, np.nan)
+
+
+def fewest_df(weights: Array, covariance: Covariance) -> Array:
+    """Return each combination's degrees of freedom: the fewest of the coefficients that enter it."""
+    return np.where(weights != 0, covariance.df, np.inf).min(axis=1, initial=np.inf)
 
 
 def variances(weights: Array, matrix: Array) -> Array:

@@ -12,7 +12,7 @@ from scipy.special import chdtrc, fdtrc
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design
 from sksurvjm.inference._covariance import Covariance
-from sksurvjm.inference._regression import Regression, alike, covariances, solve, variances
+from sksurvjm.inference._regression import Regression, alike, covariances, fewest_df, solve, variances
 from sksurvjm.inference._wald import wald_table
 from sksurvjm.numerics import Array
 
@@ -38,7 +38,7 @@ class PooledRegression(Regression):
         """Return some combinations, their standard errors, and Barnard and Rubin's degrees of freedom."""
         estimate, se, _ = super().estimate(weights)
         share = _share(variances(weights, self.added), se**2)
-        return estimate, se, barnard_rubin(share, self.m, self._complete_df(weights))
+        return estimate, se, barnard_rubin(share, self.m, fewest_df(weights, self.within))
 
     def test(self, weights: Array) -> tuple[float, float]:
         """Return the D1 test of Li, Raghunathan and Rubin (1991), as ``df`` times its F statistic.
@@ -56,7 +56,7 @@ class PooledRegression(Regression):
                 between = 4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2
             else:
                 between = t * (1 + 1 / size) / (2 * share**2)
-            complete = float(self._complete_df(weights).min())
+            complete = float(fewest_df(weights, self.within).min())
             left = complete - size + 1
             if left <= 0:
                 return np.nan, np.nan
@@ -64,9 +64,6 @@ class PooledRegression(Regression):
         if np.isinf(df):
             return chi2, float(chdtrc(size, chi2))
         return chi2, float(fdtrc(size, df, chi2 / size * (1 - (size - 1) / complete)))
-
-    def _complete_df(self, weights: Array) -> Array:
-        return np.where(weights != 0, self.within.df, np.inf).min(axis=1, initial=np.inf)
 
 
 def barnard_rubin(share: Array, m: int, complete: Array) -> Array:

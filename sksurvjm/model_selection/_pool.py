@@ -228,9 +228,7 @@ def _check_poolable(models: Sequence[BaseEstimator]) -> None:
                 f"pool takes models that end in a FrailtyPHRegressor or a JointModelPredictor; got a "
                 f"{type(final).__name__}."
             )
-        parts = [
-            list(dict.fromkeys(each.summary().index.get_level_values("part"))) for each in (first, final)
-        ]
+        parts = [_parts(first), _parts(final)]
         if type(final) is not type(first) or parts[0] != parts[1] or _family(final) != _family(first):
             raise ValueError(
                 f"The models must be of one kind, with the same terms, baseline and frailty; got {first} "
@@ -248,6 +246,10 @@ def _check_poolable(models: Sequence[BaseEstimator]) -> None:
                 "coefficients are of different terms. Leave out that step, or fit it once and wrap it in a "
                 "FrozenEstimator."
             )
+
+
+def _parts(final: BaseEstimator) -> list[str]:
+    return list(final.summary().index.unique("part"))
 
 
 def _family(final: BaseEstimator) -> list[object]:

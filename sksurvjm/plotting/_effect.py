@@ -208,6 +208,6 @@ def _pairs(effects: Effects, name: Hashable, reference: object) -> list[tuple[st
         if reference is None or effects.design.is_linear(name):
             return [(label, high, low)]
         return [(f"{high:g} vs {reference}", high, reference)]
-    text, low = (groups.names[0], groups.values[0]) if reference is None else (reference, reference)
+    text, base = (groups.names[0], groups.values[0]) if reference is None else (reference, reference)
     levels = zip(groups.names, groups.values, strict=True)
-    return [(f"{label} vs {text}", value, low) for label, value in levels if value != low]
+    return [(f"{label} vs {text}", value, base) for label, value in levels if value != base]

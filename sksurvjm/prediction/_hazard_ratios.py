@@ -92,8 +92,9 @@ def read_model(model: BaseEstimator, X: Cohort) -> tuple[Regression, Rows]:
     for step in steps:
         X = step.transform(X)
     frame = as_frame(X)
-    if not hasattr(X, "columns") and frame.shape[1] == len(getattr(final, "feature_names_in_", ())):
-        frame = frame.set_axis(final.feature_names_in_, axis=1)
+    names = getattr(final, "feature_names_in_", ())
+    if not hasattr(X, "columns") and frame.shape[1] == len(names):
+        frame = frame.set_axis(names, axis=1)
     if history_column(frame) is None:
         return regression, read_rows(frame)
     baseline, history = split_cohort(frame)
