@@ -7,7 +7,7 @@ import numpy as np
 from sksurvjm.cohort import RECURRENCE, Events, Outcome, Rows, later, resolution, tied
 from sksurvjm.cohort._rows import position_after
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard._landmark_spells import landmark_spells
+from sksurvjm.hazard._landmark_spells import landmark_causes, landmark_spells
 from sksurvjm.hazard._snap import snap_to_events
 from sksurvjm.hazard._spells import Spells, ragged
 from sksurvjm.hazard._transitions import Transitions
@@ -18,7 +18,7 @@ def transitions_of(rows: Rows, outcome: Outcome) -> Transitions:
     """Return every transition that a cohort could make; `Transitions.seen` keeps those that it did."""
     names, recurrent = rows.events.names, rows.events.recurrent
     if rows.kind == "landmark":
-        return Transitions.possible(outcome.names if rows.target is None else [rows.target, *outcome.names])
+        return Transitions.possible(landmark_causes(rows, outcome))
     if RECURRENCE in names:
         return Transitions.possible(outcome.names, (), outcome.names[:1])
     return Transitions.possible(

@@ -1,22 +1,117 @@
-"""The spells of landmark rows, whose clock starts at the landmark."""
+"""The spells of landmark rows, whose clock starts at the landmark, and the event that they are about."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sksurvjm.cohort import Outcome, Rows, at_risk, later
-from sksurvjm.hazard._snap import snap_to_events
+from sksurvjm.cohort import RECURRENCE, Outcome, Rows, at_risk, label_key, later, upper_edge
+from sksurvjm.hazard._event_times import likely_times
 from sksurvjm.hazard._spells import Spells
+from sksurvjm.numerics import Array, Index
+
+_DRAWS = 5
 
 
 def landmark_spells(rows: Rows, outcome: Outcome) -> Spells:
-    """Return one spell for each training row whose subject is at risk at its landmark."""
-    assert rows.horizon is not None
-    followed = at_risk(outcome.entry[rows.subject], outcome.time[rows.subject], rows.start)
-    row = np.flatnonzero(~rows.own & followed & rows.at_risk)
-    subject, start, stop = rows.subject[row], rows.start[row], rows.stop[row]
-    exit = outcome.time[subject]
+    """Return one spell for each training row whose subject is at risk at its landmark.
+
+    An event that is known only to lie in an interval is put at one of its likely times.
+    """
+    return spread_spells(rows, outcome, np.ones(rows.n_subjects), 1)[0]
+
+
+def spread_spells(rows: Rows, outcome: Outcome, weight: Array, n_draws: int = _DRAWS) -> tuple[Spells, Array]:
+    """Return the spells of the training rows, and the probability of each.
+
+    A case known only to an interval is spread over `n_draws` likely times, so that a row may have several
+    spells. Their probabilities add up to the chance that the subject was still at risk at the landmark.
+    `weight` is by subject, and is used only to find those times.
+    """
+    trained = np.flatnonzero(~rows.own & rows.at_risk)
+    exit = outcome.time[rows.subject[trained]]
+    if not outcome.interval.any():
+        row, stop, event = _ends(rows, outcome, trained, exit)
+        share = np.ones(len(row))
+    else:
+        unsure = outcome.interval[rows.subject[trained]]
+        case = (np.cumsum(outcome.interval) - 1)[rows.subject[trained[unsure]]]
+        parts = [_ends(rows, outcome, trained[~unsure], exit[~unsure])]
+        parts += [
+            _ends(rows, outcome, trained[unsure], t[case])
+            for t in likely_times(rows, outcome, weight, n_draws)
+        ]
+        row, stop, event = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((event, stop, row))
+        row, stop, event = row[order], stop[order], event[order]
+        # Draws that fall after a window all end it in the same way.
+        fresh = np.flatnonzero(np.diff([row, stop, event], prepend=-1).any(axis=0))
+        copies = np.diff(fresh, append=len(row))
+        row, stop, event = row[fresh], stop[fresh], event[fresh]
+        share = np.where(outcome.interval[rows.subject[row]], copies / n_draws, 1.0)
+    return Spells.plain(row, rows.subject[row], np.zeros(len(row)), _elapsed(rows, row, stop), event), share
+
+
+def _ends(rows: Rows, outcome: Outcome, row: Index, exit: Array) -> tuple[Index, Array, NDArray[np.int64]]:
+    """Return the rows that are followed from their landmark to these exits, and when and how they end."""
+    followed = at_risk(outcome.entry[rows.subject[row]], exit, rows.start[row])
+    row, exit = row[followed], exit[followed]
+    stop = rows.stop[row]
     leaves = ~later(exit, stop)
-    final = np.where(leaves, outcome.event[subject], 0)
-    event = np.where(final > 0, final, rows.recurrence[row] & ~later(stop, exit))
-    stop = np.where(leaves, exit, stop)
-    stop = np.where(later(start + rows.horizon, stop), stop - start, rows.horizon)
-    return Spells.plain(row, subject, *snap_to_events(np.zeros(len(row)), stop, event > 0), event)
+    event = np.where(leaves, outcome.event[rows.subject[row]], 0)
+    target = RECURRENCE if RECURRENCE in rows.events.names else rows.target
+    if target is not None:
+        which = rows.events.kind == rows.events.names.index(target)
+        reached = (rows.count_events(rows.stop, which) > rows.count_events(rows.start, which))[row]
+        reached &= ~later(stop, exit)
+        if target == RECURRENCE:  # the event at the exit is in the history too
+            event = np.where(event > 0, event, reached)
+        else:  # on one day, the final event comes last
+            event = np.where(reached, 1, 2 * (event > 0))
+    return row, np.where(leaves, exit, stop), event
+
+
+def _elapsed(rows: Rows, row: Index, stop: Array) -> Array:
+    """Return times since the landmark, equal wherever they differ only by the rounding of the study clock."""
+    assert rows.horizon is not None
+    start = rows.start[row]
+    elapsed = np.full(len(row), rows.horizon)
+    if len(early := np.flatnonzero(later(start + rows.horizon, stop))):
+        times, place = np.unique(stop[early] - start[early], return_inverse=True)
+        ends_run = np.append(np.diff(times) > upper_edge(stop.max()) - stop.max(), True)
+        elapsed[early] = times[ends_run][(np.cumsum(ends_run) - ends_run)[place]]
+    return elapsed
+
+
+def landmark_causes(rows: Rows, outcome: Outcome) -> tuple[str, ...]:
+    """Return the names of the events that end the spells, in the order of their numbers."""
+    if rows.target is None:
+        return outcome.names
+    trained = np.flatnonzero(~rows.own & rows.at_risk)
+    event = _ends(rows, outcome, trained, outcome.time[rows.subject[trained]])[2]
+    return (rows.target, "final event") if (event == 2).any() else (rows.target,)
+
+
+def check_learned(target: str | None, event: str | None) -> None:
+    """Refuse a question about another event than the `target` that a landmark model learned."""
+    if event is None and target is not None:
+        raise ValueError(
+            f"This landmark model learned {target!r}, and sees the final event only where that comes first. "
+            f"Ask for cause={target!r} (event={target!r} of the estimator itself), or fit a LandmarkBuilder "
+            "without outcome= for the final event."
+        )
+    if event is not None and (target is None or label_key(event) != label_key(target)):
+        raise ValueError(
+            f"This landmark model learned {'the final event' if target is None else repr(target)}, not "
+            f"{event!r}. Fit another with LandmarkBuilder(outcome={event!r})."
+        )
+
+
+def landmark_answer(curves: Array, rows: Rows) -> Array:
+    """Return each subject's curves for a named event: neither yet, that event first, the final event first.
+
+    They are NaN for those who have had it, unless it recurs. Curves for the final event are left as they are.
+    """
+    if rows.target is None:
+        return curves
+    if curves.shape[1] == 2:  # the final event never came first in training
+        curves = np.concatenate([curves, curves[:, 1:] * 0], axis=1)
+    return np.where(rows.past_target[rows.own_rows(), None, None], np.nan, curves)

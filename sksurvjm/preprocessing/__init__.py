@@ -18,5 +18,6 @@ from sksurvjm.preprocessing._splitter import (
     split_history as split_history,
     split_rows as split_rows,
 )
+from sksurvjm.preprocessing._transition_table import transition_table
 
-__all__ = ["LandmarkBuilder", "StartStopSplitter", "audit_risk_set"]
+__all__ = ["LandmarkBuilder", "StartStopSplitter", "audit_risk_set", "transition_table"]

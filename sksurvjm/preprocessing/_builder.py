@@ -28,7 +28,8 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import join_outcome
+from sksurvjm.hazard import find_resolution, with_resolution
+from sksurvjm.hazard._landmark_spells import spread_spells
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
 from sksurvjm.preprocessing._field_features import before_event, read_features, read_lookbacks, summarise
@@ -165,8 +166,12 @@ class LandmarkBuilder(RowTransformer):
             events = events.recoded(self._event_names, self._recurrent)
         origins = self._origins(history, ids, outcome)
         if outcome is not None:
+            # A case whose time was rounded down onto a landmark was still at risk there.
+            exit = with_resolution(
+                outcome, find_resolution(outcome, "auto", has_history=bool(events.names))
+            ).time
             times = origins[:, None] + grid
-            subject, position = np.nonzero(at_risk(outcome.entry[:, None], outcome.time[:, None], times))
+            subject, position = np.nonzero(at_risk(outcome.entry[:, None], exit[:, None], times))
             start = times[subject, position]
         else:
             asked = np.append(np.arange(0 if own_only else len(grid)), -1)
@@ -254,12 +259,13 @@ class LandmarkBuilder(RowTransformer):
         return origins
 
     def _table(self, rows: Rows, outcome: Outcome) -> tuple[Index, Columns]:
-        spells = join_outcome(rows, outcome)
+        spells, share = spread_spells(rows, outcome, np.ones(rows.n_subjects))
         competing = outcome.n_causes > 1 or rows.target is not None
         return spells.row, [
             ("landmark", rows.features["landmark"].to_numpy()[spells.row]),
             ("time", spells.stop),
             ("event", spells.event if competing else spells.event > 0),
+            *[("weight", share)] * bool(outcome.interval.any()),
             *take_columns(rows.features.drop(columns="landmark"), spells.row),
         ]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.base import read_sample_weight
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, later
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, later, read_outcome, split_cohort
 from sksurvjm.hazard import join_outcome, transitions_of
-from sksurvjm.preprocessing._splitter import split_rows
+from sksurvjm.preprocessing._splitter import split_history
 
 
 def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> pd.DataFrame:
@@ -25,8 +25,9 @@ def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | Non
         ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
         which follow-up begins. The final event is listed for every state, even where it never happened.
     """
-    rows = split_rows(X, y, columns=[])
-    outcome = rows.outcome(y)
+    baseline, history = split_cohort(as_frame(X))
+    outcome = read_outcome(y, baseline.index)
+    rows = split_history(baseline[[]], history, outcome, columns=[])
     weight = read_sample_weight(sample_weight, outcome.ids)
     transitions = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, transitions)
