@@ -56,7 +56,7 @@ from sksurvjm.prediction import (
     predict_survival_interval,
     risk_history,
 )
-from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set
+from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set, transition_table
 
 __all__ = [
     "BoundaryWarning",
@@ -115,5 +115,6 @@ __all__ = [
     "predict_survival",
     "predict_survival_interval",
     "risk_history",
+    "transition_table",
     "validate_models",
 ]
