@@ -187,10 +187,8 @@ class _Job:
 
     def fit(self, model: BaseEstimator, X: Cohort, y: OutcomeTable, rows: Index) -> BaseEstimator:
         """Fit a model to a cohort made of these rows of the original one."""
-        weight, groups, ends = (
-            None if values is None else values[rows] for values in fit_arguments(self.study)
-        )
-        return fit_model(model, X, y, weight, groups, ends)
+        given: list[Any] = [None if values is None else values[rows] for values in fit_arguments(self.study)]
+        return fit_model(model, X, y, *given)
 
     def risks(self, model: BaseEstimator) -> dict[float, Array]:
         """Return a fitted model's risks for the original subjects at risk at each landmark."""

@@ -69,8 +69,9 @@ def one_row_each(
     rows = np.repeat(np.arange(len(study.mass)), study.mass.astype(np.intp))
     X, y = take_subjects(X, rows), take_subjects(y, rows)
     each = {name: getattr(study, name) for name in ("groups", "follow_up_end")}
-    each = {name: values[rows] for name, values in each.items() if values is not None}
-    return X, y, Study(y, X, horizon=horizon, **options | each | {"sample_weight": None})
+    options = options | {name: values[rows] for name, values in each.items() if values is not None}
+    options["sample_weight"] = None
+    return X, y, Study(y, X, horizon=horizon, **options)
 
 
 def _steps(value: object) -> Iterator[Any]:
@@ -95,13 +96,14 @@ class _CopiesTogether:
         subject = self._subjects(X, y)
         first = np.unique(subject, return_index=True)[1]
         labels = None if y is None else take_subjects(y, first)
-        for train, test in self.cv.split(first[:, None], labels):
-            yield tuple(np.flatnonzero(np.isin(subject, subject[first[side]])) for side in (train, test))
+        for sides in self.cv.split(first[:, None], labels):
+            train, test = (np.flatnonzero(np.isin(subject, subject[first[side]])) for side in sides)
+            yield train, test
 
     def get_n_splits(self, X: Cohort | None = None, y: Any = None, groups: object = None) -> int:
         return len(list(self.split(X, y))) if X is not None else int(self.cv.get_n_splits())
 
-    def _subjects(self, X: Cohort, y: Any) -> Index:
+    def _subjects(self, X: Any, y: Any) -> Index:
         if np.shape(X)[0] == len(self.subject):
             return self.subject
         # Inside another estimator's fold, only the index says who is who.

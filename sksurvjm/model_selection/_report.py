@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_PANELS, _FEW_EVENTS = 10, 10
 _WIDE, _NARROW = 5, 2  # panels to a row
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 76rem;
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 90rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
 p, li, dl { max-width: 46rem; }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc; }
@@ -48,7 +48,7 @@ _HEADINGS = {
     "group": "Subgroup",
     "n_at_risk": "At risk",
     "n_cases": "Events",
-    "sparse": "Too few to judge",
+    "sparse": "Too few",
     "fit_time": "Seconds to fit",
     "predict_time": "Seconds to predict",
     "converged": "Fits that converged",
@@ -98,7 +98,7 @@ def report(comparison: Comparison, metrics: Sequence[str], title: str) -> str:
             f"<h1>{escape(title)}</h1>\n<h2>The question</h2>",
             *_question(comparison),
             "<h2>Which model did best</h2>" if len(comparison.models) > 1 else "<h2>How the model did</h2>",
-            "<ul>",
+            "<p>Scores are averages over the landmarks, with 95% confidence intervals in brackets.</p>\n<ul>",
             *(f"<li>{finding}</li>" for finding in [*_verdicts(comparison), *_cautions(comparison)]),
             "</ul>\n<h2>Figures</h2>",
             *_figures(comparison, metrics),
@@ -144,7 +144,7 @@ def _question(comparison: Comparison) -> Iterator[str]:
         f"<p>The predictions were checked on {comparison.n_subjects:,} patients, {design}. The time at which "
         f"a prediction is made is its <em>landmark</em>. At {'each' if len(times) > 1 else 'that'} landmark, "
         f"{_range(counts['n_at_risk'])} patients were at risk, and {_range(counts['n_cases'])} were seen to "
-        f"have the event in time.{action}</p>"
+        f"have the event within that span.{action}</p>"
     )
 
 

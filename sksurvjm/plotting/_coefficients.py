@@ -75,7 +75,8 @@ class CoefficientDisplay:
         values = self.table[["coef", "lower", "upper"]].to_numpy().T
         coef, lower, upper = np.exp(np.clip(values, -_WIDEST, _WIDEST)) if self.hazard_ratios else values
         rows = np.arange(len(coef))
-        (self.points_,) = ax.plot(coef, rows, **{"marker": "o", "linestyle": "none"} | point_options)
+        point_options = {"marker": "o", "linestyle": "none"} | point_options
+        (self.points_,) = ax.plot(coef, rows, **point_options)
         ax.hlines(rows, lower, upper, color=self.points_.get_color())
         ax.axvline(1 if self.hazard_ratios else 0, **REFERENCE_LINE)
         several = len(self.table.index.unique("part")) > 1

@@ -141,7 +141,7 @@ class CalibrationDisplay(_CurveDisplay):
 
     def _finish(self, ax: Axes) -> None:
         # Rare events get axes of their own size, wide enough for what was on them before.
-        points = [line.get_xydata() for line in ax.get_lines() if line.get_gid() != "diagonal"]
+        points = [np.asarray(line.get_xydata()) for line in ax.get_lines() if line.get_gid() != "diagonal"]
         if self.detail:
             points += [r.table[["predicted", "upper"]].dropna().to_numpy() for r in self.results.values()]
         top = 1.05 * max((p.max(initial=0) for p in points), default=0)

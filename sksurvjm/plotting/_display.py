@@ -31,7 +31,8 @@ class LineDisplay:
         self.figure_ = ax.figure
         self.lines_ = []
         for position, (label, result) in enumerate(self.results.items()):
-            (line,) = ax.plot([], [], **{"label": plain_text(self._label(label, result))} | line_options)
+            style: dict[str, Any] = {"label": plain_text(self._label(label, result))} | line_options
+            (line,) = ax.plot([], [], **style)
             self._draw(ax, line, result, position)
             self.lines_.append(line)
         self._finish(ax)

@@ -42,7 +42,8 @@ class ImportanceDisplay:
         self.figure_ = ax.figure
         shown = self.importance.sort_values("importance", ascending=False, kind="stable").head(self.max_rows)
         rows, half = np.arange(len(shown)), normal_quantile(0.95) * shown["se"]
-        self.bars_ = ax.barh(rows, shown["importance"], **{"height": 0.6, "color": _LOWERS} | bar_options)
+        style: dict[str, Any] = {"height": 0.6, "color": _LOWERS} | bar_options
+        self.bars_ = ax.barh(rows, shown["importance"], **style)
         ax.hlines(rows, shown["importance"] - half, shown["importance"] + half, color="0.15", linewidth=1)
         ax.axvline(0, **REFERENCE_LINE)
         ax.set_yticks(rows, [plain_text(name) for name in shown.index])
@@ -91,7 +92,7 @@ class ExplanationDisplay:
 
         self.ax_ = ax = axes_or_new(ax)
         self.figure_ = ax.figure
-        style = {"height": 0.6, "color": np.where(sizes > 0, _RAISES, _LOWERS)} | bar_options
+        style: dict[str, Any] = {"height": 0.6, "color": np.where(sizes > 0, _RAISES, _LOWERS)} | bar_options
         self.bars_ = ax.barh(rows, sizes, left=ends - sizes, **style)
         totals = ax.barh([0, len(rows) + 1], [base, ends[-1]], height=0.6, color="0.55")
         ax.vlines(

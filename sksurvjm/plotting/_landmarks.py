@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -105,9 +105,9 @@ class LandmarkScoreDisplay(LineDisplay):
             return chosen.estimate_from_curves(window, risk.reshape(-1, len(horizons)), threshold)
 
         steps = horizons if len(horizons) > 1 else None
+        shared: Any = options
         found = {
-            s: assess(metric, y, risk, s, horizon, cause, dict(options), compute, steps)
-            for s, risk in risks.items()
+            s: assess(metric, y, risk, s, horizon, cause, shared, compute, steps) for s, risk in risks.items()
         }
         if not found:
             raise ValueError("risks is empty; give the risks at one landmark or more.")
@@ -134,7 +134,7 @@ class LandmarkScoreDisplay(LineDisplay):
         ax.plot(np.repeat(x, 3), bars, color=line.get_color(), linewidth=1, alpha=0.6)
 
     def _finish(self, ax: Axes) -> None:
-        first: Mapping[Hashable, Estimate] = next(iter(self.results.values()))
+        first: Mapping[float, Estimate] = next(iter(self.results.values()))
         ax.set(xlabel="Landmark", ylabel=METRICS[next(iter(first.values())).metric].label)
         if len(first) <= _MOST_TICKS:
             ax.set_xticks(list(first), [time_text(landmark) for landmark in first])

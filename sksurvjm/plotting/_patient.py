@@ -155,7 +155,7 @@ class PatientDisplay:
         self.marker_axes_ = {}
         for row, (name, values) in enumerate(self.measurements.items()):
             height = (1 - floor) / len(self.measurements)
-            panel = self.marker_axes_[name] = ax.inset_axes([0, 1 - (row + 1) * height, width, height])
+            panel = self.marker_axes_[name] = ax.inset_axes((0, 1 - (row + 1) * height, width, height))
             panel.plot(values.index, values, "o", color="0.15", markersize=4, clip_on=False, zorder=3)
             if self.trajectories is not None:
                 _draw_curve(panel, self.trajectories[name], "mean", line_options)
@@ -175,7 +175,7 @@ class PatientDisplay:
             panel.set_xlabel("Time")
             self.figure_.align_ylabels(list(self.marker_axes_.values()))
 
-        self.survival_ax_ = panel = ax.inset_axes([width, 0, 1 - width, 1])
+        self.survival_ax_ = panel = ax.inset_axes((width, 0, 1 - width, 1))
         _draw_curve(panel, self.survival, "estimate", line_options)
         panel.set(xlim=(now, end), ylim=(0, 1.02), xlabel="Time", ylabel="Probability of no event")
         panel.yaxis.set(ticks_position="right", label_position="right")

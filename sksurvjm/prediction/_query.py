@@ -45,7 +45,7 @@ class Query:
     """A final estimator, and what the steps before it made of the subjects as of their landmarks."""
 
     estimator: BaseEstimator
-    features: Cohort
+    features: Any  # a cohort, or whatever the last transformer returns
     ids: pd.Index
     landmark: Array
     recurrent: bool

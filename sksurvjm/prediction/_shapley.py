@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from sksurvjm.base import check_duration
-from sksurvjm.cohort import Cohort, history_column, later
+from sksurvjm.cohort import Cohort, as_frame, history_column, later
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction._batches import batches, undefined_warnings
@@ -40,7 +40,7 @@ def explain_risk(
     Start from a background subject, and replace their inputs by the subject's own, one at a time. An input's
     Shapley value is the change in risk that it makes, averaged over all orders and over the background. A
     visit field is one input, with its whole history up to the landmark; so are the past events, together.
-    The values describe the model, and are not causal effects.
+    Entry and gaps in risk stay the subject's own throughout. The values describe the model, not causes.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ def explain_risk(
     check_choice("landmark_origin", landmark_origin, ("zero", "entry"))
     if n_permutations is not None and (not isinstance(n_permutations, Integral) or n_permutations < 1):
         raise ValueError(f"n_permutations must be a positive integer or None; got {n_permutations!r}.")
-    if not len(background):
+    if not len(as_frame(background)):
         raise DataError("background holds no subjects; give it some who are at risk at the landmark.")
     (frame, history, start), (others, past, _) = read_subjects(X, landmark), read_subjects(background, 0.0)
     entry = np.zeros(len(frame)) if history is None else history.entries()
@@ -86,7 +86,7 @@ def explain_risk(
         check_random_state(random_state).randint(2**31 - 1),
         np.full((len(frame), len(names)), np.nan),
     )
-    question = {"cause": cause, **options}
+    question: dict[str, Any] = {"cause": cause, **options}
     defined = predict_risk(model, X, horizon, landmark=start, **question).notna().to_numpy()
     for time in np.unique(asked[defined]):
         theirs, own = time + entered * from_entry, np.flatnonzero(defined & (asked == time))
@@ -164,7 +164,7 @@ def _play(
     n_subjects: int,
     horizon: float,
     cause: int | str,
-    options: dict[str, object],
+    options: dict[str, Any],
 ) -> Array:
     """Return the Shapley values and the base of the first subjects, against the rest of the donors."""
     rows, shape = [], (len(game.donor), game.n_steps)
