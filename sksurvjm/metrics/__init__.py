@@ -35,7 +35,6 @@ from sksurvjm.metrics._estimate import (
 from sksurvjm.metrics._inputs import (
     predicted_risks as predicted_risks,
     subgroup_rows as subgroup_rows,
-    take_subjects as take_subjects,
 )
 from sksurvjm.metrics._registry import (
     METRICS as METRICS,

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import Cohort, PerSubject, as_frame, count_before, count_up_to, has_ids, tied
+from sksurvjm.cohort import Cohort, PerSubject, count_before, count_up_to, has_ids, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics._study import Cause, Study
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array, Index
-from sksurvjm.prediction import Query
+from sksurvjm.prediction import Query, take_subjects
 
 Risk = pd.Series | pd.DataFrame | ArrayLike
 
@@ -117,11 +117,6 @@ def subgroup_rows(labels: pd.Series, window: Window) -> dict[Hashable, Index]:
     order = np.argsort(present, kind="stable")
     ends = np.cumsum(np.bincount(present, minlength=len(levels)))
     return dict(zip(levels.tolist(), np.split(order, ends[:-1]), strict=True))
-
-
-def take_subjects(table: Cohort, positions: Index) -> Cohort:
-    """Return some rows of `X` or `y`; an array stays one, for the models that need that."""
-    return table[positions] if isinstance(table, np.ndarray) else as_frame(table).take(positions)
 
 
 def predicted_risks(

@@ -24,8 +24,8 @@ from sksurvjm.numerics import Array, Index
 _CELLS, _GROWTH = 12, 1.3
 # Normal priors keep the hazards finite in a small sample, and near Weibull's where the examinations leave
 # them open. These are their standard deviations, for the columns of the two designs.
-_TIME_PRIOR = np.array([10, 2, 0.5, 0.25, 0.25, 0.25, 0.25, 0.25])
-_RISK_PRIOR = np.array([3, 3, 0.5, 0.3, 1, 1])
+_TIME_PRIOR = np.array([10, 2, 3, 0.25, 0.25, 0.25, 0.25, 0.25])
+_RISK_PRIOR = np.array([3, 3, 0.5, 0.3, 1, 1, 0.7, 0.7])
 # Subjects whose ranks have normal scores this close share a hazard.
 _SCORE_STEP = 0.1
 
@@ -263,7 +263,9 @@ def impute(spans: Spans, subject: Index, risk: Array, background: Background, cu
 
     middle, z = (edges[:-1] + edges[1:]) / 2, steps[:, None] * _SCORE_STEP
     trend = np.clip(middle / reach, -1, 1) - 0.5
-    terms = np.broadcast_arrays(1.0, z, (z**2 - 1) / 2, (z**3 - 3 * z) / 6, trend, z * trend)
+    in_rank = 1.0, z, (z**2 - 1) / 2, (z**3 - 3 * z) / 6
+    # A marker tells less as it ages, and not at a steady rate.
+    terms = np.broadcast_arrays(*in_rank, trend, z * trend, trend**2, z * trend**2)
     in_time = np.broadcast_to(background.design(edges), (len(steps), len(middle), len(_TIME_PRIOR)))
     design = np.concatenate([_by_cause(part, n_causes) for part in (in_time, np.stack(terms, -1))], axis=3)
 

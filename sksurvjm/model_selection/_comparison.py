@@ -29,7 +29,13 @@ from sksurvjm.model_selection import _report, _tables
 from sksurvjm.model_selection._extract import extract_note
 from sksurvjm.model_selection._folds import Fold
 from sksurvjm.model_selection._held_out import HeldOut, unseen_note
-from sksurvjm.plotting import CalibrationDisplay, DecisionCurveDisplay, LandmarkScoreDisplay, RocDisplay
+from sksurvjm.plotting import (
+    CalibrationDisplay,
+    DecisionCurveDisplay,
+    LandmarkScoreDisplay,
+    RocDisplay,
+    draw_overview,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -190,7 +196,7 @@ class Comparison:
 
         Returns the matplotlib figure, which is `figure` if one is given.
         """
-        return _report.draw_overview(self, self.metrics[:2], figure)
+        return draw_overview(self, self.metrics[:2], figure)
 
     def plot_scores(self, metric: str = "auc", *, ax: "Axes | None" = None) -> LandmarkScoreDisplay:
         """Draw one metric by landmark, for every model."""

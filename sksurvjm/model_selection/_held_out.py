@@ -15,9 +15,10 @@ from sklearn.utils.parallel import Parallel, delayed
 from sksurvjm.base import fit_with, innermost, unwrap
 from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels, read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics import Cause, Study, Window, predicted_risks, take_subjects
+from sksurvjm.metrics import Cause, Study, Window, predicted_risks
 from sksurvjm.model_selection._folds import Fold, fit_parameter
 from sksurvjm.numerics import Array, Index
+from sksurvjm.prediction import take_subjects
 
 Models: TypeAlias = Mapping[str, BaseEstimator] | Sequence[tuple[str, BaseEstimator]]
 # The levels that a model met for the first time in the subjects that it predicted, by column.
