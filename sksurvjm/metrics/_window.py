@@ -137,7 +137,7 @@ class Window:
         """Where it is known not to have happened, a competing event included."""
         return ~self.case & (self.weight != 0)
 
-    @property
+    @cached_property
     def time(self) -> Array:
         """The exits on a clock that aligns the landmarks."""
         return self.exit + (self.landmark.max() - self.landmark)

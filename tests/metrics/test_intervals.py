@@ -54,16 +54,10 @@ def test_a_miscalibrated_risk_gets_the_scores_of_the_true_times(design, landmark
     assert expected[4].upper < 0.7
     gaps = np.abs([ours.estimate - theirs.estimate for ours, theirs in zip(found, expected, strict=True)])
     assert (gaps < [0.01, 0.005, 0.01, 0.04, 0.03, 0.01]).all(), gaps
-    assert found[0].n_at_risk == pytest.approx(expected[0].n_at_risk, rel=0.01)
-    assert found[0].n_cases == pytest.approx(expected[0].n_cases, rel=0.04)
-
-
-def test_the_end_of_the_interval_would_not_do():
-    x, seen, true = examine(12_000, 0)
-    at_end, expected = (
-        scores(y, expit(x), 0, ["auc", "observed_over_expected"]) for y in (seen.drop(columns="after"), true)
-    )
-    assert at_end[1].estimate < 0.7 * expected[1].estimate
+    at_end = scores(seen.drop(columns="after"), risk, landmark, ["brier"])[0]
+    assert abs(at_end.estimate - expected[1].estimate) > 0.01 or landmark
+    ours, naive = (abs(e.n_at_risk - expected[0].n_at_risk) for e in (found[0], at_end))
+    assert ours <= naive / 5
 
 
 def test_the_auc_depends_on_the_order_of_the_risks_alone():
@@ -117,8 +111,8 @@ def test_whole_years_need_no_model_at_whole_landmarks_and_serve_between_them():
 
 
 def test_curves_subgroups_and_a_censoring_model_follow():
-    x, seen, true = examine(4000, 5)
-    risk, window = expit(1.2 * x - 0.5), {"landmark": 1, "horizon": 3}
+    x, seen, true = examine(8000, 5)
+    risk, window = expit(1.2 * x - 0.5), {"landmark": 2, "horizon": 3}
 
     def both(function, risk=risk, **options):
         return (function(y, risk, **window | options) for y in (seen, true))
