@@ -5,9 +5,8 @@ from sksurvjm.model_selection._compare import compare_models, validate_models
 from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._importance import marker_importance
 from sksurvjm.model_selection._pool import PooledModel, pool
-from sksurvjm.model_selection._recalibration import RecalibratedPredictor
 from sksurvjm.model_selection._scorer import dynamic_scorer
-from sksurvjm.model_selection._super_learner import SuperLearner
+from sksurvjm.model_selection.ensemble import RecalibratedPredictor, SuperLearner
 
 __all__ = [
     "BootstrapValidation",

@@ -17,7 +17,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, Labels, Origin
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import Models, fit_arguments, fit_model, read_models
-from sksurvjm.model_selection._meta import OutOfFoldEstimator, curves_of
+from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
 from sksurvjm.numerics import Array, Index
 
 

@@ -15,7 +15,7 @@ from sksurvjm.exceptions import DataError, UndefinedWarning
 from sksurvjm.metrics import RISK_FLOOR, Cause, Labels, Origin, fit_logistic, log_odds
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import fit_arguments, fit_model
-from sksurvjm.model_selection._meta import OutOfFoldEstimator, curves_of
+from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
 from sksurvjm.numerics import Array
 
 
