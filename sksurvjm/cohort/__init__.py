@@ -1,9 +1,14 @@
 """The data model: cohorts, outcomes, time rules and expanded rows."""
 
-from sksurvjm.cohort._as_of import as_of, read_landmark as read_landmark, with_history as with_history
-from sksurvjm.cohort._build import make_cohort, nest_visits
+from sksurvjm.cohort._as_of import (
+    as_it_stood as as_it_stood,
+    as_of,
+    read_landmark as read_landmark,
+    time_at as time_at,
+)
 from sksurvjm.cohort._columns import (
     parse_numbers as parse_numbers,
+    parse_times as parse_times,
     plain_column as plain_column,
     read_column as read_column,
     to_field as to_field,
@@ -11,8 +16,10 @@ from sksurvjm.cohort._columns import (
 )
 from sksurvjm.cohort._events import Events as Events
 from sksurvjm.cohort._frames import (
+    VISITS as VISITS,
     as_frame as as_frame,
     has_ids as has_ids,
+    history_column as history_column,
     read_per_subject as read_per_subject,
     require_columns as require_columns,
 )
@@ -21,11 +28,7 @@ from sksurvjm.cohort._history import (
     ENTRY as ENTRY,
     PLANNED as PLANNED,
     RECURRENCE as RECURRENCE,
-    VISITS as VISITS,
     History as History,
-    Records as Records,
-    history_column as history_column,
-    split_cohort as split_cohort,
 )
 from sksurvjm.cohort._labels import (
     average_unseen_levels as average_unseen_levels,
@@ -34,17 +37,31 @@ from sksurvjm.cohort._labels import (
     match_labels as match_labels,
     unseen_levels_allowed as unseen_levels_allowed,
 )
+from sksurvjm.cohort._nested import (
+    cohort_unit as cohort_unit,
+    history_to_column as history_to_column,
+    split_cohort as split_cohort,
+    with_history as with_history,
+)
 from sksurvjm.cohort._outcome import (
     COMPETING as COMPETING,
     Outcome as Outcome,
+    cause_names as cause_names,
     check_follow_up as check_follow_up,
     check_pairing as check_pairing,
+    outcome_frame as outcome_frame,
     read_outcome as read_outcome,
     structured_outcome as structured_outcome,
 )
-from sksurvjm.cohort._rows import Kind as Kind, Rows as Rows, read_rows as read_rows
-from sksurvjm.cohort._start_stop import from_start_stop
-from sksurvjm.cohort._subjects import name_list as name_list
+from sksurvjm.cohort._records import Records as Records
+from sksurvjm.cohort._rows import (
+    Kind as Kind,
+    Rows as Rows,
+    count_so_far as count_so_far,
+    position_after as position_after,
+    read_rows as read_rows,
+    sort_key as sort_key,
+)
 from sksurvjm.cohort._time import (
     RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
     at_risk as at_risk,
@@ -54,6 +71,7 @@ from sksurvjm.cohort._time import (
     in_window as in_window,
     just_before as just_before,
     later as later,
+    read_times as read_times,
     resolution as resolution,
     tied as tied,
     upper_edge as upper_edge,
@@ -64,6 +82,11 @@ from sksurvjm.cohort._types import (
     PerSubject as PerSubject,
     Table as Table,
 )
-from sksurvjm.cohort._visits import merge_visits as merge_visits
+from sksurvjm.cohort.tables._build import make_cohort, nest_visits
+from sksurvjm.cohort.tables._events import EventColumns as EventColumns
+from sksurvjm.cohort.tables._reading import Reading as Reading
+from sksurvjm.cohort.tables._start_stop import from_start_stop
+from sksurvjm.cohort.tables._subjects import name_list as name_list
+from sksurvjm.cohort.tables._visits import merge_visits as merge_visits, with_plan as with_plan
 
 __all__ = ["as_of", "from_start_stop", "make_cohort", "nest_visits"]

@@ -1,23 +1,28 @@
-"""A cohort as it was known at a landmark."""
+"""A cohort as it was known at a landmark, or at a date."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from sksurvjm.cohort._frames import as_frame, read_per_subject
-from sksurvjm.cohort._history import PLANNED, History, history_column, split_cohort
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort._calendar import elapsed, one_date, placeholders, read_dates, read_unit
+from sksurvjm.cohort._columns import parse_times
+from sksurvjm.cohort._frames import as_frame, by_subject, history_column, read_per_subject
+from sksurvjm.cohort._history import PLANNED, RECURRENCE, History
+from sksurvjm.cohort._nested import split_cohort, with_history
+from sksurvjm.cohort._outcome import Outcome, read_outcome
+from sksurvjm.cohort._time import later, tied
+from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, Flags
 
 
-def as_of(X: Any, landmark: Any) -> pd.DataFrame:
+def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
     """Return a cohort as it was known at a landmark.
 
-    Visits after the landmark are dropped, and one at the landmark is kept. A subject who has none there
-    gets an empty one: seen event-free, nothing measured. Estimators predict from the last visit, so they
-    predict from the landmark, and none can see past it.
+    Visits and events after the landmark are dropped, and one at the landmark is kept. A subject who has no
+    visit there gets an empty one: seen event-free, nothing measured. Estimators predict from the last visit,
+    so they predict from the landmark, and none can see past it.
 
     Parameters
     ----------
@@ -36,11 +41,12 @@ def as_of(X: Any, landmark: Any) -> pd.DataFrame:
     times = read_landmark(landmark, X.index)
     history = history.select(~later(history.time, times[history.subject]) & ~history.flag(PLANNED))
     history = history.without(PLANNED).with_visits(np.arange(len(times)), times)[0]
-    history.time[history.offsets[1:] - 1] = times  # moves a visit that is at the landmark but for rounding
-    return with_history(X, history)
+    time = history.time.copy()
+    time[history.offsets[1:] - 1] = times  # moves a visit that is at the landmark but for rounding
+    return with_history(X, replace(history, time=time))
 
 
-def read_landmark(landmark: Any, ids: pd.Index) -> NDArray[np.float64]:
+def read_landmark(landmark: PerSubject, ids: pd.Index) -> Array:
     """Return each subject's landmark, from a number, a Series by id or an array by position."""
     times = read_per_subject(landmark, ids, "landmark")
     if (bad := later(0.0, times)).any():
@@ -50,8 +56,80 @@ def read_landmark(landmark: Any, ids: pd.Index) -> NDArray[np.float64]:
     return np.maximum(times, 0)
 
 
-def with_history(X: pd.DataFrame, history: History) -> pd.DataFrame:
-    """Return a cohort with other visits, under the same column name."""
-    changed = X.copy(deep=False)
-    changed[history_column(X)] = history.to_column()
-    return changed
+def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Array:
+    """Return each subject's time on the study clock at a date; it is negative before their origin.
+
+    `origin` is one date, a Series by id or an array by position. If it holds numbers, such as calendar years,
+    they and `at` are in the unit of the study clock. A date with no time of day takes the origin's zone.
+    """
+    origin = by_subject(origin, ids, "origin")
+    if np.ndim(origin) == 0:
+        origin = [one_date(origin) or origin] * len(ids)
+    origins = read_dates(pd.Series(origin, name="origin").reset_index(drop=True))
+    if len(origins) != len(ids):
+        raise DataError(
+            f"origin has {len(origins)} values; give one, or one for each of {len(ids)} subjects."
+        )
+    dated = origins.dtype.kind == "M"
+    if (bad := origins.isna().to_numpy() | (dated and placeholders(origins, None))).any():
+        raise DataError(
+            f"origin is missing, or a placeholder date, for subjects {first_few(ids[bad])}; give each their "
+            "date of time 0 (a Series is matched to X by id)."
+        )
+    if not dated:
+        starts = parse_times(
+            origins, "Give dates (pd.to_datetime), or numbers in the unit of the study clock."
+        )
+        return read_per_subject(at, ids, "at") - starts  # type: ignore[arg-type]
+    if (date := one_date(at)) is None:
+        raise DataError(f'at must be a date, such as "2020-12-31"; got {at!r}.')
+    if (unit := read_unit(unit)) is None:
+        raise DataError(
+            "The cohort does not know its unit of time, so a date cannot be put on its clock. Give "
+            "time_unit=, or give origin and at as numbers in that unit."
+        )
+    if origins.dt.tz is not None:
+        date = date.tz_localize(origins.dt.tz) if date.tz is None else date.tz_convert(origins.dt.tz)
+    return elapsed(pd.Series(date, origins.index, name="at"), origins, unit)
+
+
+def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, pd.DataFrame, Flags]:
+    """Return `X` and `y` as they stood at each subject's time `now`, and who had entered by then.
+
+    Only those subjects are returned. Later visits and events are gone, and follow-up is censored.
+    """
+    X = as_frame(X)
+    outcome = read_outcome(y, X.index)
+    exit = np.where(outcome.same_day, outcome.entry, outcome.time)
+    entered, goes_on = ~later(outcome.entry, now), later(exit, now)
+    history = None if history_column(X) is None else split_cohort(X)[1]
+    end = np.where(goes_on, np.maximum(_last_seen(outcome, history, now), outcome.entry), exit)
+    event = np.where(goes_on, 0, outcome.event)
+    if history is not None:
+        history = history.select(~later(history.time, end[history.subject]))
+        X = with_history(X, history)
+        event[history.subject[history.flag(RECURRENCE) & tied(history.time, end[history.subject])]] = 1
+    given = (
+        y if isinstance(y, pd.DataFrame) else pd.DataFrame(y) if isinstance(y, np.ndarray) else as_frame(y)
+    )
+    cut = pd.DataFrame({"event": event if len(outcome.declared) > 1 else event > 0, "time": end}, X.index)
+    if "entry" in given:
+        cut["entry"] = outcome.entry
+    if "after" in given:
+        cut["after"] = np.where(outcome.interval & ~goes_on, outcome.after, np.nan)
+    cut.attrs = given.attrs
+    return X[entered], cut[entered], entered
+
+
+def _last_seen(outcome: Outcome, history: History | None, now: Array) -> Array:
+    """Return how long each subject who was still followed at `now` was known to be event-free."""
+    known = np.minimum(outcome.after, now)
+    examined = outcome.interval & later(outcome.after, outcome.entry)
+    if history is None or not examined.any():
+        return known
+    at_a_visit = np.zeros(len(now), dtype=bool)
+    at_a_visit[history.subject[tied(history.time, outcome.after[history.subject])]] = True
+    if at_a_visit[examined].mean() < 0.5:
+        return known
+    # The visits are the examinations. Censoring only the future cases at their last one would hide events.
+    return history.select(~later(history.time, known[history.subject])).landmarks()

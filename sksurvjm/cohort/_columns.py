@@ -1,14 +1,17 @@
 """One column of a user's table, reduced to numbers, booleans, categories or text."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-from sksurvjm.cohort._frames import from_arrow
+from sksurvjm.cohort._labels import check_spelling
+from sksurvjm.cohort._time import is_single
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, from_single
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _LOOKS_LIKE_NUMBER = (
@@ -16,6 +19,9 @@ _LOOKS_LIKE_NUMBER = (
 )
 # Up to this many whole numbers written as text are the levels of a grade or a stage.
 _MOST_CODES = 10
+# What SAS and Stata write for a missing value; and what else stands for one among numbers.
+_DOT = re.compile(r"\.[a-z]?|")
+_NO_NUMBER = re.compile(r"\.[a-z]?|#?n/?a|nan|null|<na>|\\n|\?|-+|", re.IGNORECASE)
 _CONVERT = (
     "Convert it to numbers (pd.to_numeric, or decimal=',' and na_values= when reading the file), or, if the "
     'values are labels, declare that with .astype("category").'
@@ -31,7 +37,9 @@ def plain_column(column: pd.Series) -> pd.Series:
     if isinstance(dtype, pd.CategoricalDtype) or (isinstance(dtype, np.dtype) and dtype.kind != "O"):
         return column
     if isinstance(dtype, pd.ArrowDtype):
-        values = from_arrow(pa.table({"values": column.array.__arrow_array__()}))["values"]
+        if pa.types.is_nested(dtype.pyarrow_dtype):
+            raise DataError(f"Column {column.name!r} holds neither numbers nor text; drop or convert it.")
+        values = column.array.__arrow_array__().to_pandas(date_as_object=False)
         column = values.set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM":
         return column
@@ -50,49 +58,86 @@ def plain_column(column: pd.Series) -> pd.Series:
 
 
 def trimmed(column: pd.Series) -> pd.Series:
-    """Return a plain column without spaces around its text; blank text is a missing value."""
+    """Return a plain column without spaces around its text, and with NaN for text that means missing."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = column.cat.categories
+        if levels.dtype.kind != "O" or (tidy := _trimmed(levels)) == list(levels):
+            return column
+        codes, kept = pd.factorize(np.array(tidy, dtype=object))
+        values = pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], kept, column.cat.ordered)
+        return pd.Series(values, index=column.index, name=column.name)
     if column.dtype != object:
         return column
     codes, seen = pd.factorize(column.to_numpy())
-    labels = np.array(
-        [*(v.strip() or np.nan if isinstance(v, str) else v for v in seen), np.nan], dtype=object
-    )
+    labels = np.array([*_trimmed(seen), np.nan], dtype=object)
     return pd.Series(labels[codes], index=column.index, name=column.name, dtype=object)
 
 
-def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
-    """Return a plain column in which numbers are numbers, never text to be coded as categories.
+def _trimmed(labels: Iterable[object]) -> list[object]:
+    tidy = [label.strip() if isinstance(label, str) else label for label in labels]
+    others = [str(label) for label in tidy if not _NO_NUMBER.fullmatch(str(label))]
+    # Among words, "NA" may be sodium and "-" a negative test.
+    among_numbers = others and all(re.fullmatch(r"[-+]?\.?\d[\d.]*", label) for label in others)
+    missing = _NO_NUMBER if among_numbers else _DOT
+    return [np.nan if isinstance(label, str) and missing.fullmatch(label) else label for label in tidy]
 
-    With `codes`, any number of whole numbers written as text stay text, as the ids of clusters do.
+
+def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
+    """Return a plain column in which numbers are numbers, labels are labels, and each has one spelling.
+
+    With `codes`, text that could be either stays text, as the ids of clusters do; without, it is refused.
     """
     column = plain_column(column)
-    if column.dtype != object:
-        return column
-    if infer_dtype(column) in ("date", "datetime"):
+    if column.dtype == object and infer_dtype(column) in ("date", "datetime"):
         return pd.to_datetime(column, utc=True)
+    if column.dtype.kind != "O":
+        return column
     try:
         column = trimmed(column)
-        levels = pd.Series([str(value) for value in column.dropna().unique()], dtype=object)
+        levels = column.dropna().unique()
     except TypeError:
         raise DataError(
             f"Column {column.name!r} holds neither numbers nor text; drop or convert it."
         ) from None
-    if not codes and infer_dtype(column) not in ("string", "floating", "empty"):
-        return parse_numbers(column)  # numbers with some text among them, as spreadsheets give
-    numbers = levels[levels.str.fullmatch(_LOOKS_LIKE_NUMBER)]
-    if 2 * len(numbers) < len(levels) or not numbers.str.fullmatch(r"[\d\s.,+-]+").any():
-        return column
-    fractional = numbers.str.contains(r"[.,]\d").any()
-    if fractional:
+    if column.dtype == object and _holds_numbers(
+        column, pd.Series(list(map(str, levels)), dtype=object), codes
+    ):
         return parse_numbers(column)
-    if not codes and len(levels) > _MOST_CODES:
-        unread = levels[pd.to_numeric(levels, errors="coerce").isna()]
-        raise _text_error(column.name, unread if len(unread) else levels)
+    check_spelling(levels, f"Column {column.name!r}")
     return column
 
 
+def _holds_numbers(column: pd.Series, levels: pd.Series, codes: bool) -> bool:
+    """Return whether a column of text is to be read as numbers."""
+    if not codes and infer_dtype(column) not in ("string", "floating", "empty"):
+        return True  # numbers with some text among them, as spreadsheets give
+    numbers = levels[levels.str.fullmatch(_LOOKS_LIKE_NUMBER)]
+    if 2 * len(numbers) < len(levels) or not numbers.str.fullmatch(r"[\d\s.,+-]+").any():
+        return False
+    if numbers.str.contains(r"[.,]\d").any():
+        if not _may_be_codes(numbers) or infer_dtype(column) != "string":
+            return True
+        if not codes:
+            raise DataError(
+                f"Column {column.name!r} holds text that may be codes or quantities, such as "
+                f'{first_few(numbers, 4)}. Say which: .astype("category") for codes, pd.to_numeric for '
+                "quantities."
+            )
+    elif not codes and len(levels) > _MOST_CODES:
+        unread = levels[pd.to_numeric(levels, errors="coerce").isna()]
+        raise _text_error(column.name, unread if len(unread) else levels)
+    return False
+
+
+def _may_be_codes(numbers: pd.Series) -> bool:
+    """Return whether decimals are written as no program writes numbers, or as diagnoses are."""
+    places = numbers.str.partition(".")[2].str.len()
+    padded = numbers.str.fullmatch(r".*\.\d+0").any() and places[places > 0].nunique() > 1
+    return bool(padded or numbers.str.match(r"0\d").any() or numbers.str.fullmatch(r"\d{3}(\.\d\d?)?").all())
+
+
 def parse_numbers(column: pd.Series, remedy: str = _CONVERT) -> pd.Series:
-    """Return a column that must hold numbers as float64; blank text is a missing value."""
+    """Return a column that must hold numbers as float64; blank text, "." and "NA" are missing."""
     column = plain_column(column)
     if column.dtype.kind in "mM":
         raise DataError(
@@ -104,10 +149,16 @@ def parse_numbers(column: pd.Series, remedy: str = _CONVERT) -> pd.Series:
         return column.astype(np.float64)
     values = column.astype(object)
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
-    unread = [value for value in values[numbers.isna()].dropna().unique() if str(value).strip()]
+    unread = [v for v in values[numbers.isna()].dropna().unique() if not _NO_NUMBER.fullmatch(str(v).strip())]
     if unread:
         raise _text_error(column.name, pd.Series(unread), remedy)
     return numbers
+
+
+def parse_times(column: pd.Series, remedy: str = _CONVERT) -> Array:
+    """Return a column of times given as numbers, without the rounding of single precision."""
+    times = parse_numbers(column, remedy).to_numpy(copy=True)
+    return from_single(times) if is_single(column) else times
 
 
 def _text_error(name: Hashable, examples: pd.Series, remedy: str = _CONVERT) -> DataError:
@@ -121,7 +172,8 @@ def to_field(column: pd.Series) -> pa.Array:
     column = read_column(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy(np.int32)
-        levels = pa.array(column.cat.categories.tolist())
+        known = column.cat.categories
+        levels = pa.array(known.tolist() if known.dtype.kind in "biuf" else list(map(str, known)))
         return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0, ordered=column.cat.ordered)
     if column.dtype == bool:
         return pa.array(column.to_numpy())

@@ -8,23 +8,35 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from sksurvjm.cohort._time import read_times
+from sksurvjm.cohort._types import Cohort, PerSubject
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array
 
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
 ROW = "_row"
+VISITS = "visits"
+# In ``X.attrs``: the levels of the category columns that Parquet would give back as plain numbers.
+LEVELS = "levels"
+# Enough subjects to meet one with a visit, and few enough to cost nothing.
+_LOOKED_AT = 100
 
 
-def as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Cohort) -> pd.DataFrame:
     """Return a table as a pandas frame; the columns of an array become ``x0``, ``x1``, ...
 
     A pandas frame is returned as it is, so the result must not be changed in place.
     """
     if isinstance(X, pd.DataFrame):
-        return X
+        return _with_saved_levels(X) if LEVELS in X.attrs else X
+    if issparse(X):
+        raise DataError(
+            "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
+            "ColumnTransformer sparse_threshold=0, or call X.toarray()."
+        )
     if isinstance(X, pd.Series):
         raise DataError(
             "Expected a table, but got a Series. Double brackets keep a table: X.loc[[id]] for one subject, "
@@ -32,8 +44,8 @@ def as_frame(X: Any) -> pd.DataFrame:
         )
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
-        frame = from_arrow(table.to_arrow())
-    elif not hasattr(X, "__array__") and not isinstance(X, list | tuple) and not issparse(X):
+        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow())))
+    elif not hasattr(X, "__array__") and not isinstance(X, list | tuple):
         raise DataError(
             f"Expected a table in memory (pandas, Polars or Arrow) or a 2-D array; got {type(X).__name__}. "
             "Read a file, or collect a lazy frame, first."
@@ -45,18 +57,76 @@ def as_frame(X: Any) -> pd.DataFrame:
     return frame.rename_axis(ROW) if unindexed else frame
 
 
+def _with_saved_levels(X: pd.DataFrame) -> pd.DataFrame:
+    """Return a cohort that was read from Parquet with the categories that it had when it was built."""
+    from_file = X.attrs.get(LEVELS) and X.columns.is_unique
+    for name, (levels, ordered) in X.attrs[LEVELS].items() if from_file else ():
+        if name in X and isinstance(X[name].dtype, pd.ArrowDtype) and X[name].dropna().isin(levels).all():
+            X = X.copy(deep=False)
+            X[name] = pd.Categorical(X[name].to_numpy(object, na_value=None), levels, ordered)
+    return X
+
+
+def _with_saved_ids(X: pd.DataFrame) -> pd.DataFrame:
+    """Index a cohort by its ids, which a library with no index holds as columns, so none is a covariate."""
+    history = history_column(X)
+    if history is None or X.index.names != [None]:
+        return X
+    last = list(X.columns[X.columns.get_loc(history) + 1 :])  # where pandas saves an index
+    named = [[name] for name in X.columns if str(name).lower() == "id"]
+    for keys in [*named, *(last[: n + 1] for n in range(len(last)))]:
+        if all(X[key].dtype.kind in "iuO" for key in keys) and (
+            keys in named or not X.duplicated(keys).any()
+        ):
+            return X.set_index(keys)
+    return X
+
+
 def from_arrow(table: pa.Table) -> pd.DataFrame:
     """Return an Arrow table in pandas' own dtypes, but for nested columns such as a history."""
     frame = table.to_pandas(types_mapper=_nested_dtype, date_as_object=False)
     # Arrow lists categories as they first appear, which would make the reference level depend on row order.
+    # A table from pandas has the order that its author chose.
     for name, dtype in frame.dtypes.items():
-        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered and not table.schema.pandas_metadata:
             frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
     return frame
 
 
 def _nested_dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if pa.types.is_nested(kind) else None
+
+
+def history_column(X: object) -> Hashable | None:
+    """Return the name of the visits column, found by its type, or None for time-fixed data."""
+    if not isinstance(X, pd.DataFrame):
+        return None
+    found = [name for name, dtype in X.dtypes.items() if _is_history(dtype)]
+    if len(found) > 1:
+        raise DataError(f"X has several visit histories ({first_few(found)}); keep one.")
+    if not found and VISITS in X.columns and _was_history(X[VISITS]):
+        raise DataError(
+            f"Column {VISITS!r} has lost the type of a visit history. That happens in a CSV file (use "
+            "Parquet), and in pd.concat of cohorts whose varying= differ in names, order or types (join the "
+            "tables, then call make_cohort)."
+        )
+    return found[0] if found else None
+
+
+def _was_history(column: pd.Series) -> bool:
+    """Return whether a column holds histories as Python objects, or as their text."""
+    if column.ndim != 1 or column.dtype.kind != "O":
+        return False
+    return any(str(value).startswith("[{'time':") for value in column.iloc[:_LOOKED_AT])
+
+
+def _is_history(dtype: object) -> bool:
+    kind = getattr(dtype, "pyarrow_dtype", None)
+    return (
+        isinstance(kind, pa.LargeListType | pa.ListType)
+        and pa.types.is_struct(kind.value_type)
+        and kind.value_type.get_field_index("time") >= 0
+    )
 
 
 def has_ids(index: pd.Index) -> bool:
@@ -83,16 +153,22 @@ def require_columns(names: Iterable[Hashable], available: Iterable[Hashable], ta
             )
 
 
-def read_per_subject(values: Any, ids: pd.Index, name: str) -> NDArray[np.float64]:
-    """Return one finite number per subject, from a number, a Series by id, or an array by position."""
+def by_subject(values: Any, ids: pd.Index, name: str) -> Any:
+    """Return a Series in the order of the ids, and anything else as it is."""
     if isinstance(values, pd.Series) and has_ids(ids) and not values.index.equals(ids):
         if not values.index.is_unique:
             raise DataError(f"{name} repeats some ids; give one value per id, or the same index as X.")
-        values = values.reindex(ids)
+        return values.reindex(ids)
+    return values
+
+
+def read_per_subject(values: PerSubject, ids: pd.Index, name: str) -> Array:
+    """Return one finite time per subject, from a number, a Series by id, or an array by position."""
+    values = by_subject(values, ids, name)
     try:
         if np.asarray(values).dtype.kind in "mM":
             raise TypeError
-        numbers = np.asarray(values, dtype=np.float64)
+        numbers = read_times(values)
     except (TypeError, ValueError):
         raise DataError(f"{name} must hold numbers, but got {first_few(np.ravel(values))}.") from None
     if numbers.shape not in ((), (len(ids),)):

@@ -1,6 +1,6 @@
 """The outcome `y`, as checked arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort._columns import parse_numbers, plain_column
+from sksurvjm.cohort._columns import parse_times, plain_column
 from sksurvjm.cohort._frames import ROW, as_frame, has_ids, require_columns
-from sksurvjm.cohort._time import later, resolution, upper_edge
+from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._time import is_single, later, resolution, upper_edge
+from sksurvjm.cohort._types import OutcomeTable
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, Flags, Index, tied_in_single
 
 # In ``y.attrs``: the codes are known to be causes, so a sample in which nobody is censored is no mistake.
 COMPETING = "competing_causes"
 NAMES, UNIT, RECURRENT = "event_names", "time_unit", "recurrent"
 _MOST_CAUSES = 20
+_SHORTEST_DAY: dict[str | None, float] = {"months": 1 / 31, "years": 1 / 366}
 _FORM = (
     "y must have one row per subject and the columns 'event', 'time' and, under delayed entry, 'entry': "
     "a frame, as make_cohort returns, or a structured array"
@@ -37,27 +41,29 @@ class Outcome:
     n_causes : int
     """
 
-    event: NDArray[np.int64]
-    time: NDArray[np.float64]
-    entry: NDArray[np.float64]
+    event: Index
+    time: Array
+    entry: Array
     ids: pd.Index
     n_causes: int
     names: tuple[str, ...] = ()
-    after: NDArray[np.float64] = None  # type: ignore[assignment]
+    after: Array = None  # type: ignore[assignment]
     unit: str | None = None
     recurrent: bool = False
-    same_day: NDArray[np.bool_] = None  # type: ignore[assignment]
+    same_day: Flags = None  # type: ignore[assignment]
+    declared: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         given = self.names if len(self.names) >= self.n_causes else cause_names("event", self.n_causes)
         object.__setattr__(self, "names", tuple(given[: self.n_causes]))
+        object.__setattr__(self, "declared", self.declared or tuple(given))
         if self.after is None:
             object.__setattr__(self, "after", self.time)
         if self.same_day is None:
             object.__setattr__(self, "same_day", np.zeros(len(self.time), dtype=bool))
 
     @property
-    def interval(self) -> NDArray[np.bool_]:
+    def interval(self) -> Flags:
         """Where the event is known only to lie in ``(after, time]``."""
         return self.after < self.time
 
@@ -75,47 +81,51 @@ def cause_names(column: object, n_causes: int) -> list[str]:
     return [str(column)] if n_causes == 1 else [f"{column}_{code}" for code in range(1, n_causes + 1)]
 
 
-def read_outcome(y: Any, ids: pd.Index | None = None) -> Outcome:
+def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None) -> Outcome:
     """Check `y`, and that it pairs by position with the subjects `ids` of `X`."""
-    frame = _outcome_frame(y)
+    frame = _as_table(y)
     if ids is not None:
         check_pairing(ids, frame.index)
     if ids is None or not has_ids(ids):
         ids = frame.index
     event = _read_causes(frame["event"], ids, declared=bool(frame.attrs.get(COMPETING)))
-    time = parse_numbers(frame["time"]).to_numpy(copy=True)
-    entry = parse_numbers(frame["entry"]).to_numpy(copy=True) if "entry" in frame else np.zeros(len(frame))
+    time = parse_times(frame["time"])
+    entry = parse_times(frame["entry"]) if "entry" in frame else np.zeros(len(frame))
+    if "entry" in frame and (is_single(frame["entry"]) or is_single(frame["time"])):
+        time = np.where(tied_in_single(time, entry), entry, time)
     check_follow_up(entry, time, ids)
-    after = parse_numbers(frame["after"]).to_numpy() if "after" in frame else time
+    after = parse_times(frame["after"]) if "after" in frame else time
     after = read_after(after, event, entry, time, ids)
+    names, unit, recurrent = (frame.attrs.get(key) for key in (NAMES, UNIT, RECURRENT))
     same_day = ~later(time, entry)
     if same_day.any():
-        time[same_day] = after[same_day] = entry[same_day] + _short_stay(entry, time)
-    names, unit, recurrent = (frame.attrs.get(key) for key in (NAMES, UNIT, RECURRENT))
+        time[same_day] = after[same_day] = entry[same_day] + short_stay(entry, time, unit)
     n_causes = int(event.max(initial=1))
     return Outcome(event, time, entry, ids, n_causes, names or (), after, unit, bool(recurrent), same_day)
 
 
-def _short_stay(entry: NDArray[np.float64], time: NDArray[np.float64]) -> float:
-    """Return a stay that ends before any later recorded time: half the clock's resolution, at most."""
-    times = np.concatenate([entry, time])
+def short_stay(start: Array, stop: Array, unit: str | None) -> float:
+    """Return the length of a stay that begins and ends at one recorded time: under half the resolution."""
+    times, stays = np.concatenate([start, stop]), (stop - start)[later(stop, start)]
+    # Months and years vary in length, so dates a day apart for each subject can be closer between subjects.
+    step = min(max(resolution(times), _SHORTEST_DAY.get(unit, 0.0)), stays.min(initial=np.inf))
     # A few subjects say little about the resolution, so the stay is also short beside their follow-up.
-    stay = min(resolution(times) / 2, (np.max(time - entry) or 1.0) / 1000)
+    stay = min(step / 2, (stays.max() if len(stays) else 1.0) / 1000)
     return float(max(stay, 4 * (upper_edge(times.max()) - times.max())))
 
 
 def read_after(
-    after: NDArray[np.float64],
-    event: NDArray[np.int64],
-    entry: NDArray[np.float64],
-    time: NDArray[np.float64],
+    after: Array,
+    event: Index,
+    entry: Array,
+    time: Array,
     ids: pd.Index,
-    names: tuple[Any, Any] = ("after", "time"),
-) -> NDArray[np.float64]:
+    names: tuple[object, object] = ("after", "time"),
+) -> Array:
     """Return the last times seen event-free, with the exit itself for exact events and for the censored."""
     if after is time:
         return time.copy()
-    if (bad := later(after, time)).any():
+    if (bad := (event > 0) & later(after, time)).any():
         raise DataError(
             f"{names[0]!r} is later than {names[1]!r} for subjects {first_few(ids[bad])}, but the event lies "
             "after the first and by the second. Correct them, or swap the two columns."
@@ -130,7 +140,7 @@ def read_after(
     return np.where(interval, np.where(later(after, entry), after, entry), time)
 
 
-def _outcome_frame(y: Any) -> pd.DataFrame:
+def _as_table(y: OutcomeTable | None) -> pd.DataFrame:
     if y is None:
         raise DataError(f"This estimator requires y to be passed, but the target y is None. {_FORM}.")
     if isinstance(y, np.ndarray) and y.dtype.names:
@@ -178,7 +188,7 @@ def check_pairing(ids: pd.Index, other: pd.Index, name: str = "y") -> None:
         )
 
 
-def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> NDArray[np.int64]:
+def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> Index:
     values = _event_values(column, ids)
     seen = pd.unique(values)
     if values.dtype.kind not in "biuf" or not np.isin(seen, np.arange(_MOST_CAUSES + 1)).all():
@@ -192,7 +202,7 @@ def _read_causes(column: pd.Series, ids: pd.Index, declared: bool) -> NDArray[np
             "(censored/event). Use 0 for censoring. If these are causes and nobody is censored, set "
             f"y.attrs[{COMPETING!r}] = True."
         )
-    return values.astype(np.int64)
+    return values.astype(np.intp)
 
 
 def _event_values(column: pd.Series, ids: pd.Index) -> NDArray[Any]:
@@ -204,7 +214,7 @@ def _event_values(column: pd.Series, ids: pd.Index) -> NDArray[Any]:
     return np.asarray(plain_column(column))
 
 
-def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int] | None) -> NDArray[np.int64]:
+def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int] | None) -> Index:
     """Return a user's event column as 0 for censoring and 1, 2, ... for the causes."""
     position, seen = pd.factorize(_event_values(column, ids), sort=False)
     codes: Mapping[Any, int] = {0: 0, 1: 1} if event_codes is None else event_codes
@@ -213,7 +223,8 @@ def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int]
             f"event_codes must map each value to 0 (censored) or a cause from 1 to {_MOST_CAUSES}; got "
             f"{codes!r}."
         )
-    if unknown := [value for value in seen.tolist() if value not in codes]:
+    found = match_labels(seen.tolist(), list(codes))
+    if unknown := seen[found < 0].tolist():
         problem = (
             "is neither boolean nor 0/1" if event_codes is None else f"event_codes lacks {first_few(unknown)}"
         )
@@ -224,10 +235,10 @@ def code_events(column: pd.Series, ids: pd.Index, event_codes: Mapping[Any, int]
             f"Column {column.name!r} holds {first_few(values, 10)}, and {problem}. Map every value to 0 "
             f"(censored), 1 (the event) or 2, 3, ... (competing causes) with event_codes={{{blanks}}}."
         )
-    return np.array([codes[value] for value in seen.tolist()], dtype=np.int64)[position]
+    return np.array(list(codes.values()), dtype=np.intp)[found][position]
 
 
-def check_times(times: NDArray[np.float64], ids: pd.Index, name: Any) -> None:
+def check_times(times: Array, ids: pd.Index, name: object) -> None:
     """Check that times of entry or exit are finite and not negative."""
     if (bad := ~np.isfinite(times) | later(0.0, times)).any():
         raise DataError(
@@ -237,10 +248,10 @@ def check_times(times: NDArray[np.float64], ids: pd.Index, name: Any) -> None:
 
 
 def check_follow_up(
-    entry: NDArray[np.float64],
-    time: NDArray[np.float64],
+    entry: Array,
+    time: Array,
     ids: pd.Index,
-    names: tuple[Any, Any] = ("entry", "time"),
+    names: tuple[object, object] = ("entry", "time"),
 ) -> None:
     """Check that ``0 <= entry <= time < inf``; `names` are the two columns, for the message."""
     check_times(entry, ids, names[0])
@@ -253,28 +264,23 @@ def check_follow_up(
 
 
 def outcome_frame(
-    event: NDArray[np.int64],
-    time: NDArray[np.float64],
-    entry: NDArray[np.float64] | None,
+    event: Index,
+    time: Array,
+    entry: Array | None,
     ids: pd.Index,
-    event_codes: Mapping[Any, int] | None,
-    name: object,
-    unit: str | None,
+    names: Sequence[str],
+    unit: str | None = None,
 ) -> pd.DataFrame:
-    """Return the `y` of a cohort; its `event` is boolean unless `event_codes` names several causes."""
-    competing = event_codes is not None and max(event_codes.values()) > 1
-    y = pd.DataFrame({"event": event if competing else event > 0, "time": time}, index=ids)
+    """Return the `y` of a cohort; its `event` is boolean unless there are the `names` of several causes."""
+    y = pd.DataFrame({"event": event if len(names) > 1 else event > 0, "time": time}, index=ids)
     if entry is not None:
         y["entry"] = entry
-    if competing:
-        y.attrs[COMPETING] = True
-    y.attrs[NAMES] = cause_names(name, max(1, *(event_codes or {1: 1}).values()))
-    if unit is not None:
-        y.attrs[UNIT] = unit
+    notes = {COMPETING: len(names) > 1, NAMES: list(names), UNIT: unit}
+    y.attrs = {key: note for key, note in notes.items() if note}
     return y
 
 
-def structured_outcome(event: NDArray[np.bool_], time: NDArray[np.float64]) -> NDArray[np.void]:
+def structured_outcome(event: Flags, time: Array) -> NDArray[np.void]:
     """Return an outcome in the only form that scikit-survival's estimators take."""
     y = np.empty(len(time), dtype=[("event", bool), ("time", np.float64)])
     y["event"], y["time"] = event, time

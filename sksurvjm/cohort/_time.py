@@ -1,10 +1,22 @@
 """The one set of time rules: what counts as tied, at risk and inside a window."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.numerics import RELATIVE_TOLERANCE, count_before, count_up_to, later, tied, upper_edge
+from sksurvjm.numerics import (
+    RELATIVE_TOLERANCE,
+    Array,
+    Flags,
+    Index,
+    count_before,
+    count_up_to,
+    from_single,
+    later,
+    tied,
+    upper_edge,
+)
 
 __all__ = [
     "RELATIVE_TOLERANCE",
@@ -18,17 +30,17 @@ __all__ = [
 ]
 
 
-def at_risk(entry: ArrayLike, time: ArrayLike, landmark: ArrayLike) -> NDArray[np.bool_]:
+def at_risk(entry: ArrayLike, time: ArrayLike, landmark: ArrayLike) -> Flags:
     """Return who is at risk at a landmark: ``entry <= landmark < time``."""
     return ~later(entry, landmark) & later(time, landmark)
 
 
-def in_window(time: ArrayLike, landmark: ArrayLike, horizon: ArrayLike) -> NDArray[np.bool_]:
+def in_window(time: ArrayLike, landmark: ArrayLike, horizon: ArrayLike) -> Flags:
     """Return where a time lies in ``(landmark, landmark + horizon]``."""
     return later(time, landmark) & ~later(time, np.add(landmark, horizon))
 
 
-def time_order(subject: NDArray[np.intp], time: NDArray[np.float64]) -> NDArray[np.intp]:
+def time_order(subject: Index, time: Array) -> Index:
     """Return the order that sorts rows by subject, then by time."""
     step = np.diff(subject)
     if ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all():
@@ -55,6 +67,21 @@ def resolution(times: ArrayLike) -> float:
     return float(np.diff(distinct)[later(distinct[1:], distinct[:-1])].min(initial=np.inf))
 
 
-def just_before(time: ArrayLike) -> NDArray[np.float64]:
+def just_before(time: ArrayLike) -> Array:
     """Return times that are earlier than these, but by little more than rounding."""
-    return time - 3 * (upper_edge(time) - time)
+    return np.asarray(time) - 3 * (upper_edge(time) - np.asarray(time))
+
+
+def is_single(values: object) -> bool:
+    """Return whether a number, an array or a column of any dtype is in single precision."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
+    return bool(getattr(dtype, "numpy_dtype", dtype) == np.float32)
+
+
+def read_times(values: ArrayLike) -> Array:
+    """Return a user's times in double precision, without the rounding of single if they came in that."""
+    given = values if hasattr(values, "dtype") else np.asarray(values)
+    times = np.asarray(given, dtype=np.float64)
+    return from_single(times) if is_single(given) or is_single(np.asarray(given)) else times

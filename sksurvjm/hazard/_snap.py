@@ -3,16 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort import RELATIVE_TOLERANCE, later, upper_edge
+from sksurvjm.cohort import later, upper_edge
 from sksurvjm.numerics import Array, Flags
 
 _BUCKETS_PER_EVENT, _MOST_BUCKETS = 64, 2**25
-_BITS_BELOW_TOLERANCE = 53 + int(np.ceil(np.log2(RELATIVE_TOLERANCE)))
+# A bucket is one part in 4 million of a time, and the offset keeps those near 0 wider than a tie.
+_TRAILING_BITS, _OFFSET = 30, 2.0**-10
 
 
 def _bucket(time: Array, n_buckets: int) -> NDArray[np.int64]:
     """Hash times by their leading bits, so that tied times fall in the same or neighbouring buckets."""
-    return (time.view(np.int64) >> _BITS_BELOW_TOLERANCE) & (n_buckets - 1)
+    return ((np.abs(time) + _OFFSET).view(np.int64) >> _TRAILING_BITS) & (n_buckets - 1)
 
 
 def snap_to_events(start: Array, stop: Array, event: Flags) -> tuple[Array, Array]:

@@ -28,8 +28,10 @@ from sksurvjm.numerics._ties import (
     RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
     count_before as count_before,
     count_up_to as count_up_to,
+    from_single as from_single,
     later as later,
     tied as tied,
+    tied_in_single as tied_in_single,
     upper_edge as upper_edge,
 )
 from sksurvjm.numerics._types import Array as Array, Flags as Flags, Index as Index

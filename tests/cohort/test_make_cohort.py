@@ -10,7 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
-from sksurvjm.cohort._history import split_cohort
+from sksurvjm.cohort import split_cohort
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "died"}
 NAMES |= {"baseline": ["age", "sex"], "varying": ["bili", "drug"]}
@@ -166,9 +166,9 @@ def test_stray_spaces_blank_text_and_empty_rows_after_the_exit(subjects, visits)
 
 def test_times_that_differ_by_rounding_are_tied(subjects):
     visits = pd.DataFrame(
-        {"id": 7, "t": [0.3, 0.1 + 0.2, np.float32(0.7)], "bili": [1, None, 2], "drug": [None, "a", "b"]}
+        {"id": 7, "t": [0.3, 0.1 + 0.2, 0.1 * 7], "bili": [1, None, 2], "drug": [None, "a", "b"]}
     )
-    for exit in (0.7, 0.7 * (1 - 1e-7)):
+    for exit in (0.7, 2005.7 - 2005, np.float32(0.7)):
         X, _ = build(subjects.assign(exit=exit), visits)
         assert [visit[1:] for visit in histories(X)[7]] == [(1, "a"), (2, "b")]
 
@@ -229,7 +229,7 @@ def test_dates(zone, subjects, visits):
     assert_clean(build(tables[0].merge(tables[1], how="left"), origin="start", time_unit="weeks"))
     assert_clean(build(tables[0].assign(exit=subjects["exit"]), tables[1], origin="start", time_unit="weeks"))
     assert_allclose(
-        build(*tables, origin="start", time_unit="years")[1]["time"], subjects["exit"] * 7 / 365.25
+        build(*tables, origin="start", time_unit="years")[1]["time"], subjects["exit"] * 7 / [366, 366, 365]
     )
 
 
@@ -326,8 +326,8 @@ def test_the_account_gives_every_rows_fate(subjects):
         ({"died": [1, None, 0]}, {}, {}, "'died' is missing for subjects 3"),
         ({"exit": [4, None, -1]}, {}, {}, "'exit' is missing, negative or infinite for subjects 3, 5"),
         ({"exit": [4, 3, np.inf]}, {}, {}, "'exit' is missing, negative or infinite for subjects 5"),
-        ({"exit": [4, 3, 0]}, {}, {}, "at or before entry for subjects 5"),
-        ({"in": [4, 0, 0]}, {}, {"entry_time": "in"}, "at or before entry for subjects 7"),
+        ({"in": [0, 0, 10]}, {}, {"entry_time": "in"}, "before entry for subjects 5"),
+        ({"in": [4 + 1e-9, 0, 0]}, {}, {"entry_time": "in"}, "before entry for subjects 7"),
         ({"id": [7, 3, 3]}, {}, {}, "'died' varies within subjects 3"),
         ({"id": [7, 3, 3], "died": 1, "exit": 9}, {}, {}, "'age' varies within subjects 3.*varying="),
         ({}, {"id": [7, 7, 7, 3, 4]}, {}, "the subject table lacks: 4"),
@@ -370,7 +370,7 @@ def test_parquet_round_trip(subjects, visits, tmp_path):
     back = [pd.read_parquet(tmp_path / f"{name}.parquet", dtype_backend="pyarrow") for name in "Xy"]
     assert_clean(back)
     assert histories(sj.as_of(back[0], 1)) == histories(sj.as_of(X, 1))
-    assert split_cohort(back[0])[1].fields["drug"].dictionary.to_pylist() == ["b", "a"]
+    assert split_cohort(back[0])[1].records("drug").values.dictionary.to_pylist() == ["b", "a"]
 
 
 def test_as_of_cuts_and_marks_the_landmark(subjects, visits):

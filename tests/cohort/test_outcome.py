@@ -62,7 +62,7 @@ def test_causes_from_make_cohort_need_no_censoring(pbc_competing):
         (Y.assign(event=[0, -1, 1]), "holds 0, -1, 1"),
         (Y.assign(event=[0, None, 1]), "'event' is missing for subjects 0"),
         (Y.assign(time=[1, np.nan, -1]), "'time' is missing, negative or infinite for subjects 0, 1"),
-        (Y.assign(entry=[0, 2, 0]), "at or before entry for subjects 0"),
+        (Y.assign(entry=[0, 2.5, 0]), "before entry for subjects 0"),
         (Y.assign(entry_time=0.5), "name it 'entry'"),
         (Y.rename(columns={"time": "years"}), "it has 'event', 'years'"),
         (np.array([(5.0, True)], dtype=[("days", float), ("dead", bool)]), "event first"),

@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose
 
 import sksurvjm as sj
-from sksurvjm.cohort._history import split_cohort
+from sksurvjm.cohort import split_cohort
 from sksurvjm.cohort._outcome import read_outcome
 from sksurvjm.cohort._time import later
 from sksurvjm.formula._design import Design

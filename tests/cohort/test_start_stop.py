@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
-from sksurvjm.cohort._history import split_cohort
+from sksurvjm.cohort import split_cohort
 
 COLUMNS = {"id": "id", "start": "start", "stop": "stop", "event": "event"}
 
@@ -47,7 +47,7 @@ def test_entry_gap_recurrence_and_merging():
 def test_splitting_and_shuffling_rows_changes_nothing(dtype):
     heart = sj.datasets.load_heart().astype({"transplant": dtype})
     middle = (heart["start"] + heart["stop"]) / 2
-    halves = pd.concat([heart.assign(stop=middle, event=0), heart.assign(start=middle * (1 + 1e-12))])
+    halves = pd.concat([heart.assign(stop=middle, event=0), heart.assign(start=middle * (1 + 1e-15))])
     options = {**COLUMNS, "baseline": ["age"], "varying": ["transplant"]}
     X, y = sj.from_start_stop(heart, **options)
     X_split, y_split = sj.from_start_stop(halves.sample(frac=1, random_state=0), **options)
@@ -85,7 +85,7 @@ def test_calendar_dates_and_competing_causes():
     [
         ([("a", 0, 3, 0, 1), ("a", 2, 4, 1, 1)], {}, "subjects 'a' overlap"),
         ([("a", 0, 3, 1, 1), ("a", 3, 4, 1, 1)], {}, "'a' have rows after an event. Pass recurrent=True"),
-        ([("a", 3, 3, 1, 1)], {}, "at or before .* subjects 'a'"),
+        ([("a", 3, 2, 1, 1)], {}, "before .* subjects 'a'"),
         ([("a", -1, 3, 1, 1)], {}, "'start' is missing, negative or infinite for subjects 'a'"),
         ([("a", 0, np.inf, 1, 1)], {}, "'stop' is missing, negative or infinite"),
         ([("a", 0, 3, None, 1)], {}, "'event' is missing for subjects 'a'"),

@@ -211,7 +211,7 @@ REFUSED = {
     "no events": (lambda X, y: (X, y.assign(event=False)), "[nN]o events"),
     "coded 1/2": (lambda X, y: (X, y.assign(event=y["event"] + 1)), "coded 1/2"),
     "a negative exit": (lambda X, y: (X, y.assign(time=y["time"].mask(y.index == 4, -1))), "subjects 4;"),
-    "exit at entry": (lambda X, y: (X, y.assign(entry=y["time"] * (y.index == 4))), "subjects 4,"),
+    "exit before entry": (lambda X, y: (X, y.assign(entry=1.1 * y["time"] * (y.index == 4))), "subjects 4,"),
     "NaN": (lambda X, y: (X.assign(age=X["age"].mask(X.index == 4)), y), "'age'.* 4.*[iI]mpute"),
     "infinity": (lambda X, y: (X.assign(age=X["age"].mask(X.index == 4, np.inf)), y), "'age'.* 4"),
     "numbers as text": (

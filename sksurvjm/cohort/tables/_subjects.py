@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
-from sksurvjm.cohort._columns import plain_column, read_column
-from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._history import VISITS, History, is_reserved
+from sksurvjm.cohort._columns import plain_column, read_column, trimmed
+from sksurvjm.cohort._frames import LEVELS, VISITS, require_columns
+from sksurvjm.cohort._history import History, is_reserved
+from sksurvjm.cohort._labels import label_key, match_labels
+from sksurvjm.cohort._nested import history_to_column
+from sksurvjm.cohort._time import is_single
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Flags, Index
 
 
-def name_list(names: Any) -> list[Any]:
+def name_list(names: object) -> list[Any]:
     """Return None, one name or several as a list without repeats."""
     if names is None:
         return []
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    return list(dict.fromkeys(names)) if several else [names]
+    return (
+        list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    )
 
 
-def check_covariate_names(baseline: list[Any], varying: list[Any]) -> None:
+def check_covariate_names(baseline: Sequence[Hashable], varying: Sequence[Hashable]) -> None:
     """Check that the chosen columns can sit side by side in a cohort."""
     if both := [name for name in baseline if name in varying]:
         raise DataError(f"{first_few(both)} cannot be both baseline and varying; copy it under another name.")
@@ -35,7 +40,7 @@ def check_covariate_names(baseline: list[Any], varying: list[Any]) -> None:
         raise DataError(f"A cohort keeps the name {first_few(taken)} for its own use; rename that column.")
 
 
-def check_outcome_left_out(covariates: list[Any], outcome: list[Any]) -> None:
+def check_outcome_left_out(covariates: Sequence[Hashable], outcome: Sequence[Hashable]) -> None:
     """Refuse the columns of the outcome as covariates, as a list of "all the other columns" may have them."""
     if leaked := [name for name in outcome if name in covariates]:
         raise DataError(
@@ -59,16 +64,21 @@ class Subjects:
 
     table: pd.DataFrame
     ids: pd.Index
-    position: NDArray[np.intp]
+    position: Index
 
     @classmethod
-    def read(cls, table: pd.DataFrame, id: Any, columns: list[Any], label: str) -> Subjects:
+    def read(
+        cls, table: pd.DataFrame, id: str | Sequence[str], columns: Sequence[Hashable], label: str
+    ) -> Subjects:
         """Find the subjects of a table; a row that lacks an id must be empty in the other `columns`."""
         keys = name_list(id) or [None]  # which the check of the columns then reports
         if unmoved := [key for key in keys if key not in table.columns and key in table.index.names]:
             table = table.assign(**{key: table.index.get_level_values(key) for key in unmoved})
         require_columns([*keys, *columns], table.columns, label)
-        named = table[keys].notna().all(axis=1).to_numpy()
+        # Whatever else is done to ids is done to the few distinct ones.
+        codes, seen = zip(*(pd.factorize(table[key]) for key in keys), strict=True)
+        levels = [_id_values(pd.Series(each, name=key)) for key, each in zip(keys, seen, strict=True)]
+        named = np.logical_and.reduce([each >= 0 for each in codes])
         if not named.all():
             filled = table.loc[~named, name_list([*keys, *columns])].notna().any(axis=1)
             if filled.any():
@@ -76,17 +86,37 @@ class Subjects:
                     f"{label} has {filled.sum()} rows with values but no {first_few(keys)} (rows "
                     f"{first_few(filled.index[filled])}); give them their id or drop them."
                 )
-        levels = [_id_values(table[key][named]) for key in keys]
-        codes, uniques = (levels[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(levels)).factorize()
-        for level in uniques.levels if len(keys) > 1 else [uniques]:
-            _check_spelling(level)
+        if len(keys) == 1:
+            return cls(table, levels[0], codes[0])
         position = np.full(len(table), -1, dtype=np.intp)
-        position[named] = codes
-        return cls(table, uniques.set_names(keys), position)
+        position[named], ids = pd.MultiIndex(levels, [each[named] for each in codes]).factorize()
+        return cls(table, ids.set_names(keys), position)
+
+    def among(self, ids: pd.Index, label: str) -> Subjects:
+        """Return the table with each row's position among the subjects `ids`."""
+        found = ids.get_indexer(self.ids)
+        if (found < 0).any():
+            unknown = self.ids[found < 0]
+            alike = match_labels(unknown[:5], ids)
+            raise DataError(
+                f"{label} has {first_few(ids.names)} values that the subject table lacks: "
+                f"{first_few(unknown)} (the subject table has "
+                f"{first_few(ids[alike[alike >= 0]] if (alike >= 0).any() else ids, 3)}). Add those "
+                "subjects, drop their rows, or give the id the same type and spelling in both tables."
+            )
+        return Subjects(self.table, ids, np.append(found, -1)[self.position])
+
+    def named(self, rows: Index | Flags) -> str:
+        """Return the first few subjects of some rows, for a message."""
+        return first_few(self.ids[np.unique(self.position[rows])])
 
     def constant(self, name: Hashable) -> pd.Series:
         """Return a column's one value per subject, which any of their rows may hold."""
         column = plain_column(self.table[name])
+        if is_single(self.table[name]):
+            column = column.astype(np.float32)  # times are read by the type that they came in
+        elif len(self.table) > len(self.ids) and infer_dtype(column) == "string":
+            column = trimmed(column)
         values = (column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column).to_numpy()
         filled = np.flatnonzero(column.notna().to_numpy())
         owner = self.position[filled]
@@ -106,20 +136,29 @@ class Subjects:
             taken, index=self.ids, name=name, dtype=column.dtype if column.dtype == object else None
         )
 
-    def cohort(self, baseline: list[Any], history: History) -> pd.DataFrame:
+    def cohort(self, baseline: Sequence[Hashable], history: History) -> pd.DataFrame:
         """Return `X`: the baseline columns, then the visits."""
         columns = {name: read_column(self.constant(name), codes=True) for name in baseline}
-        return pd.DataFrame({**columns, VISITS: history.to_column()}, index=self.ids)
+        X = pd.DataFrame({**columns, VISITS: history_to_column(history)}, index=self.ids)
+        for name, column in columns.items():
+            if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "biuf":
+                X.attrs.setdefault(LEVELS, {})[str(name)] = [
+                    column.cat.categories.tolist(),
+                    column.cat.ordered,
+                ]
+        return X
 
 
 def _check_spelling(ids: pd.Index) -> None:
     """Refuse text ids that would split one subject in two, or make one subject of all who lack an id."""
     if ids.dtype.kind == "O":
-        text = pd.Index([str(value).strip() for value in ids])
-        if (alike := text.duplicated(keep=False) | (text == "")).any():
+        keys = pd.Series([label_key(value) for value in ids], dtype=object)
+        if len(alike := keys[keys.duplicated(keep=False) | keys.isin(["", "."])]):
             raise DataError(
-                f"The ids {first_few(ids[alike])} are blank, or differ only in spaces or type. Correct "
-                "them, as .astype(str).str.strip() does."
+                f"The ids {first_few(ids[alike.sort_values(kind='stable').index], 6)} are blank, or differ "
+                f"only in spaces or type, or in case. Correct {ids.name!r}, as "
+                ".astype(str).str.strip().str.lower() does; or, if they are different subjects, number them, "
+                "as pd.factorize does."
             )
 
 
@@ -133,4 +172,5 @@ def _id_values(column: pd.Series) -> pd.Index:
                 'share one; read the column as text or with dtype "Int64".'
             )
         values = values.astype(np.int64)
-    return pd.Index(values)
+    _check_spelling(ids := pd.Index(values, name=column.name))
+    return ids

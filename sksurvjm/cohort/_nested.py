@@ -1,0 +1,139 @@
+"""A history as the nested Arrow column of a cohort, and back.
+
+What the values alone do not say is noted, as JSON, in the metadata of the field ``time``. The notes are part
+of the column's type, so they follow it through indexing, transformers, pickles and Parquet. Saved cohorts
+must always open: a note may be added, but none may change its meaning or become required.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sksurvjm.cohort._frames import history_column
+from sksurvjm.cohort._history import RESULTS, History
+from sksurvjm.cohort._records import Packed, holds_numbers, with_levels
+from sksurvjm.cohort._time import read_times
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, Index
+
+_NOTES = b"sksurvjm"
+_KINDS = {"number": pa.float64(), "boolean": pa.bool_(), "text": pa.string()}
+
+
+def with_history(X: pd.DataFrame, history: History) -> pd.DataFrame:
+    """Return a cohort with other visits, under the same column name."""
+    changed = X.copy(deep=False)
+    changed[history_column(X)] = history_to_column(history)
+    return changed
+
+
+def history_to_column(history: History) -> pd.api.extensions.ExtensionArray:
+    """Return the nested column that a cohort holds."""
+    fields, kinds = history.fields, {}
+    if history.packed is not None:
+        fields, kinds = {RESULTS: history.packed.results} | fields, history.packed.kinds
+    notes = {
+        "unit": history.unit,
+        "changes_only": history.changes_only,
+        "packed": {name: _kind_of(kind.type) for name, kind in kinds.items()},
+        "levels": {
+            name: [field.dictionary.to_pylist(), field.type.ordered]
+            for name, field in (kinds | fields).items()
+            if pa.types.is_dictionary(field.type)
+        },
+    }
+    types = [pa.field("time", pa.float64(), metadata={_NOTES: json.dumps(notes)})]
+    types += [pa.field(name, field.type) for name, field in fields.items()]
+    arrays = [pa.array(history.time, pa.float64()), *fields.values()]
+    visits = pa.StructArray.from_arrays(arrays, fields=types)
+    return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(history.offsets, visits))
+
+
+def _kind_of(kind: pa.DataType) -> str:
+    return "boolean" if pa.types.is_boolean(kind) else "number" if holds_numbers(kind) else "text"
+
+
+def split_cohort(X: object) -> tuple[pd.DataFrame, History]:
+    """Return a cohort's baseline columns and its history."""
+    name = history_column(X)
+    if name is None or not isinstance(X, pd.DataFrame):
+        raise DataError(
+            "X has no visit history. Build X, with one row per subject, by make_cohort (or nest_visits "
+            'for new patients). After a scikit-learn transformer, call .set_output(transform="pandas"); '
+            'read Parquet with dtype_backend="pyarrow".'
+        )
+    chunks = pa.chunked_array(X[name].array.__arrow_array__())
+    notes = _read_notes(chunks)
+    nested = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    offsets = np.zeros(len(X) + 1, dtype=np.intp)
+    np.cumsum(nested.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
+    visits = nested.flatten()
+    fields = {field.name: array for field, array in zip(visits.type, visits.flatten(), strict=True)}
+    time = _read_times(fields.pop("time"), offsets, X.index)
+    results = fields.pop(RESULTS, None)
+    kinds = {} if results is None else _packed_kinds(results, notes.get("packed", {}))
+    # Parquet keeps neither numbers as levels nor, in a nested column, the order of the levels.
+    for field, (levels, ordered) in notes.get("levels", {}).items():
+        for holder in (fields, kinds):
+            if field in holder:
+                holder[field] = with_levels(holder[field], pa.array(levels), ordered)
+    packed = None if results is None else Packed(results, kinds)
+    history = History(offsets, time, fields, notes.get("unit"), tuple(notes.get("changes_only", ())), packed)
+    return X.drop(columns=name), history
+
+
+def cohort_unit(X: object) -> str | None:
+    """Return the unit of time that a table's history states, without reading the history."""
+    name = history_column(X)
+    if name is None or not isinstance(X, pd.DataFrame):
+        return None
+    return _read_notes(pa.chunked_array(X[name].array.__arrow_array__())).get("unit")
+
+
+def _read_notes(column: pa.ChunkedArray) -> dict[str, Any]:
+    """Return the notes of a column, each chunk of which has its own after ``pd.concat``."""
+    types = [column.type, *(chunk.type for chunk in column.chunks)]
+    texts = dict.fromkeys((kind.value_type.field("time").metadata or {}).get(_NOTES, "{}") for kind in types)
+    notes = [json.loads(text) for text in texts]
+    if len(units := {each.get("unit") for each in notes} - {None}) > 1:
+        raise DataError(
+            f"X joins cohorts with times in {first_few(sorted(units))}; build them with one time_unit=."
+        )
+    thinned = [name for each in notes for name in each.get("changes_only", ())]
+    return notes[0] | {"changes_only": list(dict.fromkeys(thinned))}
+
+
+def _packed_kinds(results: pa.Array, noted: dict[str, str]) -> dict[str, pa.Array]:
+    """Return an empty array of each packed field's type. The results name those that no note does."""
+    flat = results.flatten()
+    names = flat.field("field").dictionary_encode().dictionary.to_pylist()
+    if unnoted := [name for name in names if name not in noted]:
+        texts = (
+            flat.field("field").filter(flat.field("value").is_null()).cast(pa.string()).unique().to_pylist()
+        )
+        noted = noted | {name: "text" if name in texts else "number" for name in unnoted}
+    empty = {kind: pa.array([], type) for kind, type in _KINDS.items()}
+    return {name: empty[kind] for name, kind in noted.items()}
+
+
+def _read_times(field: pa.Array, offsets: Index, ids: pd.Index) -> Array:
+    """Check the times of a history, which may have been nested by Polars or DuckDB and not by us."""
+    remedy = "make_cohort and nest_visits build a valid history from a table of visits."
+    if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type)):
+        raise DataError(f"The visits' 'time' holds {field.type}, but must hold numbers. {remedy}")
+    time = read_times(field.to_numpy(zero_copy_only=False))
+    in_order = np.ones(len(time) + 1, dtype=bool)
+    in_order[1:-1] = time[1:] >= time[:-1]
+    in_order[offsets] = True
+    if len(bad := np.flatnonzero(~(in_order[:-1] & np.isfinite(time)))):
+        subjects = ids[np.unique(np.searchsorted(offsets, bad, side="right") - 1)]
+        raise DataError(
+            f"The visits' 'time' is missing, infinite or out of order for subjects {first_few(subjects)}. "
+            + remedy
+        )
+    return time

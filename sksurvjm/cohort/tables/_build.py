@@ -1,0 +1,174 @@
+"""Cohorts from a subject table and a visit table, or from one long table."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort._types import Table
+from sksurvjm.cohort.tables._events import EventColumns
+from sksurvjm.cohort.tables._reading import Reading
+
+
+def make_cohort(
+    subjects: Table,
+    visits: Table | None = None,
+    *,
+    id: str | Sequence[str],
+    visit_time: str | None,
+    event_time: str,
+    event: str,
+    baseline: Sequence[str] = (),
+    varying: Sequence[str] = (),
+    entry_time: str | None = None,
+    entry_at_first_visit: bool = False,
+    event_after: str | None = None,
+    event_codes: Mapping[Any, int] | None = None,
+    events: Table | EventColumns | None = None,
+    recurrent: Sequence[str] | bool = (),
+    origin: str | date | np.datetime64 | None = None,
+    time_unit: str | None = None,
+    test: str | None = None,
+    value: str | None = None,
+    duplicates: str | Mapping[str, str] = "error",
+    late_visits: str = "error",
+    return_account: bool = False,
+) -> tuple[Any, ...]:
+    """Build `X` and `y`, with one row per subject, from the tables of a study.
+
+    Parameters
+    ----------
+    subjects : dataframe
+        The subject table or, without `visits`, one long table with a row per visit. pandas, Polars or Arrow.
+    visits : dataframe, optional
+        A row per visit, in any order. A subject need not have any.
+    id : str or list of str
+        The column, or columns, that identify a subject in both tables.
+    visit_time : str or None
+        The time of each visit; those before 0 are history. None for a study with no visits.
+    event_time : str
+        The time of the subject's exit (event or censoring).
+    event : str
+        Boolean or 0/1, unless `event_codes` is given.
+    baseline : list of str
+        Columns with one value per subject.
+    varying : list of str
+        Columns recorded at visits. With `test`, the tests to keep (all, by default) and any such columns.
+    entry_time : str, optional
+        The time at which each subject came under observation, if that is after 0.
+    entry_at_first_visit : bool, default=False
+        Whether each subject enters at their first measurement, if that is later. Those who have none before
+        their exit never enter, and are left out with a warning.
+    event_after : str, optional
+        For events that are found at examinations, the last time seen event-free: the event is in
+        ``(event_after, event_time]``. Missing, or equal to `event_time`, means exact. For an event before
+        the first examination, it is the time of entry. The censored are event-free at `event_time`.
+    event_codes : dict, optional
+        Maps every value of `event` to 0 (censored) or a cause, such as ``{0: 0, 1: 0, 2: 1}``.
+    events : dataframe or dict, optional
+        Events up to the exit, such as relapses or admissions, which become part of the history. Either a
+        table with the id, ``time`` and ``event`` (a name), or ``{name: (time column, indicator column)}``
+        for columns of `subjects`. A time column alone will do if it is missing where there was no event.
+    recurrent : list of str
+        The `events` that can happen again. Each of the others moves the subject to the state of its name.
+    origin : str or date, optional
+        Time 0 for columns of dates: a column of `subjects`, or one date for everybody.
+    time_unit : {"seconds", "minutes", "hours", "days", "weeks", "months", "years"}, optional
+        The unit that dates and durations are turned into. Days, months and years are the calendar's.
+    test, value : str, optional
+        For results held as ``(id, time, test, value)``: the columns with the test's name and its result.
+    duplicates : {"error", "first", "last", "mean", "min", "max"} or dict, default="error"
+        What to do with different values of a field at one time; a dict gives a rule for each field that
+        needs one. "first" and "last" go by row order.
+    late_visits : {"error", "drop"}, default="error"
+        What to do with visits after the subject's exit.
+    return_account : bool, default=False
+        Whether to return what became of each visit row, too.
+
+    Returns
+    -------
+    X : pandas.DataFrame
+        Indexed by id, in order of first appearance: the `baseline` columns, and the history in ``visits``.
+    y : pandas.DataFrame
+        The same index, with ``event`` and ``time``; ``entry`` under delayed entry; ``after`` given
+        `event_after`.
+    account : pandas.Series
+        Only with `return_account`. For each visit row: "used", "before entry" or "at exit" (all three are
+        in the history), "merged" into another row of that time, or left out as "after exit", "other test",
+        "never entered" or "empty".
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age", "trt"], varying=["log_bili", "albumin"])
+    >>> X.shape, int(y["event"].sum())
+    ((312, 3), 140)
+    """
+    reading = Reading(
+        id=id,
+        visit_time=visit_time,
+        event_time=event_time,
+        event=event,
+        baseline=baseline,
+        varying=varying,
+        entry_time=entry_time,
+        entry_at_first_visit=entry_at_first_visit,
+        event_after=event_after,
+        event_codes=event_codes,
+        recurrent=recurrent,
+        origin=origin,
+        time_unit=time_unit,
+        test=test,
+        value=value,
+        duplicates=duplicates,
+        late_visits=late_visits,
+    )
+    return reading.cohort(subjects, visits, events, account=return_account)
+
+
+def nest_visits(
+    subjects: Table,
+    visits: Table | None = None,
+    *,
+    id: str | Sequence[str],
+    visit_time: str | None,
+    baseline: Sequence[str] = (),
+    varying: Sequence[str] = (),
+    entry_time: str | None = None,
+    entry_at_first_visit: bool = False,
+    events: Table | EventColumns | None = None,
+    recurrent: Sequence[str] | bool = (),
+    origin: str | date | np.datetime64 | None = None,
+    time_unit: str | None = None,
+    test: str | None = None,
+    value: str | None = None,
+    duplicates: str | Mapping[str, str] = "error",
+) -> pd.DataFrame:
+    """Build `X` alone, for new patients whose outcome is not known.
+
+    The parameters are those of :func:`make_cohort`. A test that is named in `varying`, but that none of
+    these patients has had, becomes a field with no values. Every patient gets a row, measured or not.
+
+    Returns
+    -------
+    X : pandas.DataFrame
+        Indexed by id: the `baseline` columns, and the history in ``visits``.
+    """
+    reading = Reading(
+        id=id,
+        visit_time=visit_time,
+        baseline=baseline,
+        varying=varying,
+        entry_time=entry_time,
+        entry_at_first_visit=entry_at_first_visit,
+        recurrent=recurrent,
+        origin=origin,
+        time_unit=time_unit,
+        test=test,
+        value=value,
+        duplicates=duplicates,
+    )
+    return reading.nest(subjects, visits, events)

@@ -1,0 +1,200 @@
+"""Events before the exit, from a long table or from columns of the subject table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort._columns import trimmed
+from sksurvjm.cohort._events import Events
+from sksurvjm.cohort._frames import as_frame
+from sksurvjm.cohort._labels import check_spelling, label_key, match_labels
+from sksurvjm.cohort._time import later
+from sksurvjm.cohort._types import Table
+from sksurvjm.cohort.tables._clock import Clock, Times
+from sksurvjm.cohort.tables._fields import distinct_labels
+from sksurvjm.cohort.tables._subjects import Subjects, name_list
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Flags, Index
+
+# For each event: its time column, or that and its indicator, or several such pairs.
+EventColumns: TypeAlias = Mapping[str, str | Sequence[str] | Sequence[Sequence[str]]]
+_MOST_NAMES = 50
+_NO_INTERVALS = (
+    "Only the final event can be known to an interval (event_after=). Give each earlier event one time, or "
+    "make it the final event."
+)
+
+
+def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, str | None]]:
+    """Return the name, time column and indicator column of each event that the subject table holds."""
+    pairs: list[tuple[str, str, str | None]] = []
+    for name, given in events.items() if isinstance(events, Mapping) else ():
+        several = isinstance(given, list | tuple) and all(isinstance(each, list | tuple) for each in given)
+        for pair in given if several else [given]:
+            columns = list(pair) if isinstance(pair, list | tuple) else [pair]
+            if len(columns) not in (1, 2):
+                raise DataError(
+                    f"events[{name!r}] must be (time column, indicator column), or a list of such pairs; got "
+                    f"{first_few(columns)}. {_NO_INTERVALS}"
+                )
+            pairs.append((str(name), columns[0], columns[1] if len(columns) == 2 else None))
+    return pairs
+
+
+def read_events(
+    events: Table | EventColumns,
+    recurrent: Sequence[str] | bool,
+    people: Subjects,
+    clock: Clock,
+    exit: Times | None,
+) -> Events:
+    """Return the events of either form. New patients, who have no `exit`, may lack any of them."""
+    asked = [] if isinstance(recurrent, bool) else [str(name) for name in name_list(recurrent)]
+    read = _from_columns if isinstance(events, Mapping) else _from_table
+    subject, times, kind, names, stated = read(events, asked, people, clock)
+    time = times.values if exit is None else times.onto(exit, subject).values
+    if (bad := ~np.isfinite(time)).any():
+        raise DataError(
+            f"The time of {names[kind[bad][0]]!r} is missing or infinite for subjects "
+            f"{first_few(people.ids[np.unique(subject[bad])])}, who had it; give each event a time."
+        )
+    if exit is not None and (bad := later(time, exit.values[subject])).any():
+        raise DataError(
+            f"{names[kind[bad][0]]!r} is after the exit for subjects "
+            f"{first_few(people.ids[np.unique(subject[bad])])}. The units or origins of the two times may "
+            "differ; if they agree, correct the exit or drop those events."
+        )
+    recurs = read_recurrent(recurrent, names, complete=exit is not None)
+    return tidy_events(Events(subject, time, kind, tuple(names), recurs), people.ids, stated=stated)
+
+
+def read_recurrent(
+    recurrent: Sequence[str] | bool, names: Sequence[str], *, complete: bool
+) -> tuple[bool, ...]:
+    """Return whether each event recurs."""
+    if isinstance(recurrent, bool):
+        return (recurrent,) * len(names)
+    found = match_labels(asked := name_list(recurrent), names)
+    if complete and (found < 0).any():
+        raise DataError(
+            f"recurrent= names {asked[found.argmin()]!r}, but the events are "
+            f"{first_few(names, 20) or 'none'}."
+        )
+    return tuple(kind in found for kind in range(len(names)))
+
+
+def check_event_names(names: Sequence[str], final: Sequence[str] = ()) -> None:
+    """Check that events can name states and transitions, beside the `final` event."""
+    check_spelling(names, "events=")
+    if len(names) > _MOST_NAMES:
+        raise DataError(
+            f"events= has {len(names)} names ({first_few(names)}), and a model can have at most "
+            f"{_MOST_NAMES}. Keep the events to be modelled, and give the others as visit fields, with test= "
+            "and value=."
+        )
+    taken = {label_key(name) for name in final}
+    if twice := [name for name in names if label_key(name) in taken]:
+        raise DataError(
+            f"{twice[0]!r} is the final event, which event= and event_time= give. Leave it out of events=."
+        )
+    if bad := [name for name in names if label_key(name) in ("start", "") or "->" in name or name[0] == "_"]:
+        raise DataError(
+            f'An event cannot be called {bad[0]!r}: everyone begins in "start", "->" joins two states, and '
+            '"_" opens the names that a cohort keeps for itself. Rename it.'
+        )
+
+
+def read_indicator(column: pd.Series, ids: pd.Index, needed: Flags | bool = True) -> Flags:
+    """Return a column that says whether an event happened; it may be missing where it is not `needed`."""
+    missing = trimmed(column).isna().to_numpy()
+    found = match_labels(column, [0, 1])
+    if (bad := np.where(missing, needed, found < 0)).any():
+        raise DataError(
+            f"Column {column.name!r} holds {first_few(column[bad].unique())} for subjects "
+            f"{first_few(ids[bad].unique())}, but must say whether the event happened, as a boolean or 0/1."
+        )
+    return found == 1
+
+
+def _from_columns(
+    events: EventColumns, asked: Sequence[str], people: Subjects, clock: Clock
+) -> tuple[Index, Times, Index, list[str], bool]:
+    names = [str(name) for name in events]
+    subjects, times, kinds, single = [np.arange(0)], [np.empty(0)], [np.arange(0)], False
+    for name, time, indicator in column_pairs(events):
+        when = people.constant(time)
+        had = when.notna().to_numpy()
+        if indicator is not None:
+            had = read_indicator(people.constant(indicator), people.ids, had)
+        # Beside an indicator of 0, the time may be anything: the last contact, or a placeholder.
+        read = clock.times(when[had], subject := np.flatnonzero(had))
+        subjects.append(subject)
+        times.append(read.values)
+        kinds.append(np.full(len(subject), names.index(name)))
+        single |= read.single
+    return np.concatenate(subjects), Times(np.concatenate(times), single), np.concatenate(kinds), names, True
+
+
+def _from_table(
+    events: Table, asked: Sequence[str], people: Subjects, clock: Clock
+) -> tuple[Index, Times, Index, list[str], bool]:
+    label, table = "The table of events", as_frame(events)
+    rows = Subjects.read(table, people.ids.names, ["time", "event"], label).among(people.ids, label)
+    for name in table.columns:
+        if str(name).lower() in ("after", "event_after", "lower") and table[name].notna().any():
+            raise DataError(f"{label} has a column {name!r}. {_NO_INTERVALS}")
+    column = table["event"]
+    if (column.dtype.kind in "bf" and column.notna().any()) or set(column.unique()[:3].tolist()) == {0, 1}:
+        raise DataError(
+            f"Column 'event' of the table of events holds {first_few(column.dropna().unique())}, but must "
+            'hold the name of each event, such as "relapse". Keep only the rows of events that happened.'
+        )
+    stated = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
+    kind, labels = distinct_labels(column, list(column.cat.categories) if stated else asked)
+    time = clock.times(table["time"], rows.position)
+    if (unnamed := (kind < 0) & ~np.isnan(time.values)).any():
+        raise DataError(f"{label} has a time but no 'event' for subjects {rows.named(unnamed)}; name each.")
+    row = np.flatnonzero(kind >= 0)
+    used, kind = np.unique(kind[row], return_inverse=True)
+    names = [str(labels[k]) for k in used]
+    return rows.position[row], Times(time.values[row], time.single), kind, names, stated
+
+
+def tidy_events(events: Events, ids: pd.Index, *, stated: bool) -> Events:
+    """Return sorted events, with one of each that does not recur. Unless `stated`, find the names' order."""
+    events = events.select(np.lexsort((events.time, events.kind, events.subject)))
+    subject, time, kind, names, recurrent = events
+    again = np.zeros(len(time), dtype=bool)
+    again[1:] = (subject[1:] == subject[:-1]) & (kind[1:] == kind[:-1]) & ~np.array(recurrent, bool)[kind[1:]]
+    if (bad := again & later(time, np.roll(time, 1))).any():
+        name = names[kind[bad][0]]
+        raise DataError(
+            f"Subjects {first_few(ids[np.unique(subject[bad & (kind == kind[bad][0])])])} have {name!r} more "
+            f"than once. Pass recurrent=[{name!r}] if it can recur; otherwise keep only the first of each."
+        )
+    events = events.select(~again)
+    order = range(len(names)) if stated else _usual_order(events)
+    return events.recoded([names[k] for k in order], [recurrent[k] for k in order])
+
+
+def _usual_order(events: Events) -> Iterable[int]:
+    """Return the kinds in the order that subjects pass through them, and else by name.
+
+    Two events of one day are taken in this order, so that they make no transition backwards.
+    """
+    by_name = sorted(range(len(events.names)), key=events.names.__getitem__)
+    once = events.select(~np.array(events.recurrent, bool)[events.kind])
+    subject, time, kind, *_ = once.select(np.lexsort((once.time, once.subject)))
+    follows = np.flatnonzero((subject[1:] == subject[:-1]) & later(time[1:], time[:-1]))
+    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(by_name, ()))
+    for before, after in np.unique(np.column_stack([kind[follows], kind[follows + 1]]), axis=0).tolist():
+        sorter.add(after, before)
+    try:
+        return list(sorter.static_order())
+    except CycleError:
+        return by_name

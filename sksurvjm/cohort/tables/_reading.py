@@ -1,0 +1,269 @@
+"""How the tables of a study are read: the keywords of `make_cohort`, and what they do."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._history import History
+from sksurvjm.cohort._outcome import (
+    cause_names,
+    check_follow_up,
+    check_times,
+    code_events,
+    outcome_frame,
+    read_after,
+)
+from sksurvjm.cohort._time import later
+from sksurvjm.cohort._types import Table
+from sksurvjm.cohort.tables._clock import Clock, Times
+from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
+from sksurvjm.cohort.tables._fields import Fields
+from sksurvjm.cohort.tables._subjects import (
+    Subjects,
+    check_covariate_names,
+    check_outcome_left_out,
+    name_list,
+)
+from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry
+from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.numerics import Array, Index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The keywords of :func:`make_cohort`, which apply to any tables of the same layout."""
+
+    id: str | Sequence[str]
+    visit_time: str | None
+    event_time: str | None = None
+    event: str | None = None
+    baseline: Sequence[str] = ()
+    varying: Sequence[str] = ()
+    entry_time: str | None = None
+    entry_at_first_visit: bool = False
+    event_after: str | None = None
+    event_codes: Mapping[Any, int] | None = None
+    recurrent: Sequence[str] | bool = ()
+    origin: object = None
+    time_unit: str | None = None
+    test: str | None = None
+    value: str | None = None
+    duplicates: str | Mapping[str, str] = "error"
+    late_visits: str = "error"
+
+    def __post_init__(self) -> None:
+        check_choice("late_visits", self.late_visits, ("error", "drop"))
+        for rule in self.duplicates.values() if isinstance(self.duplicates, Mapping) else [self.duplicates]:
+            check_choice("duplicates", rule, DUPLICATE_RULES)
+        if (self.test is None) != (self.value is None):
+            raise ValueError("test= and value= go together: name both columns, or neither.")
+        for names in ("baseline", "varying"):
+            object.__setattr__(self, names, name_list(getattr(self, names)))
+
+    def cohort(
+        self,
+        subjects: Table,
+        visits: Table | None,
+        events: Table | EventColumns | None,
+        *,
+        account: bool = False,
+    ) -> tuple[Any, ...]:
+        """Return `X`, `y` and, if asked, the account of the visit rows."""
+        outcome = [self.event_time, self.event, *name_list(self.event_after)]
+        people, rows, fields, clock = self._read(subjects, visits, events, outcome)
+        if fields.absent:
+            raise DataError(
+                f"{first_few(fields.absent)} in varying= is neither a column nor a test; column "
+                f"{self.test!r} holds {first_few(rows.table[self.test].dropna().unique(), 30)}."
+            )
+        ids = people.ids
+        causes = code_events(people.constant(self.event), ids, self.event_codes)
+        entry, exit, after = self._follow_up(people, clock, causes)
+        times = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False)
+        time = times.onto(exit, rows.position, same_day=self.late_visits == "error").values
+        kept, late = self._up_to_exit(rows, fields, time, exit.values)
+        visited = Visits.group(ids, kept, rows.position, time)
+        history = self._history(visited, fields, clock)
+        start, entered = entry.values, np.ones(len(ids), dtype=bool)
+        if self.entry_at_first_visit:
+            first = _first_measurement(rows, fields, time)
+            entered = later(exit.values, first) | ~later(first, start)
+            start = np.where(entered, np.maximum(start, first), start)
+        names = cause_names(self.event, max(1, *(self.event_codes or {1: 1}).values()))
+        if events is not None:
+            happened = read_events(events, self.recurrent, people, clock, exit)
+            check_event_names(happened.names, [*names, str(self.event)])
+            history = history.with_events(happened)
+        clock.check_used()
+
+        X = people.cohort(self.baseline, mark_entry(history, start) if self._delayed else history)
+        y = outcome_frame(causes, exit.values, start if self._delayed else None, ids, names, clock.unit)
+        if after is not None:
+            after = read_after(after, causes, start, exit.values, ids, (self.event_after, self.event_time))
+            y["after"] = np.where(after < exit.values, after, np.nan)
+        if not entered.all():
+            warnings.warn(
+                f"{(~entered).sum()} subjects have no measurement before their exit, so they never enter and "
+                f"are left out: {first_few(ids[~entered])}.",
+                stacklevel=3,
+            )
+            X, y = X[entered], y[entered]
+        if not account:
+            return X, y
+        subject = rows.position[kept]
+        fates = {
+            "used": kept,
+            "before entry": kept[later(start[subject], time[kept])],
+            "at exit": kept[~later(exit.values[subject], time[kept])],
+            "merged": visited.merged_rows(),
+            "after exit": late,
+            "other test": fields.other_test,
+            **({"never entered": kept[~entered[subject]]} if self.entry_at_first_visit else {}),
+        }
+        return X, y, account_of(rows.table.index, fates)
+
+    def nest(
+        self, subjects: Table, visits: Table | None, events: Table | EventColumns | None
+    ) -> pd.DataFrame:
+        """Return `X` for subjects whose outcome is not known."""
+        people, rows, fields, clock = self._read(subjects, visits, events, [])
+        entry = self._entry(people, clock)
+        check_times(entry.values, people.ids, self.entry_time)
+        time = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False).values
+        kept = np.flatnonzero(np.isfinite(time) & ~fields.other_test)
+        history = self._history(Visits.group(people.ids, kept, rows.position, time), fields, clock)
+        start = entry.values
+        if self.entry_at_first_visit:
+            first = _first_measurement(rows, fields, time)
+            start = np.where(np.isfinite(first), np.maximum(start, first), start)
+        if events is not None:
+            happened = read_events(events, self.recurrent, people, clock, None)
+            check_event_names(happened.names)
+            history = history.with_events(happened)
+        clock.check_used()
+        return people.cohort(self.baseline, mark_entry(history, start) if self._delayed else history)
+
+    @property
+    def _delayed(self) -> bool:
+        return self.entry_time is not None or self.entry_at_first_visit
+
+    def _read(
+        self, subjects: Table, visits: Table | None, events: Table | EventColumns | None, outcome: list[Any]
+    ) -> tuple[Subjects, Subjects, Fields, Clock]:
+        """Return the subject table, the visit table with its rows matched to it, the fields and the clock."""
+        if self.visit_time is None and (
+            visits is not None or self.varying or self.test or self.entry_at_first_visit
+        ):
+            raise ValueError(
+                "visits, varying=, test= and entry_at_first_visit= need visit_time=, the column with the "
+                "times."
+            )
+        if self.recurrent and events is None:
+            raise ValueError(
+                "recurrent= names some of events=, which is not given. See also from_start_stop."
+            )
+        table = as_frame(subjects if visits is None else visits)
+        columns: list[Hashable] = [*name_list(self.visit_time), *self.varying]
+        if self.test is not None:
+            require_columns([self.test], table.columns, "The visit table")
+            columns = [
+                self.visit_time,
+                self.test,
+                self.value,
+                *(c for c in self.varying if c in table.columns),
+            ]
+        check_covariate_names(self.baseline, self.varying)
+        outcome = [*outcome, *(c for _, *pair in column_pairs(events) for c in pair if c is not None)]
+        own = [*self.baseline, *outcome, *name_list(self.entry_time)]
+        if visits is None:
+            people = rows = Subjects.read(table, self.id, [*own, *columns], "The table")
+        else:
+            people = Subjects.read(as_frame(subjects), self.id, own, "The subject table")
+            rows = Subjects.read(table, self.id, columns, "The visit table").among(
+                people.ids, "The visit table"
+            )
+        if not len(people.ids):
+            raise DataError("The table holds no subjects.")
+        # A visit table of its own may use the same names for other things.
+        check_outcome_left_out([*self.baseline, *(self.varying if visits is None else ())], outcome)
+        fields = Fields.read(rows, self.varying, self.test, self.value)
+        check_covariate_names(self.baseline, list(fields.values))
+        return people, rows, fields, Clock.read(people, self.origin, self.time_unit)
+
+    def _entry(self, people: Subjects, clock: Clock) -> Times:
+        if self.entry_time is None:
+            return Times(np.zeros(len(people.ids)))
+        return _not_before(clock.times(people.constant(self.entry_time)), Times(np.zeros(len(people.ids))))
+
+    def _follow_up(self, people: Subjects, clock: Clock, causes: Index) -> tuple[Times, Times, Array | None]:
+        """Return each subject's entry, exit and, if they are given, last time seen event-free."""
+        exit = clock.times(people.constant(self.event_time))
+        entry, after = self._entry(people, clock), None
+        if self.event_after is not None:
+            seen = clock.times(people.constant(self.event_after))
+            after = _not_before(seen, entry).onto(exit).values
+            # Tables of intervals leave the upper end open for the censored.
+            open_ended = (causes == 0) & ~np.isfinite(exit.values)
+            exit = replace(exit, values=np.where(open_ended, after, exit.values))
+        exit = _not_before(exit, entry)
+        check_follow_up(entry.values, exit.values, people.ids, (self.entry_time, self.event_time))
+        return entry, exit, after
+
+    def _visit_times(self, rows: Subjects, fields: Fields, clock: Clock) -> Times:
+        if self.visit_time is None:
+            return Times(np.full(len(rows.table), np.nan))
+        times = clock.times(rows.table[self.visit_time], rows.position)
+        if (bad := np.isinf(times.values) | (np.isnan(times.values) & fields.filled)).any():
+            raise DataError(
+                f"{self.visit_time!r} is missing or infinite at a visit of subjects {rows.named(bad)}; give "
+                "those visits a time or drop them."
+            )
+        return times
+
+    def _up_to_exit(self, rows: Subjects, fields: Fields, time: Array, exit: Array) -> tuple[Index, Index]:
+        """Return the rows that are visits up to the exit, and those after it that hold anything."""
+        timed = np.isfinite(time) & ~fields.other_test
+        is_late = later(time, exit[rows.position])
+        # A schedule reshaped from wide to long goes on past the exit, with rows that hold nothing.
+        late = np.flatnonzero(timed & is_late & (fields.filled | (not fields.values)))
+        if len(late) and self.late_visits == "error":
+            raise DataError(
+                f"{len(late)} visits are after the subject's exit (subjects {rows.named(late)}). The units "
+                f"or origins of {self.visit_time!r} and {self.event_time!r} may differ; if they agree, "
+                'late_visits="drop" drops those visits.'
+            )
+        return np.flatnonzero(timed & ~is_late), late
+
+    def _history(self, visits: Visits, fields: Fields, clock: Clock) -> History:
+        if isinstance(self.duplicates, str):
+            rules = dict.fromkeys(fields.values, self.duplicates)
+        else:
+            rules = {str(name): rule for name, rule in self.duplicates.items()}
+        # Where the tests are taken from the table, a batch may lack some.
+        if (unknown := rules.keys() - fields.values.keys()) and (self.varying or self.test is None):
+            raise DataError(
+                f"duplicates= has a rule for {first_few(sorted(unknown))}, but the fields are "
+                f"{first_few(fields.values, 30) or 'none'}."
+            )
+        return replace(visits.history(fields.values, rules, pack=fields.pack), unit=clock.unit)
+
+
+def _not_before(times: Times, floor: Times) -> Times:
+    """Move each time up to an earlier step of follow-up that is later on the same day, or tied with it."""
+    same = floor.onto(times).values == times.values
+    return replace(times, values=np.where(same, floor.values, times.values))
+
+
+def _first_measurement(rows: Subjects, fields: Fields, time: Array) -> Array:
+    """Return each subject's first time with a value (with a visit, if there are no fields), or infinity."""
+    first = np.full(len(rows.ids), np.inf)
+    measured = fields.filled if fields.values else np.isfinite(time)
+    np.minimum.at(first, rows.position[measured], time[measured])
+    return first

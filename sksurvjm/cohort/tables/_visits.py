@@ -1,0 +1,152 @@
+"""Rows of measurements, sorted and merged into one visit per subject and time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
+from sksurvjm.cohort._history import ENTRY, History
+from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._records import Packed, Placed
+from sksurvjm.cohort._time import later, time_order
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Array, Flags, Index
+
+DUPLICATE_RULES = ("error", "first", "last", "mean", "min", "max")
+FATES = ("used", "before entry", "at exit", "merged", "after exit", "other test", "empty")
+
+
+def account_of(index: pd.Index, fates: Mapping[str, Index | Flags]) -> pd.Series:
+    """Return the fate of each input row, from the rows that met each fate; a later entry overrides."""
+    known = list(dict.fromkeys([*FATES, *fates]))
+    codes = np.full(len(index), known.index("empty"), dtype=np.int8)
+    for fate, rows in fates.items():
+        codes[rows] = known.index(fate)
+    return pd.Series(pd.Categorical.from_codes(codes, known), index=index, name="fate")
+
+
+@dataclass(frozen=True)
+class Visits:
+    """The visits that the rows of a table make.
+
+    Attributes
+    ----------
+    offsets, time : ndarray
+        As in a `History`.
+    of_row : ndarray of int
+        Each row's visit, or -1 if it is left out.
+    """
+
+    ids: pd.Index
+    offsets: Index
+    time: Array
+    of_row: Index
+
+    @classmethod
+    def group(cls, ids: pd.Index, rows: Index, subject: Index, time: Array) -> Visits:
+        """Make one visit of the chosen `rows` that share a subject and a time."""
+        of_row = np.full(len(time), -1)
+        rows = rows[time_order(subject[rows], time[rows])]
+        subject, time = subject[rows], time[rows]
+        opens = np.ones(len(rows), dtype=bool)
+        opens[1:] = (subject[1:] != subject[:-1]) | later(time[1:], time[:-1])
+        of_row[rows] = np.cumsum(opens) - 1
+        return cls(ids, np.searchsorted(subject[opens], np.arange(len(ids) + 1)), time[opens], of_row)
+
+    def merged_rows(self) -> Flags:
+        """Return the rows that joined an earlier row's visit."""
+        return pd.Series(self.of_row).duplicated().to_numpy() & (self.of_row >= 0)
+
+    def history(
+        self, fields: Mapping[str, Placed], rules: Mapping[str, str], *, pack: bool = False
+    ) -> History:
+        """Return the history, from each field's values by row and its rule for several at one visit."""
+        placed = {name: self.field(name, rows, rules.get(name, "error")) for name, rows in fields.items()}
+        if pack:
+            return History(self.offsets, self.time, {}, packed=Packed.of(placed, len(self.time)))
+        return History(self.offsets, self.time, {k: v.spread(len(self.time)) for k, v in placed.items()})
+
+    def field(self, name: str, by_row: Placed, rule: str) -> Placed:
+        """Return one value for each visit that has any."""
+        field = Placed(visit := self.of_row[by_row.place], by_row.values)
+        if len(visit) and (visit[0] < 0 or (visit[1:] <= visit[:-1]).any()):
+            # The key holds the row, which "first" and "last" go by. It sorts quicker than a stable sort.
+            keys = (visit * len(visit) + np.arange(len(visit)))[visit >= 0]
+            keys.sort()
+            field = field.select(keys % len(visit))
+        starts = np.flatnonzero(np.diff(field.place, prepend=-1))
+        return field if len(starts) == len(field.place) else self._one_of_each(name, field, starts, rule)
+
+    def _one_of_each(self, name: str, field: Placed, starts: Index, rule: str) -> Placed:
+        counts = np.diff(starts, append=len(field.place))
+        if rule in ("first", "last"):
+            return field.select(starts + (counts - 1) * (rule == "last"))
+        kind = field.values.type
+        numeric = pa.types.is_floating(kind)
+        ranked = pa.types.is_boolean(kind) or (pa.types.is_dictionary(kind) and kind.ordered)
+        rules = DUPLICATE_RULES[1:] if numeric else ("first", "last", *["min", "max"] * ranked)
+        coded = (
+            field.values if numeric or pa.types.is_boolean(kind) else field.values.dictionary_encode().indices
+        )
+        codes = coded.to_numpy(zero_copy_only=False)
+        low, high = np.minimum.reduceat(codes, starts), np.maximum.reduceat(codes, starts)
+        clash = low != high
+        if not clash.any():
+            return field.select(starts)
+        if rule not in rules:
+            subjects = np.searchsorted(self.offsets, field.place[starts[clash]], side="right") - 1
+            raise DataError(
+                f"Column {name!r} has different values at one time for subjects "
+                f"{first_few(self.ids[np.unique(subjects)])}. Correct them, or choose a rule with "
+                f"duplicates= ({first_few(rules)}), for all fields or as {{{name!r}: ...}}."
+            )
+        if rule != "mean":
+            extreme = np.flatnonzero(codes == np.repeat(low if rule == "min" else high, counts))
+            return field.select(extreme[np.searchsorted(extreme, starts)])
+        # A row that merely repeats another is no new measurement, so it carries no weight.
+        shared = np.repeat(clash, counts)
+        distinct = pd.DataFrame({"visit": field.place[shared], "value": codes[shared]}).drop_duplicates()
+        low[clash] = distinct.groupby("visit")["value"].mean()
+        return Placed(field.place[starts], pa.array(low))
+
+
+def mark_entry(history: History, entry: Array) -> History:
+    """Return a history that records each subject's entry, so that it is known where there is no `y`."""
+    return history.with_records(ENTRY, np.arange(len(entry)), entry, np.ones(len(entry), dtype=bool))
+
+
+def with_plan(
+    history: History, ids: pd.Index, subject: Index, time: Array, values: Mapping[str, pd.Series]
+) -> History:
+    """Return a history followed by planned visits: a row for each of `subject` and `time`, by field."""
+    fields = {
+        name: Placed.present(_like(column, history.records(name).values)) for name, column in values.items()
+    }
+    return history.followed_by(Visits.group(ids, np.arange(len(time)), subject, time).history(fields, {}))
+
+
+def _like(column: pd.Series, past: pa.Array) -> pa.Array:
+    """Return planned values in the type, and the spelling, of the field that they continue."""
+    kind = past.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return to_field(parse_numbers(column))
+    column = trimmed(plain_column(column)).astype(object)
+    known = past.dictionary_encode().dictionary.to_pylist()
+    levels = [*known, *column[match_labels(column, known) < 0].dropna().unique()]
+    codes = match_labels(column, levels)
+    labels = pa.array(levels if pa.types.is_dictionary(kind) else list(map(str, levels)))
+    planned = pa.DictionaryArray.from_arrays(
+        codes.astype(np.int32), labels, mask=codes < 0, ordered=getattr(kind, "ordered", False)
+    )
+    return planned if pa.types.is_dictionary(kind) else planned.cast(pa.string())
+
+
+def merge_visits(ids: pd.Index, rows: Index, subject: Index, time: Array, fields: object) -> tuple[History]:
+    """Return the history made of the chosen `rows` of a table."""
+    placed = {name: Placed.present(field) for name, field in fields}  # type: ignore[attr-defined]
+    return (Visits.group(ids, rows, subject, time).history(placed, {}),)
