@@ -1,73 +1,221 @@
-"""Fitting another library's estimator on landmark rows: weights, and errors that name the features."""
+"""Fitting another library's estimator to weighted rows, with no subject on both sides of any split in it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from __future__ import annotations
+
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from sksurvjm.base import fit_with, weight_parameter
-from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.landmark._folds import folds_of_subjects
+from sksurvjm.base import innermost, is_search, weight_parameter
+from sksurvjm.landmark._folds import draws_folds, folds_of_subjects
+from sksurvjm.landmark._libraries import (
+    Matrix,
+    classifies,
+    comes_from,
+    everything_in,
+    fit_lifelines,
+    fit_xgboost,
+    parameters,
+    risk_score,
+    survival_objective,
+    takes_weights,
+)
+from sksurvjm.landmark._stopping import can_stop_early, fit_stopping_early, stops_early
+from sksurvjm.metrics import concordance
+from sksurvjm.numerics import Array, Index
+from sksurvjm.prediction import is_lifelines
+
+_SUBJECT = "_subject"
+# The parameters whose estimators are given all their parent's rows, in order.
+_SEEING_EVERY_ROW = ("final_estimator", "transformers", "transformer_list", "remainder")
 
 
 def fit_clone(
-    estimator: Any, X: pd.DataFrame, y: NDArray[Any], subject: NDArray[np.intp], weight: NDArray[np.float64]
+    estimator: BaseEstimator, X: pd.DataFrame, y: NDArray[Any], subject: Index, weight: Array
 ) -> Any:
-    """Fit a copy of a scikit-learn style estimator to weighted rows, several of which share a subject."""
-    model = clone(estimator)
-    if weight_parameter(model) is None:
-        repeated = np.repeat(np.arange(len(X)), _copies(model, weight))
-        X, y, subject = X.iloc[repeated].reset_index(drop=True), y[repeated], subject[repeated]
-        weight = np.ones(len(y))
-
-    groups = {"groups": subject} if has_fit_parameter(model, "groups") else {}
-    with folds_of_subjects(model, X, y, subject) as (rows, target):
-        fit_with(model, rows, target, weight, **groups)
+    """Fit a copy of a learner to weighted rows, several of which share a subject."""
+    model = clone(estimator, safe=False)
+    unweighted = bool((weight == 1).all())
+    if not unweighted and not takes_weights(model):
+        # Rounding the running total keeps the total weight of any run of rows, to within one row.
+        copies = np.diff(np.floor(np.cumsum(weight) + 0.5), prepend=0).astype(np.intp)
+        rows, unweighted = np.repeat(np.arange(len(X)), copies), True
+        X, y, subject = X.take(rows).reset_index(drop=True), y[rows], subject[rows]
+    # Routing would refuse arguments that are addressed by name, unless the user had requested each.
+    with config_context(enable_metadata_routing=False):
+        _fit(model, X, y, subject, None if unweighted else weight)
     return model
 
 
-def _copies(model: Any, weight: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Return how often to repeat each row for a learner that takes no weights; whole weights are exact."""
-    if np.any(weight % 1):
-        if not is_classifier(model):
-            raise ValueError(
-                f"{type(model).__name__} takes no sample_weight, so the weights must be whole numbers, which "
-                "repeat subjects. Round them, or choose a learner that takes weights."
-            )
-        # Censoring weights stay as they are, being at least 1; a user's scale must not empty the sample.
-        weight = weight / min(1.0, float(np.median(weight)))
-    # Rounding the running total keeps the total weight of any run of rows, to within one row.
-    return np.diff(np.floor(np.cumsum(weight) + 0.5), prepend=0).astype(np.intp)
+def _fit(
+    model: Any,
+    X: Matrix,
+    y: NDArray[Any],
+    subject: Index | None,
+    weight: Array | None,
+    transform: bool = False,
+) -> Matrix:
+    """Fit a model in place; with `transform`, return what it makes of `X`."""
+    if type(model) is Pipeline:  # a subclass may resample the rows between its steps
+        for place, (_, step) in enumerate(model.steps, 1):
+            last = place == len(model.steps)
+            if step not in (None, "passthrough"):
+                X = _fit(step, X, y, subject, weight if last else None, transform or not last)
+        return X
+    if is_lifelines(model):
+        fit_lifelines(model, X, y, weight)
+    elif stops_early(model, len(y)):
+        fit_stopping_early(model, X, y, _known(model, subject), weight)
+    elif comes_from(model, "xgboost"):
+        fit_xgboost(model, (X, y, weight), None)
+    else:
+        return _fit_with_folds(model, X, y, subject, weight, transform)
+    return model.transform(X) if transform else None
 
 
-@contextmanager
-def naming_bad_features(features: pd.DataFrame, ids: pd.Index) -> Iterator[None]:
-    """Say which column and subjects a learner stumbled on; some learners accept NaN or text, so wait."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        complaint = str(error).lower()
-        if "nan" in complaint or "inf" in complaint:
-            check_finite(features, ids)
-        text = list(features.select_dtypes(exclude=["number", "bool"]))
-        if text and any(word in complaint for word in ("convert", "cast", "numeric")):
-            raise DataError(
-                f"The learner needs numbers, but columns {first_few(text)} hold text or categories. "
-                "Code them first, for example with a OneHotEncoder."
-            ) from error
-        raise
+def _fit_with_folds(
+    model: Any, X: Matrix, y: Any, subject: Index | None, weight: Array | None, transform: bool
+) -> Matrix:
+    """Fit a model on folds of subjects if it draws any, and tell the estimators in it whose rows they get."""
+    given = parameters(model)
+    options: dict[Any, Any] = {} if weight is None else {weight_parameter(model): weight}
+    if subject is not None and has_fit_parameter(model, "groups"):
+        options["groups"] = subject
+    if folded := draws_folds(model):
+        model.cv = folds_of_subjects(given["cv"], y, _known(model, subject))
+        # Accuracy, the default, is the same for every candidate when few rows end in an event.
+        if given.get("scoring", "") in (None, "warn") and classifies(model):
+            binary = "roc_auc" if len(np.unique(y)) == 2 else given["scoring"]
+            model.scoring = "neg_log_loss" if hasattr(innermost(model), "predict_proba") else binary
+    if guided := _needs_subjects(given):
+        if is_search(model):  # whose grid may put any of its candidates into the estimator
+            model.estimator = _Guided(model.estimator)
+        for name in () if is_search(model) else filter(lambda name: _needs_subjects(given[name]), given):
+            setattr(model, name, _guide(given[name], subject if name in _SEEING_EVERY_ROW else None))
+        if subject is not None and not given.keys() & {"transformers", "transformer_list"}:
+            X, y = _indexed(X, y, subject)
+    if transform and hasattr(model, "fit_transform"):
+        result = model.fit_transform(X, y, **options)
+    else:
+        model.fit(X, y, **options)
+        result = model.transform(X) if transform else None
+    # Positions and subjects are as large as the training set, and mean nothing for other data.
+    if folded:
+        model.cv = given["cv"]
+    if guided:
+        _unguide(model, set())
+    return result
 
 
-def check_finite(features: pd.DataFrame, ids: pd.Index) -> None:
-    """Refuse missing or infinite features; `ids` has one entry per row."""
-    for name, column in features.items():
-        if (bad := (column.isna() | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
-            raise DataError(
-                f"{name!r} is missing or infinite at a landmark for subjects {first_few(ids[bad].unique())}, "
-                "and the learner cannot take that. Put an imputer after the LandmarkBuilder."
-            )
+def _known(model: object, subject: Index | None) -> Index:
+    if subject is None:
+        raise ValueError(
+            f"{type(model).__name__} cannot tell whose rows it is given, so its folds or early stopping "
+            "would put a subject on both sides. Take it out of the ensemble around it, give that dense "
+            "features (sparse_output=False), or turn off its own splits and tune it in a search."
+        )
+    return subject
+
+
+def _indexed(X: Matrix, y: Any, subject: Index) -> tuple[Matrix, Any]:
+    """Put the subjects in the index, which survives whatever rows a search or an ensemble picks."""
+    index = pd.Index(subject, name=_SUBJECT)
+    if isinstance(X, np.ndarray):
+        X = pd.DataFrame(X, index, copy=False)
+    elif isinstance(X, pd.DataFrame):
+        X = X.set_axis(index)
+    return X, y if y.dtype.names else pd.Series(y, index)
+
+
+def _needs_subjects(value: object) -> bool:
+    return any(draws_folds(part) or can_stop_early(part) for part in everything_in(value))
+
+
+def _guide(value: Any, subject: Index | None) -> Any:
+    """Return a parameter with each estimator that needs the subjects in a `_Guided`."""
+    if not _needs_subjects(value):
+        return value
+    if isinstance(value, list | tuple):
+        return type(value)(_guide(part, subject) for part in value)
+    return _Guided(value, subject) if hasattr(value, "fit") else value
+
+
+def _unguide(value: Any, seen: set[int]) -> Any:
+    """Take every `_Guided` out of a fitted model, which then holds nothing but its own library's objects."""
+    if isinstance(value, _Guided):
+        return value.guided
+    if type(value) is tuple:
+        return tuple(_unguide(part, seen) for part in value)
+    if id(value) in seen or isinstance(value, type | FunctionType | ModuleType | pd.DataFrame | pd.Series):
+        return value
+    if isinstance(value, list):
+        value[:] = [_unguide(part, seen) for part in value]
+    elif isinstance(parts := value if isinstance(value, dict) else getattr(value, "__dict__", None), dict):
+        seen.add(id(value))
+        parts.update({name: _unguide(part, seen) for name, part in parts.items()})
+    return value
+
+
+class _Guided:
+    """Stands in for an estimator while a search or an ensemble fits it, and finds whose rows it gets."""
+
+    def __init__(self, guided: Any, subject: Index | None = None) -> None:
+        self.guided, self.subject = guided, subject
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "guided" or name.startswith("__"):  # asked before there is any state, as in unpickling
+            raise AttributeError(name)
+        if name == "score" and survival_objective(innermost(self.guided)):
+            return partial(_concordance, self.guided)
+        return getattr(self.guided, name)
+
+    def __sklearn_clone__(self) -> _Guided:
+        return _Guided(clone(self.guided), self.subject)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.guided)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fitted" in vars(self)
+
+    def set_params(self, **params: Any) -> Self:
+        self.guided.set_params(**params)
+        return self
+
+    def fit(self, X: Matrix, y: Any, sample_weight: Array | None = None, **params: Any) -> Self:
+        self._run(X, y, sample_weight, params, transform=False)
+        return self
+
+    def fit_transform(self, X: Matrix, y: Any, sample_weight: Array | None = None, **params: Any) -> Matrix:
+        return self._run(X, y, sample_weight, params, transform=True)
+
+    def _run(
+        self, X: Matrix, y: Any, weight: Array | None, params: dict[str, Any], transform: bool
+    ) -> Matrix:
+        subject = self.subject
+        for part in (X, y):
+            if isinstance(part, pd.DataFrame | pd.Series) and part.index.name == _SUBJECT:
+                subject = part.index.to_numpy()
+        if isinstance(X, pd.DataFrame) and isinstance(
+            X.columns, pd.RangeIndex
+        ):  # an array, before `_indexed`
+            X = X.to_numpy()
+        weight = next((value for name, value in params.items() if name.endswith("sample_weight")), weight)
+        self.fitted = True
+        return _fit(self.guided, X, np.asarray(y), subject, weight, transform)
+
+
+def _concordance(
+    model: BaseEstimator, X: Matrix, y: NDArray[np.void], sample_weight: Array | None = None
+) -> float:
+    weight = 1.0 if sample_weight is None else sample_weight
+    return concordance(0.0, y["time"], y["event"], risk_score(model, X), weight=weight)

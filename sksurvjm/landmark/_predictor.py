@@ -4,25 +4,39 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import is_classifier, is_regressor
-from sklearn.utils import Tags, gen_batches
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, innermost, read_sample_weight, read_times
-from sksurvjm.cohort import Rows, later, read_rows, require_columns, upper_edge
+from sksurvjm.base import SurvivalEstimator, innermost, read_times, read_weights
+from sksurvjm.cohort import (
+    Cohort,
+    Outcome,
+    OutcomeTable,
+    PerSubject,
+    Rows,
+    check_unit,
+    later,
+    read_rows,
+    upper_edge,
+)
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.hazard import join_outcome
-from sksurvjm.landmark._inner import check_finite, naming_bad_features
-from sksurvjm.landmark._learners import AtHorizon, CauseSpecific, Sample, stores_curves
-from sksurvjm.metrics import censoring_weights, concordance
-from sksurvjm.numerics import Array
-from sksurvjm.prediction import is_lifelines
+from sksurvjm.hazard import find_resolution, with_resolution
+from sksurvjm.hazard._landmark_spells import check_learned, landmark_answer, spread_spells
+from sksurvjm.landmark._discrete import DiscreteHazard
+from sksurvjm.landmark._inputs import Inputs, check_finite, naming_bad_features, with_text_names
+from sksurvjm.landmark._libraries import classifies, is_learner, survival_objective, takes_weights
+from sksurvjm.landmark._sample import Sample, take_rows
+from sksurvjm.landmark._survival import Curves, stores_curves
+from sksurvjm.metrics import concordance
+from sksurvjm.numerics import Array, Index
 
-_DEFAULT_BINS = 32
+_BINS_OF_TREES = 32
 # A learner's curves have a value at every training event time, so they are read a few subjects at a time.
 _VALUES_PER_BATCH = 2_000_000
 
@@ -38,43 +52,65 @@ class LandmarkPredictor(SurvivalEstimator):
     ----------
     estimator : object
         The learner, which is copied. It may be a pipeline or a search: its steps get a `y` with one entry
-        per row, and its folds keep each subject's rows together.
+        per row, and its folds and early stopping hold out whole subjects.
 
-        - A scikit-survival estimator or a lifelines regression fitter is fitted once per cause. If it gives
-          only a score, a logistic regression turns that into a risk at the horizon.
-        - A scikit-learn classifier learns how the window ends, from the rows not censored inside it,
-          weighted by the inverse of their chance of that. Before the horizon, its risk is scaled by the
-          share of the training cases that had happened by then.
+        - A classifier learns a discrete hazard. It gets a row for each subject, landmark and bin of time at
+          risk, with the number of the ``bin`` as a feature, and learns which cause, if any, ends it.
+        - A scikit-survival estimator, a lifelines regression fitter, or XGBoost with the objective
+          ``"survival:cox"`` or ``"survival:aft"``, is fitted once per cause. If it gives only a score, a
+          discrete hazard is fitted to that.
+        - hazardous's ``SurvivalBoost`` is fitted to all causes at once.
     n_bins : int, None or "auto", default="auto"
-        Round a survival learner's outcome times to this many bins, and interpolate between them. "auto" is
-        32 for scikit-survival's trees and forests, which store a curve per leaf, and otherwise None.
-    censoring : estimator, optional
-        For a classifier, a survival model of the censoring given the features. By default the weights are
-        Kaplan-Meier's, at each landmark.
+        For a classifier, the number of bins, which hold about equal pooled hazard. By default it is 10, or
+        fewer with under 100 events or a very large table. A survival learner's outcome times are rounded to
+        this many bins: by default 32 for scikit-survival's trees and forests, which store a curve per leaf,
+        and otherwise not at all, as with None.
+    calibration_folds : int, None or "auto", default="auto"
+        Rescale a learner's scores by how they do on subjects that it was not fitted to, at the cost of so
+        many more fits. "auto" is 3 for a learner that gives only scores, and for a classifier with a
+        ``learning_rate`` that does not stop early. Learners that give curves keep their own.
+    time_resolution : float, None or "auto", default="auto"
+        The step to which event times were rounded, which makes each an interval. "auto" finds a coarse
+        grid, such as whole years, and None takes the times as exact.
 
     Attributes
     ----------
     estimators_ : list
-        The fitted classifier, or one fitted survival learner for each cause that occurred.
+        The fitted learner; one for each cause that occurred, if it is fitted by cause.
     estimator_ : object
         The first of them.
     landmarks_ : ndarray of float
         The grid landmarks that had training rows.
     horizon_ : float
         The builder's horizon, or the longest follow-up after a landmark if that is shorter.
+    bins_ : ndarray of float or None
+        The ends of the bins of a discrete hazard, counted from the landmark.
+    outcome_ : str or None
+        The event of the history that was learned; None for the final event.
     n_causes_ : int
+        For such an event 2: itself, and the final event.
+    event_names_ : tuple of str
+        The causes of the final event.
+    time_resolution_ : float or None
+    time_unit_ : str or None
     feature_names_in_ : ndarray of object
     n_features_in_ : int
     """
 
     def __init__(
-        self, estimator: Any, *, n_bins: int | Literal["auto"] | None = "auto", censoring: Any = None
+        self,
+        estimator: BaseEstimator,
+        *,
+        n_bins: int | Literal["auto"] | None = "auto",
+        calibration_folds: int | Literal["auto"] | None = "auto",
+        time_resolution: float | Literal["auto"] | None = "auto",
     ) -> None:
         self.estimator = estimator
         self.n_bins = n_bins
-        self.censoring = censoring
+        self.calibration_folds = calibration_folds
+        self.time_resolution = time_resolution
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Train the learner on the grid landmarks at which each subject was at risk.
 
         Parameters
@@ -84,51 +120,59 @@ class LandmarkPredictor(SurvivalEstimator):
         y : dataframe or structured array
             One row per subject.
         sample_weight : array-like of shape (n_subjects,), optional
+            Whole numbers are counts. Any others are sampling weights, whose scale does not matter.
         """
-        classifies, n_bins = self._read_parameters()
+        n_bins = self._read_parameters()
         rows = read_rows(X, "landmark")
-        assert rows.grid is not None and rows.grid_position is not None
         outcome = rows.outcome(y)
-        spells = join_outcome(rows, outcome)
-        weight = read_sample_weight(sample_weight, outcome.ids)[spells.subject]
-        landmark = rows.grid[rows.grid_position[spells.row]]
-        # scikit-learn refuses a mix of text and other column names, and the builder adds one of text.
-        features = rows.features.take(spells.row).rename(columns=str)
-        sample = Sample(features, spells.stop, spells.event, spells.subject, weight).take(weight > 0)
-        landmark = landmark[weight > 0]
-        _check_events(sample)
-        if len(np.unique(landmark)) == 1:  # a constant column would make a regression singular
-            sample = replace(sample, features=sample.features.drop(columns="landmark", errors="ignore"))
+        sample = self._sample(rows, outcome, sample_weight)
+        assert rows.grid is not None and rows.grid_position is not None
+        self.landmarks_ = rows.grid[np.unique(rows.grid_position[sample.row])]
+        given = sample.table
+        if len(self.landmarks_) == 1:  # a constant column would make a regression singular
+            given = given.drop(columns="landmark", errors="ignore")
+        # A step before this one may have scaled the landmark, and so already taken its origin away.
+        unscaled = "landmark" in given and np.array_equal(
+            given["landmark"].to_numpy()[sample.row], rows.start[sample.row]
+        )
+        self._inputs = Inputs.learn(
+            self.estimator,
+            given,
+            np.bincount(sample.row, sample.weight, len(given)),
+            len(np.unique(sample.subject)),
+            float(outcome.entry.min()) if unscaled else 0.0,
+        )
+        sample = replace(sample, table=self._inputs.prepare(given))
 
-        model: CauseSpecific | AtHorizon
-        with naming_bad_features(sample.features, rows.ids[sample.subject]):
-            if classifies:
-                known, landmark = self._known_at_horizon(sample, landmark, rows)
-                model = AtHorizon.fit(self.estimator, known, outcome.n_causes)
-                self.estimators_ = [model.classifier]
+        self._model: Curves | DiscreteHazard
+        with naming_bad_features(given, sample.row, rows.ids[rows.subject]):
+            if classifies(self.estimator):
+                fitted = DiscreteHazard.of_classifier(self.estimator, sample, n_bins, self.calibration_folds)
+                self.estimators_, self._model = fitted
             else:
-                model = CauseSpecific.fit(self.estimator, sample, n_bins)
-                self.estimators_ = list(model.learners.values())
-                if not model.has_curves(sample.features):
-                    known, landmark = self._known_at_horizon(sample, landmark, rows)
-                    model = AtHorizon.of_scores(model, known, outcome.n_causes)
-        self._model, self._columns = model, list(sample.features.columns)
-        self.estimator_ = self.estimators_[0]
-        self.landmarks_, self.horizon_ = np.unique(landmark), float(model.times[-1])
-        self.n_causes_ = outcome.n_causes
+                self.estimators_, self._model = Curves.fit(self.estimator, sample, n_bins)
+                if not self._model.are_given(self.estimators_, take_rows(sample.table, sample.row[:1])):
+                    self._model = DiscreteHazard.of_scores(
+                        self.estimator, self.estimators_, sample, self.calibration_folds
+                    )
+        self.estimator_, self.horizon_ = self.estimators_[0], float(self._model.times[-1])
+        self.bins_ = self._model.bins.ends if isinstance(self._model, DiscreteHazard) else None
+        self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
+        self.event_names_, self.time_unit_ = outcome.names, rows.unit or outcome.unit
         self.feature_names_in_ = np.asarray(rows.features.columns, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Cohort) -> Array:
         """Return each subject's risk score at their own landmark: the risk of any event by the horizon.
 
-        Outside the grid's range this is an extrapolation, good only for ranking.
+        After ``LandmarkBuilder(outcome=)`` it is the risk of that event. Outside the grid's range this is an
+        extrapolation, good only for ranking.
         """
         rows = self._read(X)
         return self._risk(rows, rows.own_rows())
 
-    def predict_cumulative_incidence(self, X: Any, times: ArrayLike) -> Array:
+    def predict_cumulative_incidence(self, X: Cohort, times: ArrayLike, *, event: str | None = None) -> Array:
         """Predict the probability of no event, and of each cause, between the landmark and each time.
 
         Parameters
@@ -137,144 +181,142 @@ class LandmarkPredictor(SurvivalEstimator):
             The rows of ``LandmarkBuilder.transform``.
         times : array of shape (n_times,) or (n_subjects, n_times)
             On the study clock. A time before the landmark gives survival 1.
+        event : str, optional
+            The event of the history that the model learned, if it is not the final event.
 
         Returns
         -------
         ndarray of shape (n_subjects, n_causes + 1, n_times)
-            Survival first. NaN for a landmark outside the grid's range, or a time past the horizon or the
-            training follow-up.
+            Survival first. With `event`: neither yet, that event first, and the final event first; NaN for
+            those who have had it, unless it recurs. Also NaN for a landmark outside the grid's range, or a
+            time past the horizon or the training follow-up.
         """
         rows = self._read(X)
+        check_learned(self.outcome_, event)
         own = rows.own_rows()
         times, landmark = read_times(times, len(own)), rows.start[own, None]
         ahead = later(times, landmark)
         # A step that is tied with a time on the study clock has happened by then.
-        elapsed = (times if self._model.interpolate else upper_edge(times)) - landmark
-        incidence = self._incidence(rows, own, np.where(ahead, elapsed, 0))
+        elapsed = np.where(ahead, (times if self._model.interpolate else upper_edge(times)) - landmark, 0)
+        incidence, reach = self._incidence(rows, own, elapsed)
         result = np.concatenate([np.maximum(1 - incidence.sum(axis=1, keepdims=True), 0), incidence], axis=1)
 
-        served = rows.served(self.landmarks_)[own, None]
-        reach = self._model.reach(rows.features.take(own))[:, None]
-        undefined = ahead & (~served | later(times, landmark + reach))
+        beyond = later(times, landmark + reach[:, None]) | np.isnan(result[:, 0])
+        undefined = ahead & (~rows.served(self.landmarks_)[own, None] | beyond) & ~rows.past_target[own, None]
         if undefined.any():
             shorter = ", or a stratum's follow-up if that is shorter" * bool((reach < self.horizon_).any())
+            state = ", in the states seen at those in training" * (rows.unknown is not None)
             warnings.warn(
                 f"Predictions for subjects {first_few(rows.ids[undefined.any(axis=1)])} are NaN: the model "
-                f"serves landmarks from {self.landmarks_[0]:g} to {self.landmarks_[-1]:g}, and times up to "
-                f"{self.horizon_:g} after the landmark{shorter}. Widen the builder's landmarks or horizon.",
+                f"serves landmarks from {self.landmarks_[0]:g} to {self.landmarks_[-1]:g}{state}, and times "
+                f"up to {self.horizon_:g} after the landmark{shorter}. Widen the builder's landmarks or "
+                "horizon.",
                 UndefinedWarning,
                 stacklevel=2,
             )
-        return np.where(undefined[:, None], np.nan, result)
+        return landmark_answer(np.where(undefined[:, None], np.nan, result), rows)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
+        """Return the times on the study clock at which each subject's curves jump or bend.
+
+        They count from the landmark of the subject's own row, which `landmark` can only repeat.
+        """
+        rows = self._read(X)
+        return rows.start[rows.own_rows(), None] + self._model.times
+
+    def score(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> float:
         """Return the concordance within the horizon, comparing only subjects at the same grid landmark."""
         rows = self._read(X)
         assert rows.grid_position is not None
         outcome = rows.outcome(y)
-        spells = join_outcome(rows, outcome)
+        weight = read_weights(sample_weight, outcome.ids)[0]
+        spells = spread_spells(rows, outcome, weight, 1)[0]
+        event = spells.event if self.outcome_ is None else spells.event == 1
         risk, landmark = self._risk(rows, spells.row), rows.grid_position[spells.row]
-        weight = read_sample_weight(sample_weight, outcome.ids)[spells.subject]
-        return concordance(spells.start, spells.stop, spells.event, risk, landmark, weight)
+        return concordance(spells.start, spells.stop, event, risk, landmark, weight[spells.subject])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
-            tags.input_tags.allow_nan = self.estimator.__sklearn_tags__().input_tags.allow_nan
+        if hasattr(innermost(self.estimator), "__sklearn_tags__") and not isinstance(self.estimator, type):
+            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags
 
-    def _read_parameters(self) -> tuple[bool, int | None]:
-        """Return whether the learner is a classifier, and the number of bins."""
-        if not _is_learner(self.estimator):
+    def _read_parameters(self) -> int | None:
+        """Check the parameters, and return the number of bins unless that is left to the data."""
+        if not is_learner(self.estimator):
             raise TypeError(
                 "estimator must be a survival learner or a classifier: a scikit-survival estimator, a "
-                "lifelines regression fitter such as CoxPHFitter(), or a scikit-learn classifier; "
-                f"got {self.estimator!r}."
+                'lifelines regression fitter such as CoxPHFitter(), XGBRegressor(objective="survival:cox") '
+                f"or a scikit-learn classifier; got {self.estimator!r}."
             )
-        classifies = hasattr(self.estimator, "__sklearn_tags__") and is_classifier(self.estimator)
-        if self.censoring is not None and not classifies:
-            raise ValueError("censoring is for classifiers; a survival learner handles censoring itself.")
-        if self.n_bins == "auto":
-            return classifies, _DEFAULT_BINS if stores_curves(self.estimator) else None
-        if self.n_bins is not None and classifies:
+        for name, least in (("n_bins", 1), ("calibration_folds", 2)):
+            value = getattr(self, name)
+            if value not in ("auto", None) and not (isinstance(value, int | np.integer) and value >= least):
+                raise ValueError(
+                    f'{name} must be a whole number above {least - 1}, None or "auto"; got {value!r}.'
+                )
+        if isinstance(self.n_bins, str):
+            return _BINS_OF_TREES if stores_curves(self.estimator) else None
+        return self.n_bins
+
+    def _sample(self, rows: Rows, outcome: Outcome, sample_weight: PerSubject | None) -> Sample:
+        weight, sampled = read_weights(sample_weight, outcome.ids)
+        # Weights may be met by repeating rows only where a calibration with the exact ones follows.
+        final = innermost(self.estimator)
+        weighted = takes_weights(self.estimator) or classifies(final)
+        if sampled and not weighted and not survival_objective(final):
             raise ValueError(
-                "n_bins is for survival learners; a classifier sees only the status at the horizon."
+                f"{type(final).__name__} takes no sample_weight, so the weights must be whole numbers, which "
+                "repeat subjects. Round them, or choose a learner that takes weights."
             )
-        if self.n_bins is not None and not (isinstance(self.n_bins, int | np.integer) and self.n_bins >= 1):
-            raise ValueError(f'n_bins must be a whole number above 0, None or "auto"; got {self.n_bins!r}.')
-        return classifies, self.n_bins
-
-    def _known_at_horizon(self, sample: Sample, landmark: Array, rows: Rows) -> tuple[Sample, Array]:
-        """Return the rows not censored inside their window, weighted to stand for all, and the landmarks."""
-        assert rows.horizon is not None
-        weight = np.zeros(len(landmark))
-        uncovered = []
-        for value in np.unique(landmark):
-            at = landmark == value
-            part = sample.take(at)
-            found = censoring_weights(
-                part.time, part.event, 0.0, rows.horizon, part.weight, self.censoring, part.features
-            )
-            if found.covered:
-                weight[at] = found.weight
-            else:
-                uncovered.append(value)
-        if uncovered:
-            problem = f"No one is followed for {rows.horizon:g} after the landmarks {first_few(uncovered)}"
-            if not weight.any():
-                raise DataError(f"{problem}, so the status at the horizon is unknown. Shorten the horizon.")
-            warnings.warn(f"{problem}, so they are left out of the fit.", UndefinedWarning, stacklevel=3)
-        known = replace(sample, weight=weight).take(weight > 0)
-        _check_events(known)
-        if len(np.unique(known.event)) == 1:
+        rounding = find_resolution(
+            outcome, self.time_resolution, has_history=bool(rows.events.names), weight=weight
+        )
+        self.time_resolution_ = None if rounding is None else rounding.step
+        spells, share = spread_spells(rows, with_resolution(outcome, rounding), weight, *[1] * (not weighted))
+        subject = pd.factorize(rows.ids)[0][spells.subject]
+        table, weight = with_text_names(rows.features), weight[spells.subject] * share
+        sample = Sample(table, spells.row, spells.stop, spells.event, subject, weight).take(weight > 0)
+        if not (sample.event > 0 if rows.target is None else sample.event == 1).any():
+            which = "" if rows.target is None else f" {rows.target!r}"
             raise DataError(
-                "Every window ends in the event, so there is nothing to classify. Shorten the horizon."
+                f"There are no events{which} within the horizon of any landmark. Check the units of "
+                "landmarks and horizon, or lengthen the horizon."
             )
-        return known, landmark[weight > 0]
+        return sample
 
-    def _read(self, X: Any) -> Rows:
+    def _read(self, X: Cohort) -> Rows:
         check_is_fitted(self)
         rows = read_rows(X, "landmark")
-        features = rows.features.rename(columns=str)
-        require_columns(self._columns, features.columns)
-        return replace(rows, features=features)
+        check_unit(self.time_unit_, rows.unit)
+        if rows.target != self.outcome_:
+            raise DataError(
+                f"These rows are of a LandmarkBuilder with outcome={rows.target!r}, but the model was fitted "
+                f"to one with outcome={self.outcome_!r}."
+            )
+        return rows
 
-    def _risk(self, rows: Rows, chosen: NDArray[np.intp]) -> Array:
-        return self._incidence(rows, chosen, np.full((len(chosen), 1), self.horizon_)).sum(axis=(1, 2))
+    def _risk(self, rows: Rows, chosen: Index) -> Array:
+        incidence = self._incidence(rows, chosen, np.full((len(chosen), 1), self.horizon_))[0][..., 0]
+        return incidence.sum(axis=1) if self.outcome_ is None else incidence[:, 0]
 
-    def _incidence(self, rows: Rows, chosen: NDArray[np.intp], elapsed: Array) -> Array:
-        """Return the chosen rows' cumulative incidence at times since their landmark."""
-        features = rows.features[self._columns].take(chosen).reset_index(drop=True)
-        ids = rows.ids[rows.subject[chosen]]
-        knots = np.append(0.0, self._model.times)
-        position = np.interp(elapsed, knots, np.arange(len(knots)))[:, None]
-        left = np.searchsorted(knots, elapsed, side="right")[:, None] - 1
-        share = (position - left) * self._model.interpolate
-        result = np.empty((len(chosen), self.n_causes_, elapsed.shape[1]))
-        for batch in gen_batches(len(chosen), max(1, _VALUES_PER_BATCH // len(knots))) if len(chosen) else ():
-            with naming_bad_features(features.iloc[batch], ids[batch]):
-                curves = self._model.incidence(features.iloc[batch], self.n_causes_)
-            curves = np.concatenate([np.zeros_like(curves[..., :1]), curves, curves[..., -1:]], axis=2)
-            low, high = (np.take_along_axis(curves, left[batch] + k, axis=2) for k in (0, 1))
-            result[batch] = low + share[batch] * (high - low)
-        if (failed := np.isnan(result).any(axis=(1, 2))).any():
-            check_finite(features[failed], ids[failed])
-        return result
-
-
-def _is_learner(estimator: Any) -> bool:
-    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
-        return False
-    if not hasattr(estimator, "get_params"):
-        return is_lifelines(estimator)
-    final = innermost(estimator)
-    # Some survival learners are regressors too, so only scikit-learn's own regressors can be told apart.
-    return not (type(final).__module__.startswith("sklearn.") and is_regressor(final))
-
-
-def _check_events(sample: Sample) -> None:
-    if not sample.event.any():
-        raise DataError(
-            "There are no events within the horizon of any landmark. Check the units of landmarks and "
-            "horizon, or lengthen the horizon."
-        )
+    def _incidence(self, rows: Rows, chosen: Index, elapsed: Array) -> tuple[Array, Array]:
+        """Return the chosen rows' incidence at times since their landmark, and how far it is known."""
+        model, ids = self._model, rows.ids[rows.subject[chosen]]
+        given = take_rows(self._inputs.select(rows.features), chosen)
+        table, source, weight = self._inputs.with_known_levels(given, ids)
+        features, causes = self._inputs.prepare(table), np.array(model.causes) - 1
+        curves = np.zeros((len(source), self.n_causes_, elapsed.shape[1]))
+        size = max(1, _VALUES_PER_BATCH // (model.values_per_row + elapsed.shape[1]))
+        for batch in gen_batches(len(source), size) if len(source) else ():
+            part = features.iloc[batch].reset_index(drop=True)
+            with naming_bad_features(given, source[batch], ids):
+                curves[batch, causes] = model.incidence(self.estimators_, part, elapsed[source[batch]])
+        if (failed := source[np.isnan(curves).any(axis=(1, 2))]).size:
+            check_finite(given.take(failed), ids[failed])
+        if table is given:
+            return curves, model.reach(features)
+        result, reach = np.zeros((len(chosen), *curves.shape[1:])), np.full(len(chosen), np.inf)
+        np.add.at(result, source, curves * (weight / np.bincount(source, weight)[source])[:, None, None])
+        np.minimum.at(reach, source, model.reach(features))
+        return result, reach

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import count_up_to, later
-from sksurvjm.exceptions import UndefinedWarning
+from sksurvjm.cohort import Cohort, count_up_to, later, name_list, require_columns
+from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.numerics import Array
 
 # Such estimators answer on one grid for all their rows, so a grid for each row costs rows squared.
@@ -21,12 +22,12 @@ def takes(method: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(method).parameters
 
 
-def is_lifelines(estimator: Any) -> bool:
+def is_lifelines(estimator: object) -> bool:
     """Return whether a model is fitted as lifelines' regression models are, to one table."""
     return hasattr(estimator, "fit") and takes(estimator.fit, "duration_col")
 
 
-def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> Array:
+def foreign_incidence(estimator: BaseEstimator, X: Cohort, times: Array, **options: Any) -> Array:
     """Return survival, then any cumulative incidences, of shape (n, n_causes + 1, m); `times` is (n, m)."""
     if not hasattr(estimator, "predict_cumulative_incidence") and not hasattr(
         estimator, "predict_survival_function"
@@ -36,19 +37,20 @@ def foreign_incidence(estimator: Any, X: Any, times: Array, **options: Any) -> A
             "predict_cumulative_incidence. For a learner that gives only scores or classes, use "
             "LandmarkBuilder and LandmarkPredictor."
         )
-    blocks, unreached = [], False
+    blocks, unreached = [], np.inf
     for start in range(0, len(times), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         grid, place = np.unique(times[rows], return_inverse=True)
         part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
         curves, reach = _on_grid(estimator, part, grid, options)
         check_one_row_each(len(curves), len(times[rows]))
-        unreached |= bool(later(grid[-1], reach))
+        short = later(times[rows].max(axis=1), reach)
+        unreached = np.min(np.broadcast_to(reach, short.shape), initial=unreached, where=short)
         blocks.append(np.take_along_axis(curves, place.reshape(len(curves), 1, -1), axis=2))
-    if unreached:
+    if np.isfinite(unreached):
         warnings.warn(
-            f"{type(estimator).__name__} was fitted on follow-up to time {reach:g}; later predictions are "
-            "NaN.",
+            f"{type(estimator).__name__} was fitted on follow-up to time {unreached:g}"
+            f"{' in some strata' * bool(np.ndim(reach))}; later predictions are NaN.",
             UndefinedWarning,
             stacklevel=2,
         )
@@ -65,8 +67,10 @@ def check_one_row_each(n_rows: int, n_subjects: int) -> None:
         )
 
 
-def _on_grid(estimator: Any, X: Any, grid: Array, options: dict[str, Any]) -> tuple[Array, float]:
-    """Return the curves at sorted times, and the last time that the model covers."""
+def _on_grid(
+    estimator: BaseEstimator, X: Cohort, grid: Array, options: dict[str, Any]
+) -> tuple[Array, Array | float]:
+    """Return the curves at sorted times, and the last time that the model covers, by row if that differs."""
     if hasattr(estimator, "predict_cumulative_incidence"):
         return np.asarray(
             estimator.predict_cumulative_incidence(X, times=grid, **options), dtype=np.float64
@@ -75,7 +79,9 @@ def _on_grid(estimator: Any, X: Any, grid: Array, options: dict[str, Any]) -> tu
     return np.stack([survival, 1 - survival], axis=1), reach
 
 
-def survival_on_grid(estimator: Any, X: Any, grid: Array, **options: Any) -> tuple[Array, float]:
+def survival_on_grid(
+    estimator: BaseEstimator, X: Cohort, grid: Array, **options: Any
+) -> tuple[Array, Array | float]:
     """Return survival of shape (n, len(grid)), and the last time covered, after which it is NaN."""
     predict = estimator.predict_survival_function
     if is_lifelines(estimator):
@@ -88,20 +94,54 @@ def survival_on_grid(estimator: Any, X: Any, grid: Array, **options: Any) -> tup
         curves = predict(X, **options)  # scikit-survival's step functions, which share their steps
         steps, reach = count_up_to(curves[0].x, grid), float(curves[0].x[-1])
         survival = np.where(steps > 0, np.array([curve.y[steps - 1] for curve in curves]), 1.0)
-    return np.where(later(grid, reach), np.nan, survival), reach
+    return np.where(later(grid, np.reshape(reach, (-1, 1))), np.nan, survival), reach
 
 
 def _lifelines_survival(
-    estimator: Any, rows: pd.DataFrame, grid: Array, options: dict[str, Any]
-) -> tuple[Array, float]:
+    estimator: BaseEstimator, rows: pd.DataFrame, grid: Array, options: dict[str, Any]
+) -> tuple[Array, Array | float]:
     # The answer has a column per subject, and groups the columns by stratum.
     predict, follow_up = estimator.predict_survival_function, float(np.max(estimator.durations))
     if not takes(predict, "conditional_after"):  # Aalen's model ignores `times` and answers at its own
         curves = predict(rows, **options)[rows.index]
         steps = count_up_to(curves.index.to_numpy(np.float64), grid)
         return np.where(steps > 0, curves.to_numpy().T[:, steps - 1], 1.0), follow_up
-    survival = predict(rows, times=grid, **options)[rows.index].to_numpy().T
     if getattr(estimator, "baseline_estimation_method", None) != "breslow":
-        return survival, np.inf
+        return predict(rows, times=grid, **options)[rows.index].to_numpy().T, np.inf
+    _check_entry(estimator)
+    reach = _follow_up(estimator, rows)
+    survival = predict(rows, times=grid, **options)[rows.index].to_numpy().T
     # Cox's curve is held flat outside the training times: before the first it would start below 1.
-    return np.where(later(np.min(estimator.durations), grid), 1.0, survival), follow_up
+    return np.where(later(np.min(estimator.durations), grid), 1.0, survival), reach
+
+
+def _check_entry(estimator: BaseEstimator) -> None:
+    """Refuse a Cox model whose baseline counted subjects as at risk before they entered."""
+    if getattr(estimator, "entry_col", None) is None:
+        return
+    first_event = np.min(
+        estimator.durations.to_numpy(), initial=np.inf, where=estimator.event_observed.to_numpy(bool)
+    )
+    if not later(first_event, np.max(estimator.entries)):
+        raise ValueError(
+            f"This {type(estimator).__name__} was fitted with entry_col={estimator.entry_col!r}. lifelines "
+            "uses delayed entry for the coefficients but not for Breslow's baseline, so its risks are too "
+            "low. Fit FrailtyPHRegressor with an entry column in y, or pass lifelines "
+            'baseline_estimation_method="spline".'
+        )
+
+
+def _follow_up(estimator: BaseEstimator, rows: pd.DataFrame) -> Array | float:
+    """Return the last training time of a Cox model, in each row's stratum if it has strata."""
+    if not (strata := name_list(estimator.strata)):
+        return float(estimator.durations.max())
+    require_columns(strata, rows.columns)
+    # No public attribute has the training times by stratum: the baseline shows only those of events.
+    ends = estimator._predicted_partial_hazards_["T"].groupby(level=strata, observed=True).max()
+    asked = rows.set_index(strata).index
+    if (unseen := ~asked.isin(ends.index)).any():
+        raise DataError(
+            f"The strata {first_few(asked[unseen].unique())} of {first_few(strata)} were not seen in "
+            "training, so have no baseline; merge rare strata into others."
+        )
+    return ends.reindex(asked).to_numpy(np.float64)

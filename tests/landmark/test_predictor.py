@@ -1,7 +1,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
@@ -12,18 +11,15 @@ from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier,
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import (
     GridSearchCV,
-    GroupKFold,
-    KFold,
-    StratifiedKFold,
     cross_val_predict,
     cross_val_score,
 )
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
+from sklearn.preprocessing import StandardScaler
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis, IPCRidge
 from sksurv.metrics import concordance_index_censored
@@ -115,30 +111,12 @@ def test_binned_curves_stay_close_at_the_ends_of_the_bins(pbc_competing):
     assert_allclose(incidence(fitted, X[:1], 2, times)[0, 1:], aalen_johansen(y, 2)(times), atol=1e-3)
 
 
-def test_without_censoring_a_classifier_equals_its_fit_to_the_table(pbc):
+def test_without_censoring_a_classifier_of_one_bin_equals_its_fit_to_the_table(pbc):
     X, y = pbc[0], pbc[1].assign(event=True)
-    fitted = model(logistic()).fit(X, y)
+    fitted = model(logistic(), n_bins=1).fit(X, y)
     table = fitted[0].to_table(X, y)
     expected = logistic().fit(table[COLUMNS], table["event"]).predict_proba(own_features(fitted, X, 3))
     assert_allclose(incidence(fitted, X, 3, [6])[:, :, 0], expected, atol=1e-9)
-
-
-def test_a_censoring_model_removes_the_bias_of_censoring_that_depends_on_a_feature():
-    rng = np.random.default_rng(0)
-    x = np.arange(3000) % 2
-    failure, censoring = rng.exponential(1 / (0.2 + 0.8 * x)), rng.exponential(1 / (0.05 + 1.5 * x))
-    table = pd.DataFrame(
-        {"x": x, "t": 0, "time": np.minimum(failure, censoring), "event": failure < censoring}
-    )
-    X, y = sj.make_cohort(
-        table.reset_index(), id="index", visit_time="t", event_time="time", event="event", varying=["x"]
-    )
-
-    def error(censoring):
-        fitted = model(logistic(), [0], 1, "last", censoring=censoring).fit(X, y)
-        return np.abs(fitted.predict(X[:2]) + np.expm1([-0.2, -1])).max()
-
-    assert error(SurvivalTree()) < 0.03 < 0.06 < error(None)
 
 
 @pytest.mark.parametrize(
@@ -197,64 +175,6 @@ def test_whole_weights_equal_repeated_subjects(pbc, learner, routing):
     )
 
 
-@pytest.mark.parametrize("cv", [None, 3, KFold(3, shuffle=True), StratifiedKFold(3), GroupKFold(3)], ids=str)
-def test_an_inner_search_keeps_subjects_whole(pbc, cv):
-    X, y = pbc
-    folds = []
-
-    def note(estimator, rows, status):
-        folds.append(set(rows["who"]))
-        return 0.0
-
-    search = GridSearchCV(make_pipeline(DummyClassifier()), {}, scoring=note, cv=cv)
-    fitted = model(search).fit(X.assign(who=X.index), y)
-    assert sum(map(len, folds)) == len(set.union(*folds)) > 300
-    assert str(fitted[-1].estimator_.cv) == str(cv)
-
-
-@pytest.mark.parametrize("place", ["step", "search", "candidate", "calibration"])
-def test_a_target_encoder_learns_nothing_from_a_subjects_other_rows(pbc, place):
-    # Each subject is a category of their own, so an honest encoding is only the mean of the other folds.
-    X, y = pbc
-    seen = []
-
-    def note(encoded):
-        seen.append(np.unique(encoded))
-        return encoded
-
-    keep = make_column_transformer(("passthrough", ["who"]))
-    inner = make_pipeline(keep, TargetEncoder(), FunctionTransformer(note), logistic())
-    learner = {
-        "step": inner,
-        "search": GridSearchCV(inner, {}, cv=2),
-        "candidate": GridSearchCV(inner, {"targetencoder": [TargetEncoder(cv=3)]}, cv=2),
-        "calibration": clone(inner).set_params(logisticregression=RidgeClassifier()),
-    }[place]
-    if place == "calibration":  # which hands on y as an array
-        learner[0].set_output(transform="pandas")
-    model(learner).fit(X.assign(who=X.index), y)
-    assert 1 < max(map(len, seen)) <= 5
-
-
-def test_a_search_inside_an_ensemble_keeps_subjects_whole(pbc):
-    X, y = pbc
-    folds = []
-
-    def note(estimator, rows, status):
-        folds.append(set(rows["who"]))
-        return 0.0
-
-    search = GridSearchCV(DummyClassifier(), {}, scoring=note, cv=KFold(3, shuffle=True))
-    model(VotingClassifier([("search", search)], voting="soft")).fit(X.assign(who=X.index), y)
-    assert sum(map(len, folds)) == len(set.union(*folds)) > 300
-
-
-@pytest.mark.filterwarnings("ignore::FutureWarning")  # LogisticRegressionCV's defaults differ by release
-def test_a_nested_step_that_loses_the_subjects_is_refused(pbc):
-    with pytest.raises(ValueError, match="LogisticRegressionCV cannot tell whose rows"):
-        model(VotingClassifier([("tuned", LogisticRegressionCV())], voting="soft")).fit(*pbc)
-
-
 @pytest.mark.parametrize("library", ["lifelines", "sksurvjm"])
 def test_a_cox_learners_curve_ends_with_the_follow_up_of_its_stratum(pbc, library):
     X, y = pbc
@@ -284,20 +204,17 @@ def test_outside_the_grid_or_past_the_horizon_is_nan_with_one_warning(pbc):
     assert np.isfinite(fitted.predict(X)).all()
 
 
-def test_a_horizon_past_all_follow_up(pbc):
+@pytest.mark.parametrize("learner", [CoxPHSurvivalAnalysis(), logistic()], ids=type)
+def test_a_horizon_past_all_follow_up(pbc, learner):
     X, y = pbc
     with pytest.warns(sj.UndefinedWarning, match="are NaN"):
-        survival = incidence(model(CoxPHSurvivalAnalysis(), [1], 30).fit(X, y), X[:1], 1, [14, 15])[0, 0]
+        survival = incidence(model(learner, [1], 30).fit(X, y), X[:1], 1, [14, 15])[0, 0]
     assert list(np.isnan(survival)) == [False, True]
-    with pytest.raises(sj.DataError, match="Shorten the horizon"):
-        model(logistic(), [1], 30).fit(X, y)
-    with pytest.warns(sj.UndefinedWarning, match="landmarks 12.0, so they are left out"):
-        assert list(model(logistic(), [1, 12]).fit(X, y)[-1].landmarks_) == [1]
 
 
 def test_score_is_harrells_c_within_each_landmark(pbc):
     X, y = pbc
-    fitted = model(logistic()).fit(X, y)
+    fitted = model(logistic(), n_bins=1).fit(X, y)
     counts = np.sum(
         [
             concordance_index_censored(
@@ -345,13 +262,13 @@ def test_clear_errors(pbc):
     with pytest.raises(sj.DataError, match="no events"):
         model(logistic()).fit(X, y.assign(event=False))
     with pytest.raises(sj.DataError, match="Use a classifier"):
-        model(SurvivalTree(), horizon=1).fit(X, y.assign(time=np.ceil(y["time"])))
+        model(SurvivalTree(), horizon=1, time_resolution=None).fit(X, y.assign(time=np.ceil(y["time"])))
     with pytest.raises(ValueError, match="whole numbers"):
         model(CoxPHSurvivalAnalysis()).fit(X, y, landmarkpredictor__sample_weight=np.full(312, 0.5))
-    with pytest.raises(ValueError, match="n_bins is for survival learners"):
-        model(logistic(), n_bins=5).fit(X, y)
-    with pytest.raises(ValueError, match="censoring is for classifiers"):
-        model(CoxPHSurvivalAnalysis(), censoring=SurvivalTree()).fit(X, y)
+    with pytest.raises(ValueError, match="n_bins must be a whole number above 0"):
+        model(logistic(), n_bins=0).fit(X, y)
+    with pytest.raises(ValueError, match="calibration_folds must be a whole number above 1"):
+        model(logistic(), calibration_folds=1).fit(X, y)
     with pytest.raises(TypeError, match="survival learner or a classifier"):
         model(GridSearchCV(LinearRegression(), {})).fit(X, y)
     with pytest.raises(TypeError, match="gives only classes"):

@@ -1,0 +1,204 @@
+"""The features as a learner gets them: their names, their levels, and errors that say which is at fault."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+from sksurvjm.base import innermost
+from sksurvjm.cohort import check_spelling, match_labels, name_list, require_columns, unseen_levels_allowed
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.landmark._libraries import comes_from, everything_in, reads_categories
+from sksurvjm.landmark._sample import take_rows
+from sksurvjm.numerics import Array, Index
+
+# An unseen level is averaged over no more than the commonest so many.
+_MOST_LEVELS = 20
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The levels of one column.
+
+    Attributes
+    ----------
+    levels : list
+    shares : list of float
+        Of the training weight; 0 for a category that no row had.
+    category, ordered : bool
+        Whether the learner gets a pandas category, and whether that is ordered.
+    strict : bool
+        Whether to refuse an unseen level; otherwise that is left to the learner's own encoder.
+    """
+
+    levels: list[Hashable]
+    shares: list[float]
+    category: bool
+    ordered: bool
+    strict: bool
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How the columns of landmark rows become a learner's.
+
+    Attributes
+    ----------
+    names : dict of str to str
+        The learner's name for each column that it gets.
+    labels : dict of str to Labels
+    origin : float
+        The earliest training entry, which the learner's ``landmark`` counts from, so that a penalty or a
+        solver meets the same numbers on any clock.
+    """
+
+    names: dict[str, str]
+    labels: dict[str, Labels]
+    origin: float
+
+    @classmethod
+    def learn(
+        cls, estimator: BaseEstimator, table: pd.DataFrame, weight: Array, n_subjects: int, origin: float
+    ) -> Inputs:
+        """Learn from the features of the rows, each with its weight in training."""
+        parts, final = list(everything_in(estimator)), innermost(estimator)
+        piped = any(isinstance(part, Pipeline) for part in parts)
+        # A user's function or column selector gets text as it was given.
+        by_hand = piped and any(callable(part) and not isinstance(part, type) for part in parts)
+        native = any(map(reads_categories, parts)) and not by_hand
+        strata, labels = name_list(getattr(final, "strata", None)), {}
+        for name, column in table.items():
+            category = isinstance(column.dtype, pd.CategoricalDtype)
+            if is_numeric_dtype(column) and name not in strata:
+                continue
+            coded = column.array if category else pd.Categorical(column.where(weight > 0))
+            shares = np.bincount(coded.codes + 1, weight, len(coded.categories) + 1)[1:]
+            if np.count_nonzero(shares) > max(
+                n_subjects / 2, 2
+            ):  # an identifier, which a model must not keep
+                continue
+            levels = (
+                coded.categories.tolist()
+                if len(shares) <= n_subjects
+                else coded.categories[shares > 0].tolist()
+            )
+            shares = shares if len(levels) == len(shares) else shares[shares > 0]
+            check_spelling(levels, f"Column {name!r}")
+            strict = name in strata or (native and not piped)
+            category |= native and name not in strata
+            labels[name] = Labels(
+                levels, (shares / weight.sum()).tolist(), category, bool(coded.ordered), strict
+            )
+        names = {name: name for name in table.columns}
+        if not piped and any(comes_from(part, "xgboost") or comes_from(part, "lightgbm") for part in parts):
+            names = _plain_names(list(names))
+        return cls(names, labels, origin)
+
+    def select(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns that the learner gets, under their own names."""
+        features = with_text_names(features)
+        require_columns(self.names, features.columns)
+        return features if list(features.columns) == list(self.names) else features[list(self.names)]
+
+    def prepare(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return selected columns as the learner is to get them."""
+        table = table.copy(deep=False)
+        for name, labels in self.labels.items():
+            codes = match_labels(table[name], labels.levels)
+            unseen = (codes < 0) & table[name].notna().to_numpy()
+            extra, others = pd.factorize(table[name].to_numpy(object)[unseen])
+            codes[unseen] = len(labels.levels) + extra
+            coded = pd.Categorical.from_codes(codes, [*labels.levels, *others], labels.ordered)
+            table[name] = coded if labels.category else np.asarray(coded)
+        if self.origin and "landmark" in self.names:
+            table["landmark"] = table["landmark"] - self.origin
+        table.columns = list(self.names.values())
+        return table
+
+    def with_known_levels(self, table: pd.DataFrame, ids: pd.Index) -> tuple[pd.DataFrame, Index, Array]:
+        """Return rows to predict for, the row of `table` that each stands for, and its weight in that.
+
+        In the folds of a comparison, a row with an unseen level becomes a row for each level of training.
+        """
+        source, weight = np.arange(len(table)), np.ones(len(table))
+        for name, labels in self.labels.items():
+            shares = np.append(labels.shares, 0)
+            unseen = (shares[match_labels(table[name], labels.levels)] == 0) & table[name].notna().to_numpy()
+            if not unseen.any() or not shares.any():
+                continue
+            found = table[name][unseen].unique()
+            if not unseen_levels_allowed(name, found):
+                if labels.strict:
+                    raise DataError(
+                        f"Column {name!r} holds {first_few(found)} for subjects "
+                        f"{first_few(ids[source[unseen]].unique())}, which were not seen in training. Merge "
+                        "rare levels into others."
+                    )
+                continue
+            common = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), _MOST_LEVELS)]
+            kept, level = np.flatnonzero(~unseen), np.tile(common, unseen.sum())
+            rows = np.append(kept, np.repeat(np.flatnonzero(unseen), len(common)))
+            values = np.append(
+                table[name].to_numpy(object)[kept], np.array(labels.levels, dtype=object)[level]
+            )
+            table, source, weight = take_rows(table, rows), source[rows], weight[rows]
+            table[name] = values
+            weight[len(kept) :] *= shares[level]
+        return table, source, weight
+
+
+def with_text_names(features: pd.DataFrame) -> pd.DataFrame:
+    """Return features under names that are all text, as scikit-learn wants, and without their index."""
+    features = features.copy(deep=False)
+    features.index, features.columns = pd.RangeIndex(len(features)), [str(name) for name in features.columns]
+    return features
+
+
+def _plain_names(names: list[str]) -> dict[str, str]:
+    """Replace the characters that XGBoost or LightGBM refuse in a name, as in "sodium [mmol/l]"."""
+    plain: dict[str, str] = {}
+    for name in names:
+        new = re.sub(r'[\s\[\]{}<",:]', "_", name)
+        while new != name and (new in names or new in plain.values()):
+            new += "_"
+        plain[name] = new
+    return plain
+
+
+@contextmanager
+def naming_bad_features(table: pd.DataFrame, row: Index, ids: pd.Index) -> Iterator[None]:
+    """Say which column and subjects a learner stumbled on; some learners accept NaN or text, so wait.
+
+    The learner gets the rows `row` of `table`, which has the `ids`.
+    """
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        complaint = str(error).lower()
+        if re.search(r"\b(nans?|infs?|infinity|infinite)\b", complaint):
+            check_finite(table.take(row), ids[row])
+        text = list(table.iloc[:0].select_dtypes(exclude=["number", "bool"]))
+        if text and any(word in complaint for word in ("convert", "cast", "numeric", "dtypes")):
+            raise DataError(
+                f"The learner needs numbers, but columns {first_few(text)} hold text or categories. "
+                "Code them first, for example with a OneHotEncoder."
+            ) from error
+        raise
+
+
+def check_finite(features: pd.DataFrame, ids: pd.Index) -> None:
+    """Refuse missing or infinite features; `ids` has one entry per row."""
+    for name, column in features.items():
+        if (bad := (column.isna() | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
+            raise DataError(
+                f"{name!r} is missing or infinite at a landmark for subjects {first_few(ids[bad].unique())}, "
+                "and the learner cannot take that. Put an imputer after the LandmarkBuilder."
+            )

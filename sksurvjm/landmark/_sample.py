@@ -1,0 +1,65 @@
+"""The training rows of a landmark model, joined to their outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sksurvjm.numerics import Array, Flags, Index
+
+# A curve that may be interpolated is read at no more times than this, so that the cost of a prediction does
+# not grow with the training set.
+MOST_TIMES = 500
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Spells, with time counted from the landmark and censored at the horizon.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The features of the rows.
+    row : ndarray of int
+        Each spell's place in `table`. A case known only to an interval has several spells for a row.
+    subject : ndarray of int
+        The same for all copies of a subject in a bootstrap sample, so that no fold separates them.
+    """
+
+    table: pd.DataFrame
+    row: Index
+    time: Array
+    event: NDArray[np.int64]
+    subject: Index
+    weight: Array
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """The features of each spell."""
+        return take_rows(self.table, self.row)
+
+    @property
+    def causes(self) -> list[int]:
+        """The causes that occur."""
+        return np.unique(self.event[self.event > 0]).tolist()
+
+    def take(self, keep: Flags | Index) -> Sample:
+        """Return the chosen spells."""
+        arrays = {name: values[keep] for name, values in vars(self).items() if name != "table"}
+        return replace(self, **arrays)
+
+
+def take_rows(table: pd.DataFrame, rows: Index) -> pd.DataFrame:
+    """Return some rows under a fresh index."""
+    taken = table.take(rows)
+    taken.index = pd.RangeIndex(len(rows))
+    return taken
+
+
+def event_quantiles(time: Array, failed: Flags, n_bins: int) -> Array:
+    """Return the ends of bins that hold about equal numbers of events, and reach the last time."""
+    quantiles = np.quantile(time[failed], np.arange(1, n_bins) / n_bins, method="inverted_cdf")
+    return np.unique(np.append(quantiles, time.max()))
