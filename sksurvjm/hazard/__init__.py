@@ -14,6 +14,11 @@ from sksurvjm.hazard._baselines import (
     Weibull as Weibull,
 )
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
+from sksurvjm.hazard._landmark_spells import (
+    check_learned as check_learned,
+    landmark_answer as landmark_answer,
+    spread_spells as spread_spells,
+)
 from sksurvjm.hazard._pre_entry import (
     PRE_ENTRY as PRE_ENTRY,
     check_known as check_known,

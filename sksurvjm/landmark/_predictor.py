@@ -26,8 +26,7 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.hazard import find_resolution, with_resolution
-from sksurvjm.hazard._landmark_spells import check_learned, landmark_answer, spread_spells
+from sksurvjm.hazard import check_learned, find_resolution, landmark_answer, spread_spells, with_resolution
 from sksurvjm.landmark._discrete import DiscreteHazard
 from sksurvjm.landmark._inputs import Inputs, check_finite, naming_bad_features, with_text_names
 from sksurvjm.landmark._libraries import classifies, is_learner, survival_objective, takes_weights

@@ -28,8 +28,7 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import find_resolution, with_resolution
-from sksurvjm.hazard._landmark_spells import spread_spells
+from sksurvjm.hazard import find_resolution, spread_spells, with_resolution
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
 from sksurvjm.preprocessing._field_features import before_event, read_features, read_lookbacks, summarise
