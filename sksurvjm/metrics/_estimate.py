@@ -96,6 +96,8 @@ class Estimate(Result):
     exact: bool = False
     # For a distance: sorted draws of the most that sampling error can have added to it.
     noise: Array | None = None
+    # For a difference of distances: how far noise can have moved it up, and down.
+    slack: tuple[float, float] = (0.0, 0.0)
 
     @property
     def se(self) -> float:
@@ -123,6 +125,13 @@ class Estimate(Result):
         """The signed distances to the metric's bounds, or one unit where it has none."""
         return np.where(np.isinf(self.bounds), [-1.0, 1.0], np.subtract(self.bounds, self.estimate))
 
+    @property
+    def _inflation(self) -> float:
+        """What noise may have added to a distance, given that the two add up about as squares do."""
+        if self.noise is None:
+            return 0.0
+        return self.estimate - np.sqrt(max(self.estimate**2 - np.quantile(self.noise, 0.95) ** 2, 0))
+
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return a confidence interval that stays within the values the metric can take.
 
@@ -148,6 +157,7 @@ class Estimate(Result):
         value = self.estimate
         if self._flat:
             return np.full(2, value)
+        half += [-self.slack[0], self.slack[1]]
         if self.scale == "logit" and 0 < value < 1:
             return expit(logit(value) + half / (value * (1 - value)))
         if self.scale == "log" and value > 0:
@@ -205,6 +215,7 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
         bounds=(-span, span),
         exact=not (first._flat or second._flat),
         noise=None,
+        slack=(first._inflation, second._inflation),
     )
 
 
@@ -212,8 +223,9 @@ def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
     """Return the figures of ``first - second``, and the level at which its interval reaches 0, as ``p``."""
     gap = difference(first, second)
     size = abs(gap.estimate)
+    beyond_noise = size - gap.slack[int(gap.estimate < 0)]
     with np.errstate(divide="ignore", invalid="ignore"):
-        p = 2 * stdtr(gap.n_units - 1, -np.divide(size, gap.se) if not size < 1e-13 else 0.0)
+        p = 2 * stdtr(gap.n_units - 1, 0.0 if beyond_noise < 1e-13 else -np.divide(beyond_noise, gap.se))
     if gap._thin:
         room = abs(gap._room[int(gap.estimate < 0)])
         p = np.maximum(p, np.minimum(2 * max(1 - size / room, 0) ** gap._support, 1))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
+from scipy.special import expit, logit
 from scipy.stats import beta
 
 import sksurvjm as sj
@@ -126,3 +127,17 @@ def test_every_limit_is_inside_the_range_and_apart(subjects, intervals):
         ).all()
     benefit = sj.dynamic_decision_curve(y, risks[0], thresholds=[0.1, 0.5], **WINDOW).table
     assert ((benefit["lower"] >= -1) & (benefit["lower"] < benefit["upper"]) & (benefit["upper"] <= 1)).all()
+
+
+def test_a_difference_of_icis_allows_for_the_noise_in_each(simulate):
+    def gap(n, seed):
+        _, y, risk = simulate(n, seed)
+        window = Study(y, horizon=2).window(0)
+        shifted = expit(logit(risk) + 0.2)
+        return paired_difference(
+            *(METRICS["ici"].estimate(window, r) for r in (shifted, risk))
+        ), shifted - risk
+
+    truth = gap(50_000, 0)[1].mean()
+    found = [gap(300, seed)[0] for seed in range(100)]
+    assert np.mean([g["lower"] <= truth <= g["upper"] for g in found]) >= 0.92
