@@ -107,7 +107,7 @@ class Study:
     def _read_cause(self, cause: Cause) -> Cause:
         if not isinstance(cause, str) or cause == "any":
             return cause
-        final = self.outcome.names
+        final = self.outcome.declared
         names = [*final, *(name for name in self._events.names if name != RECURRENCE)]
         if (place := int(match_labels([cause], names)[0])) < 0:
             hint = " Events before the exit are in the history: pass the cohort as X=." * (
@@ -119,7 +119,7 @@ class Study:
     def asks(self, cause: Cause) -> bool:
         """Return whether a cause, by any of its names, is the one of interest."""
         if isinstance(cause, str) and not isinstance(self.cause, str):
-            return match_labels([cause], self.outcome.names)[0] + 1 == self.cause
+            return match_labels([cause], self.outcome.declared)[0] + 1 == self.cause
         return label_key(cause) == label_key(self.cause)
 
     def require_cause(self) -> None:
@@ -130,7 +130,7 @@ class Study:
     @property
     def event_name(self) -> str | None:
         """What the event of interest is called, if the cohort says."""
-        names = self.outcome.names
+        names = self.outcome.declared
         if self.cause == "any":
             name = " or ".join(names)
         else:

@@ -6,6 +6,7 @@ from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._importance import marker_importance
 from sksurvjm.model_selection._pool import PooledModel, pool
 from sksurvjm.model_selection._scorer import dynamic_scorer
+from sksurvjm.model_selection._temporal import temporal_split
 from sksurvjm.model_selection.ensemble import RecalibratedPredictor, SuperLearner
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "dynamic_scorer",
     "marker_importance",
     "pool",
+    "temporal_split",
     "validate_models",
 ]

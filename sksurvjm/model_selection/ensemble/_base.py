@@ -76,7 +76,7 @@ class OutOfFoldEstimator(SurvivalEstimator):
             **self._question(),
         )
         study.require_cause()
-        self.cause_, self.event_names_, self.time_unit_ = study.cause, study.outcome.names, study.unit
+        self.cause_, self.event_names_, self.time_unit_ = study.cause, list(study.outcome.names), study.unit
         self.n_features_in_ = frame.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):

@@ -1,0 +1,56 @@
+"""A split by calendar time: the data as they stood on a date, and the subjects who came later."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, as_it_stood, cohort_unit, read_outcome, time_at
+from sksurvjm.exceptions import DataError
+from sksurvjm.prediction import take_subjects
+
+
+def temporal_split(
+    X: Cohort,
+    y: OutcomeTable,
+    *,
+    origin: pd.Series | ArrayLike | str | date,
+    at: str | date | np.datetime64 | float,
+    time_unit: str | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, OutcomeTable]:
+    """Split a cohort into what was known on a date, and the subjects who entered after it.
+
+    A model that is fitted to the first part could have been fitted on that day: later visits and events are
+    gone, and follow-up is censored there. The second part is whole.
+
+    Parameters
+    ----------
+    X, y : cohort
+    origin : Series, array of shape (n_subjects,), str or date
+        Each subject's date of time 0: by id, by position, as a baseline column's name, or one for all.
+        Numbers will do, such as calendar years, if they are in the unit of the study clock.
+    at : date, str or float
+        The last day that training knows of; a number if `origin` holds numbers.
+    time_unit : str, optional
+        The unit of the study clock, for a cohort that does not know it.
+
+    Returns
+    -------
+    X_train, X_test, y_train, y_test
+    """
+    frame = as_frame(X)
+    outcome = read_outcome(y, frame.index)
+    known = outcome.unit or cohort_unit(frame)
+    if known and time_unit and time_unit.removesuffix("s") != known.removesuffix("s"):
+        raise DataError(f"time_unit={time_unit!r}, but the cohort's times are in {known}. Leave it out.")
+    if isinstance(origin, str) and origin in frame.columns:
+        origin = frame[origin]
+    X_train, y_train, entered = as_it_stood(frame, y, time_at(at, origin, frame.index, known or time_unit))
+    if entered.all() or not entered.any():
+        raise DataError(
+            f"{'Every' if entered.any() else 'No'} subject had entered by {at}, so one part would be empty. "
+            "Choose a date between the first entry and the last."
+        )
+    newer = np.flatnonzero(~entered)
+    return X_train, frame.take(newer), y_train, take_subjects(y, newer)
