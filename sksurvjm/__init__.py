@@ -27,6 +27,7 @@ from sksurvjm.model_selection import (
     dynamic_scorer,
     marker_importance,
     pool,
+    temporal_split,
     validate_models,
 )
 from sksurvjm.plotting import (
@@ -115,6 +116,7 @@ __all__ = [
     "predict_survival",
     "predict_survival_interval",
     "risk_history",
+    "temporal_split",
     "transition_table",
     "validate_models",
 ]

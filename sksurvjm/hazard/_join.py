@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sksurvjm.cohort import RECURRENCE, Events, Outcome, Rows, later, resolution, tied
-from sksurvjm.cohort._rows import position_after
+from sksurvjm.cohort import RECURRENCE, Events, Outcome, Rows, later, position_after, resolution, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._landmark_spells import landmark_causes, landmark_spells
 from sksurvjm.hazard._snap import snap_to_events
