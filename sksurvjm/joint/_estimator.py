@@ -1,70 +1,72 @@
-"""The joint model of repeated measurements and an event."""
+"""The joint model of repeated measurements and events."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, Self
 
-import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import Tags
 
-from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_sample_weight
-from sksurvjm.cohort import as_frame, read_outcome, split_cohort
-from sksurvjm.exceptions import BoundaryWarning, first_few
-from sksurvjm.joint._given import given_model
-from sksurvjm.joint._inference import Inference
-from sksurvjm.joint._learn import learn_structure
+from sksurvjm.base import LikelihoodMixin, SurvivalEstimator
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
+from sksurvjm.inference import Regression, RegressionMixin
+from sksurvjm.joint._diagnostics import Diagnostics
+from sksurvjm.joint._fitting import fit_model
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._predictions import Predictions
-from sksurvjm.joint._summary import covariance_frame, marker_parameters, parameter_names
-from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._maximise import Search, fit_parameters
-from sksurvjm.joint.predict._support import learn_ranges
+from sksurvjm.joint._published import ByPart, Published, published_record
+from sksurvjm.joint._record import JointRecord
+from sksurvjm.joint._summary import public_attributes, regression, summary_table
+from sksurvjm.joint.predict._marker_methods import MarkerMethods
+from sksurvjm.joint.predict._risk_methods import RiskMethods
 from sksurvjm.joint.spec._marker import Marker
-from sksurvjm.numerics import one_blas_thread, report_convergence
-
-_LATE_ENTRY = (
-    " Under delayed entry, a trajectory at times when no one was seen may be unidentified: try random='1' or "
-    "pre_entry='entrants'."
-)
+from sksurvjm.numerics import one_blas_thread
 
 
-class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstimator):
+class JointModelPredictor(
+    RiskMethods, MarkerMethods, Diagnostics, RegressionMixin, LikelihoodMixin, SurvivalEstimator
+):
     """The hazard of an event given latent marker trajectories, fitted with them by maximum likelihood.
 
     Marker ``k`` measures ``m_k(t) = x_k(t) @ beta_k + z_k(t) @ b_k`` with error, and the random effects ``b``
-    of all markers are jointly normal. With the default association, the hazard of each cause is
-    ``h0(t) * exp(w(t-) @ gamma + sum_k alpha_k * m_k(t))``. A prediction averages over ``b``, given the
-    subject's measurements and survival up to their landmark.
+    of all markers are jointly normal. With the default association, the hazard of each cause or
+    transition is ``h0(t) * exp(w(t-) @ gamma + sum_k alpha_k * m_k(t))``. A prediction averages over
+    ``b``, given the subject's measurements, events and survival up to their landmark.
 
     Parameters
     ----------
     markers : list of str or Marker
         The visit fields to model. A :class:`Marker` overrides the defaults below, and sets a family. They can
         have 24 random effects in all.
-    formula : str, optional
+    formula : str or dict, optional
         The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default,
-        every baseline column but the strata.
+        every baseline column but the strata. It can hold ``offset(x)``, effects that change as in
+        ``x:log(time)``, and associations that do, as in ``value(m) * trt`` or ``slope(m):ns(time, 2)``. A
+        dict gives a formula for each part of the summary.
     trajectory, random : str, default="time"
-        The fixed and random terms of a trajectory, in ``time`` and baseline columns, such as
-        ``"ns(time, 3) + trt:time"``. Both have an intercept unless they start with ``0 +``.
+        The fixed and random terms of a trajectory, in ``time``, baseline columns and step covariates, such as
+        ``"ns(time, 3) + trt:time"``. Both have an intercept unless they start with ``0 +``. The default
+        counts time from `origin_`, and any other formula from 0.
     association : str or list of str, default="value"
         Any of ``"value"``, ``"slope"``, ``"area"`` and ``"random_effects"``; an empty list for none.
     baseline : {"spline", "weibull", "piecewise", "exponential"}, default="spline"
         The form of ``h0``. The spline is natural and cubic, for the log hazard.
-    knots : array-like, optional
-        Interior knots of a spline or piecewise baseline. By default they sit at quantiles of the event
-        times, and their number grows with the events.
+    knots : int or array-like, optional
+        Interior knots of a spline or piecewise baseline, or their number. By default they sit at quantiles
+        of the event times, and their number grows with the events.
     pre_entry : {"history", "first_value", "entrants"}, default="history"
         Under delayed entry, ``"history"`` conditions the random effects on survival to entry, which needs the
-        step covariates from time 0. ``"first_value"`` does too, and takes an unknown value to be the first
+        step covariates from `origin_`. ``"first_value"`` does too, and takes an unknown value to be the first
         known one. ``"entrants"`` takes their distribution to describe those who entered.
     lag : float, default=0.0
-        The hazard at ``t`` sees the trajectories at ``max(t - lag, 0)``.
+        The hazard at ``t`` sees the trajectories at ``t - lag``, or at `origin_` if that is later.
+    frailty : {"auto", "lognormal"} or None, default="auto"
+        A random factor that a subject's events share, independent of the markers' random effects. By default
+        there is one if an event recurs; it then acts on each other event with a fitted power.
+    time_resolution : "auto", float or None, default="auto"
+        Event times on a grid of this step are taken as intervals of one step. By default, a grid that is
+        coarse next to the follow-up, such as whole years, is found in the data.
     strata : str or list of str, optional
         Baseline columns whose combinations, up to 50, each have their own ``h0``.
     covariance : {"full", "block", "diagonal"}, default="full"
@@ -90,15 +92,26 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_terms,) or (n_causes, n_terms)
-        Log hazard ratios of the covariates and the associations, in the order of `terms_`.
-    terms_ : list of str
+    coef_ : ndarray of shape (n_terms,) or (n_parts, n_terms)
+        Log hazard ratios of the covariates and the associations, in the order of `terms_`, with a row for
+        each of `parts_` if there are several. A term that a part lacks has 0.
+    terms_, parts_, event_names_ : list of str
+        The last are the causes of the final event.
     marker_parameters_ : dict
-        By marker, its fixed effects and its family's parameters.
+        By marker, its fixed effects, its family's parameters, and any knots and scales as ``basis``.
     baseline_parameters_ : dict
-        As `from_parameters` takes them: a list under competing causes, and by stratum if there are strata.
+        As `from_parameters` takes them: a list under competing causes, by part for an event history, and
+        by stratum if there are strata.
     random_effects_covariance_ : pandas.DataFrame
         Indexed by ``(marker, term)``, and first by group under `covariance_by`.
+    frailty_variance_, frailty_power_ : float or None
+        The variance of the log of the frailty, and its power; an array if several events have one.
+    origin_ : float
+        Where a spline or piecewise baseline starts, which is the earliest training entry; otherwise 0.
+    time_unit_ : str or None
+    time_resolution_ : float or None
+    record_ : JointRecord
+        The whole model as plain data, with no id and no subject's row.
     at_boundary_ : bool
         Whether that covariance is singular, which is also a :class:`~sksurvjm.BoundaryWarning`.
     integration_error_ : float
@@ -109,7 +122,7 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         With all constants, and without the penalty.
     converged_ : bool
     n_iter_, n_causes_ : int
-    n_parameters_, n_subjects_ : float
+    n_parameters_, n_subjects_, inference_df_ : float
     n_features_in_ : int
     feature_names_in_ : ndarray of object
     """
@@ -117,7 +130,7 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
     def __init__(
         self,
         markers: Sequence[str | Marker],
-        formula: str | None = None,
+        formula: str | Mapping[str, str | None] | None = None,
         trajectory: str = "time",
         random: str = "time",
         association: str | Sequence[str] = "value",
@@ -126,6 +139,8 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         pre_entry: str = "history",
         *,
         lag: float = 0.0,
+        frailty: str | None = "auto",
+        time_resolution: float | str | None = "auto",
         strata: Hashable | Sequence[Hashable] | None = None,
         covariance: str = "full",
         covariance_by: Hashable | Sequence[Hashable] | None = None,
@@ -146,6 +161,8 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         self.knots = knots
         self.pre_entry = pre_entry
         self.lag = lag
+        self.frailty = frailty
+        self.time_resolution = time_resolution
         self.strata = strata
         self.covariance = covariance
         self.covariance_by = covariance_by
@@ -157,70 +174,41 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @one_blas_thread()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Fit by maximum likelihood, with standard errors.
 
         Parameters
         ----------
         X : dataframe
-            A cohort. Measurements after the exit, or at the time of the event, are not used.
+            A cohort. Measurements and events after the exit are not used.
         y : dataframe or structured array
-            One row per subject: ``event``, ``time`` and, under delayed entry, ``entry``.
+            One row per subject: ``event``, ``time`` and, where they apply, ``entry`` and ``after``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
-            How many times each subject counts.
+            Whole numbers say how many times each subject counts. Any others are sampling weights, which give
+            sandwich standard errors whatever their scale.
 
         Returns
         -------
         self
         """
-        check_scalar(self.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left")
-        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
-        integration = Integration(self.integration, self.resolution, self.n_samples)
-        cohort = as_frame(X)
-        outcome = read_outcome(y, split_cohort(cohort)[0].index)
-        weight = read_sample_weight(sample_weight, outcome.ids)
-        if not (kept := weight > 0).all():
-            cut = {name: getattr(outcome, name)[kept] for name in ("event", "time", "entry", "ids")}
-            cohort, outcome, weight = cohort[kept], replace(outcome, **cut), weight[kept]
-        structure, subjects = learn_structure(self, cohort, outcome, weight)
-        search = Search(self.alpha, self.max_iter, self.n_jobs, self.verbose)
-        fit = fit_parameters(structure, subjects, weight, integration, search)
-
-        self._keep(Model(structure, fit.parameters, fit.integration, fit.uncertainty, outcome.time.max()))
-        self._ranges = learn_ranges(structure, subjects)
-        self.feature_names_in_, self.n_features_in_ = (
-            np.asarray(cohort.columns, dtype=object),
-            cohort.shape[1],
-        )
-        self.log_likelihood_, self.integration_error_ = fit.log_likelihood, fit.integration_error
-        self.n_parameters_, self.n_subjects_ = fit.n_parameters, float(weight.sum())
-        self.n_iter_ = fit.maximum.n_iter
-        self.converged_ = report_convergence(
-            fit.maximum, parameter_names(structure), _LATE_ENTRY if subjects.past.pre_entry.any() else ""
-        )
-        self.at_boundary_ = bool(fit.spare_effects)
-        if self.at_boundary_:
-            message = (
-                f"The fit converged to the boundary: the random effects {first_few(fit.spare_effects)} have "
-                "no variance beyond what the others explain. It is valid, and a simpler `random` may fit as "
-                "well."
-            )
-            warnings.warn(message, BoundaryWarning, stacklevel=3)
-        return self
+        with one_blas_thread():
+            return self._keep(fit_model(self, X, y, sample_weight))
 
     @classmethod
     def from_parameters(
         cls,
-        coef: Mapping[str, float] | Sequence[Mapping[str, float]],
+        coef: ByPart,
         *,
         marker_parameters: Mapping[str, Mapping[str, Any]],
         baseline: str = "exponential",
-        baseline_parameters: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        baseline_parameters: ByPart,
         random_effects_covariance: ArrayLike | None = None,
         support: ArrayLike | None = None,
         weights: ArrayLike | None = None,
-        X: Any = None,
+        recurrent: Sequence[str] | bool = False,
+        frailty_variance: float | None = None,
+        frailty_power: ArrayLike | None = None,
+        X: Cohort | None = None,
         **options: Any,
     ) -> Self:
         """Return a published or hypothetical model, ready to predict, simulate and give `log_likelihood`.
@@ -229,7 +217,8 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         ----------
         coef : dict
             The hazard's coefficients by term, such as ``{"age": 0.05, "value(bili)": 1.3}``. For competing
-            causes, a list with one dict per cause, and likewise for `baseline_parameters`.
+            causes, a list with one dict per cause. For an event history, a dict by part, such as
+            ``"start -> relapse"``. Likewise for `baseline_parameters`.
         marker_parameters : dict
             By marker, its fixed effects by term and its family's parameters: ``residual_sd`` (Gaussian),
             ``residual_scale`` and ``df`` (Student t), ``size`` (negative binomial), or the ``thresholds``
@@ -237,15 +226,21 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         baseline : {"exponential", "weibull", "piecewise", "spline"}, default="exponential"
         baseline_parameters : dict
             ``rate``, which is one per interval between `knots` if piecewise. A Weibull's cumulative hazard is
-            ``rate * t ** shape``. A spline takes its knots as ``times``, and the ``rate`` at each.
+            ``rate * t ** shape``. A spline takes its knots as ``times``, and the ``rate`` at each. It
+            and a piecewise baseline may start at an ``origin``.
         random_effects_covariance : array of shape (n_effects, n_effects), optional
             For normal random effects, in the order of the markers and their `random` terms.
         support : array of shape (n_points, n_effects), optional
             For discrete random effects instead, the values that they take.
         weights : array of shape (n_points,), optional
             The probability of each; equal by default.
+        recurrent : list of str or bool, default=False
+            The events of `coef` that recur; True if the one event does.
+        frailty_variance, frailty_power : float, optional
+            The variance of the log of a frailty, and its power for each event that does not recur.
         X : dataframe, optional
-            A cohort from which the formulas learn any categories, knots and scales.
+            The cohort that the model was fitted to, for any categories, knots and scales that neither the
+            formulas nor the ``basis`` of `marker_parameters` state.
         **options
             Other parameters of the model. `markers` defaults to the keys of `marker_parameters`.
 
@@ -254,36 +249,53 @@ class JointModelPredictor(Predictions, Inference, LikelihoodMixin, SurvivalEstim
         JointModelPredictor
         """
         model = cls(baseline=baseline, **{"markers": list(marker_parameters), **options})
-        model._keep(
-            given_model(
-                model,
-                coef,
-                marker_parameters,
-                baseline_parameters,
-                random_effects_covariance,
-                support,
-                weights,
-                X,
-            )
+        effects = random_effects_covariance, support, weights
+        given = Published(
+            coef, marker_parameters, baseline_parameters, *effects, recurrent, frailty_variance, frailty_power
         )
-        return model
+        return model._keep(Model(published_record(model, given, X)))
 
-    def _keep(self, model: Model) -> None:
-        """Store a model, and the public attributes that describe it."""
-        structure, strata = model.structure, model.structure.reader.strata
-        self._model, self.terms_, self.n_causes_ = model, structure.hazard_terms, structure.n_causes
-        baselines = []
-        for baseline, base in zip(structure.baselines, structure.base, strict=True):
-            # The rate at covariates of 0 overflows if a coefficient has run off, which `fit` reports.
-            with np.errstate(over="ignore"):
-                by_stratum = [baseline.parameters(model.parameters[at]) for at in base]
-            baselines.append(
-                dict(zip(strata.labels, by_stratum, strict=True)) if strata.columns else by_stratum[0]
-            )
-        causes: Any = slice(None) if structure.n_causes > 1 else 0
-        self.coef_, self.baseline_parameters_ = model.parameters[structure.hazard[causes]], baselines[causes]
-        self.marker_parameters_ = marker_parameters(model)
-        self.random_effects_covariance_ = covariance_frame(model)
+    @classmethod
+    def from_record(cls, record: JointRecord, **parameters: Any) -> Self:
+        """Return a model that predicts from a record, such as another model's `record_`.
+
+        Parameters
+        ----------
+        record : JointRecord
+        **parameters
+            Those of the estimator. Only `n_jobs` affects a prediction; the rest are for a refit.
+
+        Returns
+        -------
+        JointModelPredictor
+        """
+        markers = [one.marker for one in record.specification.markers]
+        return cls(**{"markers": markers, **parameters})._keep(Model(record))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return every estimate, with its standard error from the observed information or a sandwich.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``coef``, ``se``, ``lower``, ``upper`` and ``p``, indexed by ``(part, term)``. The parts are
+            `parts_`, each marker, ``"variance"``, any ``"frailty"``, and a ``"baseline"`` for each hazard.
+            ``("time", "resolution")`` is the step of any grid on which the event times lie. Intervals are on
+            the log scale for a positive parameter, and on Fisher's for a correlation.
+        """
+        return summary_table(self._fitted(), level)
+
+    def _regression(self) -> Regression:
+        return regression(self._fitted())
+
+    def _keep(self, model: Model) -> Self:
+        self._model = model
+        vars(self).update(public_attributes(model))
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

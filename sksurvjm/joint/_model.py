@@ -1,64 +1,111 @@
-"""A joint model with values for its parameters, and the posterior that it gives each subject."""
+"""A joint model at work: it reads a cohort, and gives each subject a posterior."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, read_outcome, split_cohort
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.joint.kernels.arrays import Rules, Units
+from sksurvjm.inference import delta_method
+from sksurvjm.joint._record import JointRecord
+from sksurvjm.joint.kernels.arrays import Blocks, Rules, Units
 from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import summarise
 from sksurvjm.joint.likelihood._derivatives import batch_slices
-from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._time_rule import TimeRule
 from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.spec._measurements import log_jacobian
+from sksurvjm.joint.spec._reading import read_at_landmark, read_observed
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import Subjects
-from sksurvjm.numerics import Array, map_chunks
-
-
-class Uncertainty(NamedTuple):
-    """The covariance of the estimates, as ``root @ root.T``, and a short step along each column of `root`."""
-
-    root: Array
-    steps: Array
+from sksurvjm.numerics import Array, Index, map_chunks
 
 
 class Posteriors(NamedTuple):
-    """For each subject, given their measurements and survival so far."""
+    """For each subject, given their measurements, events and survival so far."""
 
     log_likelihood: Array
     mean: Array  # (n, effects)
     covariance: Array  # (n, effects, effects)
     support_mass: Array  # (n, points of a discrete prior)
-    exposure: Array  # (n, causes): the expected cumulative hazard since entry
+    exposure: Array  # (n, hazards): the expected cumulative hazard since entry
 
 
-@dataclass(frozen=True)
 class Model:
-    """`follow_up` is the longest in training, and 0 for a model that was not fitted."""
+    """A record, and what is derived from it."""
 
-    structure: Structure
-    parameters: Array
-    integration: Integration
-    uncertainty: Uncertainty | None = None
-    follow_up: float = 0.0
+    def __init__(self, record: JointRecord, structure: Structure | None = None) -> None:
+        self.record, self.parameters = record, record.parameters
+        self.structure = structure or Structure(record.specification)
+        # A model that was not fitted has no follow-up of its own.
+        self.follow_up = record.training.follow_up if record.training else 0.0
+
+    def __reduce__(self) -> tuple[type[Model], tuple[JointRecord]]:
+        return Model, (self.record,)
 
     @cached_property
     def rules(self) -> Rules:
-        return self.integration.rules(self.structure.n_effects)
+        return self.record.integration.rules(self.structure.n_effects)
 
     @cached_property
     def time_rule(self) -> TimeRule:
-        return TimeRule(self.structure, self.integration.resolution, self.parameters)
+        return TimeRule(self.structure, self.record.integration.resolution, self.parameters)
+
+    def at_landmark(self, X: Cohort) -> Subjects:
+        """Read subjects as they are known at their own landmarks."""
+        cohort = as_frame(X)
+        if not len(cohort):
+            raise DataError("X has no subjects.")
+        return read_at_landmark(self.record.specification, *split_cohort(cohort))
+
+    def observed(self, X: Cohort, y: OutcomeTable) -> Subjects:
+        """Read subjects as they were followed to their exit."""
+        baseline, history = split_cohort(as_frame(X))
+        return read_observed(self.record.specification, baseline, history, read_outcome(y, baseline.index))
 
     def time_scale(self, reach: Array) -> Array:
         """Return a length of time over which one panel follows the hazard, for each `reach`."""
-        # A model that was not fitted has no clock of its own, so it allows for a reach that is far too long.
-        return np.full(len(reach), self.follow_up) if self.follow_up else np.where(reach > 0, reach / 128, 1)
+        origin = self.structure.origin
+        if self.follow_up:
+            return np.full(len(reach), self.follow_up - origin)
+        # With no clock of its own, the model allows for a reach that is far too long.
+        return np.where(reach > origin, (reach - origin) / 128, 1)
+
+    def problem(self, units: Units, parameters: Array) -> tuple[Units, Array, Blocks, Rules]:
+        """Return the first arguments of the kernels."""
+        return units, self.loadings(parameters, units.group), self.structure.loadings.blocks, self.rules
+
+    def loadings(self, parameters: Array, group: Index) -> Array:
+        """Return the loadings of every group, as far as `group` needs them."""
+        return np.concatenate(
+            [self.structure.loadings(values) for values in self._variants(parameters, group)]
+        )
+
+    def factors(self, parameters: Array, group: Index) -> Array:
+        """Return each subject's `L`, by which their random effects are ``L @ u``."""
+        factors = np.array([self.structure.factor(values) for values in self._variants(parameters, group)])
+        return factors[group // self.structure.loadings.shape[0], group % factors.shape[1]]
+
+    def _variants(self, parameters: Array, group: Index) -> list[Array]:
+        """Return the parameters and, if a level is unseen, those that average strata, groups and both."""
+        structure, specification = self.structure, self.record.specification
+        if group.max(initial=0) < structure.loadings.shape[0]:
+            return [parameters]
+        variants = np.tile(parameters, (4, 1))
+        for hazard in structure.hazards:
+            variants[1::2, hazard.base] = specification.strata.shares @ parameters[hazard.base]
+        factors = structure.factor(parameters) * np.sqrt(specification.groups.shares)[:, None, None]
+        average = np.linalg.qr(np.hstack(factors).T, mode="r").T
+        # Whole columns of a factor can change sign freely; fixed signs keep it smooth in the parameters.
+        average *= np.where(np.diag(average) < 0, -1, 1)
+        free = structure.cholesky[0] >= 0
+        variants[2:, structure.cholesky[:, free]] = average[free]
+        return list(variants)
 
     def in_batches(
         self,
@@ -76,22 +123,17 @@ class Model:
         # A log-likelihood of minus infinity leaves no posterior either.
         if not (known := (joined[0] > -np.inf).reshape(len(subjects), -1).all(axis=1)).all():
             raise DataError(
-                f"The history of subjects {first_few(subjects.baseline.index[~known])} is too extreme for "
-                "the model to give it any probability. Check their values and units; `check_support` lists "
-                "those outside the training data."
+                f"The history of subjects {first_few(subjects.ids[~known])} is too extreme for the model to "
+                "give it any probability. Check their values and units; `check_support` lists those outside "
+                "the training data."
             )
         return joined
 
     def standard_error(self, function: Callable[[Array], Array]) -> Array:
         """Return the delta-method standard error of a function of the parameters."""
-        if self.uncertainty is None:
-            raise ValueError("A model from from_parameters has no standard errors, so it gives no intervals.")
-        moves = zip(self.uncertainty.root.T, self.uncertainty.steps, strict=True)
-        slopes = (
-            (function(self.parameters + step * move) - function(self.parameters - step * move)) / (2 * step)
-            for move, step in moves
-        )
-        return np.sqrt(sum(slope**2 for slope in slopes))
+        root = self.record.covariance.root()
+        assert self.record.training is not None
+        return delta_method(function, self.parameters, root, self.record.training.steps)
 
     def posteriors(self, subjects: Subjects, n_jobs: int | None) -> Posteriors:
         """Return every subject's posterior."""
@@ -100,34 +142,49 @@ class Model:
             points = past_points(self.time_rule, some)
             units = build_units(self.structure, some, points)
             found = self.summarise(units, self.parameters)
-            hazards = found.exposure[len(units.weight) - self.structure.n_causes * len(points.time) :]
-            by_cause = hazards.reshape(self.structure.n_causes, -1) * ~some.past.pre_entry[points.span]
-            exposure = [-np.bincount(points.subject, rows, minlength=len(some)) for rows in by_cause]
-            return found._replace(exposure=np.column_stack(exposure))
+            hazard, point = np.nonzero(points.at_risk.T)
+            terms = (
+                found.exposure[len(units.weight) - len(point) :] * ~some.past.pre_entry[points.span[point]]
+            )
+            size = len(self.structure.hazards)
+            exposure = -np.bincount(points.subject[point] * size + hazard, terms, len(some) * size)
+            return found._replace(exposure=exposure.reshape(-1, size))
 
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
 
     def summarise(self, units: Units, parameters: Array) -> Posteriors:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""
-        n, size, loadings = len(units.group), 1 + self.structure.n_effects, self.structure.loadings
+        n, size = len(units.group), 1 + self.structure.n_effects
         value, moments, rows = np.empty(n), np.empty((n, size, size)), np.empty(len(units.weight))
         mass = np.empty((n, self.rules.support_log_weights.size))
-        problem = units, loadings(parameters), loadings.blocks, self.rules
+        problem = self.problem(units, parameters)
         with_scratch(lambda scratch: summarise(scratch, *problem, value, moments, rows, mass))
         mean = moments[:, 1:, :1]
         covariance = moments[:, 1:, 1:] - mean * mean.transpose(0, 2, 1)
-        factor = self.structure.factor(parameters)[units.group % len(self.structure.cholesky)]
+        factor = self.factors(parameters, units.group)
         return Posteriors(
             value, (factor @ mean)[:, :, 0], factor @ covariance @ factor.transpose(0, 2, 1), mass, rows
         )
 
     def log_likelihood(self, subjects: Subjects, n_jobs: int | None) -> Array:
-        """Return each subject's log-likelihood, given survival to their entry."""
+        """Return each subject's log-likelihood, given how they reached their entry."""
         value = self.posteriors(subjects, n_jobs).log_likelihood
         for part, found in zip(self.structure.parts, subjects.measurements, strict=True):
             constant = part.family.constant(self.parameters[part.own], part.family.kind(found.value))[0]
-            value += np.bincount(found.subject, constant + np.zeros(len(found.value)), minlength=len(value))
+            constant = constant + log_jacobian(part.marker, part.family, found)
+            value += np.bincount(found.subject, constant, minlength=len(value))
         if subjects.past.pre_entry.any():
             late, entrants = subjects.at_entry()
             value[late] -= self.posteriors(entrants, n_jobs).log_likelihood
-        return value
+        return np.where((subjects.event > 0) & (subjects.end <= self.structure.origin), -np.inf, value)
+
+
+class HasModel:
+    """Base of the estimator's groups of methods."""
+
+    _model: Model
+    n_jobs: int | None
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "record_")
+        return self._model

@@ -1,123 +1,221 @@
 """A model's parameters in the user's terms."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.inference import baseline_table, wald_table
+from sksurvjm.formula import Design
+from sksurvjm.inference import Regression, baseline_table, wald_table
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Index
+
+# The key under which a marker's parameters carry what its formulas learned from the training data.
+BASIS = "basis"
+
+
+def public_attributes(model: Model) -> dict[str, Any]:
+    """Return the fitted attributes of an estimator, by name."""
+    record, structure, transitions = model.record, model.structure, model.structure.transitions
+    terms = list(dict.fromkeys(term for hazard in structure.hazards for term in hazard.design.terms))
+    coef, place = np.zeros((len(transitions), len(terms))), {term: j for j, term in enumerate(terms)}
+    for row, hazard in zip(coef, structure.hazards, strict=True):
+        row[[place[term] for term in hazard.design.terms]] = model.parameters[hazard.coef]
+    baselines: Any = _baseline_parameters(model)
+    if transitions.has_history:
+        baselines = dict(zip(transitions.parts(), baselines, strict=True))
+    elif len(baselines) == 1:
+        baselines = baselines[0]
+    powers, grid = model.parameters[list(structure.powers.values())], record.specification.time_resolution
+    variance = float(model.parameters[structure.cholesky[0, -1, -1]] ** 2)
+    attributes = {
+        "record_": record,
+        "terms_": terms,
+        "parts_": transitions.parts(),
+        "coef_": coef if len(coef) > 1 else coef[0],
+        "n_causes_": transitions.n_causes,
+        "event_names_": list(transitions.events[: transitions.n_causes]),
+        "marker_parameters_": _marker_parameters(model),
+        "baseline_parameters_": baselines,
+        "random_effects_covariance_": _covariance_frame(model),
+        "frailty_variance_": variance if record.specification.frailty else None,
+        "frailty_power_": powers if len(powers) > 1 else float(powers[0]) if len(powers) else None,
+        "origin_": structure.origin,
+        "time_unit_": record.specification.unit,
+        "time_resolution_": None if grid is None else grid.step,
+        "inference_df_": float(record.covariance.df.min()),
+    }
+    if (training := record.training) is not None:
+        names = "log_likelihood integration_error n_parameters n_subjects n_iter converged at_boundary"
+        attributes |= {f"{name}_": getattr(training, name) for name in names.split()}
+        attributes["feature_names_in_"] = pd.Index(
+            training.columns, dtype=object, tupleize_cols=False
+        ).to_numpy()
+        attributes["n_features_in_"] = len(training.columns)
+    return attributes
 
 
 def summary_table(model: Model, level: float) -> pd.DataFrame:
     """Return the Wald table of every parameter."""
-    structure, values = model.structure, model.parameters
-    root = np.full((len(values), 1), np.nan) if model.uncertainty is None else model.uncertainty.root
-    se = np.linalg.norm(root, axis=1)
+    structure, values, covariance = model.structure, model.parameters, model.record.covariance
+    se, df, strata = covariance.se, covariance.df.min(), structure.specification.strata
+
+    def table(
+        part: str, terms: list[str], estimate: Array, error: Array, scale: str = "linear"
+    ) -> pd.DataFrame:
+        return wald_table(part, terms, estimate, error, level=level, scale=scale, df=df)
+
     tables = [
-        wald_table(_part("hazard", structure, cause), structure.hazard_terms, values[at], se[at], level=level)
-        for cause, at in enumerate(structure.hazard)
+        table(name, hazard.design.terms, values[hazard.coef], se[hazard.coef])
+        for name, hazard in zip(structure.transitions.parts(), structure.hazards, strict=True)
     ]
-    tables += [
-        wald_table(p.marker.name, p.fixed, values[p.beta], se[p.beta], level=level) for p in structure.parts
-    ]
+    tables += [table(p.marker.label, p.fixed, values[p.beta], se[p.beta]) for p in structure.parts]
     for part in structure.parts:
         estimate, jacobian = part.family.report(values[part.own])
-        terms = [f"{label}({part.marker.name})" for label in part.family.labels]
-        error = np.linalg.norm(jacobian @ root[part.own], axis=1)
-        tables.append(wald_table("variance", terms, estimate, error, level=level, scale="log"))
-    tables += _covariance_tables(model, root, level)
-    for cause, (baseline, base) in enumerate(zip(structure.baselines, structure.base, strict=True)):
-        for stratum, at in enumerate(base):
-            part_name = _part("baseline", structure, cause) + structure.reader.strata.suffix(stratum)
-            tables.append(baseline_table(part_name, baseline, values[at], root[at] @ root[at].T, level))
+        terms = [f"{label}({part.marker.label})" for label in part.family.labels]
+        tables.append(table("variance", terms, estimate, _errors(model, jacobian, part.own), "log"))
+    tables += [table("variance", *rows) for rows in _covariance_rows(model)]
+    if structure.specification.frailty:
+        at, powers = structure.cholesky[0, -1, -1], list(structure.powers.values())
+        tables.append(table("frailty", ["variance"], values[at] ** 2, 2 * abs(values[at]) * se[at], "log"))
+        tables.append(table("frailty", _power_names(structure), values[powers], se[powers]))
+    for name, hazard in zip(structure.transitions.parts("baseline"), structure.hazards, strict=True):
+        for stratum, at in enumerate(hazard.base):
+            own = covariance.matrix[np.ix_(at, at)]
+            tables.append(
+                baseline_table(name + strata.suffix(stratum), hazard.baseline, values[at], own, level, df)
+            )
+    if (grid := structure.specification.time_resolution) is not None:
+        tables.append(table("time", ["resolution"], np.array(grid.step), np.array(np.nan)))
     return pd.concat([table for table in tables if len(table)])
 
 
-def _covariance_tables(model: Model, root: Array, level: float) -> Iterator[pd.DataFrame]:
+def regression(model: Model) -> Regression:
+    """Return the hazards' and the trajectories' coefficients, for tests and contrasts."""
+    structure, specification, training = model.structure, model.record.specification, model.record.training
+    at = np.concatenate([structure.penalised, *(part.beta for part in structure.parts)])
+    covariance, likelihood = model.record.covariance, {}
+    if training is not None:
+        markers = [(part.marker.name, part.family.discrete) for part in structure.parts]
+        likelihood = {
+            "events": dict(zip(structure.transitions.parts(), training.events, strict=True)),
+            "time at risk": training.time_at_risk,
+            "markers": sorted((*marker, n) for marker, n in zip(markers, training.measurements, strict=True)),
+            "time resolution": specification.time_resolution,
+        }
+    return Regression(
+        hazards=dict(zip(structure.transitions.parts(), specification.hazards, strict=True)),
+        coef=model.parameters[at],
+        covariance=type(covariance)(covariance.matrix[np.ix_(at, at)], covariance.kind, covariance.df[at]),
+        means={one.marker.label: one.fixed for one in specification.markers},
+        likelihood=likelihood,
+        spread={} if training is None else training.associations,
+    )
+
+
+def _errors(model: Model, jacobian: Array, at: Index) -> Array:
+    """Return the standard errors of functions of some parameters, given their derivatives."""
+    own = model.record.covariance.matrix[np.ix_(at, at)]
+    return np.sqrt(np.maximum(np.sum(jacobian @ own * jacobian, axis=1), 0))
+
+
+def _covariance_rows(model: Model) -> Iterator[tuple[list[str], Array, Array, str]]:
+    """Yield the standard deviations and the correlations of the markers' random effects, by group."""
     structure = model.structure
-    names = [f"{marker}: {term}" for marker, term in structure.effect_names]
-    for group, (positions, covariance) in enumerate(
-        zip(structure.cholesky, effect_covariances(model), strict=True)
-    ):
-        factor = structure.factor(model.parameters)[group]
-        change = np.einsum("akp,bk->abp", root[positions] * (positions >= 0)[:, :, None], factor)
+    names = [f"{marker}: {term}" for marker, term in effect_index(structure)]
+    size = len(names)
+    for group, covariance in enumerate(_effect_covariances(model)):
+        positions = structure.cholesky[group, :size, :size]
+        line, column = np.nonzero(positions >= 0)
+        at, factor = positions[line, column], structure.factor(model.parameters)[group, :size]
+        change = (np.arange(size)[:, None] == line)[:, None] * factor[:, column]
         change = change + change.transpose(1, 0, 2)
-        sd, suffix = np.sqrt(np.diag(covariance)), structure.reader.groups.suffix(group)
+        sd, suffix = np.sqrt(np.diag(covariance)), structure.specification.groups.suffix(group)
         a, b = np.nonzero(np.tril(positions >= 0, -1))
         with np.errstate(all="ignore"):
             relative = np.einsum("aap->ap", change) / (2 * sd[:, None] ** 2)
             correlation = np.clip(covariance[a, b] / (sd[a] * sd[b]), -1, 1)
-            slopes = change[a, b] / (sd[a] * sd[b])[:, None] - correlation[:, None] * (
-                relative[a] + relative[b]
-            )
-        terms = [f"sd({name}){suffix}" for name in names]
-        yield wald_table(
-            "variance", terms, sd, sd * np.linalg.norm(relative, axis=1), level=level, scale="log"
-        )
+            slopes = change[a, b] / (sd[a] * sd[b])[:, None]
+            slopes -= correlation[:, None] * (relative[a] + relative[b])
+            errors = sd * _errors(model, relative, at), _errors(model, slopes, at)
+        yield [f"sd({name}){suffix}" for name in names], sd, errors[0], "log"
         terms = [f"corr({names[j]}, {names[i]}){suffix}" for i, j in zip(a, b, strict=True)]
-        yield wald_table(
-            "variance", terms, correlation, np.linalg.norm(slopes, axis=1), level=level, scale="atanh"
-        )
+        yield terms, correlation, errors[1], "atanh"
 
 
-def effect_covariances(model: Model) -> Array:
-    """Return the covariance of the random effects in each group."""
-    if (support := model.integration.support) is not None:
+def _effect_covariances(model: Model) -> Array:
+    """Return the covariance of the markers' random effects in each group."""
+    if (support := model.record.integration.support) is not None:
         centred = support.points - support.weights @ support.points
         return ((centred.T * support.weights) @ centred)[None]
-    factor = model.structure.factor(model.parameters)
+    size = model.structure.n_effects - model.record.specification.frailty
+    factor = model.structure.factor(model.parameters)[:, :size]
     return factor @ factor.transpose(0, 2, 1)
 
 
-def effect_index(structure: Structure) -> pd.MultiIndex:
-    """Return the labels of the random effects."""
-    return pd.MultiIndex.from_tuples(structure.effect_names, names=["marker", "term"])
+def effect_index(structure: Structure, with_frailty: bool = False) -> pd.MultiIndex:
+    """Return the labels of the markers' random effects, and perhaps of the log of a frailty."""
+    names = structure.effect_names[: structure.n_effects - (structure.specification.frailty > with_frailty)]
+    return pd.MultiIndex.from_tuples(names, names=["marker", "term"])
 
 
-def covariance_frame(model: Model) -> pd.DataFrame:
+def _covariance_frame(model: Model) -> pd.DataFrame:
     """Return the covariance of the random effects, under an outer level of groups if it has them."""
-    index, groups = effect_index(model.structure), model.structure.reader.groups
-    frames = [pd.DataFrame(covariance, index, index) for covariance in effect_covariances(model)]
+    index, groups = effect_index(model.structure), model.record.specification.groups
+    frames = [pd.DataFrame(covariance, index, index) for covariance in _effect_covariances(model)]
     return pd.concat(frames, keys=groups.labels, names=groups.columns) if groups.columns else frames[0]
 
 
-def marker_parameters(model: Model) -> dict[str, dict[str, Any]]:
+def _marker_parameters(model: Model) -> dict[str, dict[str, Any]]:
     """Return, by marker, its fixed effects and its family's parameters, as `from_parameters` takes them."""
     found = {}
-    for part in model.structure.parts:
+    for part, one in zip(model.structure.parts, model.record.specification.markers, strict=True):
         own = part.family.report(model.parameters[part.own])[0].tolist()
-        values = [own] if part.family.names == ("thresholds",) else own
-        found[part.marker.name] = dict(
-            zip(
-                [*part.fixed, *part.family.names],
-                [*model.parameters[part.beta].tolist(), *values],
-                strict=True,
-            )
-        )
+        values = [
+            *model.parameters[part.beta].tolist(),
+            *([own] if part.family.names == ("thresholds",) else own),
+        ]
+        found[part.marker.name] = dict(zip([*part.fixed, *part.family.names], values, strict=True))
+        pairs = ((str(one.marker.trajectory), one.fixed), (str(one.marker.random), one.random))
+        if learned := {text: design.to_dict() for text, design in pairs if _has_knots_or_scales(design)}:
+            found[part.marker.name][BASIS] = learned
+    return found
+
+
+def _has_knots_or_scales(design: Design) -> bool:
+    return any(f.basis is not None or re.search(r"\b(center|scale)\(", f.label) for f in design.factors)
+
+
+def _baseline_parameters(model: Model) -> list[dict[Any, Any]]:
+    """Return each hazard's baseline as `from_parameters` takes it, by stratum if there are strata."""
+    strata, found = model.record.specification.strata, []
+    for hazard in model.structure.hazards:
+        # The rate at covariates of 0 overflows if a coefficient has run off, which a fit reports.
+        with np.errstate(over="ignore"):
+            each = [hazard.baseline.parameters(model.parameters[at]) for at in hazard.base]
+        found.append(dict(zip(strata.labels, each, strict=True)) if strata.columns else each[0])
     return found
 
 
 def parameter_names(structure: Structure) -> list[str | None]:
     """Return a name for each parameter that could run to infinity, for a warning."""
-    names = np.full(structure.n_parameters, None, dtype=object)
+    names, transitions = np.full(structure.n_parameters, None, dtype=object), structure.transitions
     for part in structure.parts:
-        names[part.beta] = [f"{part.marker.name}: {term}" for term in part.fixed]
+        names[part.beta] = [f"{part.marker.label}: {term}" for term in part.fixed]
         if not part.family.has_limit:
-            names[part.own] = [f"{label}({part.marker.name})" for label in part.family.labels]
-    for cause, (baseline, base) in enumerate(zip(structure.baselines, structure.base, strict=True)):
-        of_cause = f" (cause {cause + 1})" * (structure.n_causes > 1)
-        names[structure.hazard[cause]] = [term + of_cause for term in structure.hazard_terms]
-        for stratum, at in enumerate(base):
-            names[at] = [
-                f"baseline {name}{structure.reader.strata.suffix(stratum)}{of_cause}"
-                for name in baseline.names
-            ]
+            names[part.own] = [f"{label}({part.marker.label})" for label in part.family.labels]
+    for hazard, label in zip(structure.hazards, transitions.labels, strict=True):
+        of = f" ({'' if transitions.has_history else 'cause '}{label})" * bool(label)
+        names[hazard.coef] = [term + of for term in hazard.design.terms]
+        for stratum, at in enumerate(hazard.base):
+            suffix = structure.specification.strata.suffix(stratum)
+            names[at] = [f"baseline {name}{suffix}{of}" for name in hazard.baseline.names]
     return names.tolist()
 
 
-def _part(name: str, structure: Structure, cause: int) -> str:
-    return f"{name} {cause + 1}" if structure.n_causes > 1 else name
+def _power_names(structure: Structure) -> list[str]:
+    several = len(structure.powers) > 1
+    return ["power" + f" ({structure.transitions.name(event)})" * several for event in structure.powers]

@@ -166,7 +166,8 @@ def test_age_can_be_the_clock(pbc_by_age, baseline, options):
 
 def test_slopes_from_birth_that_no_one_was_seen_to_follow_are_reported(pbc_by_age):
     with pytest.warns(ConvergenceWarning, match="pre_entry='entrants'"):
-        model = JointModelPredictor(["log_bili"], max_iter=5).fit(*(part[:100] for part in pbc_by_age))
+        model = JointModelPredictor(["log_bili"], baseline="weibull", max_iter=5)
+        model.fit(*(part[:100] for part in pbc_by_age))
     assert not model.converged_
 
 

@@ -38,7 +38,7 @@ def tables():
         (["m1"], {"formula": "one"}, "'one' is constant"),
         (["m1"], {"formula": "x", "strata": "x"}, "'x' is constant"),
         (["m1"], {"trajectory": "time + age + copy"}, "trajectory of 'm1': 'copy' is collinear"),
-        (["m1"], {"trajectory": "time + m2"}, "'m2' is a visit field"),
+        (["m1"], {"trajectory": "time + absent"}, "no column 'absent'"),
         (["m1"], {"random": "1", "association": "slope"}, r"'slope\(m1\)' is the same for every subject"),
         (["m1"], {"random": "ns(time, 24)"}, "25 random effects, and the limit is 24"),
         (["m1"], {"strata": "age"}, "the limit is 50"),
@@ -81,22 +81,10 @@ def test_outcomes_that_cannot_be_fitted(tables):
     model = JointModelPredictor(["m1"])
     with pytest.raises(sj.DataError, match="no events"):
         model.fit(X, y.assign(event=False))
-    with pytest.raises(sj.DataError, match="no event of cause 1"):
+    with pytest.raises(sj.DataError, match="no events of cause 1"):
         model.fit(X, y.assign(event=2 * y["event"]))
     with pytest.raises(sj.DataError, match="make_cohort"):
         model.fit(tables[1], y)
-    table = sj.datasets.load_cgd()
-    recurrent = sj.from_start_stop(
-        table.assign(m1=np.sin(table.index)),
-        id="id",
-        start="tstart",
-        stop="tstop",
-        event="status",
-        varying=["m1"],
-        recurrent=True,
-    )
-    with pytest.raises(sj.DataError, match="followed past an event"):
-        model.fit(*recurrent)
 
 
 def test_an_ordered_category_and_a_boolean_equal_their_codes(tables):
@@ -117,15 +105,18 @@ def test_subjects_without_measurements_stay_and_use_the_prior(tables):
     np.testing.assert_allclose(effects.covariance[0], model.random_effects_covariance_, atol=1e-9)
 
 
-def test_visits_before_zero_count_and_those_at_or_after_the_event_do_not(tables):
+def test_visits_before_zero_and_at_the_event_count_and_later_ones_do_not(tables):
     subjects, visits = tables[0], tables[1][["id", "t", "m1"]]
     X, y = cohort(subjects, visits)
     model = JointModelPredictor(["m1"]).fit(X, y)
     dead = subjects[subjects["event"] == 1]
-    at_event = pd.concat([visits, pd.DataFrame({"id": dead["id"], "t": dead["time"], "m1": 99.0})])
-    assert (
-        JointModelPredictor(["m1"]).fit(*cohort(subjects, at_event)).log_likelihood_ == model.log_likelihood_
+    at_event, just_before = (
+        JointModelPredictor(["m1"]).fit(
+            *cohort(subjects, pd.concat([visits, dead[["id"]].assign(t=dead["time"] - early, m1=2.0)]))
+        )
+        for early in (0, 1e-8)
     )
+    assert at_event.log_likelihood_ == pytest.approx(just_before.log_likelihood_, abs=1e-4)
 
     early = y.assign(event=y["event"] * (y["time"] < 5), time=y["time"].clip(upper=5))
     whole, cut = (JointModelPredictor(["m1"]).fit(data, early) for data in (X, sj.as_of(X, 5)))

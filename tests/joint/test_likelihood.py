@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import sksurvjm as sj
 from sksurvjm.cohort._outcome import read_outcome
-from sksurvjm.joint._learn import learn_structure
 from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._scaling import make_scaling
+from sksurvjm.joint.spec._learning import learn_structure
 from tests.joint.brute_force import cumulative, effects_grid, weibull
 from tests.joint.cohorts import cohort, line_model, one_subject, simulated
 
@@ -141,7 +141,7 @@ def test_delayed_entry_and_a_step_covariate_equal_brute_force(pre_entry):
     # The dose changes at 2.5, and the value recorded at the event never acts on it.
     first = [1.0, np.nan] if pre_entry == "history" else [np.nan, 1.0]
     X, y = one_subject(
-        [0, 1, 2.5, 3, 4], 4.0, entry=1.0, m=[np.nan, *Y[1:], 50.0], dose=[*first, 3.0, np.nan, 9.0]
+        [0, 1, 2.5, 3, 4], 4.0, entry=1.0, m=[np.nan, *Y[1:], np.nan], dose=[*first, 3.0, np.nan, 9.0]
     )
     model = line_model({"x": 0.4, "dose": 0.3, "value(m)": 0.8}, pre_entry=pre_entry)
 

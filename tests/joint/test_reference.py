@@ -90,3 +90,46 @@ def test_three_spline_trajectories_converge_in_every_fold(pbc):
     result = cross_validate(model, *pbc, cv=folds, scoring=scorer, return_estimator=True, error_score="raise")
     assert all(fitted.converged_ for fitted in result["estimator"])
     assert result["test_score"].mean() > 0.85
+
+
+SIMULATED = {
+    "id": "id",
+    "visit_time": "t",
+    "event_time": "time",
+    "event": "death",
+    "baseline": ["x"],
+    "varying": ["m"],
+}
+FORMULAS = {
+    "pbc_value_by_trt": "age + value(log_bili) * trt",
+    "pbc_value_by_time": "age + trt + value(log_bili):time",
+}
+
+
+@pytest.mark.parametrize("name", [*FORMULAS, "illness_joint", "recurrent_joint"])
+def test_reference_fit_of_a_wider_model(name, reference, pbc):
+    case, data = reference("events")[name], name.removesuffix("_joint")
+    if name in FORMULAS:
+        marker, (X, y) = "log_bili", pbc
+    else:
+        options = {"event_after": "lower"} if data == "interval" else {"events": reference(f"{data}_events")}
+        options |= {"recurrent": ["admission"]} if data == "recurrent" else {}
+        tables = reference(f"{data}_subjects"), reference(f"{data}_visits")
+        marker, (X, y) = "m", sj.make_cohort(*tables, **SIMULATED, **options)
+    model = sj.JointModelPredictor([marker], FORMULAS.get(name), baseline="weibull").fit(X, y)
+    table = model.summary()
+    assert model.converged_
+    assert model.log_likelihood_ == pytest.approx(case["log_likelihood"], abs=0.02)
+    assert model.log_likelihood(X, y).sum() == pytest.approx(model.log_likelihood_, abs=1e-3)
+    parts = case["hazard"] | {marker: case["marker"]}
+    if "frailty_power" in case:
+        parts["frailty"] = {"power": case["frailty_power"]}
+        assert model.frailty_variance_ == pytest.approx(case["frailty_variance"], rel=0.02)
+    for part, terms in parts.items():
+        for term, (estimate, se) in terms.items():
+            assert table.loc[(part, term), "coef"] == pytest.approx(estimate, abs=0.03 * se)
+            assert table.loc[(part, term), "se"] == pytest.approx(se, rel=0.02)
+    shape = table.xs("shape", level="term")
+    assert (
+        abs(shape["coef"] - [case["weibull_shape"][part] for part in model.parts_]) < 0.03 * shape["se"]
+    ).all()

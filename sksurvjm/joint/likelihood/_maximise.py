@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.joint._model import Uncertainty
 from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._scaling import Scaling, make_scaling
@@ -47,7 +46,6 @@ class Fit(NamedTuple):
     maximum: Maximum
     parameters: Array
     integration: Integration
-    uncertainty: Uncertainty
     log_likelihood: float
     n_parameters: float
     integration_error: float
@@ -63,7 +61,7 @@ def fit_parameters(
     """Maximise the joint likelihood, less the ridge penalty on the standardised hazard terms."""
     scaling = make_scaling(structure, subjects, weight)
     ridge = np.zeros(structure.n_parameters)
-    ridge[structure.hazard] = search.alpha
+    ridge[structure.penalised] = search.alpha
     # The tolerance is in standard errors, which weights that are not counts would distort.
     unit = float(weight.mean())
     x = _warm_up(structure, subjects, weight / unit, integration, search, scaling, ridge / unit)
@@ -100,7 +98,6 @@ def fit_parameters(
         maximum,
         parameters,
         integration,
-        Uncertainty(scaling.axes @ root, steps),
         float(log_likelihood),
         float(structure.n_parameters - ridge @ np.sum(root**2, axis=1)),
         error,
@@ -121,9 +118,7 @@ def _spare_effects(structure: Structure, factors: NDArray[np.floating]) -> list[
 def _bounded(structure: Structure) -> NDArray[np.bool_]:
     """Return the parameters that must settle: the rest have valid limits, or are free if `L` is singular."""
     must = np.ones(structure.n_parameters, dtype=bool)
-    must[structure.cholesky[structure.cholesky >= 0]] = False
-    for part in structure.parts:
-        must[part.own] = not part.family.has_limit
+    must[structure.may_drift] = False
     return must
 
 
@@ -182,7 +177,7 @@ def _warm_up(
         if number == 0:
             # With no association the markers and the hazard separate, and a step is far cheaper.
             free = np.ones(len(x))
-            free[structure.hazard[:, len(structure.covariates.terms) :]] = 0
+            free[structure.linking] = 0
             x = search_from(_objective(likelihood, scaling, pull, free), x, tol=3.0).x
             tol = 0.1 if len(chosen) == len(subjects) else 3.0
         else:

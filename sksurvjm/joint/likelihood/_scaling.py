@@ -6,11 +6,15 @@ import numpy as np
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
+from sksurvjm.joint.spec._hazard import Hazard
 from sksurvjm.joint.spec._measurements import Measurements
 from sksurvjm.joint.spec._structure import MarkerPart, Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import Spans, Subjects
 from sksurvjm.joint.spec._trajectories import Points
 from sksurvjm.numerics import Array
+
+# The test for a marker without noise looks at the subjects behind this many measurements.
+_LOOKED_AT = 400
 
 
 class Scaling(NamedTuple):
@@ -30,23 +34,24 @@ class Scaling(NamedTuple):
 def make_scaling(structure: Structure, subjects: Subjects, weight: Array) -> Scaling:
     """Return a start from least squares and constant hazards, having checked that every term varies."""
     size, q = structure.n_parameters, structure.n_effects
-    scaling = Scaling(np.zeros(size), np.eye(size), np.zeros((q, q)))
+    scaling = Scaling(np.zeros(size), np.eye(size), np.eye(q))
     for part, found in zip(structure.parts, subjects.measurements, strict=True):
         try:
             _scale_marker(structure, part, subjects, found, weight[found.subject], scaling)
         except DataError as error:
             raise DataError(f"In the trajectory of {part.marker.name!r}: {error}") from None
     # The random effects start uncorrelated in their own coordinates, sharing half of each marker's variance.
-    shares = np.concatenate(
-        [np.full(len(part.random), (2 * len(part.random)) ** -0.5) for part in structure.parts]
-    )
+    shares = np.full(q, 0.5**0.5)
+    for part in structure.parts:
+        shares[part.effects] /= len(part.random) ** 0.5
+    scaling.start[list(structure.powers.values())] = 0.5
     factor = scaling.effects * shares
     for positions in structure.cholesky:
         scaling.start[positions[positions >= 0]] = factor[positions >= 0]
         for column in positions.T:
             free = np.flatnonzero(column >= 0)
             scaling.axes[np.ix_(column[free], column[free])] = scaling.effects[np.ix_(free, free)]
-    _scale_hazards(structure, subjects, weight, factor, scaling)
+    _scale_hazards(structure, subjects, weight, scaling)
     return scaling
 
 
@@ -58,11 +63,11 @@ def _scale_marker(
     weight: Array,
     scaling: Scaling,
 ) -> None:
-    basis = structure.trajectories.values(part.basis, Points(subjects.baseline, found.subject, found.time))
-    fixed, random = np.arange(len(part.fixed)), [part.basis.index(term) for term in part.random]
-    for terms in dict.fromkeys([tuple(part.fixed), tuple(part.random)]):
+    basis = structure.trajectories.values(part.basis, Points(subjects.covariates, found.subject, found.time))
+    fixed, random = list(range(len(part.fixed))), part.random_columns
+    for terms, columns in {tuple(part.fixed): fixed, tuple(part.random): random}.items():
         if terms:
-            check_full_rank(basis[:, [part.basis.index(term) for term in terms]], terms, constant=False)
+            check_full_rank(basis[:, columns], terms, constant=False)
     weighted = basis.T * (weight / weight.sum())
     gram, response = weighted @ basis, part.family.link(found.value)
     root = _inverse_root(gram[np.ix_(fixed, fixed)])
@@ -72,12 +77,40 @@ def _scale_marker(
         raise DataError(
             "the fixed terms fit every value exactly, which leaves nothing to model; drop the marker."
         )
+    if not part.family.discrete:
+        _check_noise(part, found, basis, spread)
     unit, own = part.family.start(spread)
     scaling.start[part.beta], scaling.start[part.own] = beta, own
     scaling.axes[np.ix_(part.beta, part.beta)] = unit * root
     block = np.ix_(part.effects, part.effects)
     scaling.effects[block] = unit * _inverse_root(
         gram[np.ix_(random, random)] * (structure.cholesky[0][block] >= 0)
+    )
+
+
+def _check_noise(part: MarkerPart, found: Measurements, basis: Array, spread: float) -> None:
+    """Refuse a marker that each subject's own trajectory fits exactly: its likelihood has no maximum."""
+    size, counts = len(part.random), np.bincount(found.subject)
+    rows = np.flatnonzero(((counts > size) & (counts <= 20 * _LOOKED_AT))[found.subject])
+    for chosen in (rows[:_LOOKED_AT], rows)[: 1 + (len(rows) > _LOOKED_AT)]:
+        first = np.flatnonzero(np.diff(found.subject[chosen], prepend=-1))
+        owner = np.repeat(np.arange(len(first)), np.diff(first, append=len(chosen)))
+        if len(chosen) - size * len(first) <= len(part.basis):
+            return
+        # Gram-Schmidt within every subject at once leaves what their random terms cannot fit.
+        left = np.column_stack([basis[chosen], part.family.link(found.value[chosen]) / spread])
+        lengths = np.add.reduceat(left**2, first)
+        for column in part.random_columns:
+            dots = np.add.reduceat(left * left[:, [column]], first)
+            length = np.where(dots[:, column] > 1e-24 * lengths[:, column], dots[:, column], np.inf)
+            left -= left[:, [column]] * (dots / length[:, None])[owner]
+        terms = left[:, :-1] / np.sqrt(lengths.sum(axis=0)[:-1] + 1e-300)
+        terms = terms[:, np.linalg.norm(terms, axis=0) > 1e-9]
+        if np.std(left[:, -1] - terms @ np.linalg.lstsq(terms, left[:, -1])[0]) > 1e-5:
+            return
+    raise DataError(
+        "each subject's values lie exactly on a curve of their own, so there is no measurement error to "
+        f"model. Take {part.marker.name!r} out of the markers, and name it in `formula` as a step covariate."
     )
 
 
@@ -88,44 +121,70 @@ def _inverse_root(lower: Array) -> Array:
     return np.tril(np.linalg.inv(np.linalg.cholesky(flipped)).T[::-1, ::-1]) / scale[:, None]
 
 
-def _scale_hazards(
-    structure: Structure, subjects: Subjects, weight: Array, factor: Array, scaling: Scaling
-) -> None:
-    spans = subjects.past.where(~subjects.past.pre_entry)
-    stratum = subjects.group // structure.reader.groups.size
-    exposure = weight[spans.subject] * (spans.stop - spans.start)
-    covariates = spans.covariates
-    if structure.covariates.terms:
-        # Each stratum has its own baseline, so only variation within strata counts.
-        first = np.unique(stratum[spans.subject], return_index=True)[1]
-        check_full_rank(covariates - covariates[first][stratum[spans.subject]], structure.covariates.terms)
-    centre = exposure @ covariates / exposure.sum()
-    means, variances = list(centre), list(exposure @ (covariates - centre) ** 2 / exposure.sum())
-
-    everyone, share = np.arange(len(subjects)), weight / weight.sum()
-    points = Points(subjects.baseline, everyone, subjects.end)
+def association_moments(
+    structure: Structure, subjects: Subjects, weight: Array, parameters: Array
+) -> dict[str, tuple[float, float]]:
+    """Return the mean and standard deviation of each association at the subjects' exits, under the prior."""
+    points = Points(subjects.covariates, np.arange(len(subjects)), subjects.end)
     features = structure.trajectories.features(structure.features, points, subjects.end)
-    for label, linear in structure.associations.items():
-        fixed = sum((features[:, c] * scaling.start[p] for c, p in linear.fixed), np.zeros(len(share)))
-        random = np.zeros((features.shape[1], len(factor)))
-        for c, effect in linear.random:
-            random[c] += factor[effect]
-        means.append(share @ fixed)
-        variances.append(
-            share @ (fixed - means[-1]) ** 2 + np.sum((features.T * share) @ features * (random @ random.T))
-        )
-        if variances[-1] <= (1e-7 * means[-1]) ** 2:
+    share, factor, moments = weight / weight.sum(), structure.factor(parameters)[0], {}
+    for hazard in structure.hazards:
+        for association, linear in zip(hazard.design.associations, hazard.summaries, strict=True):
+            if association is None or linear is None or association.label in moments:
+                continue
+            fixed, random = linear._replace(random=[])(features, parameters, factor), np.zeros(len(factor))
+            for column, effect in linear.random:
+                random = random + features[:, [column]] * factor[effect]
+            mean = share @ fixed
+            variance = share @ ((fixed - mean) ** 2 + np.sum(random**2, axis=-1))
+            moments[association.label] = (float(mean), float(np.sqrt(variance)))
+    return moments
+
+
+def _scale_hazards(structure: Structure, subjects: Subjects, weight: Array, scaling: Scaling) -> None:
+    moments = association_moments(structure, subjects, weight, scaling.start)
+    for label, (mean, sd) in moments.items():
+        if sd <= 1e-7 * abs(mean):
             raise DataError(
                 f"{label!r} is the same for every subject, so has no effect to estimate. Give the marker a "
                 "random term in time, or drop this association."
             )
-
-    slopes = 1 / np.sqrt(variances)
-    at_risk = np.bincount(stratum[spans.subject], exposure, minlength=structure.reader.strata.size)
-    for cause, (baseline, base, hazard) in enumerate(
-        zip(structure.baselines, structure.base, structure.hazard, strict=True)
+    followed = subjects.past.where(~subjects.past.pre_entry)
+    n_strata, n_groups = structure.specification.strata.size, structure.specification.groups.size
+    for hazard, at_risk, ended in zip(
+        structure.hazards, structure.at_risk(followed), structure.ended(followed), strict=True
     ):
-        events = np.bincount(stratum, weight * (subjects.event == cause + 1), minlength=len(at_risk))
-        scaling.start[base] = np.log(events / at_risk)[:, None] * baseline.constant
-        scaling.axes[hazard, hazard] = slopes
-        scaling.axes[base[:, :, None], hazard] = -np.outer(baseline.constant, slopes * means)
+        spans = followed if at_risk.all() else followed.where(at_risk)
+        stratum = subjects.group[spans.subject] // n_groups
+        exposure = weight[spans.subject] * (spans.stop - spans.start)
+        events = np.bincount(stratum, weight[spans.subject] * ended[at_risk], n_strata)
+        offset = hazard.offset_values(spans.covariates)
+        expected = np.bincount(stratum, exposure * np.exp(offset - offset.max()), n_strata)
+        level = np.log(events / expected) - offset.max()
+        scaling.start[hazard.base] = level[:, None] * hazard.baseline.constant
+        _scale_terms(hazard, spans, exposure / exposure.sum(), moments, scaling.axes)
+
+
+def _scale_terms(
+    hazard: Hazard, spans: Spans, share: Array, moments: dict[str, tuple[float, float]], axes: Array
+) -> None:
+    """Make each coefficient that of its centred and standardised term."""
+    modifiers = hazard.modifier_values(spans.stop, spans.covariates)
+    centre = share @ modifiers
+    variance = share @ (modifiers - centre) ** 2
+    pairs = list(zip(hazard.modifiers, hazard.design.associations, strict=True))
+    for j, (modifier, association) in enumerate(pairs):
+        mean, sd = (1.0, 0.0) if association is None else moments[association.label]
+        # An interaction is centred by its main effects, as far as the formula has them.
+        of_modifier = association is not None and (modifier, None) in pairs
+        of_marker = modifier is not None and association is not None and (None, association) in pairs
+        first, second = (0.0 if of_marker else centre[j]), (0.0 if of_modifier else mean)
+        spread = np.sqrt(variance[j] * (sd**2 + second**2) + first**2 * sd**2)
+        slope = 1 / spread if spread > 1e-10 * abs(first * second) else 1.0
+        axes[hazard.coef[j], hazard.coef[j]] = slope
+        if of_modifier:
+            axes[hazard.coef[pairs.index((modifier, None))], hazard.coef[j]] = -slope * mean
+        if of_marker:
+            axes[hazard.coef[pairs.index((None, association))], hazard.coef[j]] = -slope * centre[j]
+        left = centre[j] * mean * (1 - of_modifier - of_marker)
+        axes[hazard.base, hazard.coef[j]] = -slope * left * hazard.baseline.constant

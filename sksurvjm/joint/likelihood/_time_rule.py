@@ -4,15 +4,16 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sksurvjm.cohort import count_before, count_up_to
+from sksurvjm.hazard import ragged
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Spans, spread_out
-from sksurvjm.numerics import Array, legendre_rule
+from sksurvjm.joint.spec._subjects import Spans
+from sksurvjm.numerics import Array, Index, legendre_rule
 
-Positions = NDArray[np.intp]
 _FEWEST_POINTS = 3
+# Dividing an interval's events among several hazards needs survival inside each panel.
+_FEWEST_UNCERTAIN = 5
 # The root of time for a Weibull baseline. A higher one than the last would underflow.
 _USUAL_ROOT, _HIGHEST_ROOT = 3, 50
 _WIDENING = 1.5
@@ -21,7 +22,7 @@ _WIDENING = 1.5
 class Panels(NamedTuple):
     """Pieces of spans on which the hazard is smooth."""
 
-    span: Positions
+    span: Index
     start: Array
     stop: Array
 
@@ -36,36 +37,47 @@ class TimeRule:
 
     def __init__(self, structure: Structure, resolution: float, parameters: Array | None) -> None:
         self.breaks, self.power = structure.breaks, _USUAL_ROOT if structure.singular else 1
+        self.structure = structure
         resolution = max(resolution, 1.0)
         shape = 1.0 if parameters is None else structure.least_shape(parameters)
         if shape < 2 / _USUAL_ROOT:
             self.power = int(np.ceil(2 / max(shape, 2 / _HIGHEST_ROOT)))
             # A high root squeezes most of the time into the end of the rule.
             resolution *= np.sqrt(self.power / 2)
-        self.most_points = _FEWEST_POINTS + round((6 + 3 * structure.trajectories.bends) * resolution)
+        self.most_points = _FEWEST_POINTS + round((6 + 3 * structure.bends) * resolution)
 
     def panels(self, spans: Spans) -> Panels:
         """Cut the spans at the times where the hazard is not smooth."""
         low = count_up_to(self.breaks, spans.start)
         counts = np.maximum(count_before(self.breaks, spans.stop) - low, 0) + 1
-        span, place = spread_out(counts)
+        span, place = ragged(counts)
         edges, at = np.concatenate([[0], self.breaks, [0]]), low[span] + place
         start = np.where(place == 0, spans.start[span], edges[at])
         return Panels(span, start, np.where(place == counts[span] - 1, spans.stop[span], edges[at + 1]))
 
-    def points(self, spans: Spans, end: Array) -> tuple[Positions, Array, Array]:
-        """Return the span, time and weight of each point; `end` is each subject's whole follow-up."""
+    def points(self, spans: Spans, end: Array) -> tuple[Index, Array, Array, Index]:
+        """Return the span, time and weight of each point, and the points in its panel.
+
+        `end` is the end of each subject's whole follow-up.
+        """
         span, start, stop = self.panels(spans)
-        share = 1 - np.cbrt(start / stop) if self.power > 1 else (stop - start) / end[spans.subject[span]]
+        if self.power > 1:
+            share = 1 - np.cbrt(start / stop)
+        else:
+            share = (stop - start) / (end[spans.subject[span]] - self.structure.origin)
         counts = _FEWEST_POINTS + np.rint((self.most_points - _FEWEST_POINTS) * np.sqrt(share)).astype(
             np.intp
         )
-        panel, place = spread_out(counts)
-        nodes, weights = (table[counts[panel], place] for table in _legendre_table(self.most_points))
-        return span[panel], *self.scale(start, stop, nodes, weights, panel)
+        if len(self.structure.hazards) > 1:
+            counts = np.maximum(counts, _FEWEST_UNCERTAIN * spans.uncertain[span])
+        panel, place = ragged(counts)
+        size = counts[panel]
+        cell = size * self.most_points + place
+        nodes, weights = (table.take(cell) for table in _legendre_table(self.most_points))
+        return span[panel], *self.scale(start, stop, nodes, weights, panel), size
 
     def scale(
-        self, start: Array, stop: Array, nodes: Array, weights: Array, panel: Positions
+        self, start: Array, stop: Array, nodes: Array, weights: Array, panel: Index
     ) -> tuple[Array, Array]:
         """Move nodes and weights from (0, 1) onto their panels."""
         low, high = (start ** (1 / self.power), stop ** (1 / self.power)) if self.power > 1 else (start, stop)
@@ -91,7 +103,10 @@ def widening(spans: Spans, origin: Array, first: Array, reach: Array) -> Spans:
         np.minimum(spans.stop[:, None], edges[:, 1:]),
     )
     kept = start < stop
-    return spans.where(np.nonzero(kept)[0])._replace(start=start[kept], stop=stop[kept])
+    pieces = spans.where(np.nonzero(kept)[0])
+    return pieces._replace(
+        start=start[kept], stop=stop[kept], event=pieces.event * (pieces.stop == stop[kept])
+    )
 
 
 @cache

@@ -4,89 +4,84 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
 from sksurvjm.joint.likelihood._time_rule import TimeRule
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Spans, Subjects
+from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.joint.spec._trajectories import Points
-from sksurvjm.numerics import Array
-
-Positions = NDArray[np.intp]
+from sksurvjm.numerics import Array, Flags, Index
 
 
 class HazardPoints(NamedTuple):
     """The rows of the cumulative hazards, sorted by subject."""
 
-    span: Positions
-    subject: Positions
+    span: Index
+    subject: Index
     time: Array
     weight: Array
     covariates: Array
+    at_risk: Flags  # (points, hazards)
+    panel_size: Index  # the points in its panel if the event may have happened there, otherwise 0
 
 
 def past_points(rule: TimeRule, subjects: Subjects) -> HazardPoints:
-    """Return the points that integrate the hazard over the time survived."""
-    span, time, weight = rule.points(subjects.past, subjects.end)
+    """Return the points that integrate the hazards over the time survived."""
+    past = subjects.past
+    span, time, weight, size = rule.points(past, subjects.end)
+    covariates, at_risk = (
+        past.covariates.take(span, axis=0),
+        rule.structure.at_risk(past).T.take(span, axis=0),
+    )
     return HazardPoints(
-        span, subjects.past.subject[span], time, weight, subjects.past.covariates.take(span, axis=0)
+        span, past.subject[span], time, weight, covariates, at_risk, size * past.uncertain[span]
     )
 
 
-def hazard_design(
-    structure: Structure, subjects: Subjects, subject: Positions, time: Array, covariates: Array, out: Array
-) -> Array:
-    """Fill and return `out`, of shape (causes, points, at least their columns), with each cause's design."""
-    points = Points(subjects.baseline, subject, time)
-    features = structure.trajectories.features(structure.features, points, subjects.end)
-    for baseline, target in zip(structure.baselines, out, strict=True):
-        first, second = np.cumsum([baseline.n_parameters, covariates.shape[1]])
-        target[:, :first] = baseline.design(time)
-        target[:, first:second] = covariates
-        target[:, second : second + features.shape[1]] = features
-    return out
+def features_at(structure: Structure, subjects: Subjects, subject: Index, time: Array) -> Array:
+    """Return what the hazards see of the trajectories' terms at some points."""
+    points = Points(subjects.covariates, subject, time)
+    return structure.trajectories.features(structure.features, points, subjects.end)
 
 
 def hazard_at(
-    structure: Structure, subjects: Subjects, subject: Positions, time: Array, covariates: Array
+    structure: Structure, subjects: Subjects, subject: Index, time: Array, covariates: Array
 ) -> Array:
-    """Return each cause's design at some points, padded with zeros to the widest."""
-    widest = np.diff(structure.loadings.blocks.first)[-structure.n_causes :].max()
-    return hazard_design(
-        structure, subjects, subject, time, covariates, np.zeros((structure.n_causes, len(time), widest))
-    )
-
-
-def last_spans(spans: Spans, subject: Positions) -> Positions:
-    """Return the position of the last span of each of some subjects."""
-    return np.searchsorted(spans.subject, subject, side="right") - 1
+    """Return each hazard's columns at some points, padded with zeros to the widest."""
+    features = features_at(structure, subjects, subject, time)
+    out = np.zeros((len(structure.hazards), len(time), max(hazard.width for hazard in structure.hazards)))
+    for hazard, target in zip(structure.hazards, out, strict=True):
+        hazard.fill(target, time, covariates, features)
+    return out
 
 
 def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) -> Units:
-    """Return one unit per subject: their measurements, the hazard at `points`, and their event."""
-    n, loadings, causes = len(subjects), structure.loadings, structure.n_causes
+    """Return one unit per subject: their measurements, the hazards at `points`, and their events.
+
+    The rows are those of the markers' blocks, then those of each hazard in turn.
+    """
+    n, loadings = len(subjects), structure.loadings
     first, sizes = loadings.blocks.first, np.diff(loadings.blocks.first)
     gram = np.zeros((n, first[loadings.n_gaussian], sizes[: loadings.n_gaussian].max(initial=0)))
     linear = np.zeros((n, first[-1]))
     bases = [
-        structure.trajectories.values(part.basis, Points(subjects.baseline, found.subject, found.time))
+        structure.trajectories.values(part.basis, Points(subjects.covariates, found.subject, found.time))
         for part, found in zip(structure.parts, subjects.measurements, strict=True)
     ]
     by_marker = [
         part.family.rows(found.value)
         for part, found in zip(structure.parts, subjects.measurements, strict=True)
     ]
+    acting = [slice(None) if on.all() else np.flatnonzero(on) for on in points.at_risk.T]
     owners = [
         subjects.measurements[k].subject[by_marker[k][j].measurement] for k, j in structure.marker_blocks
     ]
     owners = [owner[:0] for owner in owners[: loadings.n_gaussian]] + owners[loadings.n_gaussian :]
-    owners += [points.subject] * causes
+    owners += [points.subject[on] for on in acting]
     offsets = np.cumsum([0, *map(len, owners)])
-    counts = np.column_stack([np.bincount(owner, minlength=n) for owner in owners]).astype(np.int64)
-    starts = offsets[:-1] + np.cumsum(counts, axis=0) - counts
-    bounds = np.column_stack([np.zeros(n, np.int64), np.cumsum(counts, axis=1)])
+    edges = np.column_stack([np.searchsorted(owner, np.arange(n + 1)) for owner in owners]).astype(np.int64)
+    bounds = np.column_stack([np.zeros(n, np.int64), np.cumsum(np.diff(edges, axis=0), axis=1)])
     design, weight = np.zeros((offsets[-1], sizes[loadings.n_gaussian :].max())), np.empty(offsets[-1])
 
     for block, (k, j) in enumerate(structure.marker_blocks):
@@ -105,14 +100,31 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
             for c, column in enumerate(bases[k].T):
                 linear[:, first[block] + c] = np.bincount(found.subject, tilt * column, minlength=n)
 
-    hazards = design[offsets[-causes - 1] :].reshape(causes, len(points.time), design.shape[1])
-    hazard_design(structure, subjects, points.subject, points.time, points.covariates, hazards)
-    weight[offsets[-causes - 1] :] = np.tile(points.weight, causes)
-    if len(failed := np.flatnonzero(subjects.event)):
-        covariates = subjects.past.covariates[last_spans(subjects.past, failed)]
-        for cause, at_event in enumerate(
-            hazard_at(structure, subjects, failed, subjects.end[failed], covariates)
-        ):
-            own, place = subjects.event[failed] == cause + 1, structure.cause_columns(cause)
-            linear[failed[own], place] = at_event[own, : place.stop - place.start]
-    return Units(gram, linear, design, weight, starts, bounds, subjects.group)
+    features = features_at(structure, subjects, points.subject, points.time)
+    for place, (hazard, on) in enumerate(zip(structure.hazards, acting, strict=True)):
+        own = slice(*offsets[structure.block(place) :][:2])
+        hazard.fill(design[own], points.time[on], points.covariates[on], features[on])
+        weight[own] = points.weight[on]
+    event_block = _add_events(structure, subjects, linear)
+    units = Units(gram, linear, design, weight, offsets[:-1] + edges[:-1], bounds, subjects.group)
+    if not points.panel_size.any():
+        return units
+    panels = [np.zeros(offsets[structure.block(0)], np.int64), *(points.panel_size[on] for on in acting)]
+    return units._replace(panel_size=np.concatenate(panels), event_block=event_block)
+
+
+def _add_events(structure: Structure, subjects: Subjects, linear: Array) -> Index:
+    """Add the log hazards of the exact events to `linear`, and return the block of each other event."""
+    spans = subjects.past.where(np.flatnonzero(subjects.past.event))
+    event_block = np.zeros(len(subjects), dtype=np.int64)
+    if len(spans.subject):
+        designs = hazard_at(structure, subjects, spans.subject, spans.stop, spans.covariates)
+        for place, (hazard, ended) in enumerate(zip(structure.hazards, structure.ended(spans), strict=True)):
+            block, exact = structure.block(place), ended & ~spans.uncertain
+            np.add.at(
+                linear[:, structure.columns(block)],
+                spans.subject[exact],
+                designs[place, exact, : hazard.width],
+            )
+            event_block[spans.subject[ended & spans.uncertain]] = block
+    return event_block

@@ -1,107 +1,180 @@
 """The markers' trajectories given each subject's history: forecasts and residuals."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from sksurvjm.inference import normal_quantile
+from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
+from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.likelihood._units import build_units, past_points
-from sksurvjm.joint.spec._families import Family, Gaussian
+from sksurvjm.joint.spec._families import Family, Gaussian, Poisson
+from sksurvjm.joint.spec._loadings import ONE
+from sksurvjm.joint.spec._measurements import transform_of
 from sksurvjm.joint.spec._structure import MarkerPart
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.joint.spec._trajectories import Points
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Index, hermite_rule
 
 # A trapezoid rule for the standard normal: a distribution function is too step-like for Gauss-Hermite.
 _GRID = np.linspace(-6, 6, 121)
 _MASS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+# The tilts that trace a skewed posterior, per standard deviation.
+_TILTS = np.array([-6, -4.2, -2.8, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.8, 4.2, 6])
 
 
 def forecast_markers(
     model: Model, subjects: Subjects, times: Array, level: float, n_jobs: int | None
 ) -> pd.DataFrame:
     """Return the expected measurement with its two intervals, by subject, marker and time."""
-    structure, half = model.structure, normal_quantile(level)
+    structure, half = model.structure, float(t_quantile(level, model.record.covariance.df.min()))
 
     def work(some: Subjects, chosen: slice) -> tuple[Array]:
         units = build_units(structure, some, past_points(model.time_rule, some))
-        points = Points(some.baseline, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel())
-        moments = [_link_moments(model, part, points) for part in structure.parts]
+        points = Points(
+            some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel()
+        )
+        predictors = [_Predictor(model, part, points) for part in structure.parts]
 
-        def on_link_scale(parameters: Array) -> Array:
-            posteriors = model.summarise(units, parameters)
-            return np.array([of(parameters, posteriors) for of in moments])
+        def centres(parameters: Array) -> Array:
+            effects = model.summarise(units, parameters).mean
+            return np.array([predictor.at(parameters, effects) for predictor in predictors])
 
-        centre, variance = on_link_scale(model.parameters).transpose(1, 0, 2)
-        total = variance
-        if model.uncertainty is not None:
-            total = variance + model.standard_error(on_link_scale)[:, 0] ** 2
-        tables = []
-        for part, mean, own_sd, sd in zip(
-            structure.parts, centre, np.sqrt(variance), np.sqrt(total), strict=True
-        ):
-            family, own = part.family, model.parameters[part.own]
-            expected = family.mean(own, mean[:, None] + own_sd[:, None] * _GRID) @ _MASS
-            band = [family.mean(own, mean + side * half * sd) for side in (-1, 1)]
-            new = [family.record(_quantile(family, own, mean, sd, side * half)) for side in (-1, 1)]
-            tables.append(np.column_stack([expected, *band, *new]).reshape(len(some), times.shape[1], 5))
-        return (np.stack(tables, axis=1),)
+        posteriors = model.summarise(units, model.parameters)
+        errors = model.standard_error(centres) if model.record.training else np.zeros(len(predictors))
+        pairs = zip(predictors, errors, strict=True)
+        tables = [predictor.forecast(units, posteriors, error, half) for predictor, error in pairs]
+        return (np.stack([table.reshape(len(some), -1, 5) for table in tables], axis=1),)
 
     (values,) = model.in_batches(work, subjects, n_jobs, times.shape[1] * len(_GRID) // 4)
     subject, marker, step = np.indices(values.shape[:3]).reshape(3, -1)
     names = np.array([part.marker.name for part in structure.parts], dtype=object)
-    levels = [subjects.baseline.index.to_flat_index()[subject], names[marker], times[subject, step]]
+    levels = [subjects.ids.to_flat_index()[subject], names[marker], times[subject, step]]
     index = pd.MultiIndex.from_arrays(levels, names=["id", "marker", "time"])
     return pd.DataFrame(values.reshape(-1, 5), index, ["mean", "lower", "upper", "new_lower", "new_upper"])
 
 
 def marker_residuals(model: Model, subjects: Subjects, n_jobs: int | None) -> pd.DataFrame:
     """Return each measurement beside its fitted values, with and without the subject's random effects."""
-    posteriors, ids, tables = model.posteriors(subjects, n_jobs), subjects.baseline.index.to_flat_index(), []
+    effects, ids, tables = model.posteriors(subjects, n_jobs).mean, subjects.ids.to_flat_index(), []
     for part, found in zip(model.structure.parts, subjects.measurements, strict=True):
-        moments = _link_moments(model, part, Points(subjects.baseline, found.subject, found.time))
+        predictor = _Predictor(model, part, Points(subjects.covariates, found.subject, found.time))
         own, table = model.parameters[part.own], {"observed": found.value}
-        for prefix, known in (
-            ("", posteriors),
-            ("population_", posteriors._replace(mean=0 * posteriors.mean)),
-        ):
-            table[f"{prefix}fitted"] = part.family.mean(own, moments(model.parameters, known)[0])
+        for prefix, known in (("", effects), ("population_", 0 * effects)):
+            table[f"{prefix}fitted"] = part.family.mean(own, predictor.at(model.parameters, known))
             table[f"{prefix}residual"] = found.value - table[f"{prefix}fitted"]
-        levels = [ids[found.subject], [part.marker.name] * len(found.time), found.time]
+        levels = [ids[found.subject], [part.marker.label] * len(found.time), found.time]
         tables.append(pd.DataFrame(table, pd.MultiIndex.from_arrays(levels, names=["id", "marker", "time"])))
     return pd.concat(tables)
 
 
-def _link_moments(
-    model: Model, part: MarkerPart, points: Points
-) -> Callable[[Array, Posteriors], tuple[Array, Array]]:
-    """Return the mean and the variance of a trajectory at some points, as a function of the posteriors."""
-    fixed, random = (
-        model.structure.trajectories.values(terms, points) for terms in (part.fixed, part.random)
-    )
+class _Predictor:
+    """One marker's linear predictor at some points."""
 
-    def moments(parameters: Array, posteriors: Posteriors) -> tuple[Array, Array]:
-        effects = posteriors.mean[:, part.effects][points.subject]
-        covariance = posteriors.covariance[:, part.effects[:, None], part.effects][points.subject]
-        mean = np.sum(fixed * parameters[part.beta], axis=1) + np.sum(random * effects, axis=1)
+    def __init__(self, model: Model, part: MarkerPart, points: Points) -> None:
+        self.model, self.part, self.subject = model, part, points.subject
+        self.basis = model.structure.trajectories.values(part.basis, points)
+        self.own = model.parameters[part.own]
+
+    def at(self, parameters: Array, effects: Array) -> Array:
+        """Return it, given each subject's random effects."""
+        return self.part.predictor(self.basis, parameters, effects[self.subject])
+
+    def forecast(self, units: Units, posteriors: Posteriors, error: Array, half: float) -> Array:
+        """Return the mean and the four limits; `error` is what the parameters add to its deviation."""
+        family, transform = self.part.family, transform_of(self.part.marker)
+        centre, variance = self._moments(posteriors, self.subject)
+        sd, scores = np.sqrt(variance), np.append(_GRID, [-half, half])
+        if isinstance(family, Gaussian) or self.model.record.integration.support is not None:
+            shape = np.broadcast_to(scores, (len(sd), len(scores)))
+        else:
+            shape = self._quantiles(units, posteriors, centre, sd, scores)
+        if (support := self.model.record.integration.support) is not None:
+            points = [self.part.predictor(self.basis, self.model.parameters, b[None]) for b in support.points]
+            mean = np.sum(self._mean(np.column_stack(points)) * posteriors.support_mass[self.subject], axis=1)
+        elif isinstance(family, Poisson):
+            # A count's mean is set by a tail that quantiles barely reach, but it is a ratio of integrals.
+            mean = np.exp(self._tilted(units, posteriors, np.ones(len(sd)))[0])
+        else:
+            mean = self._mean(centre[:, None] + sd[:, None] * shape[:, :-2]) @ _MASS
+        total = np.hypot(sd, error)
+        wide = centre[:, None] + total[:, None] * shape
+        if isinstance(family, Gaussian):
+            spread = half * np.hypot(total, family.report(self.own)[0])
+            new = [centre - spread, centre + spread]
+        else:
+            new = [_new_quantile(family, self.own, wide[:, :-2], ndtr(side * half)) for side in (-1, 1)]
+        limits = [transform.inverse(family.record(limit)) for limit in new]
+        return np.column_stack([mean, self._mean(wide[:, -2:]), *limits])
+
+    def _mean(self, predictor: Array) -> Array:
+        """Return the expected measurement given the predictor."""
+        family, marker = self.part.family, self.part.marker
+        if marker.transform is None:
+            return family.mean(self.own, predictor)
+        if not isinstance(family, Gaussian):
+            return transform_of(marker).inverse(predictor)
+        nodes, weights = hermite_rule(24)
+        errors = zip(nodes[:, 0] * family.report(self.own)[0], weights, strict=True)
+        return sum(weight * transform_of(marker).inverse(predictor + error) for error, weight in errors)
+
+    def _moments(self, posteriors: Posteriors, unit: Index) -> tuple[Array, Array]:
+        """Return the mean and the variance at each point, under the posterior of its `unit`."""
+        effects, random = self.part.effects, self.basis[:, self.part.random_columns]
+        covariance = posteriors.covariance[:, effects[:, None], effects][unit]
+        mean = self.part.predictor(self.basis, self.model.parameters, posteriors.mean[unit])
         return mean, np.maximum(np.einsum("na,nab,nb->n", random, covariance, random), 0)
 
-    return moments
+    def _tilted(self, units: Units, posteriors: Posteriors, tilt: Array) -> tuple[Array, Array, Array]:
+        """Return the cumulant generating function at `tilt` for each point, and its two derivatives."""
+        structure, block = self.model.structure, self.part.blocks[0]
+        own = structure.marker_blocks.index(([p is self.part for p in structure.parts].index(True), 0))
+        scale = 1.0 if block.scale == ONE else np.exp(self.own[0])
+        per_unit = ("gram", "linear", "starts", "bounds", "group")
+        copies = units._replace(**{name: getattr(units, name)[self.subject] for name in per_unit})
+        copies.linear[:, structure.columns(own)][:, : self.basis.shape[1]] += (
+            tilt[:, None] / scale * self.basis
+        )
+        tilted = self.model.summarise(copies, self.model.parameters)
+        gain = tilted.log_likelihood - posteriors.log_likelihood[self.subject]
+        return gain, *self._moments(tilted, np.arange(len(tilt)))
+
+    def _quantiles(
+        self, units: Units, posteriors: Posteriors, centre: Array, sd: Array, scores: Array
+    ) -> Array:
+        """Return the standardised quantiles of a skewed posterior at some normal scores.
+
+        Each tilt gives a point of the saddlepoint approximation to its distribution (Barndorff-Nielsen's).
+        """
+        scale = np.where(sd > 0, sd, 1.0)
+        reached, quantiles = np.empty((2, len(sd), len(_TILTS)))
+        for k, size in enumerate(_TILTS):
+            gain, mean, variance = self._tilted(units, posteriors, size / scale)
+            with np.errstate(all="ignore"):
+                root = np.sign(size) * np.sqrt(2 * (size / scale * mean - gain))
+                reached[:, k] = root + np.log(size / scale * np.sqrt(variance) / root) / root
+            quantiles[:, k] = (mean - centre) / scale
+        # A predictor that is known, or nearly, leaves nothing to trace.
+        plain = ~(np.diff(reached) > 0).all(axis=1)
+        reached[plain] = quantiles[plain] = _TILTS
+        low = np.sum(reached[:, None, 1:-1] < scores[:, None], axis=2)
+        (x0, x1), (y0, y1) = (
+            [np.take_along_axis(a, low + k, 1) for k in (0, 1)] for a in (reached, quantiles)
+        )
+        shape = y0 + (y1 - y0) * (scores - x0) / (x1 - x0)
+        # The mean and the variance are known exactly.
+        shape -= (shape[:, : len(_GRID)] @ _MASS)[:, None]
+        return shape / np.sqrt(shape[:, : len(_GRID)] ** 2 @ _MASS)[:, None]
 
 
-def _quantile(family: Family, own: Array, mean: Array, sd: Array, z: float) -> Array:
-    """Return the quantile at the normal score `z` of a new measurement whose predictor is normal."""
-    if isinstance(family, Gaussian):
-        return mean + z * np.hypot(sd, family.report(own)[0])
-    predictor, centre = mean[:, None] + sd[:, None] * _GRID, family.mean(own, mean)
+def _new_quantile(family: Family, own: Array, predictor: Array, share: float) -> Array:
+    """Return a quantile of a new measurement, given its predictor's quantiles on the grid."""
+    centre = family.mean(own, predictor @ _MASS)
     scale = 1.0 if family.discrete else family.report(own)[0][0]
     # Bisection through sinh covers heavy tails and is still fine near the centre.
-    low, high = np.full(len(mean), -20.0), np.full(len(mean), 20.0)
+    low, high = np.full(len(centre), -20.0), np.full(len(centre), 20.0)
     for _ in range(32):
         middle = (low + high) / 2
-        reached = family.cdf(own, predictor, (centre + scale * np.sinh(middle))[:, None]) @ _MASS >= ndtr(z)
+        reached = family.cdf(own, predictor, (centre + scale * np.sinh(middle))[:, None]) @ _MASS >= share
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return centre + scale * np.sinh(high)

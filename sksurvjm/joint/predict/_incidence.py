@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sksurvjm.cohort import later
+from sksurvjm.cohort import later, sort_key
+from sksurvjm.exceptions import DataError
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.kernels.scratch import with_scratch
 from sksurvjm.joint.kernels.summaries import incidence
@@ -12,7 +13,6 @@ from sksurvjm.joint.likelihood._time_rule import partial_integrals, widening
 from sksurvjm.joint.likelihood._units import HazardPoints, build_units, hazard_at, past_points
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.numerics import Array, legendre_rule
-from sksurvjm.preprocessing import sort_key
 
 # Dividing the events among causes needs survival inside a panel, so their first panel is shorter by this.
 _SHORTER_FOR_CAUSES = 8
@@ -21,12 +21,27 @@ _WIDENED_PANELS = 8
 
 
 def predict_incidence(
-    model: Model, subjects: Subjects, times: Array, n_jobs: int | None, *, plug_in: bool, with_se: bool
+    model: Model,
+    subjects: Subjects,
+    times: Array,
+    n_jobs: int | None,
+    *,
+    plug_in: bool,
+    with_se: bool,
+    weights: Array | None,
 ) -> list[Array]:
-    """Return the array (subjects, 1 + causes, times) and, if asked, its standard error."""
+    """Return the array (subjects, 1 + causes, times), or its weighted sum, and perhaps its standard error."""
+    if model.structure.transitions.has_history:
+        raise DataError("A joint model of an event history cannot predict probabilities.")
 
     def work(some: Subjects, part: slice) -> tuple[Array, ...]:
-        curves = _prepare(model, some, times[part], plug_in)
+        each = _prepare(model, some, times[part], plug_in)
+
+        def curves(parameters: Array) -> Array:
+            if weights is None:
+                return each(parameters)
+            return np.sum(each(parameters) * weights[part][:, None], axis=2, keepdims=True)
+
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
     rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS)
@@ -70,7 +85,7 @@ def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> C
     def curves(parameters: Array) -> Array:
         out = np.zeros((times.size, 1 + structure.n_causes))
         out[:, 0] = 1
-        past = units, structure.loadings(parameters), structure.loadings.blocks, model.rules
+        past = model.problem(units, parameters)
         problem = *past, plug_in, starts, design, weight, partial_integrals(size), target, out
         with_scratch(lambda scratch: incidence(scratch, *problem))
         return out.reshape(*times.shape, -1).transpose(0, 2, 1)
@@ -81,10 +96,11 @@ def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> C
 def _with_lookahead(model: Model, subjects: Subjects, reach: Array) -> HazardPoints:
     """Add rows of no weight in the future, so that the nodes resolve all that the future hazard sees."""
     past, n = past_points(model.time_rule, subjects), len(subjects)
-    shares = np.linspace(0.02, 1, 4 * model.structure.trajectories.bends) ** 2
+    shares = np.linspace(0.02, 1, 4 * model.structure.bends) ** 2
     subject = np.repeat(np.arange(n), len(shares))
     time = (subjects.end[:, None] + (reach - subjects.end)[:, None] * shares).ravel()
-    covariates = np.zeros((len(time), past.covariates.shape[1]))
-    ahead = HazardPoints(0 * subject, subject, time, np.zeros(len(time)), covariates)
+    covariates = subjects.future.covariates[subjects.future.at(subject, time)]
+    at_risk = np.ones((len(time), len(model.structure.hazards)), dtype=bool)
+    ahead = HazardPoints(0 * subject, subject, time, np.zeros(len(time)), covariates, at_risk, 0 * subject)
     order = np.argsort(np.append(past.subject, subject), kind="stable")
     return HazardPoints(*(np.concatenate(pair).take(order, axis=0) for pair in zip(past, ahead, strict=True)))

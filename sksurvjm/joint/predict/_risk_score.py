@@ -1,15 +1,14 @@
 """The risk score at a landmark, and its concordance with what happened."""
 
 from dataclasses import replace
-from typing import Any
+from numbers import Integral
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sksurvjm.cohort import later
+from sksurvjm.cohort import just_before, later
+from sksurvjm.exceptions import first_few
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.likelihood._units import last_spans
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import Spans, Subjects
 from sksurvjm.joint.spec._trajectories import Points
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array
@@ -18,48 +17,78 @@ from sksurvjm.numerics import Array
 _MOST_UPDATES = 64
 
 
-def risk_score(model: Model, subjects: Subjects, covariates: Array, cause: int, n_jobs: int | None) -> Array:
-    """Return the posterior mean of the log hazard of a cause at each subject's `end`, less the baseline."""
+def risk_score(model: Model, subjects: Subjects, cause: int | str, n_jobs: int | None) -> Array:
+    """Return the posterior mean of an event's log hazard just after each landmark, less the baseline."""
+    transitions = model.structure.transitions
+    if isinstance(cause, str) and cause in transitions.events:
+        event = transitions.events.index(cause) + 1
+    elif isinstance(cause, Integral) and 1 <= cause <= transitions.n_causes:
+        event = int(cause)
+    else:
+        raise ValueError(
+            f"cause must be a whole number from 1 to {transitions.n_causes}, or one of "
+            f"{first_few(transitions.events, 20)}; got {cause!r}."
+        )
+    now = subjects.future.where(np.searchsorted(subjects.future.subject, np.arange(len(subjects))))
+    return _log_ratios(model, subjects, now, event, n_jobs, after=True)
+
+
+def _log_ratios(
+    model: Model, subjects: Subjects, spans: Spans, event: int, n_jobs: int | None, *, after: bool
+) -> Array:
+    """Return the score at the subject's `end` under each span's state and covariates; NaN if it has none."""
     structure, parameters = model.structure, model.parameters
-    effects = model.posteriors(subjects, n_jobs).mean
-    points = Points(subjects.baseline, np.arange(len(subjects)), subjects.end)
-    unit = np.maximum(subjects.end, model.follow_up or 1.0)
-    features = structure.trajectories.features(structure.features, points, unit)
-    values = np.zeros((len(subjects), len(structure.associations)))
-    for target, linear in zip(values.T, structure.associations.values(), strict=True):
-        target += sum(features[:, c] * parameters[p] for c, p in linear.fixed)
-        target += sum(features[:, c] * effects[:, effect] for c, effect in linear.random)
-    return np.sum(np.hstack([covariates, values]) * parameters[structure.hazard[cause - 1]], axis=1)
+    effects = model.posteriors(subjects, n_jobs).mean[spans.subject]
+    time, scale = (
+        subjects.end[spans.subject],
+        np.maximum(subjects.end, model.follow_up or structure.origin + 1),
+    )
+    points = Points(subjects.covariates, spans.subject, time)
+    features = structure.trajectories.features(structure.features, points, scale, after)
+    # A term such as x:log(time) has no value at 0, but ranks the subjects just after it.
+    time = np.where(time > 0, time, 1e-6 * scale[spans.subject])
+    scores = np.full(len(time), np.nan)
+    for hazard, (state, code) in zip(structure.hazards, structure.transitions.pairs, strict=True):
+        if code == event:
+            on = spans.state == state
+            scores[on] = hazard.log_ratio(
+                parameters, time[on], spans.covariates[on], features[on], effects[on]
+            )
+    if structure.specification.frailty:
+        scores += effects[:, -1] * (parameters[structure.powers[event]] if event in structure.powers else 1)
+    return scores
 
 
 def running_concordance(model: Model, subjects: Subjects, weight: Array, n_jobs: int | None) -> float:
     """Compare each event of cause 1 with those then at risk, by scores from what was known before it."""
-    failed, spans = subjects.event == 1, subjects.past.where(~subjects.past.pre_entry)
-    # The spans' ends, unlike the exits, are equal wherever they are tied.
-    times = np.unique(spans.stop[last_spans(spans, np.flatnonzero(failed))])
+    past, pairs = subjects.past, model.structure.transitions.pairs
+    counted = np.isin(past.state, [state for state, event in pairs if event == 1]) & ~past.pre_entry
+    # Someone whose event may have happened is at risk only at the end of their interval, as the event.
+    spans = past._replace(start=np.where(past.uncertain, just_before(past.stop), past.start))
+    spans = spans.where(counted & (~past.uncertain | (past.event == 1)))
+    times = np.unique(spans.stop[spans.event == 1])
     first = np.unique(np.linspace(0, len(times), _MOST_UPDATES, endpoint=False).astype(int))[: len(times)]
     updates, edges = times[first], np.append(0, times)[first]
-    stratum = subjects.group // model.structure.reader.groups.size
-    rows: list[tuple[NDArray[Any], ...]] = [(np.zeros(0),) * 6]
+    stratum = subjects.group // model.record.specification.groups.size
+    rows: list[tuple[Array, ...]] = [(np.zeros(0),) * 6]
     for update, low, high in zip(updates, edges, np.append(edges, np.inf)[1:], strict=True):
         some = spans.where((spans.stop >= update) & (spans.start < high))
         present, place = np.unique(some.subject, return_inverse=True)
         known = _known_before(subjects.take(present), update)
         # Each span carries its own covariates, which were known at its start.
-        risk = risk_score(model, known, np.zeros((len(known), some.covariates.shape[1])), 1, n_jobs)[place]
-        risk += some.covariates @ model.parameters[model.structure.hazard[0, : some.covariates.shape[1]]]
-        event = np.zeros(len(risk))
-        event[last_spans(some, present)] = failed[present] & ~later(subjects.end[present], high)
+        risk = _log_ratios(model, known, some._replace(subject=place), 1, n_jobs, after=False)
+        event = (some.event == 1) & ~later(some.stop, high)
         start, stop = np.maximum(some.start, low), np.minimum(some.stop, high)
-        rows.append((start, stop, event, risk, stratum[some.subject], weight[some.subject]))
+        group = stratum[some.subject] * (len(model.structure.transitions.events) + 1) + some.state
+        rows.append((start, stop, event, risk, group, weight[some.subject]))
     return concordance(*(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
 def _known_before(subjects: Subjects, time: float) -> Subjects:
     """Return the subjects as they were known just before a time at which all are still followed."""
     earlier = [found.where(later(time, found.time)) for found in subjects.measurements]
-    past = subjects.past.where(subjects.past.start < time)
-    past = past._replace(stop=np.minimum(past.stop, time))
+    past = subjects.past.where((subjects.past.start < time) & ~subjects.past.uncertain)
+    past = past._replace(stop=np.minimum(past.stop, time), event=past.event * (past.stop < time))
     return replace(
         subjects, end=np.full(len(subjects), time), event=0 * subjects.event, measurements=earlier, past=past
     )

@@ -1,132 +1,173 @@
 """New cohorts drawn from a model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from sksurvjm.cohort import (
-    COMPETING,
     ENTRY,
+    RECURRENCE,
+    Events,
     History,
     Outcome,
     check_follow_up,
     later,
+    outcome_frame,
     split_cohort,
     with_history,
 )
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import Transitions
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.likelihood._time_rule import widening
-from sksurvjm.joint.likelihood._units import hazard_at, last_spans, past_points
-from sksurvjm.joint.spec._families import Ordinal
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.likelihood._units import hazard_at, past_points
+from sksurvjm.joint.spec._measurements import transform_of
+from sksurvjm.joint.spec._reading import read_observed
+from sksurvjm.joint.spec._structure import MarkerPart
+from sksurvjm.joint.spec._subjects import Spans, Subjects
 from sksurvjm.joint.spec._trajectories import Points
-from sksurvjm.numerics import Array
-from sksurvjm.preprocessing import entries, sort_key
+from sksurvjm.numerics import Array, Index
+
+_MOST_EVENTS = 1000
 
 
 def simulate_cohort(
     model: Model, X: pd.DataFrame, follow_up: Array, visit_times: Array | None, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Draw random effects, an exit and measurements for the subjects of `X`."""
-    structure, (baseline, history), n = model.structure, split_cohort(X), len(X)
-    history, entry = _schedule(history, visit_times), entries(history, 0.0)
-    check_follow_up(entry, follow_up, X.index)
-    blank = {part.marker.name: pa.nulls(len(history.time), pa.float64()) for part in structure.parts}
-    history = replace(history, fields=history.fields | blank)
-    censored = Outcome(np.zeros(n, dtype=np.int64), follow_up, entry, X.index, structure.n_causes)
-    subjects = structure.reader.observed(with_history(X, history), censored)
-
-    support = model.integration.support
-    u = (
-        rng.standard_normal((n, structure.n_effects))
-        if support is None
-        else rng.choice(support.points, n, p=support.weights)
+    """Draw random effects, events and measurements for the subjects of `X`."""
+    structure, specification, (baseline, history), n = (
+        model.structure,
+        model.record.specification,
+        split_cohort(X),
+        len(X),
     )
-    thresholds = rng.exponential(size=n), rng.random(n)
-    time, event = model.in_batches(
-        lambda some, part: _exits(model, some, u[part], thresholds[0][part], thresholds[1][part]),
-        subjects,
-        None,
-    )
-    history = history.select(~later(history.time, time[history.subject]))
-    factor = structure.factor(model.parameters)[subjects.group % len(structure.cholesky)]
-    effects = np.einsum("nab,nb->na", factor, u)
-    points, fields = Points(baseline, history.subject, history.time), {}
+    transitions, entry = structure.transitions, history.entries()
+    check_follow_up(entry, follow_up, X.index, ("entry", "follow_up"))
+    if visit_times is not None:
+        subject, step = np.nonzero(~later(entry[:, None], visit_times))
+        history = history.with_visits(subject, visit_times[subject, step])[0]
+    history = history.with_events(Events.none())
     for part in structure.parts:
-        fixed, random = (structure.trajectories.values(terms, points) for terms in (part.fixed, part.random))
-        predictor = fixed @ model.parameters[part.beta] + np.sum(
-            random * effects[:, part.effects][points.subject], axis=1
+        history = history.with_field(part.marker.name, pa.nulls(len(history.time), pa.float64()))
+    censored = Outcome(np.zeros(n, dtype=np.int64), follow_up, entry, X.index, structure.n_causes)
+    subjects = read_observed(specification, baseline, history, censored)
+
+    if (support := model.record.integration.support) is None:
+        u = rng.standard_normal((n, structure.n_effects))
+    else:
+        u = rng.choice(support.points, n, p=support.weights)
+    subject, time, code = _draw_events(model, subjects, u, rng)
+    final = (code <= transitions.n_causes) & ~np.array(transitions.recurrent)[code - 1]
+    exit, event = follow_up.copy(), np.zeros(n, dtype=np.int64)
+    exit[subject[final]], event[subject[final]] = time[final], code[final]
+
+    history = history.select(~later(history.time, exit[history.subject]))
+    effects = np.einsum("nab,nb->na", model.factors(model.parameters, subjects.group), u)[history.subject]
+    points = Points(subjects.covariates, history.subject, history.time)
+    for part in structure.parts:
+        predictor = part.predictor(
+            structure.trajectories.values(part.basis, points), model.parameters, effects
         )
-        fields[part.marker.name] = _field(
-            part.family, part.family.draw(model.parameters[part.own], predictor, rng)
+        values = part.family.draw(model.parameters[part.own], predictor, rng)
+        history = history.with_field(part.marker.name, _field(part, values))
+    history = _with_events(history, transitions, subject[~final], time[~final], code[~final])
+
+    names = transitions.events[: transitions.n_causes]
+    y = outcome_frame(event, exit, entry if ENTRY in history else None, X.index, names, history.unit)
+    if transitions.recurrent[0]:
+        y.attrs["recurrent"] = True
+    entered = later(exit, entry)
+    return with_history(X, history)[entered], y[entered]
+
+
+def _draw_events(
+    model: Model, subjects: Subjects, u: Array, rng: np.random.Generator
+) -> tuple[Index, Array, Index]:
+    """Return the subject, time and number of every event, drawing each subject's next until none is left."""
+    transitions, n = model.structure.transitions, len(subjects)
+    codes, recurs = np.array(transitions.pairs)[:, 1], transitions.recurs
+    now, state, active = np.full(n, model.structure.origin), np.zeros(n, dtype=np.intp), np.arange(n)
+    found: list[tuple[Index, Array, Index]] = []
+    while len(active):
+        if len(found) == _MOST_EVENTS:
+            raise DataError(
+                f"Subjects {first_few(subjects.ids[active])} reached {_MOST_EVENTS} events, the limit. "
+                "Check the rates, or shorten follow_up."
+            )
+        draws = np.column_stack([rng.exponential(size=len(active)), rng.random(len(active))])
+        known = now[active], state[active], u[active], draws
+        time, place = model.in_batches(
+            lambda some, part: _next_event(model, some, *(values[part] for values in known)),  # noqa: B023
+            subjects.take(active),
+            None,
         )
-
-    y = pd.DataFrame({"event": event if structure.n_causes > 1 else event > 0, "time": time}, X.index)
-    y.attrs[COMPETING] = structure.n_causes > 1
-    entered = later(time, entry)
-    cohort = with_history(X, replace(history, fields=history.fields | fields))
-    return cohort[entered], (y.assign(entry=entry) if ENTRY in history.fields else y)[entered]
-
-
-def _schedule(history: History, visit_times: Array | None) -> History:
-    """Add empty visits at the given times, from each subject's entry on, where there is none yet."""
-    if visit_times is None:
-        return history
-    subject, step = np.nonzero(~later(entries(history, 0.0)[:, None], visit_times))
-    keys = np.append(sort_key(history.subject, history.time), sort_key(subject, visit_times[subject, step]))
-    keys, source = np.unique(keys, return_index=True)
-    take = pa.array(source, mask=source >= len(history.time))
-    offsets = np.searchsorted(keys.real, np.arange(history.n_subjects + 1))
-    return History(
-        offsets, keys.imag.copy(), {name: field.take(take) for name, field in history.fields.items()}
-    )
+        active, time, place = active[place >= 0], time[place >= 0], place[place >= 0]
+        found.append((active, time, codes[place]))
+        now[active], state[active] = time, np.where(recurs[place], state[active], codes[place])
+        active = active[recurs[place] | (codes[place] > transitions.n_causes)]
+    subject, time, code = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(subject, kind="stable")
+    return subject[order], time[order], code[order]
 
 
-def _exits(model: Model, subjects: Subjects, u: Array, exposure: Array, share: Array) -> tuple[Array, Any]:
-    """Return when each cumulative hazard reaches `exposure`, and the cause that `share` picks."""
+def _next_event(
+    model: Model, subjects: Subjects, now: Array, state: Index, u: Array, draws: Array
+) -> tuple[Array, Index]:
+    """Return when the hazard since `now` adds up to the first draw, and the hazard that the second picks."""
     from scipy.optimize.elementwise import find_root
 
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
-    kappa = (structure.loadings(model.parameters)[subjects.group] @ t[:, :, None])[:, :, 0]
+    kappa = (model.loadings(model.parameters, subjects.group)[subjects.group] @ t[:, :, None])[:, :, 0]
+    spans = widening(subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end)
+    spans = spans._replace(start=np.maximum(spans.start, now[spans.subject]), state=state[spans.subject])
 
-    spans = widening(subjects.past, 0 * subjects.end, model.time_scale(subjects.end), subjects.end)
-
-    def hazards(subject: Any, time: Array, covariates: Array) -> Array:
+    def hazards(subject: Index, time: Array, covariates: Array) -> Array:
         designs = hazard_at(structure, subjects, subject, time, covariates)
-        own = [kappa[:, structure.cause_columns(cause)][subject] for cause in range(structure.n_causes)]
+        own = [kappa[:, structure.columns(structure.block(place))][subject] for place in range(len(designs))]
         logs = [np.sum(design[:, : k.shape[1]] * k, axis=1) for design, k in zip(designs, own, strict=True)]
         return np.exp(np.minimum(logs, 300))
 
-    def up_to(time: Array, chosen: Any) -> Subjects:
+    def up_to(time: Array, chosen: Index) -> Spans:
         limit = np.zeros(len(subjects))
         limit[chosen] = time
         past = spans._replace(stop=np.minimum(spans.stop, limit[spans.subject]))
-        return replace(subjects, end=limit, past=past.where(past.start < past.stop))
+        return past.where(past.start < past.stop)
 
-    def excess(time: Array, chosen: Any) -> Array:
-        points = past_points(model.time_rule, up_to(time, chosen))
-        total = hazards(points.subject, points.time, points.covariates).sum(axis=0) * points.weight
-        return np.log1p(np.bincount(points.subject, total, minlength=len(subjects))[chosen]) - np.log1p(
-            exposure[chosen]
-        )
+    def excess(time: Array, chosen: Index) -> Array:
+        end = subjects.end.copy()
+        end[chosen] = time
+        points = past_points(model.time_rule, replace(subjects, end=end, past=up_to(time, chosen)))
+        total = np.sum(hazards(points.subject, points.time, points.covariates) * points.at_risk.T, axis=0)
+        reached = np.bincount(points.subject, total * points.weight, minlength=len(subjects))[chosen]
+        return np.log1p(reached) - np.log1p(draws[chosen, 0])
 
-    time, event = subjects.end.copy(), np.zeros(len(subjects), dtype=np.int64)
+    time, place = subjects.end.copy(), np.full(len(subjects), -1)
     failed = np.flatnonzero(excess(time, np.arange(len(time))) > 0)
     if len(failed):
-        bracket = (0 * time[failed], time[failed])
-        time[failed] = find_root(excess, bracket, args=(failed,), tolerances={"xrtol": 1e-10}).x
-        past = up_to(time[failed], failed).past
-        by_cause = np.cumsum(hazards(failed, time[failed], past.covariates[last_spans(past, failed)]), axis=0)
-        event[failed] = 1 + np.sum(by_cause < share[failed] * by_cause[-1], axis=0)
-    return time, event
+        root = find_root(excess, (now[failed], time[failed]), args=(failed,), tolerances={"fatol": 1e-11})
+        time[failed] = np.maximum(root.x, np.nextafter(now[failed], np.inf))
+        past = up_to(time[failed], failed)
+        last = past.where(past.last(failed))
+        shares = np.cumsum(hazards(failed, time[failed], last.covariates) * structure.at_risk(last), axis=0)
+        place[failed] = np.sum(shares <= draws[failed, 1] * shares[-1], axis=0)
+    return time, place
 
 
-def _field(family: Any, values: Array) -> pa.Array:
-    if isinstance(family, Ordinal) and family.categories:
-        return pa.DictionaryArray.from_arrays(
-            values.astype(np.int32), pa.array(family.categories), ordered=True
-        )
-    return pa.array(family.record(values))
+def _with_events(
+    history: History, transitions: Transitions, subject: Index, time: Array, code: Index
+) -> History:
+    if transitions.recurrent[0]:
+        return history.with_events(Events(subject, time, code - 1, (RECURRENCE,), (True,)))
+    named = slice(transitions.n_causes, None)
+    kind = code - 1 - transitions.n_causes
+    return history.with_events(
+        Events(subject, time, kind, transitions.events[named], transitions.recurrent[named])
+    )
+
+
+def _field(part: MarkerPart, values: Array) -> pa.Array:
+    if categories := getattr(part.family, "categories", None):
+        return pa.DictionaryArray.from_arrays(values.astype(np.int32), pa.array(categories), ordered=True)
+    return pa.array(transform_of(part.marker).inverse(part.family.record(values)))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from sksurvjm.exceptions import first_few
+from sksurvjm.exceptions import check_choice, first_few
+from sksurvjm.joint.spec._transforms import TRANSFORMS
 
 ASSOCIATIONS = ("value", "slope", "area", "random_effects")
 
@@ -23,7 +23,8 @@ class Marker:
     name : str
         The visit field.
     trajectory, random : str, optional
-        The fixed and the random part of ``m(t)``, as formulas in ``time`` and baseline columns.
+        The fixed and the random part of ``m(t)``, as formulas in ``time``, baseline columns, and visit fields
+        as step covariates.
     association : str or list of str, optional
         What of the trajectory acts on the hazard: ``"value"``, ``"slope"``, ``"area"`` (its integral from
         time 0) or ``"random_effects"``; an empty list for nothing.
@@ -34,6 +35,9 @@ class Marker:
         - ``"bernoulli"``: logit, for 0 and 1.
         - ``"poisson"`` or ``"negative_binomial"``: log, for counts.
         - ``"ordinal"``: cumulative logit, for numeric grades or an ordered category.
+    transform : {"log", "sqrt", "logit"}, optional
+        Model this function of a Gaussian or Student-t marker. The trajectory and the association are on its
+        scale; the likelihood, the detection limits and the forecasts stay on the measured one.
     lag : float, optional
         The hazard at ``t`` sees the trajectory at ``max(t - lag, 0)``.
     lower_limit, upper_limit : float, optional
@@ -46,9 +50,15 @@ class Marker:
     random: str | None = None
     association: str | Sequence[str] | None = None
     family: str | None = None
+    transform: str | None = None
     lag: float | None = None
     lower_limit: float | None = None
     upper_limit: float | None = None
+
+    @property
+    def label(self) -> str:
+        """What the trajectory describes, such as ``log(bili)``."""
+        return self.name if self.transform is None else f"{self.transform}({self.name})"
 
     def __repr__(self) -> str:
         given = [
@@ -57,7 +67,7 @@ class Marker:
         return f"Marker({', '.join([repr(self.name), *given])})"
 
 
-def resolve_markers(markers: Any, **defaults: Any) -> list[Marker]:
+def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: object) -> list[Marker]:
     """Return checked markers with the model's defaults filled in, and each association as a tuple."""
     listed = [markers] if isinstance(markers, str | Marker) or not np.iterable(markers) else list(markers)
     if not listed or not all(isinstance(marker, str | Marker) for marker in listed):
@@ -77,7 +87,14 @@ def resolve_markers(markers: Any, **defaults: Any) -> list[Marker]:
             )
         if not (isinstance(marker.lag, Real) and 0 <= float(marker.lag) < np.inf):
             raise ValueError(f"The lag of {marker.name!r} must be a time of 0 or more; got {marker.lag!r}.")
-        if any(marker.name == other.name for other in resolved):
+        if marker.transform is not None:
+            check_choice(f"The transform of {marker.name!r}", marker.transform, TRANSFORMS)
+            if marker.family not in (None, "gaussian", "student_t"):
+                raise ValueError(
+                    f"The transform of {marker.name!r} needs the Gaussian or Student-t family; the "
+                    f"{marker.family} family has a link of its own."
+                )
+        if any({marker.name, marker.label} & {other.name, other.label} for other in resolved):
             raise ValueError(f"The marker {marker.name!r} is listed twice.")
         resolved.append(replace(marker, association=kinds))
     return resolved

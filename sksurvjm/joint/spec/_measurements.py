@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from sksurvjm.cohort import History, parse_numbers
+from sksurvjm.cohort import History, Records, match_labels, parse_numbers
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.joint.spec._families import (
     Bernoulli,
@@ -21,8 +20,8 @@ from sksurvjm.joint.spec._families import (
     StudentT,
 )
 from sksurvjm.joint.spec._marker import Marker
-from sksurvjm.numerics import Array
-from sksurvjm.preprocessing import is_numeric
+from sksurvjm.joint.spec._transforms import IDENTITY, TRANSFORMS, Transform
+from sksurvjm.numerics import Array, Flags, Index
 
 _FAMILIES: dict[str, type[Family]] = {
     "gaussian": Gaussian,
@@ -33,17 +32,25 @@ _FAMILIES: dict[str, type[Family]] = {
     "ordinal": Ordinal,
 }
 _MOST_GRADES = 20
+# Below this share of distinct values, a marker repeats by chance and not only when a row is split.
+_FINE_SHARE = 0.9
 
 
 class Measurements(NamedTuple):
-    """One marker's recorded values, sorted by subject and time."""
+    """One marker's recorded values, sorted by subject and time; `value` is on the family's scale."""
 
-    subject: NDArray[np.intp]
+    subject: Index
     time: Array
     value: Array
+    measured: Array
 
-    def where(self, keep: NDArray[np.bool_]) -> "Measurements":
-        return Measurements(self.subject[keep], self.time[keep], self.value[keep])
+    def where(self, keep: Flags) -> "Measurements":
+        return Measurements(*(values[keep] for values in self))
+
+
+def transform_of(marker: Marker) -> Transform:
+    """Return the function that takes a marker's measurements to its family's scale."""
+    return IDENTITY if marker.transform is None else TRANSFORMS[marker.transform]
 
 
 def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequence[object] = ()) -> Family:
@@ -56,28 +63,35 @@ def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequen
             if name == "ordinal"
             else _FAMILIES[name]()
         )
-    lower = -np.inf if marker.lower_limit is None else float(marker.lower_limit)
-    upper = np.inf if marker.upper_limit is None else float(marker.upper_limit)
+    transform = transform_of(marker)
+    with np.errstate(all="ignore"):
+        lower, upper = (
+            unlimited if limit is None else float(transform.forward(np.array(limit, dtype=np.float64)))
+            for limit, unlimited in ((marker.lower_limit, -np.inf), (marker.upper_limit, np.inf))
+        )
     if name != "gaussian" or not lower < upper:
-        raise ValueError(f"The limits of {marker.name!r} need the Gaussian family, and lower below upper.")
+        raise ValueError(
+            f"The limits of {marker.name!r} need the Gaussian family, must be {transform.domain}, and must "
+            "have lower below upper."
+        )
     return Gaussian(lower, upper)
 
 
-def learn_family(marker: Marker, history: History) -> Family:
-    """Return a marker's family, having checked that the training values can estimate it."""
-    field, categories = history.fields[marker.name], []
-    if marker.family == "ordinal" and not is_numeric(field):
-        if not (pa.types.is_dictionary(field.type) and field.type.ordered):
+def learn_grades(marker: Marker, history: History) -> tuple[list[float], list[object]]:
+    """Return an ordinal marker's grades and their labels, having checked that any marker's values vary."""
+    records, categories = history.records(marker.name), []
+    if marker.family == "ordinal" and not history.is_numeric(marker.name):
+        if not (pa.types.is_dictionary(records.values.type) and records.values.type.ordered):
             raise DataError(
                 f"The order of the grades of {marker.name!r} is unknown. Give them as numbers, or as "
                 "pd.Categorical(..., categories=[...], ordered=True)."
             )
-        seen = field.to_pandas().dropna().cat.remove_unused_categories()
-        categories = seen.cat.categories.tolist()
-    values = _values(history, marker.name, categories)
-    values = values[~np.isnan(values)]
+        categories = records.values.to_pandas().cat.remove_unused_categories().cat.categories.tolist()
+    values = _numbers(records, marker.name, categories)
     # Finding the distinct values of a continuous marker is wasted work; a few hundred usually settle it.
     distinct = np.unique(values[:500])
+    if len(distinct) <= _FINE_SHARE * len(values[:500]):
+        history.check_measurements(marker.name)
     if len(distinct) <= _MOST_GRADES:
         distinct = np.sort(pd.unique(values))
     if len(distinct) < 2:
@@ -93,50 +107,74 @@ def learn_family(marker: Marker, history: History) -> Family:
             f"The ordinal marker {marker.name!r} has more than {_MOST_GRADES} grades "
             f"({first_few(distinct)}). Merge some, or choose another family."
         )
-    family = make_family(marker, distinct.tolist(), categories)
-    if isinstance(family, Gaussian) and family.kind(values).all():
+    low, high = (np.nan if limit is None else limit for limit in (marker.lower_limit, marker.upper_limit))
+    if ((values <= low) | (values >= high)).all():
         raise DataError(
             f"Every value of {marker.name!r} is at or beyond a detection limit; check the limits."
         )
-    return family
+    return (distinct.tolist() if marker.family == "ordinal" else []), categories
 
 
 def read_measurements(marker: Marker, family: Family, history: History, ids: pd.Index) -> Measurements:
     """Return the values recorded for a marker."""
-    values = _values(history, marker.name, family.categories if isinstance(family, Ordinal) else [])
-    visit = np.flatnonzero(~np.isnan(values))
-    found = Measurements(history.subject[visit], history.time[visit], values[visit])
-    if (bad := ~family.accepts(found.value)).any():
+    records = history.records(marker.name)
+    if family.discrete:
+        history.check_measurements(marker.name)
+    values = measured = _numbers(records, marker.name, getattr(family, "categories", []))
+    subject, time = records.subject, records.time
+    if (blank := np.isnan(values)).any():
+        subject, time, values, measured = (array[~blank] for array in (subject, time, values, measured))
+    expects, remedy = family.expects, "choose another family"
+    if marker.transform is not None:
+        transform = transform_of(marker)
+        expects = f"values that are {transform.domain} under transform={marker.transform!r}"
+        remedy = "give the detection limit as lower_limit= or upper_limit="
+        # What lies beyond a limit is not known, so it may be recorded as anything, such as 0.
+        low, high = (np.nan if limit is None else limit for limit in (marker.lower_limit, marker.upper_limit))
+        with np.errstate(all="ignore"):
+            values = transform.forward(np.fmin(np.fmax(values, low), high))
+    if (bad := ~family.accepts(values)).any():
         raise DataError(
-            f"The {marker.family or 'gaussian'} marker {marker.name!r} takes {family.expects}, but has "
-            f"{first_few(history.fields[marker.name].take(visit[bad]).unique().to_pylist())} for subjects "
-            f"{first_few(ids[found.subject[bad]].unique())}. Recode these values, set them to missing, or "
-            "choose another family."
+            f"The {marker.family or 'gaussian'} marker {marker.name!r} takes {expects}, but has "
+            f"{first_few(records.values.take(np.flatnonzero(~blank)[bad]).unique().to_pylist())} for "
+            f"subjects {first_few(ids[subject[bad]].unique())}. Recode these values, set them to missing, or "
+            f"{remedy}."
         )
-    return found
+    return Measurements(subject, time, values, measured)
+
+
+def log_jacobian(marker: Marker, family: Family, found: Measurements) -> Array:
+    """Return what turns each measurement's log density into one on the measured scale."""
+    terms = np.zeros(len(found.value))
+    if marker.transform is not None:
+        exact = family.kind(found.value) == 0
+        terms[exact] = transform_of(marker).log_slope(found.measured[exact])
+    return terms
 
 
 def check_distinct(names: Sequence[str], history: History) -> None:
     """Refuse two markers of which one is a linear function of the other."""
-    columns = {name: history.numeric(name) for name in names if is_numeric(history.fields[name])}
-    for (a, first), (b, second) in combinations(columns.items(), 2):
-        both = np.flatnonzero(np.isfinite(first + second))[:10_000]
-        x, y = first[both], second[both]
-        if len(both) > 10 and x.std() > 0 and y.std() > 0 and abs(np.corrcoef(x, y)[0, 1]) > 1 - 1e-10:
+    numeric = [name for name in names if history.is_numeric(name)]
+    records = {name: history.records(name) for name in numeric if len(numeric) > 1}
+    for (a, first), (b, second) in combinations(records.items(), 2):
+        _, i, j = np.intersect1d(first.visit[:10_000], second.visit[:10_000], True, return_indices=True)
+        x, y = first.numbers[i], second.numbers[j]
+        usable = len(x) > 10 and np.isfinite(x + y).all() and x.std() > 0 and y.std() > 0
+        if usable and abs(np.corrcoef(x, y)[0, 1]) > 1 - 1e-10:
             raise DataError(f"The markers {a!r} and {b!r} are the same, up to their units; drop one of them.")
 
 
-def _values(history: History, name: str, categories: list[object]) -> Array:
-    """Return a field as numbers; a category becomes its position in `categories`, or -1."""
-    if is_numeric(history.fields[name]) and not categories:
-        return history.numeric(name)
-    column = history.fields[name].to_pandas().rename(name)
+def _numbers(records: Records, name: str, categories: list[object]) -> Array:
+    """Return a field's values as numbers; a category becomes its position in `categories`, or -1."""
+    if records.history.is_numeric(name) and not categories:
+        return records.numbers
+    column = records.values.to_pandas().rename(name)
     if categories:
-        return np.where(column.isna(), np.nan, pd.Index(categories).get_indexer(column.astype(object)))
+        return match_labels(column, categories).astype(np.float64)
     try:
         return parse_numbers(column).to_numpy()
     except DataError:
         raise DataError(
-            f"The marker {name!r} holds text, such as {first_few(column.dropna().unique(), 3)}. Convert it "
-            "to numbers (a sign to 0 and 1), or to an ordered category with family='ordinal'."
+            f"The marker {name!r} holds text, such as {first_few(column.unique(), 3)}. Convert it to numbers "
+            "(a sign to 0 and 1), or to an ordered category with family='ordinal'."
         ) from None

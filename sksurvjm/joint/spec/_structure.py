@@ -1,120 +1,143 @@
-"""The form of a joint model: its terms, where each parameter sits, and how they make the loadings."""
+"""Where each parameter of a joint model sits, and how the parameters make the kernels' loadings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.formula import Design
-from sksurvjm.hazard import Baseline
+from sksurvjm.formula import TIME, Association
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
 from sksurvjm.joint.spec._families import Block, Family
+from sksurvjm.joint.spec._hazard import Hazard, Linear
 from sksurvjm.joint.spec._loadings import ONE, Factor, Loadings, Product, value_of
 from sksurvjm.joint.spec._marker import Marker
-from sksurvjm.joint.spec._subjects import Reader
-from sksurvjm.joint.spec._trajectories import CONSTANT, Feature, Trajectories
-from sksurvjm.numerics import Array
+from sksurvjm.joint.spec._specification import MarkerSpecification, Specification
+from sksurvjm.joint.spec._subjects import Spans
+from sksurvjm.joint.spec._trajectories import CONSTANT, ELAPSED, Feature, Trajectories
+from sksurvjm.numerics import Array, Flags, Index
 
-Positions = NDArray[np.intp]
-COVARIANCES = ("full", "block", "diagonal")
 # The work per subject grows with the fourth power of the number of random effects.
 MOST_EFFECTS = 24
+FRAILTY = ("frailty", "log")
 
 
 @dataclass(frozen=True)
 class MarkerPart:
-    """One marker: `beta` and `own` are positions among the parameters, `effects` among the random effects."""
+    """One marker: `beta` and `own` are positions among the parameters, `effects` among the random effects.
+
+    `fixed` and `random` are the terms as a summary names them, and `basis` lists each once, the fixed first,
+    as `Trajectories` names them.
+    """
 
     marker: Marker
     family: Family
     fixed: list[str]
     random: list[str]
-    beta: Positions
-    own: Positions
-    effects: Positions
+    basis: list[str]
+    beta: Index
+    own: Index
+    effects: Index
 
     @property
-    def basis(self) -> list[str]:
-        """The fixed terms, then the random ones that are not among them."""
-        return list(dict.fromkeys(self.fixed + self.random))
+    def random_columns(self) -> list[int]:
+        """The place of each random term in the basis."""
+        return [list(dict.fromkeys(self.fixed + self.random)).index(term) for term in self.random]
 
     @property
     def blocks(self) -> list[Block]:
         return self.family.blocks(self.own.tolist())
 
-
-class Linear(NamedTuple):
-    """A sum of columns times fixed and random effects, as pairs (column, parameter) and (column, effect)."""
-
-    fixed: list[tuple[int, int]]
-    random: list[tuple[int, int]]
+    def predictor(self, basis: Array, parameters: Array, effects: Array) -> Array:
+        """Return the trajectory on each line of `basis`, with that line's random effects."""
+        fixed = np.sum(basis[:, : len(self.beta)] * parameters[self.beta], axis=1)
+        return fixed + np.sum(basis[:, self.random_columns] * effects[:, self.effects], axis=1)
 
 
 class Structure:
-    """Everything about a joint model but the values of its parameters.
+    """What follows from a specification.
+
+    The parameters are, in order: each marker's fixed effects and family parameters; the free elements of
+    each group's `L`, by rows; any frailty's standard deviation and powers; each hazard's coefficients; and
+    each hazard's baseline coefficients, by stratum.
 
     Attributes
     ----------
     parts : list of MarkerPart
     cholesky : ndarray of shape (covariance groups, effects, effects)
-        The position of each element of `L`, where the random effects are ``L @ u``; -1 where it is 0.
-    associations : dict of str to Linear
-        By label, a sum over `features`.
-    hazard : ndarray of shape (causes, covariates + associations)
-        The positions of the hazards' coefficients.
-    base : list of ndarray of shape (strata, coefficients)
-        By cause, the positions of the baseline's coefficients.
+        The position of each element of `L`, where the random effects are ``L @ u``; -1 where it is 0. The
+        log of a frailty is the last effect.
+    powers : dict
+        By event, the position of the power with which the frailty acts on it, unless that is 1.
+    hazards : list of Hazard
+        One for each transition.
+    features : list of Feature
+        All that the hazards see of the trajectories' terms.
     marker_blocks : list of (int, int)
-        The kernels' blocks in order, as (marker, its block); one block per cause follows them.
+        The kernels' blocks in order, as (marker, its block); one block per hazard follows them.
+    breaks : ndarray
+        The times at which some hazard is not smooth.
+    bends : int
+        How much a hazard can bend between them.
     """
 
-    def __init__(
-        self,
-        reader: Reader,
-        trajectories: Trajectories,
-        baselines: Sequence[Baseline],
-        covariance: str,
-    ) -> None:
-        self.reader, self.trajectories, self.baselines = reader, trajectories, list(baselines)
+    def __init__(self, specification: Specification) -> None:
+        self.specification, self.transitions = specification, specification.transitions
+        self.origin = specification.origin
+        designs = (design for one in specification.markers for design in (one.fixed, one.random))
+        self.trajectories = Trajectories(designs, self.origin)
         self.n_parameters = self.n_effects = 0
-        self.parts = [self._add_marker(*pair) for pair in zip(reader.markers, reader.families, strict=True)]
+        self.parts = [self._add_marker(one) for one in specification.markers]
+        self.n_effects += specification.frailty
         if self.n_effects > MOST_EFFECTS:
             raise DataError(
                 f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Drop "
                 "markers, or simplify their `random` formulas."
             )
-        self.cholesky = self._add_covariance(covariance)
-        self.features: list[Feature] = []
-        self.associations = dict(pair for part in self.parts for pair in self._associations(part))
-        self.hazard = self._take(len(baselines), len(self.hazard_terms))
-        self.base = [self._take(reader.strata.size, baseline.n_parameters) for baseline in baselines]
+        self.cholesky = self._add_covariance()
+        events = dict.fromkeys(event for _, event in self.transitions.pairs)
+        powered = specification.frailty and self.transitions.recurs.any()
+        once = [event for event in events if powered and not self.transitions.recurrent[event - 1]]
+        self.powers = dict(zip(once, self._take(len(once)).tolist(), strict=True))
+        self.features: list[Feature] = [CONSTANT]
+        self.hazards = list(self._add_hazards())
         listed = [(k, j) for k, part in enumerate(self.parts) for j in range(len(part.blocks))]
         self.marker_blocks = sorted(listed, key=lambda at: self.parts[at[0]].blocks[at[1]].shape != GAUSSIAN)
         self.loadings = self._loadings()
-        breaks = [*map(trajectories.breaks, self.features), *(baseline.breaks for baseline in baselines)]
+        breaks = [*map(self.trajectories.breaks, self.features), *(h.breaks for h in self.hazards)]
         self.breaks = np.unique(np.concatenate(breaks))
-        self.singular = any(baseline.singular for baseline in baselines)
-
-    @property
-    def covariates(self) -> Design:
-        return self.reader.covariates
+        self.bends = self.trajectories.bends + any(design.clock for design in specification.hazards)
+        self.singular = any(baseline.singular for baseline in specification.baselines)
 
     @property
     def n_causes(self) -> int:
-        return len(self.baselines)
-
-    @property
-    def hazard_terms(self) -> list[str]:
-        return [*self.covariates.terms, *self.associations]
+        return self.transitions.n_causes
 
     @property
     def effect_names(self) -> list[tuple[str, str]]:
-        return [(part.marker.name, term) for part in self.parts for term in part.random]
+        names = [(part.marker.label, term) for part in self.parts for term in part.random]
+        return names + [FRAILTY] * self.specification.frailty
+
+    @property
+    def penalised(self) -> Index:
+        """The positions of the hazards' coefficients."""
+        return np.concatenate([hazard.coef for hazard in self.hazards])
+
+    @property
+    def linking(self) -> Index:
+        """The positions of the coefficients without which the markers and the hazards separate."""
+        linked = [association is not None for h in self.hazards for association in h.design.associations]
+        return self.penalised[np.array(linked, dtype=bool)]
+
+    @property
+    def may_drift(self) -> Index:
+        """The positions of the parameters that have valid limits, or are free if `L` is singular."""
+        limits = [part.own for part in self.parts if part.family.has_limit]
+        powers = np.array(list(self.powers.values()), dtype=np.intp)
+        return np.concatenate([self.cholesky[self.cholesky >= 0], *limits, powers])
 
     def factor(self, parameters: Array) -> Array:
         """Return `L` for each covariance group."""
@@ -122,85 +145,110 @@ class Structure:
 
     def least_shape(self, parameters: Array) -> float:
         """Return the lowest power of time that any cumulative baseline hazard follows near 0."""
-        pairs = zip(self.baselines, self.base, strict=True)
-        return min(baseline.shape(parameters[at]) for baseline, base in pairs for at in base)
+        return min(h.baseline.shape(parameters[at]) for h in self.hazards for at in h.base)
 
-    def cause_columns(self, cause: int) -> slice:
-        """Return the columns of the block of a cause, counted from 0."""
-        block = len(self.marker_blocks) + cause
+    def at_risk(self, spans: Spans) -> Flags:
+        """Return, for each hazard and span, whether it acts there."""
+        return np.array([self.transitions.at_risk(spans, place) for place in range(len(self.hazards))])
+
+    def ended(self, spans: Spans) -> Flags:
+        """Return, for each hazard and span, whether its event ends the span."""
+        return self.at_risk(spans) & (spans.event == np.array(self.transitions.pairs)[:, 1:])
+
+    def block(self, place: int) -> int:
+        """Return the kernels' block of one hazard."""
+        return len(self.marker_blocks) + place
+
+    def columns(self, block: int) -> slice:
+        """Return the columns of a block."""
         return slice(*self.loadings.blocks.first[block : block + 2])
 
-    def _take(self, *shape: int) -> Positions:
+    def _take(self, *shape: int) -> Index:
         positions = self.n_parameters + np.arange(np.prod(shape, dtype=np.intp)).reshape(shape)
         self.n_parameters += positions.size
         return positions
 
-    def _add_marker(self, marker: Marker, family: Family) -> MarkerPart:
-        fixed, random = (self.trajectories.designs[str(f)].terms for f in (marker.trajectory, marker.random))
+    def _add_marker(self, one: MarkerSpecification) -> MarkerPart:
+        fixed, random, family = one.fixed.terms, one.random.terms, one.family
         if not random:
             raise ValueError(
-                f"The marker {marker.name!r} needs at least one random effect, such as random='1'."
+                f"The marker {one.marker.name!r} needs at least one random effect, such as random='1'."
             )
+        shifted = self.origin > 0 and one.from_origin
+        basis = [ELAPSED if shifted and term == TIME else term for term in dict.fromkeys(fixed + random)]
         effects = self.n_effects + np.arange(len(random))
         self.n_effects += len(random)
-        return MarkerPart(
-            marker, family, fixed, random, self._take(len(fixed)), self._take(family.n_parameters), effects
-        )
+        beta, own = self._take(len(fixed)), self._take(family.n_parameters)
+        return MarkerPart(one.marker, family, fixed, random, basis, beta, own, effects)
 
-    def _add_covariance(self, covariance: str) -> Positions:
+    def _add_covariance(self) -> Index:
         owner = np.repeat(np.arange(len(self.parts)), [len(part.random) for part in self.parts])
-        together = {"full": 0 * owner, "block": owner, "diagonal": np.arange(len(owner))}[covariance]
+        forms = {"full": 0 * owner, "block": owner, "diagonal": np.arange(len(owner))}
+        together, size = forms[self.specification.covariance], len(owner)
         free = np.tril(together[:, None] == together)
-        cholesky = np.full((self.reader.groups.size, *free.shape), -1)
-        cholesky[:, free] = self._take(len(cholesky), free.sum())
+        cholesky = np.full((self.specification.groups.size, self.n_effects, self.n_effects), -1)
+        cholesky[:, :size, :size][:, free] = self._take(len(cholesky), free.sum())
+        if self.specification.frailty:
+            cholesky[:, size, size] = self._take(1)
         return cholesky
 
-    def _associations(self, part: MarkerPart) -> Iterator[tuple[str, Linear]]:
-        name, lag = part.marker.name, float(part.marker.lag or 0)
-        for kind in part.marker.association or ():
-            if kind == "random_effects":
-                for term, effect in zip(part.random, part.effects, strict=True):
-                    yield f"random_effects({name}: {term})", Linear([], [(self._column(CONSTANT), effect)])
-                continue
-            fixed, random = (
-                [
-                    (self._column(feature), position)
-                    for term, position in zip(terms, positions, strict=True)
-                    if (feature := self.trajectories.feature(kind, lag, term))
-                ]
-                for terms, positions in ((part.fixed, part.beta), (part.random, part.effects))
+    def _add_hazards(self) -> Iterator[Hazard]:
+        specification = self.specification
+        coefs = [self._take(len(design.terms)) for design in specification.hazards]
+        for place, (design, baseline) in enumerate(
+            zip(specification.hazards, specification.baselines, strict=True)
+        ):
+            yield Hazard(
+                design,
+                baseline,
+                coefs[place],
+                self._take(specification.strata.size, baseline.n_parameters),
+                [None if one is None else self._summary(one) for one in design.associations],
+                specification.covariate_places[design],
+                specification.frailty,
             )
-            yield f"{kind}({name})", Linear(fixed, random)
 
-    def _column(self, feature: Feature) -> int:
-        if feature not in self.features:
-            self.features.append(feature)
-        return self.features.index(feature)
+    def _summary(self, association: Association) -> Linear:
+        """Return an association as a sum over `features`."""
+        if association.kind == "random_effects":
+            names = [f"{marker}: {term}" for marker, term in self.effect_names]
+            return Linear([], [(0, names.index(association.marker))])
+        part = next(part for part in self.parts if part.marker.label == association.marker)
+        lag, seen = float(part.marker.lag or 0), {}
+        for column, term in enumerate(part.basis):
+            if feature := self.trajectories.feature(association.kind, lag, term):
+                if feature not in self.features:
+                    self.features.append(feature)
+                seen[column] = self.features.index(feature)
+        random = zip(part.random_columns, part.effects.tolist(), strict=True)
+        return Linear(
+            [(seen[column], at) for column, at in enumerate(part.beta.tolist()) if column in seen],
+            [(seen[column], effect) for column, effect in random if column in seen],
+        )
 
     def _loadings(self) -> Loadings:
         blocks: list[tuple[int, int, bool]] = []
         products: list[Product] = []
-        n_groups = self.reader.strata.size * len(self.cholesky)
+        lines = self.cholesky.tolist()
+        groups = list(enumerate(product(range(self.specification.strata.size), lines)))
 
         def add(column: int, factor: Factor, coefficient: float = 1.0) -> None:
-            products.extend((group, column, 0, coefficient, factor, ONE) for group in range(n_groups))
+            products.extend((group, column, 0, coefficient, factor, ONE) for group, _ in groups)
 
         def add_linear(first: int, linear: Linear, scale: Factor) -> None:
-            for group in range(n_groups):
+            for group, (_, factor) in groups:
                 products.extend((group, first + c, 0, 1.0, scale, value_of(p)) for c, p in linear.fixed)
-                for c, effect in linear.random:
-                    line = enumerate(self.cholesky[group % len(self.cholesky), effect].tolist())
-                    products.extend(
-                        (group, first + c, 1 + a, 1.0, scale, value_of(p)) for a, p in line if p >= 0
-                    )
+                products.extend(
+                    (group, first + c, 1 + a, 1.0, scale, value_of(p))
+                    for c, effect in linear.random
+                    for a, p in enumerate(factor[effect])
+                    if p >= 0
+                )
 
         first = 0
         for k, j in self.marker_blocks:
             part, block = self.parts[k], self.parts[k].blocks[j]
-            random = [
-                (part.basis.index(term), effect)
-                for term, effect in zip(part.random, part.effects, strict=True)
-            ]
+            random = list(zip(part.random_columns, part.effects, strict=True))
             add_linear(first, Linear(list(enumerate(part.beta)), random), block.scale)
             for c, factor in enumerate(block.extras, first + len(part.basis)):
                 add(c, factor)
@@ -210,14 +258,20 @@ class Structure:
             blocks.append((block.shape, size + bool(block.power), bool(block.power)))
             first += blocks[-1][1]
 
-        n_covariates = len(self.covariates.terms)
-        for base, hazard in zip(self.base, self.hazard, strict=True):
-            for group in range(n_groups):
-                own = [*base[group // len(self.cholesky)], *hazard[:n_covariates]]
-                products.extend((group, first + c, 0, 1.0, value_of(p), ONE) for c, p in enumerate(own))
-            size = base.shape[1] + n_covariates
-            for linear, p in zip(self.associations.values(), hazard[n_covariates:], strict=True):
-                add_linear(first + size, linear, value_of(p))
-            blocks.append((EXPONENTIAL, size + len(self.features), False))
-            first += blocks[-1][1]
-        return Loadings(blocks, products, n_groups, self.n_effects)
+        for hazard, (_, event) in zip(self.hazards, self.transitions.pairs, strict=True):
+            for group, (stratum, _) in groups:
+                own = enumerate(hazard.base[stratum], first)
+                products.extend((group, column, 0, 1.0, value_of(p), ONE) for column, p in own)
+            for term, p in zip(hazard.terms, hazard.coef, strict=True):
+                if isinstance(term, Linear):
+                    add_linear(first, term, value_of(p))
+                else:
+                    add(first + term, value_of(p))
+            if hazard.offset is not None:
+                add(first + hazard.offset, ONE)
+            if hazard.frailty is not None:
+                power = value_of(self.powers[event]) if event in self.powers else ONE
+                add_linear(first, Linear([], [(hazard.frailty, self.n_effects - 1)]), power)
+            blocks.append((EXPONENTIAL, hazard.width, False))
+            first += hazard.width
+        return Loadings(blocks, products, len(groups), self.n_effects)

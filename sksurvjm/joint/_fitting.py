@@ -1,0 +1,130 @@
+"""A fit from end to end: read the cohort, maximise, and keep a record."""
+
+import warnings
+from dataclasses import fields, replace
+from numbers import Integral, Real
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from sksurvjm.base import read_weights
+from sksurvjm.cohort import (
+    Cohort,
+    Outcome,
+    OutcomeTable,
+    PerSubject,
+    as_frame,
+    history_column,
+    read_outcome,
+    split_cohort,
+)
+from sksurvjm.exceptions import BoundaryWarning, first_few
+from sksurvjm.inference import Covariance, sandwich
+from sksurvjm.joint._model import Model
+from sksurvjm.joint._record import JointRecord, Training
+from sksurvjm.joint._summary import parameter_names
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._maximise import Fit, Search, fit_parameters
+from sksurvjm.joint.likelihood._scaling import association_moments
+from sksurvjm.joint.predict._support import learn_ranges
+from sksurvjm.joint.spec._learning import learn_structure
+from sksurvjm.joint.spec._measurements import log_jacobian
+from sksurvjm.joint.spec._specification import Settings
+from sksurvjm.numerics import Array, report_convergence
+
+_LATE_ENTRY = (
+    " Under delayed entry, a trajectory at times when few were seen may be unidentified: try random='1' or "
+    "pre_entry='entrants'."
+)
+# With fewer events than this, in all or for each coefficient, a variance of 0 says little.
+_FEWEST_EVENTS, _EVENTS_PER_TERM = 30, 5
+
+
+def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None) -> Model:
+    """Return the model that an estimator's settings describe, fitted, having warned of any trouble."""
+    check_scalar(settings.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left")
+    check_scalar(settings.max_iter, "max_iter", Integral, min_val=1)
+    integration = Integration(settings.integration, settings.resolution, settings.n_samples)
+    cohort = as_frame(X)
+    if history_column(cohort) is None:
+        split_cohort(cohort)  # which explains how to build a cohort, before `y` is found not to match
+    outcome = read_outcome(y, cohort.index)
+    weight, sampled = read_weights(sample_weight, outcome.ids)
+    if not (kept := weight > 0).all():
+        cohort, outcome, weight = cohort[kept], _select(outcome, kept), weight[kept]
+    structure, subjects = learn_structure(settings, cohort, outcome, weight)
+    search = Search(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
+    fit = fit_parameters(structure, subjects, weight, integration, search)
+
+    past = subjects.past
+    followed = weight[past.subject] * ~past.pre_entry
+    counts = [weight[found.subject] for found in subjects.measurements]
+    jacobians = map(
+        log_jacobian,
+        *zip(*((p.marker, p.family) for p in structure.parts), strict=True),
+        subjects.measurements,
+    )
+    covariance = _covariance(fit, weight, settings.alpha)
+    advice = _LATE_ENTRY if past.pre_entry.any() else ""
+    training = Training(
+        columns=cohort.columns.tolist(),
+        follow_up=float(subjects.end.max()),
+        ranges=learn_ranges(structure, subjects),
+        associations=association_moments(structure, subjects, weight, fit.parameters),
+        events=(structure.ended(past) @ followed).tolist(),
+        measurements=[float(count.sum()) for count in counts],
+        time_at_risk=float(followed @ (past.stop - past.start)),
+        steps=_steps(fit, covariance),
+        log_likelihood=float(fit.log_likelihood + sum(map(np.dot, counts, jacobians))),
+        integration_error=float(fit.integration_error),
+        n_parameters=fit.n_parameters,
+        n_subjects=float(len(weight) if sampled else weight.sum()),
+        n_iter=fit.maximum.n_iter,
+        converged=report_convergence(fit.maximum, parameter_names(structure), advice),
+        at_boundary=bool(fit.spare_effects),
+    )
+    if fit.spare_effects:
+        _report_boundary(fit.spare_effects, training, len(structure.penalised))
+    record = JointRecord(structure.specification, fit.parameters, covariance, fit.integration, training)
+    return Model(record, structure)
+
+
+def _select(outcome: Outcome, kept: Array) -> Outcome:
+    names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
+    return replace(outcome, **{name: getattr(outcome, name)[kept] for name in names})
+
+
+def _covariance(fit: Fit, weight: Array, alpha: float) -> Covariance:
+    if fit.scores is None:
+        return Covariance.normal(fit.root @ fit.root.T, "penalised" if alpha else "information")
+    # In coordinates where the information is the identity, no parameter's units cost another its digits.
+    return sandwich(np.eye(len(fit.root)), weight[:, None] * fit.scores @ fit.root).of(fit.root)
+
+
+def _steps(fit: Fit, covariance: Covariance) -> Array:
+    """Return steps along the covariance's root that are short in the optimiser's own coordinates too."""
+    if not np.isfinite(covariance.matrix).all():
+        return fit.steps
+    lengths = np.linalg.norm(fit.maximum.root() @ np.linalg.solve(fit.root, covariance.root()), axis=0)
+    return 0.01 / np.maximum(lengths, 0.1)
+
+
+def _report_boundary(effects: list[str], training: Training, n_terms: int) -> None:
+    events = sum(training.events)
+    if training.converged and events >= max(_FEWEST_EVENTS, _EVENTS_PER_TERM * n_terms):
+        verdict = "It is valid, and a simpler `random` may fit as well."
+    elif training.converged:
+        verdict = (
+            f"With only {events:g} events, that may show no more than a lack of data, and the estimates and "
+            "their intervals are unreliable. Simplify the model, or use more subjects."
+        )
+    else:
+        verdict = "Try a simpler `random`."
+    if "frailty: log" in effects:
+        verdict = verdict.replace("a simpler `random`", "frailty=None")
+    warnings.warn(
+        f"The fit reached the boundary: the random effects {first_few(effects)} have no variance beyond what "
+        f"the others explain. {verdict}",
+        BoundaryWarning,
+        stacklevel=4,
+    )

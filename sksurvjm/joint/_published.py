@@ -1,0 +1,248 @@
+"""The record of a published or hypothetical model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.cohort import Cohort, Outcome, as_frame, split_cohort
+from sksurvjm.formula import TIME, Design, formulas_by_part
+from sksurvjm.hazard import Levels, Resolution, Transitions, given_baseline
+from sksurvjm.inference import Covariance
+from sksurvjm.joint._record import JointRecord
+from sksurvjm.joint._summary import BASIS, effect_index
+from sksurvjm.joint.likelihood._integration import Integration, Support
+from sksurvjm.joint.spec._learning import trajectory_rows
+from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker
+from sksurvjm.joint.spec._specification import (
+    MarkerSpecification,
+    Settings,
+    Specification,
+    has_frailty,
+    learn_hazard,
+    named_columns,
+    read_markers,
+    trajectory_formulas,
+)
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.numerics import Array
+
+Named = Mapping[str, Any]
+ByPart = Named | Sequence[Named] | pd.DataFrame
+
+
+class Published(NamedTuple):
+    """The values that `JointModelPredictor.from_parameters` takes."""
+
+    coef: ByPart
+    marker_parameters: Mapping[str, Named]
+    baseline_parameters: ByPart
+    covariance: ArrayLike | None
+    support: ArrayLike | None
+    weights: ArrayLike | None
+    recurrent: Sequence[str] | bool
+    frailty_variance: float | None
+    frailty_power: ArrayLike | None
+
+
+def published_record(settings: Settings, given: Published, X: Cohort | None) -> JointRecord:
+    """Return the record of a model with these settings and values; `X` only shows how columns are coded."""
+    markers = read_markers(settings)
+    if settings.strata is not None or settings.covariance_by is not None:
+        raise ValueError("from_parameters takes neither strata nor covariance_by; build one model per group.")
+    if (given.covariance is None) == (given.support is None):
+        raise ValueError("Give either random_effects_covariance or, for discrete random effects, support.")
+    _check_names("marker_parameters", given.marker_parameters, [marker.name for marker in markers])
+    transitions = _transitions(given.coef, given.recurrent)
+    coefs, stated = (
+        _by_part(name, getattr(given, name), transitions) for name in ("coef", "baseline_parameters")
+    )
+    baselines, base = zip(
+        *(given_baseline(settings.baseline, one, settings.knots) for one in stated), strict=True
+    )
+    if len({baseline.origin for baseline in baselines}) > 1:
+        raise ValueError("Every baseline must have the same origin.")
+    frailty = given.frailty_variance is not None
+    if frailty and given.support is not None:
+        raise ValueError("A frailty is log-normal, so it needs normal random effects and not a support.")
+    if frailty != has_frailty(settings, transitions) and not (frailty and transitions.has_history):
+        raise ValueError("A frailty needs frailty_variance, and earlier events; for none, pass frailty=None.")
+    submodels = _submodels(markers, given.marker_parameters, X, settings.pre_entry)
+    formulas, step = formulas_by_part(settings.formula, transitions.parts()), settings.time_resolution
+    specification = Specification(
+        submodels,
+        transitions,
+        [_hazard(formula, coef, submodels, X) for formula, coef in zip(formulas, coefs, strict=True)],
+        list(baselines),
+        Levels.none(),
+        Levels.none(),
+        settings.covariance,
+        settings.pre_entry,
+        frailty,
+        None if X is None else split_cohort(as_frame(X))[1].unit,
+        None if step is None or isinstance(step, str) else Resolution(float(step), 0.0),
+    )
+    structure = Structure(specification)
+    discrete = None if given.support is None else _support(given.support, given.weights, structure.n_effects)
+    return JointRecord(
+        specification,
+        _parameters(structure, given, coefs, base),
+        Covariance.unknown(structure.n_parameters),
+        Integration(settings.integration, settings.resolution, settings.n_samples, discrete),
+    )
+
+
+def _parameters(structure: Structure, given: Published, coefs: list[Named], base: Sequence[Array]) -> Array:
+    parameters = np.empty(structure.n_parameters)
+    for part in structure.parts:
+        values = {
+            key: value for key, value in given.marker_parameters[part.marker.name].items() if key != BASIS
+        }
+        _check_names(f"marker_parameters[{part.marker.name!r}]", values, [*part.fixed, *part.family.names])
+        parameters[part.beta] = [values[term] for term in part.fixed]
+        with np.errstate(all="ignore"):
+            parameters[part.own] = part.family.given(values)
+    for hazard, coef, baseline in zip(structure.hazards, coefs, base, strict=True):
+        terms = hazard.design.terms
+        # A fitted model's `coef_` has 0 for the terms that only its other parts have.
+        _check_names("coef", {term: value for term, value in coef.items() if value or term in terms}, terms)
+        parameters[hazard.coef], parameters[hazard.base[0]] = [coef[term] for term in terms], baseline
+    factor, size = np.eye(structure.n_effects), len(effect_index(structure))
+    if given.covariance is not None:
+        factor[:size, :size] = _factor(given.covariance, structure)
+    if given.frailty_variance is not None:
+        factor[-1, -1] = np.sqrt(given.frailty_variance) if given.frailty_variance >= 0 else np.nan
+    if np.size([] if given.frailty_power is None else given.frailty_power) != len(structure.powers):
+        events = [structure.transitions.name(event) for event in structure.powers]
+        raise ValueError(
+            f"frailty_power needs a number for each of {events}: the events that do not recur, where they "
+            "share a frailty with one that does."
+        )
+    if structure.powers:
+        parameters[list(structure.powers.values())] = given.frailty_power
+    free = structure.cholesky[0] >= 0
+    parameters[structure.cholesky[0][free]] = factor[free]
+    if not np.isfinite(parameters).all():
+        raise ValueError(
+            "Parameters must be finite; scales must be positive, and thresholds rise from above 0."
+        )
+    return parameters
+
+
+def _is_by_part(values: ByPart) -> bool:
+    if isinstance(values, pd.DataFrame):
+        return True
+    return isinstance(values, Mapping) and any(
+        isinstance(one, Mapping | pd.Series) for one in values.values()
+    )
+
+
+def _transitions(coef: ByPart, recurrent: Sequence[str] | bool) -> Transitions:
+    names = (
+        [] if isinstance(recurrent, bool) else [recurrent] if isinstance(recurrent, str) else list(recurrent)
+    )
+    if _is_by_part(coef) and not all(re.fullmatch(r"(hazard ?)?\d*", str(part)) for part in coef):
+        return Transitions.named(list(coef), names)
+    if names:
+        raise ValueError("With recurrent events, coef must have a dict for each event, under its name.")
+    count = len(list(coef)) if _is_by_part(coef) or isinstance(coef, Sequence) else 1
+    nobody = np.zeros(0)
+    causes = Outcome(nobody.astype(np.int64), nobody, nobody, pd.Index([]), count).names
+    return Transitions.possible(causes, (), causes[:1] if recurrent is True else ())
+
+
+def _by_part(name: str, values: ByPart, transitions: Transitions) -> list[Named]:
+    if _is_by_part(values):
+        parts = transitions.parts() if transitions.has_history or "hazard 1" in values else list(values)
+        _check_names(name, values, parts)
+        listed = [values[part] for part in parts]
+    else:
+        listed = list(values) if isinstance(values, Sequence) else [values]
+    if len(listed) != len(transitions):
+        raise ValueError(f"coef has {len(transitions)} causes or transitions, but {name} has {len(listed)}.")
+    return [dict(one) for one in listed]
+
+
+def _check_names(what: str, given: Named, expected: list[str]) -> None:
+    if set(given) != set(expected):
+        raise ValueError(f"{what} must have exactly the keys {expected}; got {list(given)}.")
+
+
+def _no_rows(formulas: Sequence[str]) -> pd.DataFrame:
+    """Return an empty numeric column for every word of some formulas: enough to code plain terms."""
+    words = [a or b for text in formulas for a, b in re.findall(r"`([^`]*)`|([^\W\d][\w.]*)", text)]
+    return pd.DataFrame({word: np.zeros(0) for word in words if word != TIME})
+
+
+def _submodels(
+    markers: list[Marker], given: Mapping[str, Named], X: Cohort | None, pre_entry: str
+) -> list[MarkerSpecification]:
+    designs: dict[str, Design] = {}
+    for marker in markers:
+        for formula, description in given[marker.name].get(BASIS, {}).items():
+            if designs.setdefault(formula, Design.from_dict(description)).to_dict() != description:
+                raise ValueError(f"Markers with the formula {formula!r} must share its knots.")
+    if formulas := [formula for formula in trajectory_formulas(markers) if formula not in designs]:
+        if X is None:
+            frame = _no_rows(formulas).assign(**{TIME: np.zeros(0)})
+            named_columns(formulas, frame.columns, markers, hazard=False)
+        else:
+            baseline, history = split_cohort(as_frame(X))
+            frame = trajectory_rows(markers, baseline, history, history.entries(), pre_entry)
+        designs |= {text: Design.learn(text, frame, intercept=True, stated=X is None) for text in formulas}
+    submodels = []
+    for marker in markers:
+        n_grades = len(given[marker.name].get("thresholds", ())) + 2 if marker.family == "ordinal" else 0
+        fixed, random = designs[str(marker.trajectory)], designs[str(marker.random)]
+        submodels.append(MarkerSpecification(marker, fixed, random, [*map(float, range(n_grades))], []))
+    return submodels
+
+
+def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification], X: Cohort | None) -> Design:
+    # Whether a covariate is a baseline column or a visit field is settled by each cohort that is read.
+    if X is None and formula is None:
+        linked = tuple(f"{kind}(" for kind in ASSOCIATIONS)
+        frame = pd.DataFrame({term: np.zeros(0) for term in coef if not str(term).startswith(linked)})
+    elif X is None:
+        frame = _no_rows([formula])
+    else:
+        baseline, history = split_cohort(as_frame(X))
+        fields = {name: history.records(name).values.to_pandas() for name in history.names if formula}
+        frame = pd.concat([baseline.reset_index(drop=True), pd.DataFrame(fields)], axis=1)
+    named_columns([formula], frame.columns, [one.marker for one in markers], hazard=True)
+    return learn_hazard(formula, frame, markers, np.zeros(0), Levels.none(), stated=X is None)
+
+
+def _factor(covariance: ArrayLike, structure: Structure) -> Array:
+    """Return a lower triangular root of a covariance matrix, which may be singular."""
+    matrix, size = np.atleast_2d(np.asarray(covariance, dtype=np.float64)), len(effect_index(structure))
+    if matrix.shape != (size, size) or not np.allclose(matrix, matrix.T):
+        raise ValueError(
+            "random_effects_covariance must be symmetric, with a line for each of "
+            f"{structure.effect_names[:size]}."
+        )
+    factor, rest = np.zeros((size, size)), matrix.copy()
+    for j in range(size):
+        if rest[j, j] > 1e-12 * matrix[j, j] > 0:
+            factor[j:, j] = rest[j:, j] / np.sqrt(rest[j, j]) * (structure.cholesky[0, j:size, j] >= 0)
+            rest -= np.outer(factor[:, j], factor[:, j])
+    if not (np.abs(rest) <= 1e-5 * np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))).all():
+        raise ValueError(
+            "random_effects_covariance must be positive semi-definite, in the form that `covariance` says."
+        )
+    return factor
+
+
+def _support(support: ArrayLike, weights: ArrayLike | None, n_effects: int) -> Support:
+    points = np.asarray(support, dtype=np.float64).reshape(len(np.atleast_1d(support)), -1)
+    mass = np.full(len(points), 1 / len(points)) if weights is None else np.asarray(weights, dtype=np.float64)
+    if points.shape[1] != n_effects or not np.isfinite(points).all():
+        raise ValueError(
+            f"support must have a line for each point and {n_effects} finite random effects in each."
+        )
+    if mass.shape != (len(points),) or not ((mass > 0).all() and abs(mass.sum() - 1) < 1e-6):
+        raise ValueError("weights must be positive and sum to 1, with one for each point of the support.")
+    return Support(points, mass / mass.sum())

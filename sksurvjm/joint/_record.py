@@ -1,0 +1,74 @@
+"""A joint model as plain data: all that a prediction, a summary or a model file needs."""
+
+from dataclasses import dataclass
+
+from sksurvjm.inference import Covariance
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.spec._specification import Specification
+from sksurvjm.numerics import Array
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a fit found besides its estimates. It holds no id, and no row of a subject.
+
+    Attributes
+    ----------
+    columns : list
+        Those of `X`.
+    follow_up : float
+        The last exit.
+    ranges : list of tuple
+        The kind, name, and least and greatest value of each covariate, marker and time.
+    associations : dict
+        The mean and standard deviation of each, by its label.
+    events : list of float
+        The weighted number of each transition.
+    measurements : list of float
+        That of each marker's measurements.
+    time_at_risk : float
+    steps : ndarray
+        For each column of the covariance's root, a fraction of it that is short enough for a derivative.
+    log_likelihood, integration_error, n_parameters, n_subjects, n_iter, converged, at_boundary
+        As the estimator's attributes of these names.
+    """
+
+    columns: list[object]
+    follow_up: float
+    ranges: list[tuple[str, object, float, float]]
+    associations: dict[str, tuple[float, float]]
+    events: list[float]
+    measurements: list[float]
+    time_at_risk: float
+    steps: Array
+    log_likelihood: float
+    integration_error: float
+    n_parameters: float
+    n_subjects: float
+    n_iter: int
+    converged: bool
+    at_boundary: bool
+
+
+@dataclass(frozen=True)
+class JointRecord:
+    """A joint model with values for its parameters.
+
+    Attributes
+    ----------
+    specification : Specification
+    parameters : ndarray
+        In the order that `Structure` describes.
+    covariance : Covariance
+        Of `parameters`.
+    integration : Integration
+        The numerical settings, and the support of any discrete random effects.
+    training : Training or None
+        None for a model that was not fitted.
+    """
+
+    specification: Specification
+    parameters: Array
+    covariance: Covariance
+    integration: Integration
+    training: Training | None = None

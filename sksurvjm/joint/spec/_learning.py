@@ -1,0 +1,208 @@
+"""A model's specification, learned from the training cohort."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort import (
+    VISITS,
+    Cohort,
+    History,
+    Outcome,
+    Rows,
+    name_list,
+    require_columns,
+    split_cohort,
+    upper_edge,
+)
+from sksurvjm.exceptions import DataError
+from sksurvjm.formula import TIME, Design, formulas_by_part
+from sksurvjm.hazard import (
+    Baseline,
+    Levels,
+    Spells,
+    Transitions,
+    baseline_origin,
+    find_resolution,
+    join_outcome,
+    stratum_baselines,
+    transitions_of,
+    with_resolution,
+)
+from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.joint.spec._measurements import check_distinct, learn_grades
+from sksurvjm.joint.spec._reading import hazard_rows, make_subjects, read_covariates, up_to_exit
+from sksurvjm.joint.spec._specification import (
+    MarkerSpecification,
+    Settings,
+    Specification,
+    has_frailty,
+    learn_hazard,
+    named_columns,
+    read_markers,
+    trajectory_formulas,
+)
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, Index
+
+_MOST_LEVELS = 50
+
+
+def learn_structure(
+    settings: Settings, X: Cohort, outcome: Outcome, weight: Array
+) -> tuple[Structure, Subjects]:
+    """Return the structure that an estimator's settings ask for, and the cohort as it reads it."""
+    markers, (baseline, history) = read_markers(settings), split_cohort(X)
+    require_columns([marker.name for marker in markers], history.names, VISITS)
+    recorded = history.events().names
+    if not recorded:
+        outcome.require_history()
+        if not outcome.event.any():
+            raise DataError("There are no events in y, so there is no hazard to estimate.")
+    history = up_to_exit(history, outcome)
+    grid = find_resolution(outcome, settings.time_resolution, has_history=bool(recorded), weight=weight)
+    grid = None
+    outcome = with_resolution(outcome, grid)
+    submodels = learn_markers(markers, baseline, history, outcome.entry, settings.pre_entry)
+
+    (strata, stratum), (groups, _) = (
+        Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS)
+        for names in (settings.strata, settings.covariance_by)
+    )
+    written = list(settings.formula.values()) if hasattr(settings.formula, "values") else [settings.formula]
+    default = [name for name in baseline.columns if name not in strata.columns] * (None in written)
+    named = named_columns(written, [*baseline.columns, *history.names], markers, hazard=True)
+    rows = hazard_rows(baseline, history, [*default, *named])
+    possible = transitions_of(rows, outcome)
+    spells = join_outcome(rows, outcome, possible)
+    followed = spells.where(~spells.pre_entry)
+    transitions = possible.seen(followed, baseline.index)
+    transitions.check_events(followed)
+
+    ends = [
+        transitions.at_risk(followed, place) & (followed.event == event)
+        for place, (_, event) in enumerate(transitions.pairs)
+    ]
+    formulas, designs = formulas_by_part(settings.formula, transitions.parts()), {}
+    for formula in dict.fromkeys(formulas):
+        own = np.any([on for on, text in zip(ends, formulas, strict=True) if text == formula], axis=0)
+        frame = _training_rows(rows, followed, default if formula is None else named)
+        designs[formula] = learn_hazard(formula, frame, submodels, followed.stop[own], strata)
+    hazards = [designs[formula] for formula in formulas]
+    if not settings.alpha:
+        transitions.check_events(followed, [len(design.terms) for design in hazards])
+
+    origin = baseline_origin(settings.baseline, outcome.entry)
+    baselines = [
+        _learn_baseline(settings, strata, stratum, followed.where(on), outcome, weight, origin, label)
+        for on, label in zip(ends, _descriptions(transitions), strict=True)
+    ]
+    specification = Specification(
+        submodels,
+        transitions,
+        hazards,
+        baselines,
+        strata,
+        groups,
+        settings.covariance,
+        settings.pre_entry,
+        has_frailty(settings, transitions),
+        history.unit or outcome.unit,
+        grid,
+    )
+    structure = Structure(specification)
+    subjects = make_subjects(specification, baseline, history, outcome, rows, spells)
+    if not settings.alpha:
+        _check_ranks(structure, subjects)
+    return structure, subjects
+
+
+def learn_markers(
+    markers: Sequence[Marker], baseline: pd.DataFrame, history: History, entry: Array, pre_entry: str
+) -> list[MarkerSpecification]:
+    """Learn the grades, and the trajectories' knots and levels from the visits that measured any marker."""
+    grades = [learn_grades(marker, history) for marker in markers]
+    check_distinct([marker.name for marker in markers], history)
+    frame = trajectory_rows(markers, baseline, history, entry, pre_entry)
+    designs = {text: Design.learn(text, frame, intercept=True) for text in trajectory_formulas(markers)}
+    return [
+        MarkerSpecification(marker, designs[str(marker.trajectory)], designs[str(marker.random)], *own)
+        for marker, own in zip(markers, grades, strict=True)
+    ]
+
+
+def trajectory_rows(
+    markers: Sequence[Marker], baseline: pd.DataFrame, history: History, entry: Array, pre_entry: str
+) -> pd.DataFrame:
+    """Return what the trajectories' formulas name, at the visits that measured any marker."""
+    # A baseline column named like the clock would be ambiguous, which the lookup reports as a repeated name.
+    available = [TIME, *baseline.columns, *history.names]
+    columns = named_columns(trajectory_formulas(markers), available, markers, hazard=False)
+    columns = [name for name in columns if name != TIME]
+    measured = np.logical_or.reduce([history.recorded(marker.name) for marker in markers])
+    subject, time = history.subject[measured], history.time[measured]
+    covariates = read_covariates(columns, baseline, history, entry, pre_entry)
+    return covariates.frame(columns, subject, time, upper_edge(time) if covariates.steps else time)
+
+
+def _training_rows(rows: Rows, followed: Spells, columns: list) -> pd.DataFrame:
+    frame = rows.features[columns]
+    return frame if rows.kind == "flat" else frame.take(np.unique(followed.row))
+
+
+def _descriptions(transitions: Transitions) -> list[str]:
+    if transitions.has_history:
+        return [f" of {label!r}" for label in transitions.labels]
+    return [f" of cause {label}" * bool(label) for label in transitions.labels]
+
+
+def _learn_baseline(
+    settings: Settings,
+    strata: Levels,
+    stratum: Index,
+    ends: Spells,
+    outcome: Outcome,
+    weight: Array,
+    origin: float,
+    of: str,
+) -> Baseline:
+    # The middle of an interval places the knots where the events are, and not where they were found.
+    time = np.where(ends.uncertain, (outcome.after[ends.subject] + ends.stop) / 2, ends.stop)
+    return stratum_baselines(
+        settings.baseline,
+        strata,
+        stratum[ends.subject],
+        time,
+        weight[ends.subject],
+        knots=settings.knots,
+        origin=origin,
+        of=of,
+        shared=True,
+    )[0]
+
+
+def _check_ranks(structure: Structure, subjects: Subjects) -> None:
+    """Name any term of a hazard that has no effect of its own among those at risk of it."""
+    past, specification, checked = subjects.past, structure.specification, set()
+    for hazard, at_risk, ended, (state, _), of in zip(
+        structure.hazards,
+        structure.at_risk(past) & ~past.pre_entry,
+        structure.ended(past),
+        structure.transitions.pairs,
+        _descriptions(structure.transitions),
+        strict=True,
+    ):
+        if (hazard.design, state) in checked:
+            continue
+        checked.add((hazard.design, state))
+        stratum = subjects.group[past.subject[at_risk]] // specification.groups.size
+        try:
+            hazard.design.check_rank(
+                past.covariates[at_risk, hazard.covariates][:, : len(hazard.coef)],
+                strata=stratum if specification.strata.columns else None,
+                times=past.stop[ended],
+            )
+        except DataError as error:
+            raise DataError(f"In the hazard{of}: {error}" if of else str(error)) from None

@@ -1,0 +1,194 @@
+"""From a cohort's baseline columns and history to the subjects that a joint model integrates over."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort import (
+    AT_RISK,
+    PLANNED,
+    VISITS,
+    History,
+    Outcome,
+    Rows,
+    check_unit,
+    later,
+    read_rows,
+    require_columns,
+    upper_edge,
+)
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import Spells, check_known, join_outcome, read_features, selecting, with_resolution
+from sksurvjm.joint.spec._measurements import read_measurements
+from sksurvjm.joint.spec._specification import Specification
+from sksurvjm.joint.spec._subjects import Covariates, Spans, Steps, Subjects
+from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.preprocessing import split_history
+
+
+def read_observed(
+    specification: Specification, baseline: pd.DataFrame, history: History, outcome: Outcome
+) -> Subjects:
+    """Return the subjects as followed to their exit."""
+    transitions = specification.transitions
+    check_unit(specification.unit, history.unit or outcome.unit)
+    if outcome.n_causes > transitions.n_causes:
+        raise DataError(
+            f"y has events of cause {outcome.n_causes}, but the model has {transitions.n_causes}."
+        )
+    history = up_to_exit(history, outcome)
+    outcome = with_resolution(outcome, specification.time_resolution)
+    rows = hazard_rows(baseline, history, specification.hazard_columns)
+    spells = join_outcome(rows, outcome, transitions)
+    transitions.check_seen(spells, baseline.index)
+    return make_subjects(specification, baseline, history, outcome, rows, spells)
+
+
+def read_at_landmark(specification: Specification, baseline: pd.DataFrame, history: History) -> Subjects:
+    """Return the subjects as known at their own landmarks, with their future."""
+    transitions, n = specification.transitions, len(baseline)
+    check_unit(specification.unit, history.unit)
+    for name in (one.marker.name for one in specification.markers if PLANNED in history):
+        if name in history and history.flag(PLANNED)[history.records(name).visit].any():
+            raise DataError(
+                f"A planned path cannot set the marker {name!r}: the model forecasts it. Only the step "
+                "covariates in `formula` and `trajectory` can be planned."
+            )
+    rows, landmark = hazard_rows(baseline, history, specification.hazard_columns), history.landmarks()
+    outcome = Outcome(
+        np.zeros(n, np.int64), landmark, history.entries(), baseline.index, transitions.n_causes
+    )
+    spells = join_outcome(rows, outcome, transitions)
+    outcome = replace(outcome, time=np.maximum(landmark, specification.origin))
+    subjects = make_subjects(specification, baseline, history, outcome, rows, spells, predicting=True)
+
+    events, code = transitions.number(rows.events)
+    state, changes = np.zeros(n, dtype=np.intp), ~np.array(transitions.recurrent)[code - 1]
+    state[events.subject[changes]] = code[changes]  # the last one stands
+    row = np.flatnonzero(later(rows.stop, outcome.time[rows.subject]))
+    subject, start = rows.subject[row], np.maximum(rows.start, outcome.time[rows.subject])[row]
+    future = Spells.plain(row, subject, start, rows.stop[row], np.zeros(len(row), dtype=np.int64))
+    future = replace(future, state=state[subject])
+    return replace(subjects, future=_spans(specification, rows, future, subjects.covariates, rows.stop < 0))
+
+
+def hazard_rows(baseline: pd.DataFrame, history: History, columns: Sequence[Hashable]) -> Rows:
+    """Return the rows on which some columns are constant; any that are visit fields are step covariates."""
+    steps = [name for name in history.names if name in columns and name not in baseline]
+    if steps or AT_RISK in history or history.events().names:
+        used = baseline[[name for name in baseline.columns if name in columns]]
+        return split_history(used, history, columns=steps)
+    return read_rows(baseline)
+
+
+def up_to_exit(history: History, outcome: Outcome) -> History:
+    """Keep the visits up to and at the exit."""
+    keep = ~later(history.time, outcome.time[history.subject]) & ~history.flag(PLANNED)
+    return history if keep.all() else history.select(keep)
+
+
+def read_covariates(
+    columns: Sequence[Hashable], baseline: pd.DataFrame, history: History, known_by: Array, pre_entry: str
+) -> Covariates:
+    """Return some of the baseline columns and visit fields, for the trajectories."""
+    require_columns(columns, [*baseline.columns, *history.names])
+    steps = {}
+    for name in (name for name in columns if name not in baseline):
+        records = history.records(str(name))
+        column = records.values.to_pandas()
+        first = np.diff(records.subject, prepend=-1) > 0
+        changes = first | (np.diff(pd.factorize(column)[0], prepend=-1) != 0)
+        held_before = first & ~later(records.time, known_by[records.subject]) & (pre_entry == "first_value")
+        time = np.where(held_before, -np.inf, records.time)
+        steps[name] = Steps(records.subject[changes], time[changes], column.array[changes])
+    return Covariates(baseline.index, {n: baseline[n].array for n in columns if n not in steps}, steps)
+
+
+def make_subjects(
+    specification: Specification,
+    baseline: pd.DataFrame,
+    history: History,
+    outcome: Outcome,
+    rows: Rows,
+    spells: Spells,
+    predicting: bool = False,
+) -> Subjects:
+    """Return the subjects, given their `hazard_rows` and the spells of those.
+
+    For a prediction, `pre_entry` also says what to do with a covariate that was first recorded after entry.
+    """
+    ids, rule = baseline.index, specification.pre_entry
+    if spells.uncertain.any():
+        raise DataError("A joint model needs exact event times.")
+    require_columns([one.marker.name for one in specification.markers], history.names, VISITS)
+    measurements = [read_measurements(one.marker, one.family, history, ids) for one in specification.markers]
+    names, known_by = specification.hazard_columns, outcome.time if predicting else outcome.entry
+    covariates = read_covariates(specification.trajectory_columns, baseline, history, known_by, rule)
+    spells = selecting(spells, rule, specification.origin).since(specification.origin)
+    check_known(rows, spells.row, names, spells.pre_entry, rule)
+    if predicting and rule == "entrants":
+        spells = spells.where(rows.known_for(names)[spells.row])
+    past = _spans(specification, rows, spells, covariates, ~later(rows.stop, known_by[rows.subject]))
+    for name, steps in covariates.steps.items():
+        unknown = pd.isna(steps.at(past.subject, upper_edge(past.start)))
+        if predicting and rule == "entrants":
+            past = past.where(~unknown)
+        elif rule == "history" and (unknown := unknown & past.pre_entry).any():
+            raise DataError(
+                f"{name!r} has no value before the entry of subjects "
+                f"{first_few(ids[past.subject[unknown]].unique())}, and the model is conditioned on "
+                'surviving that time. Record the earlier values, or choose pre_entry="first_value" or '
+                '"entrants".'
+            )
+    group = _groups(specification, baseline)
+    return Subjects(covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0]))
+
+
+def _groups(specification: Specification, baseline: pd.DataFrame) -> Index:
+    """Number each pair of stratum and covariance group; those with an unseen level follow, as in `Model`."""
+    strata, groups = specification.strata, specification.groups
+    stratum, group = (levels.codes(baseline, baseline.index) for levels in (strata, groups))
+    unseen = (stratum < 0) + 2 * (group < 0)
+    return ((unseen * strata.size + np.maximum(stratum, 0)) * groups.size + np.maximum(group, 0)).astype(
+        np.int64
+    )
+
+
+def _spans(
+    specification: Specification, rows: Rows, spells: Spells, covariates: Covariates, early: Flags
+) -> Spans:
+    """Return spells with the hazards' covariates, cut wherever these or the trajectories' change.
+
+    The `early` rows are those that may take a covariate's first value for an unknown one.
+    """
+    coded = np.diff(spells.row, prepend=-1) != 0
+    row, names = spells.row[coded], specification.hazard_columns
+    frame = read_features(rows, np.arange(len(early)), names, early, specification.pre_entry)
+    frame = frame if len(row) == len(frame) else frame.take(row)
+    ids, columns = rows.ids[rows.subject[row]], []
+    for design in specification.covariate_places:
+        columns += [design.matrix(frame, ids), *([design.offset(frame, ids)] if design.offsets else [])]
+    matrix = np.column_stack(columns)
+    if len(matrix) < len(spells):
+        matrix = matrix[np.cumsum(coded) - 1]
+    spans = Spans(*(np.array(getattr(spells, name)) for name in Spans._fields[:-1]), matrix)
+    if rows.kind != "flat":
+        spans = _joined(spans)
+    if covariates.steps:
+        subject, time = covariates.changes()
+        for lag in {float(one.marker.lag or 0) for one in specification.markers}:
+            spans = spans.cut(subject, time + lag)
+    return spans
+
+
+def _joined(spans: Spans) -> Spans:
+    """Join neighbours that do not differ. Rows are split at every visit, and each span costs points."""
+    fresh = np.ones(len(spans.subject), dtype=bool)
+    fresh[1:] = (spans.covariates[1:] != spans.covariates[:-1]).any(axis=1) | (spans.event[:-1] > 0)
+    fresh[1:] |= spans.start[1:] != spans.stop[:-1]
+    for values in (spans.subject, spans.pre_entry, spans.state, spans.uncertain):
+        fresh[1:] |= values[1:] != values[:-1]
+    last = np.roll(fresh, -1)
+    return spans.where(fresh)._replace(stop=spans.stop[last], event=spans.event[last])

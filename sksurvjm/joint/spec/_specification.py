@@ -1,0 +1,206 @@
+"""The form of a joint model as plain data, and the estimator's settings from which it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sksurvjm.exceptions import DataError, check_choice
+from sksurvjm.formula import TIME, Association, Design, formula_columns
+from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Resolution, Transitions, check_resolution
+from sksurvjm.joint.spec._families import Family
+from sksurvjm.joint.spec._marker import Marker, resolve_markers
+from sksurvjm.joint.spec._measurements import make_family
+
+COVARIANCES = ("full", "block", "diagonal")
+
+
+class Settings(Protocol):
+    """The parameters of a `JointModelPredictor` that describe the model."""
+
+    markers: Sequence[str | Marker]
+    formula: str | Mapping[str, str | None] | None
+    trajectory: str
+    random: str
+    association: str | Sequence[str]
+    baseline: str
+    knots: ArrayLike | None
+    pre_entry: str
+    lag: float
+    frailty: str | None
+    time_resolution: float | str | None
+    strata: Hashable | Sequence[Hashable] | None
+    covariance: str
+    covariance_by: Hashable | Sequence[Hashable] | None
+    alpha: float
+    integration: str
+    resolution: float
+    n_samples: int
+    max_iter: int
+    n_jobs: int | None
+    verbose: bool
+
+
+@dataclass(frozen=True)
+class MarkerSpecification:
+    """One marker's submodel.
+
+    Attributes
+    ----------
+    marker : Marker
+        With the model's defaults filled in.
+    fixed, random : Design
+    grades, categories : list
+        The values of an ordinal marker in order, and their labels if it is a category; otherwise empty.
+    """
+
+    marker: Marker
+    fixed: Design
+    random: Design
+    grades: list[float]
+    categories: list[object]
+
+    @property
+    def family(self) -> Family:
+        return make_family(self.marker, self.grades, self.categories)
+
+    @property
+    def from_origin(self) -> bool:
+        """Whether its term ``time`` is the default one, which counts from the model's origin."""
+        pairs = ((self.marker.trajectory, self.fixed), (self.marker.random, self.random))
+        return all(str(formula).strip() == TIME or TIME not in design.terms for formula, design in pairs)
+
+
+@dataclass(frozen=True)
+class Specification:
+    """Everything about a joint model but the values of its parameters.
+
+    Attributes
+    ----------
+    markers : list of MarkerSpecification
+    transitions : Transitions
+    hazards : list of Design
+        The terms of each transition's hazard: covariates, functions of time and associations.
+    baselines : list of Baseline
+        One for each transition; its strata share the knots.
+    strata, groups : Levels
+        Those with a baseline of their own, and with a covariance of their own.
+    covariance, pre_entry : str
+        As the estimator takes them.
+    frailty : bool
+        Whether the hazards share a log-normal frailty.
+    unit : str or None
+        The unit of time, if the training cohort knew it.
+    time_resolution : Resolution or None
+        The grid on which event times were taken to be recorded.
+    """
+
+    markers: list[MarkerSpecification]
+    transitions: Transitions
+    hazards: list[Design]
+    baselines: list[Baseline]
+    strata: Levels
+    groups: Levels
+    covariance: str
+    pre_entry: str
+    frailty: bool
+    unit: str | None = None
+    time_resolution: Resolution | None = None
+
+    @property
+    def origin(self) -> float:
+        """The time from which the hazards act, and at which the random effects have their prior."""
+        return self.baselines[0].origin
+
+    @property
+    def hazard_columns(self) -> list[Hashable]:
+        """The baseline columns and visit fields that the hazards read."""
+        return list(dict.fromkeys(name for design in self.hazards for name in design.columns))
+
+    @property
+    def trajectory_columns(self) -> list[Hashable]:
+        """The baseline columns and visit fields that the trajectories read."""
+        designs = (design for one in self.markers for design in (one.fixed, one.random))
+        return list(dict.fromkeys(name for design in designs for name in design.columns if name != TIME))
+
+    @cached_property
+    def covariate_places(self) -> dict[Design, slice]:
+        """Where each distinct hazard design is in a span's covariates: its terms, then any offset."""
+        designs = list(dict.fromkeys(self.hazards))
+        ends = np.cumsum([0, *(len(design.terms) + bool(design.offsets) for design in designs)]).tolist()
+        return {design: slice(ends[k], ends[k + 1]) for k, design in enumerate(designs)}
+
+
+def read_markers(settings: Settings) -> list[Marker]:
+    """Check the settings that need no data, and return the markers."""
+    check_choice("covariance", settings.covariance, COVARIANCES)
+    check_choice("pre_entry", settings.pre_entry, PRE_ENTRY)
+    check_choice("frailty", settings.frailty, ("auto", "lognormal", None))
+    check_resolution(settings.time_resolution)
+    defaults = {name: getattr(settings, name) for name in ("trajectory", "random", "association", "lag")}
+    return resolve_markers(settings.markers, **defaults)
+
+
+def has_frailty(settings: Settings, transitions: Transitions) -> bool:
+    """Return whether the hazards share a frailty: by default, if an event recurs."""
+    if settings.frailty == "lognormal" and not (transitions.has_history or transitions.recurs.any()):
+        raise DataError(
+            "A frailty needs subjects with several events, but this cohort has one each. Pass the earlier "
+            "events to make_cohort as events=, or leave frailty at 'auto'."
+        )
+    return settings.frailty == "lognormal" or (settings.frailty == "auto" and bool(transitions.recurs.any()))
+
+
+def trajectory_formulas(markers: Iterable[Marker]) -> list[str]:
+    """Return the distinct formulas of all the trajectories."""
+    return list(dict.fromkeys(str(text) for marker in markers for text in (marker.trajectory, marker.random)))
+
+
+def named_columns(
+    formulas: Iterable[str | None], available: Sequence[Hashable], markers: Sequence[Marker], *, hazard: bool
+) -> list[Hashable]:
+    """Return the columns that some formulas name, refusing a marker as a covariate."""
+    written = [formula for formula in formulas if formula is not None]
+    columns = [name for text in written for name in formula_columns(text, available, clock=hazard)]
+    for marker in markers:
+        if marker.name in columns:
+            remedy = f"Its trajectory is value({marker.name}), which `association` adds by default"
+            raise DataError(
+                f"The marker {marker.name!r} is also named as a covariate, which would be its last noisy "
+                f"measurement. {remedy if hazard else 'Markers are linked by their random effects'}; leave "
+                "it out of the formula."
+            )
+    return list(dict.fromkeys(columns))
+
+
+def learn_hazard(
+    formula: str | None,
+    frame: pd.DataFrame,
+    markers: Sequence[MarkerSpecification],
+    times: ArrayLike,
+    strata: Levels,
+    stated: bool = False,
+) -> Design:
+    """Return the design of a hazard: the terms of its formula, and each marker's `association`."""
+    names, associations = {}, []
+    for one in markers:
+        label = one.marker.label
+        names |= {one.marker.name: label, label: label}
+        for kind in one.marker.association or ():
+            named = [f"{label}: {term}" for term in one.random.terms] if kind == "random_effects" else [label]
+            associations += [Association(kind, name) for name in named]
+    return Design.learn(
+        formula,
+        frame,
+        times=times,
+        strata=strata.columns,
+        markers=names,
+        associations=associations,
+        stated=stated,
+    )
