@@ -14,7 +14,7 @@ from sksurvjm.base import takes_groups
 from sksurvjm.cohort import Cohort, OutcomeTable, name_list
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import Study
-from sksurvjm.model_selection._meta import OutOfFoldEstimator
+from sksurvjm.model_selection.ensemble import OutOfFoldEstimator
 from sksurvjm.numerics import Index
 from sksurvjm.prediction import take_subjects
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.metrics import METRICS
-from sksurvjm.plotting import draw_overview as draw_overview, draw_panels, figure_size, time_text
+from sksurvjm.plotting import draw_overview, draw_panels, figure_size, time_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

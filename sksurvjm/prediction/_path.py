@@ -8,23 +8,19 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from sksurvjm.cohort import (
     Table,
     as_frame,
-    check_spelling,
     later,
     match_labels,
-    merge_visits,
-    parse_numbers,
+    parse_times,
     plain_column,
     require_columns,
     split_cohort,
-    to_field,
-    trimmed,
     with_history,
+    with_plan,
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Index
@@ -54,7 +50,7 @@ class Plan:
                 "path's 'time' holds dates or durations. Give numbers on the study clock: the time since "
                 "each subject's origin, in the cohort's unit."
             )
-        time = parse_numbers(table["time"], "Give numbers on the study clock.").to_numpy()
+        time = parse_times(table["time"], "Give numbers on the study clock.")
         return cls(subject, time[row], table.drop(columns=["time", *keys]).take(row))
 
     def take(self, subjects: Index) -> Plan:
@@ -84,11 +80,10 @@ class Plan:
                 f"path has a time that is missing or before the landmark for subjects "
                 f"{first_few(X.index[self.subject[bad]].unique())}. A plan starts at the landmark or later."
             )
-        fields = ((name, _like(self.values[name], history.records(name).values)) for name in names)
-        plan = merge_visits(
-            X.index, np.arange(len(start)), self.subject, np.maximum(self.time, start), fields
+        values = {name: self.values[name] for name in names}
+        return with_history(
+            X, with_plan(history, X.index, self.subject, np.maximum(self.time, start), values)
         )
-        return with_history(X, history.followed_by(plan[0]))
 
 
 def _rows_of_each_subject(table: pd.DataFrame, ids: pd.Index, keys: list[Hashable]) -> tuple[Index, Index]:
@@ -105,21 +100,3 @@ def _rows_of_each_subject(table: pd.DataFrame, ids: pd.Index, keys: list[Hashabl
             f"path has ids that X lacks: {first_few(table[keys[0]].iloc[unknown].unique())}; drop their rows."
         )
     return pairs["row"].to_numpy(), pairs["subject"].to_numpy()
-
-
-def _like(column: pd.Series, recorded: pa.Array) -> pa.Array:
-    """Return planned values in the type, and with the spelling, of the records that they continue."""
-    kind = recorded.type
-    if not any(
-        is_kind(kind) for is_kind in (pa.types.is_dictionary, pa.types.is_string, pa.types.is_large_string)
-    ):
-        # A field that was never recorded has no type of its own to keep.
-        return to_field(parse_numbers(column) if len(recorded) else column)
-    levels = (recorded.dictionary if pa.types.is_dictionary(kind) else recorded.unique()).to_pylist()
-    column = trimmed(plain_column(column).astype(object))
-    new = column[(match_labels(column, levels) < 0) & column.notna()].unique()
-    check_spelling(new, f"Column {column.name!r} of path")
-    levels += [str(label) if all(isinstance(level, str) for level in levels) else label for label in new]
-    labels = pd.Categorical.from_codes(match_labels(column, levels), levels, getattr(kind, "ordered", False))
-    field = to_field(pd.Series(labels))
-    return field if pa.types.is_dictionary(kind) else field.cast(kind)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from sksurvjm.base import check_duration
-from sksurvjm.cohort import Cohort, as_frame, history_column, later
+from sksurvjm.cohort import Cohort, as_frame, history_column, later, read_times
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction._batches import batches, undefined_warnings
@@ -173,7 +173,7 @@ def _play(
         for part in batches(np.full(risks.size, donors.size)):
             own, turn, step = np.unravel_index(part, risks.shape)
             mixture = group[own], n_subjects + game.donor[turn], game.swapped(turn, step)
-            risks[own, turn, step] = donors.risks(model, *mixture, np.array([horizon]), cause, **options)[
+            risks[own, turn, step] = donors.risks(model, *mixture, read_times([horizon]), cause, **options)[
                 :, 0
             ]
         rows += [[*game.values(risk), risk[:, 0].mean()] for risk in risks]

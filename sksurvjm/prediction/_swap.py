@@ -19,6 +19,7 @@ from sksurvjm.cohort import (
     as_of,
     check_unit,
     history_column,
+    history_to_column,
     plain_column,
     require_columns,
     split_cohort,
@@ -92,7 +93,8 @@ class Donors:
     def size(self) -> int:
         """About how much work a made-up subject is, in the units of `batches`."""
         n_records = sum(len(field.time) for field in self.fields.values()) + len(self.events.time)
-        return 2 + len(self.inputs) // 8 + n_records // len(self.landmark)
+        # Every visit has room for every field.
+        return (2 + n_records // len(self.landmark)) * (1 + len(self.inputs) // 12)
 
     def risks(
         self,
@@ -118,7 +120,7 @@ class Donors:
         table = {name: column.reset_index(drop=True) for name, column in values.items()}
         if self.visits is not None:
             history = self._history(self.visits.take(own), own, source[len(self.columns) :])
-            table[history_column(self.frame)] = pd.Series(history.to_column())
+            table[history_column(self.frame)] = pd.Series(history_to_column(history))
         frame = pd.DataFrame({name: table[name] for name in self.frame}).set_axis(self.frame.index[own])
         return frame.to_numpy() if self.as_array else frame
 

@@ -235,7 +235,6 @@ def test_a_path_with_ids_applies_to_those_subjects(X):
         ({"path": {"time": [0], "dose": [1]}}, "before the landmark"),
         ({"path": {"time": [3], "rate": [1]}}, "visit fields"),
         ({"path": {"time": pd.to_timedelta([90], "D"), "dose": [1]}}, "the cohort's unit"),
-        ({"path": {"time": [3, 4], "ward": ["new", "New"]}}, "differ only in case"),
         ({"cause": "relapse"}, "knows no names"),
         ({"path": {"dose": [1]}}, "no column 'time'"),
         ({"path": {"id": ["z"], "time": [3], "dose": [1]}}, "ids that X lacks: 'z'"),
