@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import PerSubject, check_pairing, later, read_per_subject
+from sksurvjm.cohort import PerSubject, check_pairing, later, read_per_subject, read_times as in_double
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array
 
@@ -21,7 +21,7 @@ def read_times(times: ArrayLike, n: int) -> Array:
         raise ValueError(
             f"times must have shape (n_times,) or ({n}, n_times), and not be empty; got {given.shape}."
         )
-    return np.array(np.broadcast_to(given, (n, given.shape[-1])), dtype=np.float64, order="C")
+    return np.array(np.broadcast_to(in_double(given), (n, given.shape[-1])), order="C")
 
 
 def read_sample_weight(sample_weight: PerSubject | None, ids: pd.Index) -> Array:
@@ -58,7 +58,7 @@ def read_grid(times: ArrayLike | None, name: str) -> Array:
     given = np.atleast_1d([] if times is None else times)
     if not all(map(_is_number, given.ravel())):
         raise ValueError(f"{name} must be numbers on the study clock; got {first_few(given.ravel())}.")
-    grid = np.sort(given.astype(np.float64))
+    grid = np.sort(in_double(given))
     if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)):
         raise ValueError(f"{name} must be finite times, none below 0; got {times!r}.")
     return grid[later(grid, np.append(-np.inf, grid[:-1]))]

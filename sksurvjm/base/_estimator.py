@@ -1,17 +1,18 @@
 """The base class of the estimators."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
+
+from sksurvjm.cohort import Cohort
+from sksurvjm.numerics import Array, Flags
 
 
 class SurvivalEstimator(BaseEstimator):
     """Base class of the estimators, which implement ``predict_cumulative_incidence``."""
 
-    def predict_cumulative_incidence(self, X: Any, times: ArrayLike) -> NDArray[np.float64]:
+    def predict_cumulative_incidence(self, X: Cohort, times: ArrayLike) -> Array:
         """Predict the probability of no event, and of an event of each cause, by each time.
 
         Parameters
@@ -28,7 +29,7 @@ class SurvivalEstimator(BaseEstimator):
         """
         raise NotImplementedError
 
-    def predict_survival_function(self, X: Any, times: ArrayLike, **options: Any) -> NDArray[np.float64]:
+    def predict_survival_function(self, X: Cohort, times: ArrayLike, **options: object) -> Array:
         """Predict the probability of no event by each time, given none by the subject's landmark.
 
         Parameters
@@ -52,7 +53,7 @@ class SurvivalEstimator(BaseEstimator):
         return tags
 
 
-def certain_before(curves: NDArray[np.float64], ahead: NDArray[np.bool_]) -> NDArray[np.float64]:
+def certain_before(curves: Array, ahead: Flags) -> Array:
     """Return curves with survival 1 and no incidence at the times that are not `ahead` of the landmark."""
     event_free = (np.arange(curves.shape[1]) == 0)[:, None]
     return np.where(ahead[:, None], curves, event_free)

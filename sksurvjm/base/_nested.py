@@ -1,19 +1,20 @@
 """Reaching the estimator inside pipelines and searches, to read it or to fit it."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from sklearn import config_context
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.base._estimator import SurvivalEstimator
+from sksurvjm.cohort import Cohort, OutcomeTable
+from sksurvjm.numerics import Array
 
 
-def unwrap(model: Any) -> tuple[list[Any], Any]:
+def unwrap(model: BaseEstimator) -> tuple[list[BaseEstimator], BaseEstimator]:
     """Return the transformers and the final estimator inside any nest of pipelines and fitted searches."""
     if isinstance(model, Pipeline):
         before, final = unwrap(model[-1])
@@ -25,19 +26,19 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
     return [], model
 
 
-def is_search(model: Any) -> bool:
+def is_search(model: BaseEstimator) -> bool:
     """Return whether a model chooses the parameters of the `estimator` inside it."""
     return hasattr(model, "refit") and hasattr(model, "estimator")
 
 
-def innermost(model: Any) -> Any:
+def innermost(model: BaseEstimator) -> BaseEstimator:
     """Return the last estimator, as it was given, inside any nest of pipelines and searches."""
     if isinstance(model, Pipeline):
         return innermost(model[-1])
     return innermost(model.estimator) if is_search(model) else model
 
 
-def weight_parameter(model: Any) -> str | None:
+def weight_parameter(model: BaseEstimator) -> str | None:
     """Return the argument of `fit` that reaches the innermost learner as its weights, if there is one."""
     if isinstance(model, SurvivalEstimator | FrozenEstimator):
         return "sample_weight"
@@ -52,7 +53,13 @@ def weight_parameter(model: Any) -> str | None:
     return "sample_weight" if direct and has_fit_parameter(model, "sample_weight") else None
 
 
-def fit_with(model: Any, X: Any, y: Any, weight: NDArray[np.float64] | None = None, **params: Any) -> Any:
+def fit_with(
+    model: BaseEstimator,
+    X: Cohort,
+    y: OutcomeTable | ArrayLike,
+    weight: Array | None = None,
+    **params: object,
+) -> BaseEstimator:
     """Fit a model in place, with any weights, and with other arguments addressed as ``step__name``."""
     if weight is not None and np.any(weight != 1):
         if (name := weight_parameter(model)) is None:
@@ -67,6 +74,6 @@ def fit_with(model: Any, X: Any, y: Any, weight: NDArray[np.float64] | None = No
     return model
 
 
-def takes_groups(splitter: Any) -> bool:
+def takes_groups(splitter: object) -> bool:
     """Return whether a splitter keeps groups together."""
     return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
