@@ -41,15 +41,32 @@ def in_window(time: ArrayLike, landmark: ArrayLike, horizon: ArrayLike) -> Flags
 
 
 def time_order(subject: Index, time: Array) -> Index:
-    """Return the order that sorts rows by subject, then by time."""
-    step = np.diff(subject)
-    if ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all():
-        return np.arange(len(time))
-    # Two plain sorts take a fraction of the time of lexsort's two stable ones.
-    by_time = np.argsort(time)
-    keys = subject[by_time].astype(np.int64) * len(time) + np.arange(len(time))
+    """Return the order that sorts rows by subject, then by time; equal rows keep theirs."""
+    n, step = len(time), np.diff(subject)
+    if (step >= 0).all() and ((step > 0) | (time[1:] >= time[:-1])).all():
+        return np.arange(n)
+    # One number holds the subject, a rounded time and the row. It sorts many times quicker than lexsort.
+    row_bits = n.bit_length()
+    time_bits = min(63 - row_bits - int(subject.max()).bit_length(), 50)
+    low, high = time.min(), time.max()
+    if time_bits < 1 or not low < high < low + 1e300 or high - low < 1e-200:
+        return np.lexsort((time, subject))
+    keys = ((time - low) * ((2.0**time_bits - 1) / (high - low))).astype(np.int64)
+    keys |= subject.astype(np.int64, copy=False) << time_bits
+    keys <<= row_bits
+    keys |= np.arange(n)
     keys.sort()
-    return by_time[keys % len(time)]
+    order = keys & (2**row_bits - 1)
+    keys >>= row_bits
+    # Only rows with one rounded time can still be out of order.
+    pairs = np.flatnonzero(keys[1:] == keys[:-1])
+    if len(pairs := pairs[time[order[pairs]] > time[order[pairs + 1]]]):
+        unsorted = np.unique(keys[pairs])
+        starts = np.searchsorted(keys, unsorted)
+        counts = np.searchsorted(keys, unsorted, side="right") - starts
+        close = np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)
+        order[close] = order[close][np.lexsort((time[order[close]], keys[close]))]
+    return order
 
 
 def check_unit(fitted: str | None, given: str | None) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.datasets._truncation import APART, draw_entrants
+from sksurvjm.datasets._follow_up import APART, draw_entrants
 from sksurvjm.exceptions import check_choice
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags
 
 _RATE, _SHAPE = 0.05, 1.3
 _CENSORING_RATE = 0.05
@@ -65,7 +65,7 @@ def make_frailty(
     max_entry: float = 0.0,
     follow_up: float = 10.0,
     recurrent: bool = False,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
     return_truth: bool = False,
 ) -> Any:
     """Simulate subjects whose Weibull hazard is multiplied by a frailty that their cluster shares.
@@ -107,7 +107,7 @@ def make_frailty(
     rng = np.random.default_rng(random_state)
     beta = pd.Series(coef, index=[f"x{j + 1}" for j in range(len(coef))], dtype=np.float64, name="coef")
 
-    def draw(n: int) -> tuple[NDArray[np.bool_], list[Any]]:
+    def draw(n: int) -> tuple[Flags, list[Array]]:
         frailties = _LAWS[frailty](rng, variance, n) if variance else np.ones(n)
         x = rng.normal(size=(n, cluster_size, len(beta)))
         x[..., :1] = x[..., :1] > 0
@@ -133,7 +133,6 @@ def make_frailty(
 def _next_event(rng: np.random.Generator, now: Array | float, rate: Array) -> Array:
     with np.errstate(divide="ignore", over="ignore"):  # a frailty can underflow to 0: no event, ever
         time = (now**_SHAPE + rng.exponential(size=rate.shape) / rate) ** (1 / _SHAPE)
-    # Times closer than this would count as tied, and leave an empty interval.
     return np.maximum(time, now * APART + 1e-9)
 
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit, hyp1f1
+from scipy.special import expit
 
-from sksurvjm.datasets._truncation import APART, draw_entrants
-from sksurvjm.numerics import Array
+from sksurvjm.datasets._follow_up import APART, CENSORING_RATE, Weibull, draw_entrants, visit_times
+from sksurvjm.numerics import Array, Flags
 
 _RATE, _SHAPE = 0.02, 1.3
 _COVARIATES = {"x": 0.5, "age": 0.3}
-_CENSORING_RATE = 0.07
 _SIGMA, _T_DF, _SIZE, _THRESHOLDS = 0.5, 4.0, 3.0, (-1.0, 0.5, 2.0)
 
 
@@ -100,7 +99,7 @@ def make_joint(
     max_entry: float = 0.0,
     follow_up: float = 10.0,
     visit_interval: float = 0.85,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
     return_truth: bool = False,
 ) -> tuple[Any, ...]:
     """Simulate a cohort in which the hazard depends on the current values of noisy markers.
@@ -151,13 +150,13 @@ def make_joint(
     model, fixed, alpha = _model(kinds, association, n_causes)
     gamma = np.outer(list(_COVARIATES.values()), (-0.5) ** np.arange(n_causes))
 
-    def draw(n: int) -> tuple[NDArray[np.bool_], list[Any]]:
+    def draw(n: int) -> tuple[Flags, list[NDArray[Any]]]:
         covariates = np.column_stack([rng.binomial(1, 0.5, n), rng.normal(size=n)])
         lines = rng.multivariate_normal(fixed, model.covariance, n, method="cholesky")
         level, trend = covariates @ gamma + lines[:, ::2] @ alpha.T, lines[:, 1::2] @ alpha.T
-        latent = _event_times(level, trend, rng.exponential(size=level.shape), follow_up)
+        latent = Weibull(_RATE, _SHAPE, level, trend).draw(rng, 0.0, follow_up)
         entry = rng.uniform(0, max_entry, n)
-        end = np.minimum(entry + rng.exponential(1 / _CENSORING_RATE, n), follow_up)
+        end = np.minimum(entry + rng.exponential(1 / CENSORING_RATE, n), follow_up)
         time = np.minimum(latent.min(axis=1), end)
         event = np.where(time < end, latent.argmin(axis=1) + 1, 0)
         return time > entry * APART, [covariates, lines, level, trend, entry, time, event]
@@ -167,7 +166,7 @@ def make_joint(
     subjects = subjects.assign(
         age=covariates[:, 1], time=time, event=event, **{"entry": entry} if max_entry else {}
     )
-    subject, t = _visit_times(rng, entry, time, visit_interval)
+    subject, t = visit_times(rng, entry, time, visit_interval)
     visits = pd.DataFrame({"id": subject, "t": t})
     for k, (name, kind) in enumerate(zip(model.families, kinds, strict=True)):
         visits[name] = _FAMILIES[kind].draw(rng, lines[subject, 2 * k] + lines[subject, 2 * k + 1] * t)
@@ -204,37 +203,5 @@ def _model(kinds: list[str], association: ArrayLike | None, n_causes: int) -> tu
     return JointTruth(series, _RATE, _SHAPE, covariance, described, none, none, none), fixed, alpha
 
 
-def _cumulative(level: Array, trend: Array, t: Array | float) -> Array:
-    """Integrate the Weibull hazard times ``exp(level + trend * t)`` from 0, in closed form."""
-    return _RATE * np.exp(level) * t**_SHAPE * hyp1f1(_SHAPE, _SHAPE + 1, trend * t)
-
-
-def _event_times(level: Array, trend: Array, target: Array, end: float) -> Array:
-    """Return when each cumulative hazard reaches its target, or infinity if not by the `end`."""
-    times = np.full(level.shape, np.inf)
-    happens = _cumulative(level, trend, end) > target
-    level, trend, target = level[happens], trend[happens], target[happens]
-    # The log cumulative hazard is convex or concave in log time, by the sign of the trend. Either way the
-    # solution without a trend lies on the side from which Newton's steps never overshoot.
-    t = np.minimum((target / (_RATE * np.exp(level))) ** (1 / _SHAPE), end)
-    moving = np.arange(len(t))
-    while len(moving):
-        a, b, now = level[moving], trend[moving], t[moving]
-        total = _cumulative(a, b, now)
-        miss = np.log(total / target[moving])
-        t[moving] = now * np.exp(-miss * total / (_RATE * _SHAPE * now**_SHAPE * np.exp(a + b * now)))
-        moving = moving[np.abs(miss) > 1e-7]
-    times[happens] = t
-    return times
-
-
-def _visit_times(
-    rng: np.random.Generator, entry: Array, exit: Array, interval: float
-) -> tuple[NDArray[np.intp], Array]:
-    """Return the subject and time of each visit: at entry, then a little off a regular schedule."""
-    planned = np.floor((exit - entry) / interval).astype(np.intp) + 2
-    subject = np.repeat(np.arange(len(entry)), planned)
-    number = np.arange(len(subject)) - np.repeat(np.cumsum(planned) - planned, planned)
-    t = entry[subject] + interval * (number + rng.uniform(-0.3, 0.3, len(subject)) * (number > 0))
-    attended = t < exit[subject]
-    return subject[attended], t[attended]
+def _cumulative(level: Array, trend: Array, t: float) -> Array:
+    return Weibull(_RATE, _SHAPE, level, trend).cumulative(t)

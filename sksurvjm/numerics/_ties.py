@@ -17,7 +17,11 @@ _PARTS = (1, 10, 7, 12, 24, 365.25 / 12, 60, 100, 365.25, 365)
 def upper_edge(time: ArrayLike) -> Array:
     """Return the largest time that is still tied with each time."""
     t = np.asarray(time, dtype=np.float64)
-    return t * (1 + np.copysign(RELATIVE_TOLERANCE, t)) + _NEAR_ZERO
+    edge = np.copysign(RELATIVE_TOLERANCE, t)
+    edge += 1
+    edge *= t
+    edge += _NEAR_ZERO
+    return edge
 
 
 def later(a: ArrayLike, b: ArrayLike) -> Flags:

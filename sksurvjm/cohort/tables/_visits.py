@@ -51,12 +51,16 @@ class Visits:
     def group(cls, ids: pd.Index, rows: Index, subject: Index, time: Array) -> Visits:
         """Make one visit of the chosen `rows` that share a subject and a time."""
         of_row = np.full(len(time), -1)
-        rows = rows[time_order(subject[rows], time[rows])]
-        subject, time = subject[rows], time[rows]
-        opens = np.ones(len(rows), dtype=bool)
-        opens[1:] = (subject[1:] != subject[:-1]) | later(time[1:], time[:-1])
-        of_row[rows] = np.cumsum(opens) - 1
-        return cls(ids, np.searchsorted(subject[opens], np.arange(len(ids) + 1)), time[opens], of_row)
+        counts = np.bincount(own := subject if len(rows) == len(time) else subject[rows], minlength=len(ids))
+        rows = time_order(own, time) if own is subject else rows[time_order(own, time[rows])]
+        time, ends = time[rows], np.append(0, np.cumsum(counts))
+        opens = np.ones(len(rows) + 1, dtype=bool)
+        opens[1:-1] = later(time[1:], time[:-1])
+        opens[ends] = True
+        visit = np.cumsum(opens)
+        visit -= 1
+        of_row[rows] = visit[:-1]
+        return cls(ids, visit[ends], time[opens[:-1]], of_row)
 
     def merged_rows(self) -> Flags:
         """Return the rows that joined an earlier row's visit."""
