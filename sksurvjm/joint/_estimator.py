@@ -294,7 +294,8 @@ class JointModelPredictor(
 
     def _keep(self, model: Model) -> Self:
         self._model = model
-        vars(self).update(public_attributes(model))
+        for name, value in public_attributes(model).items():
+            setattr(self, name, value)
         return self
 
     def __sklearn_tags__(self) -> Tags:

@@ -30,7 +30,7 @@ from sksurvjm.joint.predict._support import learn_ranges
 from sksurvjm.joint.spec._learning import learn_structure
 from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._specification import Settings
-from sksurvjm.numerics import Array, report_convergence
+from sksurvjm.numerics import Array, Flags, report_convergence
 
 _LATE_ENTRY = (
     " Under delayed entry, a trajectory at times when few were seen may be unidentified: try random='1' or "
@@ -89,7 +89,7 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
     return Model(record, structure)
 
 
-def _select(outcome: Outcome, kept: Array) -> Outcome:
+def _select(outcome: Outcome, kept: Flags) -> Outcome:
     names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
     return replace(outcome, **{name: getattr(outcome, name)[kept] for name in names})
 

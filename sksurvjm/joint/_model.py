@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, read_outcome, split_cohort
@@ -100,7 +101,7 @@ class Model:
         for hazard in structure.hazards:
             variants[1::2, hazard.base] = specification.strata.shares @ parameters[hazard.base]
         factors = structure.factor(parameters) * np.sqrt(specification.groups.shares)[:, None, None]
-        average = np.linalg.qr(np.hstack(factors).T, mode="r").T
+        average = np.linalg.qr(np.hstack(list(factors)).T).R.T
         # Whole columns of a factor can change sign freely; fixed signs keep it smooth in the parameters.
         average *= np.where(np.diag(average) < 0, -1, 1)
         free = structure.cholesky[0] >= 0
@@ -109,11 +110,11 @@ class Model:
 
     def in_batches(
         self,
-        work: Callable[[Subjects, slice], tuple[Array, ...]],
+        work: Callable[[Subjects, slice], tuple[NDArray[Any], ...]],
         subjects: Subjects,
         n_jobs: int | None,
         rows_each: int = 1,
-    ) -> list[Array]:
+    ) -> list[NDArray[Any]]:
         """Apply `work` to each batch of subjects and its place among them, and join the results."""
         slices = batch_slices(self.structure, len(subjects), rows_each)
         results = map_chunks(
@@ -148,7 +149,7 @@ class Model:
             )
             size = len(self.structure.hazards)
             exposure = -np.bincount(points.subject[point] * size + hazard, terms, len(some) * size)
-            return found._replace(exposure=exposure.reshape(-1, size))
+            return found._replace(exposure=exposure.reshape(-1, size).astype(np.float64))
 
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array
 
 Named = Mapping[str, Any]
-ByPart = Named | Sequence[Named] | pd.DataFrame
+ByPart: TypeAlias = Named | Sequence[Named] | pd.DataFrame
 
 
 class Published(NamedTuple):
@@ -132,7 +132,7 @@ def _parameters(structure: Structure, given: Published, coefs: list[Named], base
     return parameters
 
 
-def _is_by_part(values: ByPart) -> bool:
+def _is_by_part(values: ByPart) -> TypeGuard[Named]:
     if isinstance(values, pd.DataFrame):
         return True
     return isinstance(values, Mapping) and any(
@@ -207,7 +207,7 @@ def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification]
         linked = tuple(f"{kind}(" for kind in ASSOCIATIONS)
         frame = pd.DataFrame({term: np.zeros(0) for term in coef if not str(term).startswith(linked)})
     elif X is None:
-        frame = _no_rows([formula])
+        frame = _no_rows([str(formula)])
     else:
         baseline, history = split_cohort(as_frame(X))
         fields = {name: history.records(name).values.to_pandas() for name in history.names if formula}

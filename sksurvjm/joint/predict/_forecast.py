@@ -116,7 +116,8 @@ class _Predictor:
             return transform_of(marker).inverse(predictor)
         nodes, weights = hermite_rule(24)
         errors = zip(nodes[:, 0] * family.report(self.own)[0], weights, strict=True)
-        return sum(weight * transform_of(marker).inverse(predictor + error) for error, weight in errors)
+        terms = (weight * transform_of(marker).inverse(predictor + error) for error, weight in errors)
+        return sum(terms, np.zeros(predictor.shape))
 
     def _moments(self, posteriors: Posteriors, unit: Index) -> tuple[Array, Array]:
         """Return the mean and the variance at each point, under the posterior of its `unit`."""

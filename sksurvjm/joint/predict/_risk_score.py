@@ -11,7 +11,7 @@ from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._subjects import Spans, Subjects
 from sksurvjm.joint.spec._trajectories import Points
 from sksurvjm.metrics import concordance
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Index
 
 # Risks are updated before every event time, or before this many of them if there are more.
 _MOST_UPDATES = 64
@@ -70,7 +70,7 @@ def running_concordance(model: Model, subjects: Subjects, weight: Array, n_jobs:
     first = np.unique(np.linspace(0, len(times), _MOST_UPDATES, endpoint=False).astype(int))[: len(times)]
     updates, edges = times[first], np.append(0, times)[first]
     stratum = subjects.group // model.record.specification.groups.size
-    rows: list[tuple[Array, ...]] = [(np.zeros(0),) * 6]
+    rows: list[tuple[Array | Index, ...]] = [(np.zeros(0),) * 6]
     for update, low, high in zip(updates, edges, np.append(edges, np.inf)[1:], strict=True):
         some = spans.where((spans.stop >= update) & (spans.start < high))
         present, place = np.unique(some.subject, return_inverse=True)

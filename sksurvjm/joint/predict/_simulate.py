@@ -1,6 +1,7 @@
 """New cohorts drawn from a model."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -97,12 +98,8 @@ def _draw_events(
                 "Check the rates, or shorten follow_up."
             )
         draws = np.column_stack([rng.exponential(size=len(active)), rng.random(len(active))])
-        known = now[active], state[active], u[active], draws
-        time, place = model.in_batches(
-            lambda some, part: _next_event(model, some, *(values[part] for values in known)),  # noqa: B023
-            subjects.take(active),
-            None,
-        )
+        work = partial(_next_event, model, now[active], state[active], u[active], draws)
+        time, place = model.in_batches(work, subjects.take(active), None)
         active, time, place = active[place >= 0], time[place >= 0], place[place >= 0]
         found.append((active, time, codes[place]))
         now[active], state[active] = time, np.where(recurs[place], state[active], codes[place])
@@ -113,11 +110,12 @@ def _draw_events(
 
 
 def _next_event(
-    model: Model, subjects: Subjects, now: Array, state: Index, u: Array, draws: Array
+    model: Model, now: Array, state: Index, u: Array, draws: Array, subjects: Subjects, part: slice
 ) -> tuple[Array, Index]:
     """Return when the hazard since `now` adds up to the first draw, and the hazard that the second picks."""
     from scipy.optimize.elementwise import find_root
 
+    now, state, u, draws = now[part], state[part], u[part], draws[part]
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
     kappa = (model.loadings(model.parameters, subjects.group)[subjects.group] @ t[:, :, None])[:, :, 0]
     spans = widening(subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end)

@@ -1,6 +1,6 @@
 """A model's specification, learned from the training cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def learn_structure(
         Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS)
         for names in (settings.strata, settings.covariance_by)
     )
-    written = list(settings.formula.values()) if hasattr(settings.formula, "values") else [settings.formula]
+    written = list(settings.formula.values()) if isinstance(settings.formula, Mapping) else [settings.formula]
     default = [name for name in baseline.columns if name not in strata.columns] * (None in written)
     named = named_columns(written, [*baseline.columns, *history.names], markers, hazard=True)
     rows = hazard_rows(baseline, history, [*default, *named])
@@ -147,7 +147,7 @@ def trajectory_rows(
     return covariates.frame(columns, subject, time, upper_edge(time) if covariates.steps else time)
 
 
-def _training_rows(rows: Rows, followed: Spells, columns: list) -> pd.DataFrame:
+def _training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.DataFrame:
     frame = rows.features[columns]
     return frame if rows.kind == "flat" else frame.take(np.unique(followed.row))
 

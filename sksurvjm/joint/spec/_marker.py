@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class Marker:
         return f"Marker({', '.join([repr(self.name), *given])})"
 
 
-def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: object) -> list[Marker]:
+def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: Any) -> list[Marker]:
     """Return checked markers with the model's defaults filled in, and each association as a tuple."""
     listed = [markers] if isinstance(markers, str | Marker) or not np.iterable(markers) else list(markers)
     if not listed or not all(isinstance(marker, str | Marker) for marker in listed):

@@ -45,7 +45,7 @@ class Measurements(NamedTuple):
     measured: Array
 
     def where(self, keep: Flags) -> "Measurements":
-        return Measurements(*(values[keep] for values in self))
+        return Measurements._make(values[keep] for values in self)
 
 
 def transform_of(marker: Marker) -> Transform:
@@ -123,7 +123,7 @@ def read_measurements(marker: Marker, family: Family, history: History, ids: pd.
     values = measured = _numbers(records, marker.name, getattr(family, "categories", []))
     subject, time = records.subject, records.time
     if (blank := np.isnan(values)).any():
-        subject, time, values, measured = (array[~blank] for array in (subject, time, values, measured))
+        subject, time, values, measured = Measurements(subject, time, values, measured).where(~blank)
     expects, remedy = family.expects, "choose another family"
     if marker.transform is not None:
         transform = transform_of(marker)

@@ -173,7 +173,7 @@ def _spans(
     matrix = np.column_stack(columns)
     if len(matrix) < len(spells):
         matrix = matrix[np.cumsum(coded) - 1]
-    spans = Spans(*(np.array(getattr(spells, name)) for name in Spans._fields[:-1]), matrix)
+    spans = Spans._make([*(np.array(getattr(spells, name)) for name in Spans._fields[:-1]), matrix])
     if rows.kind != "flat":
         spans = _joined(spans)
     if covariates.steps:

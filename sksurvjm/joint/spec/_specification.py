@@ -188,7 +188,8 @@ def learn_hazard(
     stated: bool = False,
 ) -> Design:
     """Return the design of a hazard: the terms of its formula, and each marker's `association`."""
-    names, associations = {}, []
+    names: dict[str, str] = {}
+    associations = []
     for one in markers:
         label = one.marker.label
         names |= {one.marker.name: label, label: label}

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import cast
 
 import numpy as np
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import TIME, Association
+from sksurvjm.hazard import Spells
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
 from sksurvjm.joint.spec._families import Block, Family
 from sksurvjm.joint.spec._hazard import Hazard, Linear
@@ -149,7 +151,8 @@ class Structure:
 
     def at_risk(self, spans: Spans) -> Flags:
         """Return, for each hazard and span, whether it acts there."""
-        return np.array([self.transitions.at_risk(spans, place) for place in range(len(self.hazards))])
+        spells = cast(Spells, spans)  # they have the fields that the rule reads
+        return np.array([self.transitions.at_risk(spells, place) for place in range(len(self.hazards))])
 
     def ended(self, spans: Spans) -> Flags:
         """Return, for each hazard and span, whether its event ends the span."""

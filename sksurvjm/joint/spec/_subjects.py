@@ -33,7 +33,7 @@ class Spans(NamedTuple):
     covariates: Array
 
     def where(self, keep: Flags | Index) -> Spans:
-        return Spans(*(values[keep] for values in self))
+        return Spans._make(values[keep] for values in self)
 
     def last(self, subject: Index) -> Index:
         """Return the position of the last span of each of some subjects."""

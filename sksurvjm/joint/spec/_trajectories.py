@@ -138,7 +138,9 @@ class Trajectories:
         edges = np.clip(corners, start[:, None], points.time[:, None])
         width = np.diff(edges)
         times = np.hstack([edges[:, [j]] + width[:, [j]] * nodes for j in range(width.shape[1])])
-        return self._sum(terms, points, times, np.kron(width, mass), upper_edge(start))
+        return self._sum(
+            terms, points, times, np.kron(width, mass).astype(np.float64, copy=False), upper_edge(start)
+        )
 
     def _sum(self, terms: Sequence[str], points: Points, times: Array, weights: Array, known: Array) -> Array:
         """Return, for each point, the weighted sum of the terms at some times of its own."""
