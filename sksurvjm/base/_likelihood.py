@@ -94,6 +94,13 @@ def likelihood_ratio_test(small: BaseEstimator, large: BaseEstimator) -> Likelih
         )
     if inner is not None and outer is not None:
         _check_comparable(inner, outer)
+    for name, simplest in (("baseline", "exponential"), ("frailty", None)):
+        first, second = getattr(small, name, None), getattr(large, name, None)
+        if first not in (second, simplest) and "auto" not in (first, second):
+            raise ValueError(
+                f"The first model must be nested in the second, but {name}={first!r} is no case of "
+                f"{name}={second!r}. Compare their aic_."
+            )
     df = large.n_parameters_ - small.n_parameters_
     gain = large.log_likelihood_ - small.log_likelihood_
     if df <= 0 or gain < -_LIKELIHOOD_SLACK:
@@ -107,7 +114,7 @@ def likelihood_ratio_test(small: BaseEstimator, large: BaseEstimator) -> Likelih
 
 
 def _check_comparable(small: Regression, large: Regression) -> None:
-    ours, theirs = ({"parts": list(fit.designs), **fit.likelihood} for fit in (small, large))
+    ours, theirs = ({"parts": sorted(fit.designs), **fit.likelihood} for fit in (small, large))
     for name in ours | theirs:
         if not alike(ours.get(name), theirs.get(name)):
             raise ValueError(

@@ -10,7 +10,7 @@ from sksurvjm.cohort import Table, as_frame, label_key
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import TIME, Design
 from sksurvjm.inference._regression import Regression
-from sksurvjm.inference._wald import wald_table
+from sksurvjm.inference._wald import wald_rows
 
 Values: TypeAlias = Mapping[Hashable, object] | pd.Series | Table
 
@@ -32,11 +32,11 @@ def contrast_table(
     differing = [name for name in first if name in second and _differs(first[name], second[name])]
     _check_determined(design, differing, list(first), hazard=part in regression.hazards)
     coef, se, df = regression.estimate(regression.widen(part, high - low))
-    table = wald_table(part, range(len(index)), coef + high_offset - low_offset, se, level=level, df=df)
+    table = wald_rows(index, coef + high_offset - low_offset, se, df, level)
     if part in regression.hazards:
         with np.errstate(over="ignore"):
             table["hazard_ratio"] = np.exp(table["coef"])
-    return table.set_axis(index)
+    return table
 
 
 def _read(values: Values, known: Collection[Hashable], inputs: Collection[Hashable]) -> pd.DataFrame:

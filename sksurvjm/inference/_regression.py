@@ -14,6 +14,7 @@ from scipy.special import chdtrc, fdtrc
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design
 from sksurvjm.inference._covariance import Covariance
+from sksurvjm.inference._wald import part_index
 from sksurvjm.numerics import Array
 
 
@@ -50,10 +51,8 @@ class Regression:
     @property
     def index(self) -> pd.MultiIndex:
         """The part and term of each coefficient."""
-        pairs = [(part, term) for part, design in self.designs.items() for term in design.terms]
-        return pd.MultiIndex.from_arrays(
-            [[p for p, _ in pairs], [t for _, t in pairs]], names=["part", "term"]
-        )
+        parts = [part for part, design in self.designs.items() for _ in design.terms]
+        return part_index(parts, [term for design in self.designs.values() for term in design.terms])
 
     def part(self, name: str) -> str:
         """Return a part's name, checked."""

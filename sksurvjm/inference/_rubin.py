@@ -13,7 +13,7 @@ from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design
 from sksurvjm.inference._covariance import Covariance
 from sksurvjm.inference._regression import Regression, alike, covariances, fewest_df, solve, variances
-from sksurvjm.inference._wald import wald_table
+from sksurvjm.inference._wald import wald_rows
 from sksurvjm.numerics import Array
 
 
@@ -140,10 +140,5 @@ def pool_summaries(tables: Sequence[pd.DataFrame], complete_df: Array, level: fl
     # A summary gives no p-value for a positive parameter, and an uneven interval for a correlation.
     uneven = ~np.isclose(first["upper"] - first["coef"], first["coef"] - first["lower"], rtol=1e-7, atol=0)
     scales = np.where(~uneven | first["se"].isna(), "linear", np.where(first["p"].isna(), "log", "atanh"))
-    pooled = pd.DataFrame(np.nan, first.index, ["coef", "se", "lower", "upper", "p"])
-    for scale in np.unique(scales):
-        at = np.flatnonzero(scales == scale)
-        pooled.iloc[at] = wald_table(
-            "", at.tolist(), coefs.mean(axis=0)[at], np.sqrt(total[at]), level=level, scale=scale, df=df[at]
-        ).to_numpy()
+    pooled = wald_rows(first.index, coefs.mean(axis=0), np.sqrt(total), df, level, scales)
     return pooled.assign(df=df, fmi=share + (1 - share) * 2 / (df + 3))

@@ -1,6 +1,7 @@
 """Wald tables: the one layout of every model summary."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,64 @@ def t_quantile(level: float, df: ArrayLike) -> Array:
     return np.where(np.isinf(df), normal_quantile(level), stdtrit(df, (1 + level) / 2))
 
 
+class Estimates(NamedTuple):
+    """Some rows of a summary, with `coef` and `se` on the reported scale.
+
+    The interval is symmetric on `scale`, one for all or for each: ``"linear"``, ``"log"`` for a positive
+    parameter, or ``"atanh"`` for a correlation. A positive parameter has no p-value, because zero is on its
+    boundary.
+    """
+
+    part: str
+    terms: Sequence[Hashable]
+    coef: ArrayLike
+    se: ArrayLike
+    scale: str | Sequence[str] = "linear"
+    df: ArrayLike = np.inf
+
+
+def wald_summary(blocks: Iterable[Estimates], level: float = 0.95) -> pd.DataFrame:
+    """Return a summary, indexed by ``(part, term)``."""
+    blocks = list(blocks)
+    ends = np.cumsum([0, *(len(block.terms) for block in blocks)])
+    (coef, se, df), scale = np.empty((3, ends[-1])), np.empty(ends[-1], dtype=object)
+    for block, start, stop in zip(blocks, ends, ends[1:], strict=False):
+        coef[start:stop], se[start:stop], scale[start:stop], df[start:stop] = block[2:]
+    parts = [block.part for block in blocks for _ in block.terms]
+    index = part_index(parts, [term for block in blocks for term in block.terms])
+    return wald_rows(index, coef, se, df, level, scale)
+
+
+def wald_rows(
+    index: pd.Index, coef: Array, se: Array, df: Array, level: float, scale: ArrayLike = "linear"
+) -> pd.DataFrame:
+    """Return estimates with their intervals and p-values."""
+    half = np.array([[-1.0], [1.0]]) * t_quantile(level, df) * se
+    positive, correlation = (np.asarray(scale) == name for name in ("log", "atanh"))
+    with np.errstate(all="ignore"):
+        p = np.where(positive, np.nan, 2 * stdtr(df, -np.abs(coef / se)))
+        limits = np.where(positive, coef * np.exp(half / coef), coef + half)
+        limits = np.where(correlation, np.tanh(np.arctanh(coef) + half / (1 - coef**2)), limits)
+    return pd.DataFrame(np.vstack([coef, se, limits, p]).T, index, ["coef", "se", "lower", "upper", "p"])
+
+
+def part_index(parts: Sequence[str], terms: Sequence[Hashable]) -> pd.MultiIndex:
+    """Return the index ``(part, term)``; pandas' own constructors cost a tenth of a small fit."""
+    levels = [sorted(set(labels), key=str) for labels in (parts, terms)]
+    places = [{label: code for code, label in enumerate(level)} for level in levels]
+    codes = [[place[label] for label in labels] for place, labels in zip(places, (parts, terms), strict=True)]
+    return pd.MultiIndex(levels, codes, names=["part", "term"], verify_integrity=False)
+
+
+def baseline_estimates(
+    part: str, baseline: Baseline, coef: Array, covariance: Array, df: float = np.inf
+) -> Estimates:
+    """Return the part of a summary that holds one smooth baseline."""
+    values, jacobian, scales = baseline.report(coef)
+    se = np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
+    return Estimates(part, baseline.names, values, se, scales, df)
+
+
 def wald_table(
     part: str,
     terms: Sequence[Hashable],
@@ -33,34 +92,12 @@ def wald_table(
     scale: str = "linear",
     df: ArrayLike = np.inf,
 ) -> pd.DataFrame:
-    """Return one part of a summary, indexed by ``(part, term)``.
-
-    `coef` and `se` are on the reported scale. The interval is symmetric on `scale`: ``"linear"``,
-    ``"log"`` for a positive parameter, or ``"atanh"`` for a correlation. A positive parameter has no
-    p-value, because zero is on its boundary.
-    """
-    estimate, error = np.atleast_1d(np.asarray(coef, float)), np.atleast_1d(np.asarray(se, float))
-    half = np.array([[-1.0], [1.0]]) * t_quantile(level, df) * error
-    with np.errstate(all="ignore"):
-        p = 2 * stdtr(df, -np.abs(estimate / error))
-        if scale == "log":
-            (lower, upper), p = estimate * np.exp(half / estimate), np.nan
-        elif scale == "atanh":
-            lower, upper = np.tanh(np.arctanh(estimate) + half / (1 - estimate**2))
-        else:
-            lower, upper = estimate + half
-    index = pd.MultiIndex.from_arrays([[part] * len(terms), terms], names=["part", "term"])
-    return pd.DataFrame({"coef": estimate, "se": error, "lower": lower, "upper": upper, "p": p}, index=index)
+    """Return one part of a summary."""
+    return wald_summary([Estimates(part, terms, coef, se, scale, df)], level)
 
 
 def baseline_table(
     part: str, baseline: Baseline, coef: Array, covariance: Array, level: float, df: float = np.inf
 ) -> pd.DataFrame:
     """Return the part of a summary that holds one smooth baseline."""
-    values, jacobian, scales = baseline.report(coef)
-    names, se = np.array(baseline.names, dtype=object), np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
-    on = {scale: np.equal(scales, scale) for scale in scales}
-    return pd.concat(
-        wald_table(part, list(names[at]), values[at], se[at], level=level, scale=scale, df=df)
-        for scale, at in on.items()
-    )
+    return wald_summary([baseline_estimates(part, baseline, coef, covariance, df)], level)
