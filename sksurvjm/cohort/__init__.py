@@ -87,6 +87,6 @@ from sksurvjm.cohort.tables._events import EventColumns as EventColumns
 from sksurvjm.cohort.tables._reading import Reading as Reading
 from sksurvjm.cohort.tables._start_stop import from_start_stop
 from sksurvjm.cohort.tables._subjects import name_list as name_list
-from sksurvjm.cohort.tables._visits import merge_visits as merge_visits, with_plan as with_plan
+from sksurvjm.cohort.tables._visits import with_plan as with_plan
 
 __all__ = ["as_of", "from_start_stop", "make_cohort", "nest_visits"]

@@ -84,10 +84,10 @@ def placeholders(dates: pd.Series, origin: pd.Series | None) -> Flags:
     found = (days < _FIRST) | (days > _LAST)
     if suspect.any():
         real = days[~suspect & ~found & ~np.isnat(days)]
-        if origin is not None:
-            real = np.append(real, _wall(origin).astype("datetime64[D]"))
+        if origin is not None and not len(real):
+            real = _wall(origin).astype("datetime64[D]")
         if len(real):
-            found |= suspect & ((days < real.min() - _FAR) | (days > real.max() + _FAR))
+            found |= suspect & np.where(days > _EPOCH, days > real.max() + _FAR, days < real.min() - _FAR)
     return found
 
 

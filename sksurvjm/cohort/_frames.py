@@ -31,7 +31,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     A pandas frame is returned as it is, so the result must not be changed in place.
     """
     if isinstance(X, pd.DataFrame):
-        return _with_saved_levels(X) if LEVELS in X.attrs else X
+        return _with_saved_levels(X, pd.ArrowDtype) if LEVELS in X.attrs else X
     if issparse(X):
         raise DataError(
             "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
@@ -44,7 +44,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
         )
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
-        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow())))
+        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow()), np.dtype))
     elif not hasattr(X, "__array__") and not isinstance(X, list | tuple):
         raise DataError(
             f"Expected a table in memory (pandas, Polars or Arrow) or a 2-D array; got {type(X).__name__}. "
@@ -57,11 +57,11 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     return frame.rename_axis(ROW) if unindexed else frame
 
 
-def _with_saved_levels(X: pd.DataFrame) -> pd.DataFrame:
+def _with_saved_levels(X: pd.DataFrame, read_as: type) -> pd.DataFrame:
     """Return a cohort that was read from Parquet with the categories that it had when it was built."""
     from_file = X.attrs.get(LEVELS) and X.columns.is_unique
     for name, (levels, ordered) in X.attrs[LEVELS].items() if from_file else ():
-        if name in X and isinstance(X[name].dtype, pd.ArrowDtype) and X[name].dropna().isin(levels).all():
+        if name in X and isinstance(X[name].dtype, read_as) and X[name].dropna().isin(levels).all():
             X = X.copy(deep=False)
             X[name] = pd.Categorical(X[name].to_numpy(object, na_value=None), levels, ordered)
     return X

@@ -237,12 +237,6 @@ class History:
             history = history.with_field(name, values, visit)
         return replace(history.with_field(PLANNED, planned), changes_only=self.changes_only)
 
-    def to_column(self) -> object:
-        """Return the nested column that a cohort holds."""
-        from sksurvjm.cohort._nested import history_to_column
-
-        return history_to_column(self)
-
 
 def _is_event(name: object) -> bool:
     return name == RECURRENCE or str(name).startswith((ONCE, RECURS))

@@ -67,7 +67,7 @@ def split_cohort(X: object) -> tuple[pd.DataFrame, History]:
             'for new patients). After a scikit-learn transformer, call .set_output(transform="pandas"); '
             'read Parquet with dtype_backend="pyarrow".'
         )
-    chunks = pa.chunked_array(X[name].array.__arrow_array__())
+    chunks = X[name].array.__arrow_array__()
     notes = _read_notes(chunks)
     nested = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     offsets = np.zeros(len(X) + 1, dtype=np.intp)
@@ -92,7 +92,7 @@ def cohort_unit(X: object) -> str | None:
     name = history_column(X)
     if name is None or not isinstance(X, pd.DataFrame):
         return None
-    return _read_notes(pa.chunked_array(X[name].array.__arrow_array__())).get("unit")
+    return _read_notes(X[name].array.__arrow_array__()).get("unit")
 
 
 def _read_notes(column: pa.ChunkedArray) -> dict[str, Any]:

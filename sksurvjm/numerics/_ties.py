@@ -65,6 +65,8 @@ def from_single(times: Array) -> Array:
         if parts in (1, 10, 100, 1000):
             # A sum of short decimals can be off by one more rounding, unless the origin is so far that
             # this would join times that single precision tells apart.
-            found |= (np.abs(simple - time) <= _SINGLE * np.abs(time)) & (np.abs(time) * parts < 1e5)
+            found |= (np.nextafter(simple.astype(np.float32), time.astype(np.float32)) == time) & (
+                np.abs(time) * parts < 1e5
+            )
         distinct[left[found]], left = simple[found], left[~found]
     return distinct[position].reshape(np.shape(times))

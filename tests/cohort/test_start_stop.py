@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
-from sksurvjm.cohort import split_cohort
+from sksurvjm.cohort import read_outcome, split_cohort
 
 COLUMNS = {"id": "id", "start": "start", "stop": "stop", "event": "event"}
 
@@ -98,3 +98,54 @@ def test_calendar_dates_and_competing_causes():
 def test_errors(rows, options, message):
     with pytest.raises(sj.DataError, match=message):
         sj.from_start_stop(table(*rows), **COLUMNS, **options)
+
+
+def spells(*rows, **options):
+    X, y = sj.from_start_stop(table(*rows), **COLUMNS, varying=["dose"], **options)
+    return sj.StartStopSplitter().to_table(X, y)[["start", "stop", "event", "dose"]].astype(float).to_numpy()
+
+
+def test_a_row_of_no_length_holds_no_time_and_the_later_value_stands():
+    rows = [("a", 0, 2, 0, 1), ("a", 2, 5, 1, None), ("a", 2, 2, 0, 7), ("a", 2, 2, 0, 8), ("a", 5, 5, 0, 9)]
+    assert_array_equal(spells(*rows), [(0, 2, 0, 1), (2, 5, 1, 8)])
+    assert_array_equal(
+        spells(("a", 0, 2, 0, 1), ("a", 3, 3, 0, 7), ("a", 4, 5, 1, None)), [(0, 2, 0, 1), (4, 5, 1, 7)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "recurrent", "expected"),
+    [
+        ([(0, 5, 0, 1), (5, 5, 1, 9)], False, [(0, 5, 1, 1)]),
+        ([(3, 3, 1, 1)], False, [(3, 3, 1, 1)]),
+        ([(0, 2, 0, 1), (5, 5, 1, 1)], False, [(0, 2, 0, 1), (5, 5, 1, 1)]),
+        ([(0, 0, 1, 1), (0, 4, 0, 1)], True, [(0, 0, 1, 1), (0, 4, 0, 1)]),
+        ([(0, 2, 1, 1), (2, 2, 1, 1), (2, 2, 1, 1)], True, [(0, 2, 1, 1), (2, 2, 1, 1), (2, 2, 1, 1)]),
+        ([(0, 2, 0, 1), (2, 2, 1, 1), (2, 4, 0, 1)], True, [(0, 2, 1, 1), (2, 4, 0, 1)]),
+        ([(0, 1, 0, 1), (2, 2, 1, 1), (3, 4, 0, 1)], True, [(0, 1, 0, 1), (2, 2, 1, 1), (3, 4, 0, 1)]),
+    ],
+)
+def test_an_event_on_a_row_of_no_length_is_kept(rows, recurrent, expected):
+    found = spells(*[("a", *row) for row in rows], recurrent=recurrent)
+    assert_allclose(found, expected, atol=0.005)
+    assert (found[:, 1] > found[:, 0]).all()
+
+
+def test_recurrences_and_a_final_event():
+    rows = table(("a", 0, 2, 0, 1), ("a", 2, 3, 0, 1), ("a", 3, 5, 1, 1), ("b", 0, 4, 0, 1))
+    options = {"events": {"admission": "admitted"}, "recurrent": ["admission"]}
+    X, y = sj.from_start_stop(rows.assign(admitted=[1, 1, 0, 1]), **COLUMNS, **options)
+    events = split_cohort(X)[1].events()
+    assert (events.time.tolist(), *events[3:]) == ([2, 3, 4], ("admission",), (True,))
+    assert y.to_dict("list") == {"event": [True, False], "time": [5, 4]}
+
+
+def test_a_cohort_knows_what_it_cannot_stand_for():
+    rows = table(("a", 0, 2, 1, 5), ("a", 2, 3, 0, 5)).assign(score=[1, 2])
+    X, y = sj.from_start_stop(rows, **COLUMNS, varying=["dose", "score"], recurrent=True)
+    history = split_cohort(sj.as_of(X.iloc[:1], 1))[1]
+    history.check_measurements("score")
+    with pytest.raises(sj.DataError, match=r"'dose' came from start-stop rows.*make_cohort"):
+        history.check_measurements("dose")
+    with pytest.raises(sj.DataError, match="recurrent events, but X has lost the visits"):
+        read_outcome(y.iloc[:1]).require_history()

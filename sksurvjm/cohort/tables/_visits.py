@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
 from sksurvjm.cohort._history import ENTRY, History
-from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._records import Packed, Placed
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError, first_few
@@ -142,15 +142,10 @@ def _like(column: pd.Series, past: pa.Array) -> pa.Array:
     column = trimmed(plain_column(column)).astype(object)
     known = past.dictionary_encode().dictionary.to_pylist()
     levels = [*known, *column[match_labels(column, known) < 0].dropna().unique()]
+    check_spelling(levels[len(known) :], f"Column {column.name!r}")
     codes = match_labels(column, levels)
     labels = pa.array(levels if pa.types.is_dictionary(kind) else list(map(str, levels)))
     planned = pa.DictionaryArray.from_arrays(
         codes.astype(np.int32), labels, mask=codes < 0, ordered=getattr(kind, "ordered", False)
     )
     return planned if pa.types.is_dictionary(kind) else planned.cast(pa.string())
-
-
-def merge_visits(ids: pd.Index, rows: Index, subject: Index, time: Array, fields: object) -> tuple[History]:
-    """Return the history made of the chosen `rows` of a table."""
-    placed = {name: Placed.present(field) for name, field in fields}  # type: ignore[attr-defined]
-    return (Visits.group(ids, rows, subject, time).history(placed, {}),)
