@@ -6,7 +6,6 @@ Inside the package, a `Study` cuts a `Window` at each landmark, `predicted_risks
 
 from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, null_brier as null_brier
 from sksurvjm.metrics._calibration import fit_logistic as fit_logistic, log_odds as log_odds
-from sksurvjm.metrics._censoring import classifier_weights as censoring_weights  # noqa: F401
 from sksurvjm.metrics._concordance import concordance as concordance
 from sksurvjm.metrics._curves import (
     window_calibration as window_calibration,

@@ -125,8 +125,9 @@ def _observed_among(window: Window, members: Flags) -> dict[str, float]:
     mixed = 0 < window.case[weight > 0].mean() < 1
     # The size of the simple random sample that would be as precise.
     spread = window.influence(share * (window.case - p)) / np.sqrt(p * (1 - p)) if mixed else share
-    # It is no more than the group's own, although the residuals within a single cluster cancel.
-    one_over_n = max(np.sum(window.by_unit(spread) ** 2), 1 / max(window.count(members), 1))
+    one_over_n = np.sum(window.by_unit(spread) ** 2)
+    if window.clustered:  # the residuals of a group that lies within one cluster cancel
+        one_over_n = max(one_over_n, 1 / max(window.count(members), 1))
     z2_over_n = _quantile(window) ** 2 * one_over_n
     half = np.sqrt(z2_over_n * p * (1 - p) + z2_over_n**2 / 4)
     lower, upper = (p + z2_over_n / 2 + np.array([-half, half])) / (1 + z2_over_n)
@@ -136,7 +137,7 @@ def _observed_among(window: Window, members: Flags) -> dict[str, float]:
 def _quantile(window: Window) -> float:
     """Return the half-width of a 95% interval in standard errors, which is more with few clusters."""
     n = window.n_units
-    if window.units is None or not window.units.clustered or n < 2:
+    if not window.clustered or n < 2:
         return normal_quantile(0.95)
     return float(stdtrit(n - 1, 0.975) * np.sqrt(n / (n - 1)))
 

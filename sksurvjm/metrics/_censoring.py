@@ -151,20 +151,3 @@ def _exposed(elapsed: Array, horizon: float, status: Index) -> Array:
     """Return how long each row could have been censored: an event leaves just before its own time."""
     # The margin covers the rounding of times whose origin was far before the landmark.
     return np.minimum(elapsed, horizon) * np.where(status > 0, 1 - 1e-6, 1.0)
-
-
-def classifier_weights(
-    time: Array,
-    event: Index,
-    landmark: float,
-    horizon: float,
-    mass: Array,
-    model: BaseEstimator,
-    X: pd.DataFrame,
-) -> CensoringWeights:
-    """Return the weights of one landmark's rows, for a classifier of the status at the horizon."""
-    start, rows = np.full(len(time), landmark), np.arange(len(time))
-    own = censoring_weights(time, event, start, horizon, mass)
-    if model is None or not own.covered:
-        return own
-    return CensoringModel(model, rows, X, start, time, event, mass).weights(rows, time, horizon, own)

@@ -177,6 +177,11 @@ class Window:
         present = np.bincount(self.units.code[self.subject], minlength=len(self.units.copies)) > 0
         return int(self.units.copies @ present)
 
+    @property
+    def clustered(self) -> bool:
+        """Whether the units are clusters of subjects."""
+        return self.units is not None and self.units.clustered
+
     def influence(self, contribution: Array) -> Array:
         """Return each row's influence on a statistic, from its derivatives by the log weights."""
         return self.weights.influence(contribution)
