@@ -125,7 +125,7 @@ def _observed_among(window: Window, members: Flags) -> dict[str, float]:
     mixed = 0 < window.case[weight > 0].mean() < 1
     # The size of the simple random sample that would be as precise.
     spread = window.influence(share * (window.case - p)) / np.sqrt(p * (1 - p)) if mixed else share
-    one_over_n = np.sum(window.by_unit(spread) ** 2)
+    one_over_n = float(np.sum(window.by_unit(spread) ** 2))
     if window.clustered:  # the residuals of a group that lies within one cluster cancel
         one_over_n = max(one_over_n, 1 / max(window.count(members), 1))
     z2_over_n = _quantile(window) ** 2 * one_over_n
@@ -178,7 +178,7 @@ def fit_logistic(
         p = expit(eta)
         value = weight @ (case * eta - np.logaddexp(0, eta)) - ridge * coef @ coef / 2
         information = (design.T * (weight * p * (1 - p))) @ design + ridge * np.eye(len(coef))
-        return value, (weight * (case - p)) @ design - ridge * coef, information
+        return float(value), (weight * (case - p)) @ design - ridge * coef, information
 
     maximum = maximise(evaluate, np.zeros(design.shape[1]), max_step=50.0)
     return maximum.x, maximum.covariance()

@@ -99,11 +99,11 @@ def censoring_weights(
 
 def _life_table(steps: Index, lost: Flags, mass: Array) -> tuple[Array, Array]:
     """Count, at each censoring time, those censored then and those who could have been."""
-    return np.bincount(steps[lost], mass[lost])[1:], _past_each_step(steps, mass)
+    return np.bincount(steps[lost], mass[lost])[1:].astype(np.float64), _past_each_step(steps, mass)
 
 
 def _past_each_step(steps: Index, values: Array) -> Array:
-    return np.cumsum(np.bincount(steps, values)[:0:-1])[::-1]
+    return np.cumsum(np.bincount(steps, values)[:0:-1], dtype=np.float64)[::-1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The risks of a window: as users pass them, checked against the study, or predicted by a fitted model."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import Query, take_subjects
 
-Risk = pd.Series | pd.DataFrame | ArrayLike
+Risk: TypeAlias = pd.Series | pd.DataFrame | ArrayLike
 
 # A probability computed as a difference or a ratio can leave [0, 1] by rounding.
 _ROUNDING = 1e-6

@@ -13,12 +13,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from sksurvjm.numerics import Array, Index
+from sksurvjm.metrics._working_model import Fit, Paths, Spans, WorkingModel
+from sksurvjm.numerics import Array, Flags, Index
 
 # The cells of the window, and how much wider each cell outside it is than the one before.
 _CELLS, _GROWTH = 12, 1.3
@@ -28,132 +28,6 @@ _TIME_PRIOR = np.array([10, 2, 3, 0.25, 0.25, 0.25, 0.25, 0.25])
 _RISK_PRIOR = np.array([3, 3, 0.5, 0.3, 1, 1, 0.7, 0.7])
 # Subjects whose ranks have normal scores this close share a hazard.
 _SCORE_STEP = 0.1
-
-
-class Spans(NamedTuple):
-    """Follow-up from `entry` that ends in ``(after, exit]``; `cause` is 0, 1 (of interest) or 2."""
-
-    entry: Array
-    after: Array
-    exit: Array
-    cause: Index
-    mass: Array
-
-
-class _Paths(NamedTuple):
-    """The ways in which the spans can have ended: one for each cell that an interval meets."""
-
-    span: Index
-    first: Index  # each span's first path
-    cell: Index
-    time: Array
-    width: Array  # of the part of the interval that the path stands for; 1 where there is only one
-
-    @classmethod
-    def of(cls, spans: Spans, edges: Array) -> _Paths:
-        last = _cell(edges, spans.exit)
-        start = np.minimum(np.searchsorted(edges, spans.after + 1e-9, side="right") - 1, last)
-        n = last - start + 1
-        span, first = np.repeat(np.arange(len(n)), n), np.cumsum(n) - n
-        cell = np.arange(len(span)) - (first - start)[span]
-        low, high = np.maximum(edges[cell], spans.after[span]), np.minimum(edges[cell + 1], spans.exit[span])
-        return cls(span, first, cell, (low + high) / 2, np.where(n[span] > 1, high - low, 1.0))
-
-
-def _cell(edges: Array, time: Array) -> Index:
-    """Return the cell ``(edges[j], edges[j + 1]]`` of each time; one on an edge but for rounding is on it."""
-    return np.clip(np.searchsorted(edges, time - 1e-9) - 1, 0, len(edges) - 2)
-
-
-class _Point(NamedTuple):
-    """A working model at some coefficients."""
-
-    coef: Array
-    share: Array  # each path's probability, given its span
-    slopes: Array  # the derivatives of its log, by every coefficient
-    terms: Array  # each span's term in the equations for the free coefficients
-    residual: Array  # of those equations
-    jacobian: Array  # minus their derivatives, by every coefficient
-    complete: Array  # the same by the free ones, if the times were known
-
-
-@dataclass(frozen=True)
-class _Equations:
-    """The expected score of a piecewise exponential model, over the cells that count.
-
-    The log hazard is ``offset + design @ coef``, by group, cell and cause. Only the last coefficients, those
-    with a `precision`, are free.
-    """
-
-    spans: Spans
-    paths: _Paths
-    group: Index
-    edges: Array
-    design: Array
-    offset: Array
-    counted: Array
-    precision: Array
-
-    def solve(self, fixed: Array) -> _Point:
-        free = slice(len(fixed), None)
-        point = self.at(np.append(fixed, np.zeros(len(self.precision))))
-        for _ in range(200):
-            scale = np.linalg.inv(point.complete)
-            if (distance := point.residual @ scale @ point.residual) < 1e-14:
-                break
-            # Newton's step, or where that fails the EM algorithm's, which is slow and safe.
-            for step in (np.linalg.lstsq(point.jacobian[:, free], point.residual)[0], scale @ point.residual):
-                trial = self.at(np.append(fixed, point.coef[free] + step / max(1, np.abs(step).max())))
-                if trial.residual @ scale @ trial.residual < distance:
-                    break
-            point = trial
-        return point
-
-    def at(self, coef: Array) -> _Point:
-        spans, paths, free = self.spans, self.paths, slice(-len(self.precision), None)
-        group, cause = self.group[paths.span], spans.cause[paths.span]
-        log_hazard = np.minimum(self.offset + self.design @ coef, 30)
-        hazard = np.exp(log_hazard)
-        used = self.design[..., free] * self.counted[:, None, None]
-        # The log density of a path and its derivatives all are "a value at the event, less an integral".
-        at_event = np.concatenate([log_hazard[..., None], self.design, used], axis=3)
-        rate = np.einsum("gjk,gjkp->gjp", hazard, at_event)
-        rate[..., 0] = hazard.sum(axis=2)
-        whole = rate * np.diff(self.edges)[:, None]
-        before = np.cumsum(whole, axis=1) - whole
-        table = np.pad(at_event, [(0, 0), (0, 0), (1, 0), (0, 0)]) - before[:, :, None]
-        into = paths.time - self.edges[paths.cell]
-        values = table[group, paths.cell, cause] - into[:, None] * rate[group, paths.cell]
-        density, slopes, terms = values[:, 0], values[:, 1 : 1 + len(coef)], values[:, 1 + len(coef) :]
-
-        share = paths.width * np.exp(density - np.maximum.reduceat(density, paths.first)[paths.span])
-        share /= np.add.reduceat(share, paths.first)[paths.span]
-        means = np.add.reduceat(share[:, None] * values, paths.first)
-        slopes = slopes - means[paths.span, 1 : 1 + len(coef)]
-        entered = _cell(self.edges, spans.entry)
-        late = spans.entry - self.edges[entered]
-        unseen = before[self.group, entered, free] + late[:, None] * rate[self.group, entered, free]
-        by_span = spans.mass[:, None] * (means[:, free] + unseen)
-
-        mass = spans.mass[paths.span] * share
-        exposure = self._time_in_cells(group, paths.cell, into, mass)
-        exposure -= self._time_in_cells(self.group, entered, late, spans.mass)
-        expected = (exposure[..., None] * hazard)[..., None] * used
-        information = np.tensordot(expected, self.design, axes=([0, 1, 2], [0, 1, 2]))
-        information[:, free] += np.diag(self.precision)
-        residual = by_span.sum(axis=0) - self.precision * coef[free]
-        jacobian = information - (terms.T * mass) @ slopes
-        return _Point(coef, share, slopes, by_span, residual, jacobian, information[:, free])
-
-    def _time_in_cells(self, group: Index, cell: Index, into: Array, mass: Array) -> Array:
-        """Return the time spent in each cell by each group, on the way to `into` within `cell`."""
-        shape = self.design.shape[:2]
-        ending, partial = (
-            np.bincount(group * shape[1] + cell, values, shape[0] * shape[1]).reshape(shape)
-            for values in (mass, mass * into)
-        )
-        passing = ending.sum(axis=1, keepdims=True) - np.cumsum(ending, axis=1)
-        return passing * np.diff(self.edges) + partial
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,14 +78,12 @@ class Background:
         return np.log((events + 0.5) / (spans.mass @ ((spans.after + spans.exit) / 2 - spans.entry) + 0.5))
 
     @cached_property
-    def fit(self) -> _Point:
+    def fit(self) -> Fit:
         """The hazards of everyone together."""
         edges, everyone = self.edges(np.empty(0)), np.zeros(len(self.subject), dtype=np.intp)
         design = _by_cause(self.design(edges)[None], self.n_causes)
-        paths, counted = _Paths.of(self.spans, edges), np.ones(len(edges) - 1)
-        precision = np.tile(_TIME_PRIOR, self.n_causes) ** -2.0
-        equations = _Equations(self.spans, paths, everyone, edges, design, self.offset, counted, precision)
-        return equations.solve(np.empty(0))._replace(share=np.empty(0), slopes=np.empty(0))
+        counted, prior = np.ones(len(edges) - 1), np.tile(_TIME_PRIOR, self.n_causes)
+        return WorkingModel(self.spans, everyone, edges, design, self.offset, counted, prior).fit(np.empty(0))
 
 
 def _by_cause(design: Array, n_causes: int) -> Array:
@@ -221,22 +93,28 @@ def _by_cause(design: Array, n_causes: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Imputed:
-    """Rows with exact times that stand for the spans, and how their weights depend on the sample.
+    """Rows with exact times that stand for the spans: the paths that follow the landmark are `kept`."""
 
-    Attributes
-    ----------
-    span : ndarray of int
-        The span that each row stands for.
-    time, share : ndarray
-        When it ends, after the landmark, and its probability.
-    """
-
-    span: Index
-    time: Array
-    share: Array
+    paths: Paths
+    kept: Flags
+    fit: Fit
     subject: Index  # of each span
     background: Background
-    fit: _Point
+
+    @cached_property
+    def span(self) -> Index:
+        """The span that each row stands for."""
+        return self.paths.span[self.kept]
+
+    @property
+    def time(self) -> Array:
+        """When each row ends."""
+        return self.paths.time[self.kept]
+
+    @property
+    def share(self) -> Array:
+        """Each row's probability, above 0 so that every risk leaves the same rows possible."""
+        return np.maximum(self.fit.share[self.kept], 1e-12)
 
     def through_the_fit(self, influence: Array) -> tuple[Index, Array, Array]:
         """Return what the rows' influence on a statistic adds to it by way of the working model.
@@ -244,13 +122,15 @@ class Imputed:
         That is some subjects, each one's added influence, and that of each prior. The last widens an interval
         by what the examinations leave open.
         """
-        fit, shape, n_causes = self.fit, self.background.fit, self.background.n_causes
-        gradient, n = influence @ fit.slopes, len(shape.coef)
-        by_risk = np.linalg.lstsq(fit.jacobian[:, n:].T, gradient[n:])[0]
-        by_time = np.linalg.lstsq(shape.jacobian.T, gradient[:n] - by_risk @ fit.jacobian[:, :n])[0]
+        fit, paths, n_causes = self.fit, self.paths, self.background.n_causes
+        # A span's shares sum to 1, so what one path gains the others lose.
+        centred = -fit.share * np.bincount(self.span, influence, len(paths.first))[paths.span]
+        centred[self.kept] += influence
+        gradient, n = centred @ paths.reader @ fit.scores, len(self.background.fit.coef)
+        by_risk, own = fit.respond(gradient[n:])
+        by_time, everyone = self.background.fit.respond(gradient[:n] - by_risk @ fit.jacobian[:, :n])
         priors = np.append(by_time / np.tile(_TIME_PRIOR, n_causes), by_risk / np.tile(_RISK_PRIOR, n_causes))
-        subjects = np.append(self.subject, self.background.subject)
-        return subjects, np.append(fit.terms @ by_risk, shape.terms @ by_time), priors
+        return np.append(self.subject, self.background.subject), np.append(own, everyone), priors
 
 
 def impute(spans: Spans, subject: Index, risk: Array, background: Background, cuts: Array) -> Imputed:
@@ -271,11 +151,7 @@ def impute(spans: Spans, subject: Index, risk: Array, background: Background, cu
 
     # Those whose event was found by the landmark have no risk, so only what follows it can be counted.
     counted = ((middle > 0) & (middle < reach)).astype(np.float64)
-    paths, precision = _Paths.of(spans, edges), np.tile(_RISK_PRIOR, n_causes) ** -2.0
-    equations = _Equations(spans, paths, group[rank], edges, design, background.offset, counted, precision)
-    fit = equations.solve(background.fit.coef)
-    kept = (paths.time > 0) | (spans.after[paths.span] >= 0)
-    share = np.maximum(fit.share[kept], 1e-12)  # so that every risk leaves the same rows possible
-    return Imputed(
-        paths.span[kept], paths.time[kept], share, subject, background, fit._replace(slopes=fit.slopes[kept])
-    )
+    prior = np.tile(_RISK_PRIOR, n_causes)
+    model = WorkingModel(spans, group[rank], edges, design, background.offset, counted, prior)
+    kept = (model.paths.time > 0) | (spans.after[model.paths.span] >= 0)
+    return Imputed(model.paths, kept, model.fit(background.fit.coef), subject, background)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,15 +36,16 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.metrics._censoring import CensoringModel
-from sksurvjm.metrics._intervals import Background, Spans
+from sksurvjm.metrics._intervals import Background
 from sksurvjm.metrics._window import CASE, COMPETING, Units, Window
+from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import follow, last_values
 
 Origin = Literal["zero", "entry"]
 Cause = int | str
 # The name of a baseline column, a Series by id, or an array by position.
-Labels = str | pd.Series | ArrayLike
+Labels: TypeAlias = str | pd.Series | ArrayLike
 
 
 class Study:
@@ -92,9 +94,9 @@ class Study:
         self.groups = None if groups is None else self._read_groups(groups)
         self.follow_up_end = None
         if follow_up_end is not None:
-            named = isinstance(follow_up_end, str)
-            end = self._column(follow_up_end, "follow_up_end") if named else follow_up_end
-            self.follow_up_end = read_per_subject(end, self.outcome.ids, "follow_up_end")
+            if isinstance(follow_up_end, str):
+                follow_up_end = self._column(follow_up_end, "follow_up_end")
+            self.follow_up_end = read_per_subject(follow_up_end, self.outcome.ids, "follow_up_end")
 
     def _read_unit(self) -> str | None:
         theirs, ours = None if self.history is None else self.history.unit, self.outcome.unit
@@ -138,7 +140,7 @@ class Study:
         # "event" is the name of every outcome that has none of its own.
         return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
 
-    def _column(self, column: str, name: str) -> pd.Series:
+    def _column(self, column: Hashable, name: str) -> pd.Series:
         if self.baseline is None:
             raise ValueError(
                 f"{name}={column!r} names a column, so pass the cohort as X=; or pass its values."
@@ -196,7 +198,7 @@ class Study:
         if self.follow_up_end is not None:
             eligible &= ~later(start + self.horizon, self.follow_up_end)
         subject = np.flatnonzero(eligible)
-        rows = (values[subject] for values in (start, exit, event, self.mass))
+        rows = start[subject], exit[subject], event[subject], self.mass[subject]
         counted = not self.sampled and bool((self.mass > 1).any())
         window = Window(subject, *rows, self.horizon, counted, self._units)
         if self.outcome.interval.any():
@@ -230,8 +232,8 @@ class Study:
     def _background(self, start: Array) -> Background:
         eligible, after, exit, event = self._follow(self.outcome.entry)
         subject = np.flatnonzero(eligible | ~eligible.any() & (self.mass > 0))
-        times = ((time - start)[subject] / self.horizon for time in (self.outcome.entry, after, exit))
-        return Background(subject, Spans(*times, event[subject], self.mass[subject]))
+        entry, after, exit = (np.stack([self.outcome.entry, after, exit]) - start)[:, subject] / self.horizon
+        return Background(subject, Spans(entry, after, exit, event[subject], self.mass[subject]))
 
     def features(self, window: Window) -> pd.DataFrame:
         """Return the baseline columns of a window's rows, and the last value of each visit field."""

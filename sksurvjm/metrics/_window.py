@@ -13,7 +13,8 @@ import pandas as pd
 from sksurvjm.cohort import tied
 from sksurvjm.metrics._censoring import CensoringModel, CensoringWeights, censoring_weights
 from sksurvjm.metrics._estimate import Counts
-from sksurvjm.metrics._intervals import Background, Imputed, Spans, impute
+from sksurvjm.metrics._intervals import Background, Imputed, impute
+from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 
 # How a row's follow-up ends, beside 0 for censoring.

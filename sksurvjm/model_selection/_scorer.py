@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -82,7 +83,7 @@ def dynamic_scorer(
         raise ValueError(f"metric must be one of {', '.join(names)} (higher is better); got {metric!r}.")
     read_metrics(names[metric], threshold)
     for name, values in (("sample_weight", sample_weight), ("follow_up_end", follow_up_end)):
-        if np.ndim(values) and not isinstance(values, pd.Series):
+        if not isinstance(values, pd.Series | Real | str | None):
             raise TypeError(f"A scorer meets the subjects fold by fold, so {name} must be a Series by id.")
     check_question(horizon, cause, landmark_origin, censoring)
     return DynamicScorer(

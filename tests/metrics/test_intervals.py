@@ -79,20 +79,21 @@ def test_intervals_cover():
     assert (np.abs(np.mean(covered, axis=0) - 0.95) < 0.05).all(), np.mean(covered, axis=0)
 
 
-@pytest.mark.parametrize("name", ["auc", "brier", "slope"])
-def test_influence_equals_the_change_from_repeating_a_subject(name):
+def test_influence_equals_the_change_from_repeating_a_subject():
     x, seen, _ = examine(60, 2, competing=0.1)
-    risk, copies = expit(x), np.full(60, 2000)
+
+    def estimates(extra):
+        window = Study(seen, horizon=3, sample_weight=2000 + extra).window(2)
+        pair = window.given(expit(x)[window.subject])
+        return [METRICS[name].estimate(*pair) for name in ("auc", "brier", "slope")]
+
+    base = estimates(np.zeros(60))
     # One of each kind: found by the landmark, across it, across the horizon, exact, and censored.
     kinds = seen.assign(a=seen["after"] < 2, b=seen["time"] > 2, c=seen["time"] > 5).reset_index()
     for i in kinds.groupby(["event", "a", "b", "c"])["index"].first():
-        found = []
-        for extra in (0, 1):
-            window = Study(seen, horizon=3, sample_weight=copies + extra * (np.arange(60) == i)).window(2)
-            found.append(METRICS[name].estimate(window, risk[window.subject]))
-        assert found[1].estimate - found[0].estimate == pytest.approx(
-            found[0].influence[i] / np.sqrt(2000), rel=0.01, abs=1e-8
-        )
+        for before, after in zip(base, estimates(np.arange(60) == i), strict=True):
+            expected = before.influence[i] / np.sqrt(2000)
+            assert after.estimate - before.estimate == pytest.approx(expected, rel=0.01, abs=1e-8)
 
 
 def test_narrow_intervals_give_the_scores_of_exact_times():
