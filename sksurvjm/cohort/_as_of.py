@@ -80,7 +80,7 @@ def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Arra
         starts = parse_times(
             origins, "Give dates (pd.to_datetime), or numbers in the unit of the study clock."
         )
-        return read_per_subject(at, ids, "at") - starts  # type: ignore[arg-type]
+        return read_per_subject(at, ids, "at") - starts
     if (date := one_date(at)) is None:
         raise DataError(f'at must be a date, such as "2020-12-31"; got {at!r}.')
     if (unit := read_unit(unit)) is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sksurvjm.cohort._labels import label_key
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 
 class Events(NamedTuple):
@@ -36,7 +36,7 @@ class Events(NamedTuple):
         """Return the events of a cohort that records none."""
         return cls(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp), (), ())
 
-    def select(self, which: Index | np.typing.NDArray[np.bool_]) -> Events:
+    def select(self, which: Index | Flags) -> Events:
         """Return some of the events, under the same names."""
         return self._replace(subject=self.subject[which], time=self.time[which], kind=self.kind[which])
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from sksurvjm.numerics import Array, Index
 
@@ -129,7 +130,7 @@ class Packed:
             if holds_numbers(values.type):
                 value[place] = values.to_numpy(zero_copy_only=False)
             else:
-                texts.append(Placed(place, values.cast(pa.string())))
+                texts.append(Placed(place.astype(np.intp), values.cast(pa.string())))
         parts = {"field": pa.DictionaryArray.from_arrays(code, pa.array(list(fields), pa.string()))}
         parts["value"] = pa.array(value)
         if texts:
@@ -145,7 +146,7 @@ class Packed:
         return self.results.flatten()
 
     @cached_property
-    def _by_field(self) -> tuple[dict[str, Index], Index]:
+    def _by_field(self) -> tuple[dict[str, Index], NDArray[np.int32]]:
         """Where the results of each field are, and the visit of every result."""
         coded = self._flat.field("field").dictionary_encode()
         names = coded.dictionary.to_pylist()

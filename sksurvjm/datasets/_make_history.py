@@ -113,7 +113,8 @@ def make_admissions(
     options = (n_subjects, association, max_entry, follow_up, visit_interval, random_state)
     study = _Study("admissions", *options, frailty=(frailty, variance, power))
     subjects, visits = study.tables(study.exit, study.final < study.end, "death")
-    subject, now, found = np.arange(n_subjects), study.entry, []
+    subject, now = np.arange(n_subjects), study.entry
+    found: list[pd.DataFrame] = []
     while len(subject) and len(found) < _MOST_ADMISSIONS:
         now = study.hazard(0, study.level[subject], study.trend[subject]).draw(study.rng, now, follow_up)
         seen = now < study.exit[subject]

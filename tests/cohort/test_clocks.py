@@ -55,7 +55,7 @@ def test_single_precision_keeps_its_own_times_apart():
         single = (np.float32(start).view(np.int32) + 3 * np.arange(2000, dtype=np.int32)).view(np.float32)
         restored = read_times(single)
         assert later(restored[1:], restored[:-1]).all()
-        assert_allclose(restored, single, rtol=1.2e-7)
+        assert (abs(restored - single) <= 1.5 * np.spacing(single)).all()  # its own rounding, and one more
 
 
 @pytest.mark.parametrize("single", ["t", "exit"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, st
     for name, given in events.items() if isinstance(events, Mapping) else ():
         several = isinstance(given, list | tuple) and all(isinstance(each, list | tuple) for each in given)
         for pair in given if several else [given]:
-            columns = list(pair) if isinstance(pair, list | tuple) else [pair]
+            columns: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]
             if len(columns) not in (1, 2):
                 raise DataError(
                     f"events[{name!r}] must be (time column, indicator column), or a list of such pairs; got "
@@ -55,8 +55,10 @@ def read_events(
 ) -> Events:
     """Return the events of either form. New patients, who have no `exit`, may lack any of them."""
     asked = [] if isinstance(recurrent, bool) else [str(name) for name in name_list(recurrent)]
-    read = _from_columns if isinstance(events, Mapping) else _from_table
-    subject, times, kind, names, stated = read(events, asked, people, clock)
+    if isinstance(events, Mapping):
+        (subject, times, kind, names), stated = _from_columns(events, people, clock), True
+    else:
+        subject, times, kind, names, stated = _from_table(events, asked, people, clock)
     time = times.values if exit is None else times.onto(exit, subject).values
     if (bad := ~np.isfinite(time)).any():
         raise DataError(
@@ -122,8 +124,8 @@ def read_indicator(column: pd.Series, ids: pd.Index, needed: Flags | bool = True
 
 
 def _from_columns(
-    events: EventColumns, asked: Sequence[str], people: Subjects, clock: Clock
-) -> tuple[Index, Times, Index, list[str], bool]:
+    events: EventColumns, people: Subjects, clock: Clock
+) -> tuple[Index, Times, Index, list[str]]:
     names = [str(name) for name in events]
     subjects, times, kinds, single = [np.arange(0)], [np.empty(0)], [np.arange(0)], False
     for name, time, indicator in column_pairs(events):
@@ -137,7 +139,7 @@ def _from_columns(
         times.append(read.values)
         kinds.append(np.full(len(subject), names.index(name)))
         single |= read.single
-    return np.concatenate(subjects), Times(np.concatenate(times), single), np.concatenate(kinds), names, True
+    return np.concatenate(subjects), Times(np.concatenate(times), single), np.concatenate(kinds), names
 
 
 def _from_table(

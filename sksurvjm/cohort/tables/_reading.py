@@ -33,7 +33,7 @@ from sksurvjm.cohort.tables._subjects import (
 )
 from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ class Reading:
         if not account:
             return X, y
         subject = rows.position[kept]
-        fates = {
+        fates: dict[str, Index | Flags] = {
             "used": kept,
             "before entry": kept[later(start[subject], time[kept])],
             "at exit": kept[~later(exit.values[subject], time[kept])],

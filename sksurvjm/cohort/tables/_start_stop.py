@@ -204,7 +204,7 @@ def _unplaced_events(
     head = np.maximum.accumulate(np.where(opens | ~empty, np.arange(len(ends)), 0))
     taken = empty[head]
     if recurrence is not None:
-        before = np.cumsum(recurrence) - recurrence
+        before: Index = np.cumsum(recurrence) - recurrence
         taken |= before > before[head]
     return happens & empty & taken
 
@@ -216,7 +216,7 @@ def _lengthened(
     if not rows.any():
         return begins, ends
     moves = _ends_of_runs(subject)[0] | later(begins, np.roll(begins, 1))
-    before = np.cumsum(rows) - rows
+    before: Index = np.cumsum(rows) - rows
     before -= before[np.maximum.accumulate(np.where(moves, np.arange(len(rows)), 0))]
     stay = short_stay(begins, ends, unit) / (before + rows).max()
     return begins + stay * before, np.where(later(ends, begins), ends, ends + stay * (before + rows))
