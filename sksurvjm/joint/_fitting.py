@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from numbers import Integral, Real
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_scalar
 
 from sksurvjm.base import read_weights
@@ -27,9 +28,11 @@ from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._maximise import Fit, Search, fit_parameters
 from sksurvjm.joint.likelihood._scaling import association_moments
 from sksurvjm.joint.predict._support import learn_ranges
-from sksurvjm.joint.spec._learning import learn_structure
+from sksurvjm.joint.spec._learning import EventlessStrata, learn_structure
 from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._specification import Settings
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.numerics import Array, Flags, report_convergence
 
 _LATE_ENTRY = (
@@ -50,32 +53,27 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
         split_cohort(cohort)  # which explains how to build a cohort, before `y` is found not to match
     outcome = read_outcome(y, cohort.index)
     weight, sampled = read_weights(sample_weight, outcome.ids)
-    if not (kept := weight > 0).all():
-        cohort, outcome, weight = cohort[kept], _select(outcome, kept), weight[kept]
-    structure, subjects = learn_structure(settings, cohort, outcome, weight)
+    structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
     search = Search(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
     fit = fit_parameters(structure, subjects, weight, integration, search)
 
     past = subjects.past
     followed = weight[past.subject] * ~past.pre_entry
     counts = [weight[found.subject] for found in subjects.measurements]
-    jacobians = map(
-        log_jacobian,
-        *zip(*((p.marker, p.family) for p in structure.parts), strict=True),
-        subjects.measurements,
-    )
+    markers = list(zip(structure.parts, subjects.measurements, counts, strict=True))
+    jacobian = sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers)
     covariance = _covariance(fit, weight, settings.alpha)
     advice = _LATE_ENTRY if past.pre_entry.any() else ""
     training = Training(
         columns=cohort.columns.tolist(),
         follow_up=float(subjects.end.max()),
         ranges=learn_ranges(structure, subjects),
-        associations=association_moments(structure, subjects, weight, fit.parameters),
+        associations=_typical_associations(structure, subjects, weight, fit.parameters),
         events=(structure.ended(past) @ followed).tolist(),
         measurements=[float(count.sum()) for count in counts],
         time_at_risk=float(followed @ (past.stop - past.start)),
         steps=_steps(fit, covariance),
-        log_likelihood=float(fit.log_likelihood + sum(map(np.dot, counts, jacobians))),
+        log_likelihood=float(fit.log_likelihood + jacobian),
         integration_error=float(fit.integration_error),
         n_parameters=fit.n_parameters,
         n_subjects=float(len(weight) if sampled else weight.sum()),
@@ -89,9 +87,32 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
     return Model(record, structure)
 
 
-def _select(outcome: Outcome, kept: Flags) -> Outcome:
-    names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
-    return replace(outcome, **{name: getattr(outcome, name)[kept] for name in names})
+def _read(
+    settings: Settings, cohort: pd.DataFrame, outcome: Outcome, weight: Array, kept: Flags
+) -> tuple[Structure, Subjects, Array]:
+    """Return the structure, and the subjects and weights of those who are `kept`."""
+    if not kept.all():
+        names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
+        outcome = replace(outcome, **{name: getattr(outcome, name)[kept] for name in names})
+        cohort, weight = cohort[kept], weight[kept]
+    try:
+        return *learn_structure(settings, cohort, outcome, weight), weight
+    except EventlessStrata as strata:
+        return _read(settings, cohort, outcome, weight, ~strata.members)
+
+
+def _typical_associations(
+    structure: Structure, subjects: Subjects, weight: Array, parameters: Array
+) -> dict[str, tuple[float, float]]:
+    """Return each association's mean and standard deviation: as measured, or halfway through follow-up."""
+    halfway = replace(subjects, end=(structure.origin + subjects.end) / 2)
+    if subjects.past.pre_entry.any() or subjects.covariates.steps:
+        halfway = subjects  # by the exit, everyone has entered and has their covariates
+    moments = association_moments(structure, halfway, weight, parameters)
+    for part, found in zip(structure.parts, subjects.measurements, strict=True):
+        if not part.family.discrete and (label := f"value({part.marker.label})") in moments:
+            moments[label] = float(found.value.mean()), float(found.value.std())
+    return moments
 
 
 def _covariance(fit: Fit, weight: Array, alpha: float) -> Covariance:

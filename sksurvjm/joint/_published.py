@@ -13,7 +13,7 @@ from sksurvjm.formula import TIME, Design, formulas_by_part
 from sksurvjm.hazard import Levels, Resolution, Transitions, given_baseline
 from sksurvjm.inference import Covariance
 from sksurvjm.joint._record import JointRecord
-from sksurvjm.joint._summary import BASIS, effect_index
+from sksurvjm.joint._summary import BASIS
 from sksurvjm.joint.likelihood._integration import Integration, Support
 from sksurvjm.joint.spec._learning import trajectory_rows
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker
@@ -30,6 +30,7 @@ from sksurvjm.joint.spec._specification import (
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array
 
+_WORD = r"`([^`]*)`|([^\W\d][\w.]*)"
 Named = Mapping[str, Any]
 ByPart: TypeAlias = Named | Sequence[Named] | pd.DataFrame
 
@@ -110,7 +111,7 @@ def _parameters(structure: Structure, given: Published, coefs: list[Named], base
         # A fitted model's `coef_` has 0 for the terms that only its other parts have.
         _check_names("coef", {term: value for term, value in coef.items() if value or term in terms}, terms)
         parameters[hazard.coef], parameters[hazard.base[0]] = [coef[term] for term in terms], baseline
-    factor, size = np.eye(structure.n_effects), len(effect_index(structure))
+    factor, size = np.eye(structure.n_effects), structure.n_marker_effects
     if given.covariance is not None:
         factor[:size, :size] = _factor(given.covariance, structure)
     if given.frailty_variance is not None:
@@ -172,9 +173,21 @@ def _check_names(what: str, given: Named, expected: list[str]) -> None:
 
 
 def _no_rows(formulas: Sequence[str]) -> pd.DataFrame:
-    """Return an empty numeric column for every word of some formulas: enough to code plain terms."""
-    words = [a or b for text in formulas for a, b in re.findall(r"`([^`]*)`|([^\W\d][\w.]*)", text)]
-    return pd.DataFrame({word: np.zeros(0) for word in words if word != TIME})
+    """Return an empty column for every word of some formulas: enough to code terms stated in full."""
+    words = [a or b for text in formulas for a, b in re.findall(_WORD, text)]
+    coded = {a or b for text in formulas for a, b in re.findall(rf"\bC\(\s*(?:{_WORD})", text)}
+    kinds = {word: "category" if word in coded else float for word in words if word != TIME}
+    return pd.DataFrame({word: pd.Series(dtype=kind) for word, kind in kinds.items()})
+
+
+def _with_levels(design: Design) -> Design:
+    for factor in design.factors:
+        if factor.levels == []:
+            raise ValueError(
+                f"The categories of {factor.label!r} are unknown. List them, as in C(sex, levels=['f', "
+                "'m']), or pass the cohort that the model was fitted to as X."
+            )
+    return design
 
 
 def _submodels(
@@ -192,7 +205,8 @@ def _submodels(
         else:
             baseline, history = split_cohort(as_frame(X))
             frame = trajectory_rows(markers, baseline, history, history.entries(), pre_entry)
-        designs |= {text: Design.learn(text, frame, intercept=True, stated=X is None) for text in formulas}
+        for text in formulas:
+            designs[text] = _with_levels(Design.learn(text, frame, intercept=True, stated=X is None))
     submodels = []
     for marker in markers:
         n_grades = len(given[marker.name].get("thresholds", ())) + 2 if marker.family == "ordinal" else 0
@@ -213,12 +227,12 @@ def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification]
         fields = {name: history.records(name).values.to_pandas() for name in history.names if formula}
         frame = pd.concat([baseline.reset_index(drop=True), pd.DataFrame(fields)], axis=1)
     named_columns([formula], frame.columns, [one.marker for one in markers], hazard=True)
-    return learn_hazard(formula, frame, markers, np.zeros(0), Levels.none(), stated=X is None)
+    return _with_levels(learn_hazard(formula, frame, markers, np.zeros(0), Levels.none(), stated=X is None))
 
 
 def _factor(covariance: ArrayLike, structure: Structure) -> Array:
     """Return a lower triangular root of a covariance matrix, which may be singular."""
-    matrix, size = np.atleast_2d(np.asarray(covariance, dtype=np.float64)), len(effect_index(structure))
+    matrix, size = np.atleast_2d(np.asarray(covariance, dtype=np.float64)), structure.n_marker_effects
     if matrix.shape != (size, size) or not np.allclose(matrix, matrix.T):
         raise ValueError(
             "random_effects_covariance must be symmetric, with a line for each of "

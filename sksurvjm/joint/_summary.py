@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.formula import Design
-from sksurvjm.inference import Regression, baseline_table, wald_table
+from sksurvjm.inference import Covariance, Estimates, Regression, baseline_estimates, wald_summary
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array, Index
@@ -63,34 +63,29 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
     structure, values, covariance = model.structure, model.parameters, model.record.covariance
     se, df, strata = covariance.se, covariance.df.min(), structure.specification.strata
 
-    def table(
-        part: str, terms: list[str], estimate: Array, error: Array, scale: str = "linear"
-    ) -> pd.DataFrame:
-        return wald_table(part, terms, estimate, error, level=level, scale=scale, df=df)
-
-    tables = [
-        table(name, hazard.design.terms, values[hazard.coef], se[hazard.coef])
+    blocks = [
+        Estimates(name, hazard.design.terms, values[hazard.coef], se[hazard.coef])
         for name, hazard in zip(structure.transitions.parts(), structure.hazards, strict=True)
     ]
-    tables += [table(p.marker.label, p.fixed, values[p.beta], se[p.beta]) for p in structure.parts]
+    blocks += [Estimates(p.marker.label, p.fixed, values[p.beta], se[p.beta]) for p in structure.parts]
     for part in structure.parts:
         estimate, jacobian = part.family.report(values[part.own])
         terms = [f"{label}({part.marker.label})" for label in part.family.labels]
-        tables.append(table("variance", terms, estimate, _errors(model, jacobian, part.own), "log"))
-    tables += [table("variance", *rows) for rows in _covariance_rows(model)]
+        blocks.append(Estimates("variance", terms, estimate, _errors(model, jacobian, part.own), "log"))
+    blocks += [Estimates("variance", *rows) for rows in _covariance_rows(model)]
     if structure.specification.frailty:
         at, powers = structure.cholesky[0, -1, -1], list(structure.powers.values())
-        tables.append(table("frailty", ["variance"], values[at] ** 2, 2 * abs(values[at]) * se[at], "log"))
-        tables.append(table("frailty", _power_names(structure), values[powers], se[powers]))
+        blocks.append(
+            Estimates("frailty", ["variance"], values[at] ** 2, 2 * abs(values[at]) * se[at], "log")
+        )
+        blocks.append(Estimates("frailty", _power_names(structure), values[powers], se[powers]))
     for name, hazard in zip(structure.transitions.parts("baseline"), structure.hazards, strict=True):
         for stratum, at in enumerate(hazard.base):
             own = covariance.matrix[np.ix_(at, at)]
-            tables.append(
-                baseline_table(name + strata.suffix(stratum), hazard.baseline, values[at], own, level, df)
-            )
+            blocks.append(baseline_estimates(name + strata.suffix(stratum), hazard.baseline, values[at], own))
     if (grid := structure.specification.time_resolution) is not None:
-        tables.append(table("time", ["resolution"], np.array(grid.step), np.array(np.nan)))
-    return pd.concat([table for table in tables if len(table)])
+        blocks.append(Estimates("time", ["resolution"], grid.step, np.nan))
+    return wald_summary((block._replace(df=df) for block in blocks), level)
 
 
 def regression(model: Model) -> Regression:
@@ -109,7 +104,7 @@ def regression(model: Model) -> Regression:
     return Regression(
         hazards=dict(zip(structure.transitions.parts(), specification.hazards, strict=True)),
         coef=model.parameters[at],
-        covariance=type(covariance)(covariance.matrix[np.ix_(at, at)], covariance.kind, covariance.df[at]),
+        covariance=Covariance(covariance.matrix[np.ix_(at, at)], covariance.kind, covariance.df[at]),
         means={one.marker.label: one.fixed for one in specification.markers},
         likelihood=likelihood,
         spread={} if training is None else training.associations,
@@ -125,7 +120,7 @@ def _errors(model: Model, jacobian: Array, at: Index) -> Array:
 def _covariance_rows(model: Model) -> Iterator[tuple[list[str], Array, Array, str]]:
     """Yield the standard deviations and the correlations of the markers' random effects, by group."""
     structure = model.structure
-    names = [f"{marker}: {term}" for marker, term in effect_index(structure)]
+    names = [f"{marker}: {term}" for marker, term in structure.effect_names[: structure.n_marker_effects]]
     size = len(names)
     for group, covariance in enumerate(_effect_covariances(model)):
         positions = structure.cholesky[group, :size, :size]
@@ -151,14 +146,13 @@ def _effect_covariances(model: Model) -> Array:
     if (support := model.record.integration.support) is not None:
         centred = support.points - support.weights @ support.points
         return ((centred.T * support.weights) @ centred)[None]
-    size = model.structure.n_effects - model.record.specification.frailty
-    factor = model.structure.factor(model.parameters)[:, :size]
+    factor = model.structure.factor(model.parameters)[:, : model.structure.n_marker_effects]
     return factor @ factor.transpose(0, 2, 1)
 
 
 def effect_index(structure: Structure, with_frailty: bool = False) -> pd.MultiIndex:
     """Return the labels of the markers' random effects, and perhaps of the log of a frailty."""
-    names = structure.effect_names[: structure.n_effects - (structure.specification.frailty > with_frailty)]
+    names = structure.effect_names[: None if with_frailty else structure.n_marker_effects]
     return pd.MultiIndex.from_tuples(names, names=["marker", "term"])
 
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 import sksurvjm as sj
 from sksurvjm import JointModelPredictor, Marker
 from sksurvjm.cohort import average_unseen_levels
-from tests.joint.cohorts import cohort, one_subject
+from tests.joint.cohorts import cohort, line_model, one_subject
 
 
 @pytest.fixture(scope="module")
@@ -244,3 +244,42 @@ def test_a_boundary_reached_with_a_handful_of_events_is_not_called_valid():
     with pytest.warns(sj.BoundaryWarning, match=r"With only \d+ events") as caught:
         JointModelPredictor(["m1"], "1").fit(X, y)
     assert "valid" not in str(caught[0].message)
+
+
+def test_in_a_fold_a_stratum_without_events_is_predicted_as_an_unseen_one(tables):
+    X, y = cohort(*tables)
+    X["site"] = np.where(X.index == y.index[y["event"] == 0][0], "rare", np.where(X.index % 2, "a", "b"))
+    model, rare = JointModelPredictor(["m1"], strata="site"), X["site"] == "rare"
+    with pytest.raises(sj.DataError, match="strata 'rare' have no events"):
+        model.fit(X, y)
+    with average_unseen_levels():
+        found = model.fit(X, y).predict_survival_function(X[rare], [12])
+        np.testing.assert_array_equal(
+            found, model.fit(X[~rare], y[~rare]).predict_survival_function(X[rare], [12])
+        )
+
+
+@pytest.mark.parametrize("settings", [{"formula": "x + dose"}, {"trajectory": "time + dose"}])
+def test_a_covariate_first_recorded_after_time_0_gets_advice_that_works(tables, settings):
+    subjects, visits = tables
+    late = visits[visits["t"] > 0].assign(dose=lambda d: d.index % 3)
+    names = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event", "baseline": ["x"]}
+    data = subjects[subjects["id"].isin(late["id"])], late
+    with pytest.raises(sj.DataError, match=r"'dose'.*entry_at_first_visit=True") as caught:
+        JointModelPredictor(["m1"], **settings).fit(*sj.make_cohort(*data, **names, varying=["m1", "dose"]))
+    assert "StartStopSplitter" not in str(caught.value)
+    X, y = sj.make_cohort(*data, **names, varying=["m1", "dose"], entry_at_first_visit=True)
+    for rule in ("first_value", "entrants"):
+        model = JointModelPredictor(["m1"], pre_entry=rule, **settings).fit(X, y)
+        # A new patient's table says nothing of entry.
+        new = sj.make_cohort(*data, **names, varying=["m1", "dose"])[0][:5]
+        np.testing.assert_allclose(model.predict(new), model.predict(X[:5]), atol=1e-9)
+
+
+def test_a_published_category_is_stated_in_its_formula():
+    X = one_subject([0], 9.0, x="m", m=[1.0])[0]
+    term = "C(x, levels=['f', 'm'])"
+    model = line_model({f"{term}[T.m]": 0.7, "value(m)": 0.0}, formula=term)
+    assert model.predict(X).item() == 0.7
+    with pytest.raises(ValueError, match=r"categories of 'C\(x\)' are unknown"):
+        line_model({"C(x)[T.m]": 0.7, "value(m)": 0.0}, formula="C(x)")

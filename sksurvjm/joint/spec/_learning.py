@@ -14,6 +14,7 @@ from sksurvjm.cohort import (
     name_list,
     require_columns,
     split_cohort,
+    unseen_levels_allowed,
     upper_edge,
 )
 from sksurvjm.exceptions import DataError
@@ -32,7 +33,7 @@ from sksurvjm.hazard import (
 )
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._measurements import check_distinct, learn_grades
-from sksurvjm.joint.spec._reading import hazard_rows, make_subjects, read_covariates, up_to_exit
+from sksurvjm.joint.spec._reading import check_steps, hazard_rows, make_subjects, read_covariates, up_to_exit
 from sksurvjm.joint.spec._specification import (
     MarkerSpecification,
     Settings,
@@ -45,9 +46,16 @@ from sksurvjm.joint.spec._specification import (
 )
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import Subjects
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 _MOST_LEVELS = 50
+
+
+class EventlessStrata(Exception):
+    """In a fold, strata without an event are left out of the fit, and so predicted as unseen ones are."""
+
+    def __init__(self, members: Flags) -> None:
+        self.members = members
 
 
 def learn_structure(
@@ -85,6 +93,7 @@ def learn_structure(
         transitions.at_risk(followed, place) & (followed.event == event)
         for place, (_, event) in enumerate(transitions.pairs)
     ]
+    _leave_out_eventless(strata, stratum, [followed.subject[on] for on in ends])
     formulas, designs = formulas_by_part(settings.formula, transitions.parts()), {}
     for formula in dict.fromkeys(formulas):
         own = np.any([on for on, text in zip(ends, formulas, strict=True) if text == formula], axis=0)
@@ -144,7 +153,16 @@ def trajectory_rows(
     measured = np.logical_or.reduce([history.recorded(marker.name) for marker in markers])
     subject, time = history.subject[measured], history.time[measured]
     covariates = read_covariates(columns, baseline, history, entry, pre_entry)
+    check_steps(covariates, subject, time)
     return covariates.frame(columns, subject, time, upper_edge(time) if covariates.steps else time)
+
+
+def _leave_out_eventless(strata: Levels, stratum: Index, failed: list[Index]) -> None:
+    lacking = np.any([np.bincount(stratum[some], minlength=strata.size) == 0 for some in failed], axis=0)
+    if lacking.any() and not lacking.all():
+        name = strata.columns[0] if len(strata.columns) == 1 else tuple(strata.columns)
+        if unseen_levels_allowed(name, strata.index[lacking]):
+            raise EventlessStrata(lacking[stratum])
 
 
 def _training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.DataFrame:

@@ -131,19 +131,38 @@ def make_subjects(
     if predicting and rule == "entrants":
         spells = spells.where(rows.known_for(names)[spells.row])
     past = _spans(specification, rows, spells, covariates, ~later(rows.stop, known_by[rows.subject]))
+    if predicting and rule == "entrants":
+        for steps in covariates.steps.values():
+            past = past.where(~pd.isna(steps.at(past.subject, upper_edge(past.start))))
+    check_steps(covariates, past.subject, past.start, past.pre_entry)
+    for found in measurements:
+        check_steps(covariates, found.subject, found.time)
+    group = _groups(specification, baseline)
+    return Subjects(covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0]))
+
+
+def check_steps(covariates: Covariates, subject: Index, time: Array, pre_entry: Flags | bool = False) -> None:
+    """Refuse a step covariate of the trajectories that has no value at some times."""
     for name, steps in covariates.steps.items():
-        unknown = pd.isna(steps.at(past.subject, upper_edge(past.start)))
-        if predicting and rule == "entrants":
-            past = past.where(~unknown)
-        elif rule == "history" and (unknown := unknown & past.pre_entry).any():
+        unknown = pd.isna(steps.at(subject, upper_edge(time)))
+        if (unknown & ~np.asarray(pre_entry)).any():
+            raise _no_value(name, covariates.ids[subject[unknown]])
+        if unknown.any():
             raise DataError(
                 f"{name!r} has no value before the entry of subjects "
-                f"{first_few(ids[past.subject[unknown]].unique())}, and the model is conditioned on "
+                f"{first_few(covariates.ids[subject[unknown]].unique())}, and the model is conditioned on "
                 'surviving that time. Record the earlier values, or choose pre_entry="first_value" or '
                 '"entrants".'
             )
-    group = _groups(specification, baseline)
-    return Subjects(covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0]))
+
+
+def _no_value(name: Hashable, ids: pd.Index) -> DataError:
+    return DataError(
+        f"The step covariate {name!r} is NaN for subjects {first_few(ids.unique())} until it is first "
+        "recorded, and the model needs it earlier. Add a visit with its starting value, or let follow-up "
+        'begin at the first visit: make_cohort(..., entry_at_first_visit=True), with pre_entry="first_value" '
+        'or "entrants".'
+    )
 
 
 def _groups(specification: Specification, baseline: pd.DataFrame) -> Index:
@@ -168,6 +187,9 @@ def _spans(
     frame = read_features(rows, np.arange(len(early)), names, early, specification.pre_entry)
     frame = frame if len(row) == len(frame) else frame.take(row)
     ids, columns = rows.ids[rows.subject[row]], []
+    for name in names if rows.unknown is not None else ():
+        if (unknown := ~rows.known_for([name])[row] & frame[name].isna().to_numpy()).any():
+            raise _no_value(name, ids[unknown])
     for design in specification.covariate_places:
         columns += [design.matrix(frame, ids), *([design.offset(frame, ids)] if design.offsets else [])]
     matrix = np.column_stack(columns)

@@ -93,7 +93,7 @@ class Structure:
         self.trajectories = Trajectories(designs, self.origin)
         self.n_parameters = self.n_effects = 0
         self.parts = [self._add_marker(one) for one in specification.markers]
-        self.n_effects += specification.frailty
+        self.n_marker_effects, self.n_effects = self.n_effects, self.n_effects + specification.frailty
         if self.n_effects > MOST_EFFECTS:
             raise DataError(
                 f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Drop "
