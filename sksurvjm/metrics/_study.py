@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -207,7 +207,7 @@ class Study:
             return window
         # An event leaves the risk set for censoring at about the middle of its interval.
         middle = (np.maximum(after, start) + exit)[subject] / 2
-        features = self.features(window)
+        features = pd.DataFrame(dict(self.features(window)), range(len(subject)))
         model = CensoringModel(
             self.censoring, subject, features, window.landmark, middle, window.event, window.mass
         )
@@ -235,14 +235,13 @@ class Study:
         entry, after, exit = (np.stack([self.outcome.entry, after, exit]) - start)[:, subject] / self.horizon
         return Background(subject, Spans(entry, after, exit, event[subject], self.mass[subject]))
 
-    def features(self, window: Window) -> pd.DataFrame:
-        """Return the baseline columns of a window's rows, and the last value of each visit field."""
+    def features(self, window: Window) -> Iterator[tuple[Hashable, pd.Series]]:
+        """Yield the baseline columns of a window's rows, and the last value of each visit field."""
         assert self.baseline is not None
-        frame, history = self.baseline.take(window.subject).reset_index(drop=True), self.history
-        if history is None:
-            return frame
-        fields = {name: last_values(history, name, window.subject, window.landmark) for name in history.names}
-        return pd.concat([frame, pd.DataFrame(fields, frame.index)], axis=1)
+        yield from self.baseline.take(window.subject).reset_index(drop=True).items()
+        if self.history is not None:
+            for name in self.history.names:
+                yield name, pd.Series(last_values(self.history, name, window.subject, window.landmark))
 
 
 def check_question(horizon: float, cause: Cause, landmark_origin: str, censoring: object) -> None:

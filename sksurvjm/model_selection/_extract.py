@@ -5,6 +5,7 @@ stays, so only the cases are scored there, and a model gains by calling everyone
 """
 
 from collections.abc import Hashable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -34,11 +35,10 @@ def extract_note(
     for landmark in dict.fromkeys(censored[:: max(len(censored) // 3, 1)] + censored[-1:]):
         rows = np.unique(windows[landmark].subject, return_index=True)[1]
         window = windows[landmark].take(rows)
-        features = study.features(window)
-        columns: list[tuple[str, pd.Series]] = [(repr(name), column) for name, column in features.items()]
-        columns += [
-            (f"The risk of {name!r}", pd.Series(by[landmark][rows, -1])) for name, by in risks.items()
-        ]
+        columns = chain(
+            ((repr(name), column) for name, column in study.features(window)),
+            [(f"The risk of {name!r}", pd.Series(by[landmark][rows, -1])) for name, by in risks.items()],
+        )
         lost, stayed = _lost(window), later(window.exit, window.landmark + window.horizon)
         stayed = stayed if stayed.any() else ~lost & (window.event == 0)
         expected = _expected_losses(window, lost)
@@ -69,7 +69,10 @@ def _expected_losses(window: Window, lost: Flags) -> Array:
 
 def _cut_off(column: pd.Series, lost: Flags, stayed: Flags) -> Iterator[tuple[str, Flags]]:
     """Yield, with words for them, the extremes or the levels of a feature in which next to nobody stays."""
-    codes, levels = pd.factorize(column, sort=column.dtype.kind in "iufmM")
+    try:
+        codes, levels = pd.factorize(column, sort=column.dtype.kind in "iufmM")
+    except (TypeError, NotImplementedError):  # lists or other objects, for the user's own transformer
+        return
     known = codes >= 0
     n_lost, n_stayed = (np.bincount(codes[known], flags[known], len(levels)) for flags in (lost, stayed))
     if column.dtype.kind not in "iufmM":

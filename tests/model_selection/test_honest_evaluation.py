@@ -126,7 +126,7 @@ def test_a_model_that_pieces_the_date_together_is_noticed(exponential):
 def test_early_deaths_and_ordinary_dropout_raise_no_alarm(exponential, n, effect, informative, rate):
     rng = np.random.default_rng(n)
     X = pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
-    X = X.assign(name=[f"p{i}" for i in range(n)], site=rng.choice(list("abcdefghij"), n))
+    X = X.assign(name=[f"p{i}" for i in range(n)], site=rng.choice(list("abcdefghij"), n), codes=[[]] * n)
     failure, lost = (
         rng.exponential(np.exp(-b * X["a"]) / r) for b, r in ((effect, 0.15), (informative, rate))
     )
