@@ -37,13 +37,18 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
         The same subjects and columns, whether or not they were still at risk.
     """
     X = as_frame(X)
-    history = split_cohort(X)[1]
-    times = read_landmark(landmark, X.index)
-    history = history.select(~later(history.time, times[history.subject]) & ~history.flag(PLANNED))
-    history = history.without(PLANNED).with_visits(np.arange(len(times)), times)[0]
+    return with_history(X, known_at(split_cohort(X)[1], read_landmark(landmark, X.index)))
+
+
+def known_at(history: History, times: Array) -> History:
+    """Return each subject's visits up to a time, ending with one at that time."""
+    history = history.without(PLANNED).select(
+        ~later(history.time, times[history.subject]) & ~history.flag(PLANNED)
+    )
+    history = history.with_visits(np.arange(len(times)), times)[0]
     time = history.time.copy()
     time[history.offsets[1:] - 1] = times  # moves a visit that is at the landmark but for rounding
-    return with_history(X, replace(history, time=time))
+    return replace(history, time=time)
 
 
 def read_landmark(landmark: PerSubject, ids: pd.Index) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ def label_key(label: object) -> str:
     """Return a label without its case, stray spaces and type: 2, 2.0 and "2" agree."""
     if isinstance(label, bool | np.bool_) or (isinstance(label, float | np.floating) and label % 1 == 0):
         label = int(label)
-    return " ".join(str(label).split()).casefold()
+    return " ".join(normalize("NFKC", str(label)).split()).casefold()
 
 
 def check_spelling(labels: Iterable[object], what: str) -> None:

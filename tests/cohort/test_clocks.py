@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sksurvjm as sj
-from sksurvjm.cohort import as_it_stood, later, read_outcome, read_times, split_cohort, tied, time_at
+from sksurvjm.cohort import Reading, as_it_stood, later, read_outcome, read_times, split_cohort, tied, time_at
 from sksurvjm.cohort._time import time_order
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "died", "varying": ["m"]}
@@ -240,3 +240,16 @@ def test_a_date_needs_a_unit_and_numbers_do_not():
     ]:
         with pytest.raises(sj.DataError, match=message):
             time_at(at, origin, ids, unit)
+
+
+def test_new_patients_as_of_a_date_know_nothing_later():
+    subjects = pd.DataFrame({"id": [1, 2], "began": day(["2020-01-01", "2020-05-01"])})
+    visits = pd.DataFrame(
+        {"id": [1, 1, 1, 2], "t": day(["2020-02-01", *["2020-04-15"] * 3]), "m": [1, 2, 3, 4]}
+    )
+    events = pd.DataFrame({"id": [2], "time": day("2020-04-20"), "event": "relapse"})
+    reading = Reading(id="id", visit_time="t", varying=["m"], origin="began", time_unit="months")
+    X, _, now = reading.nest(subjects, visits, events, at="2020-04-01")
+    history = split_cohort(X)[1]
+    assert (now.tolist(), history.landmarks().tolist()) == ([3, -1], [3, 0])
+    assert (history.records("m").numbers.tolist(), len(history.events().time)) == ([1], 0)

@@ -22,7 +22,9 @@ def column(*values, dtype=object):
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
-@pytest.mark.parametrize("pair", [("Male", "male"), ("St Mary", "St  Mary"), ("straße", "STRASSE")])
+@pytest.mark.parametrize(
+    "pair", [("Male", "male"), ("St Mary", "St  Mary"), ("straße", "STRASSE"), ("\u00e9", "e\u0301")]
+)
 def test_two_spellings_of_a_level_are_shown(pair, dtype):
     with pytest.raises(sj.DataError, match=f"Column 'c' holds both '{pair[0]}' and '{pair[1]}'"):
         read_column(column(*pair, "other", dtype=dtype))

@@ -20,9 +20,16 @@ ODD = {"age": "âge (y) + `1`", "trt": "Intercept", "log_bili": "log(bili) ~ 'x'
 
 
 def as_dates(table):
-    start = pd.Timestamp("2001-01-01") + pd.to_timedelta(table["id"], "D")
-    dates = {name: start + pd.to_timedelta(table[name] * YEAR, "s") for name in ("year", "years")}
-    return table.assign(start=start, **dates)
+    def new_year(years):
+        return (31 + table["id"].to_numpy() % 7 + years).astype("datetime64[Y]").astype("datetime64[us]")
+
+    def dates(times):
+        years = times.astype(int)
+        return new_year(years) + (new_year(years + 1) - new_year(years)) * (times - years)
+
+    return table.assign(
+        start=new_year(0), **{name: dates(table[name].to_numpy()) for name in ("year", "years")}
+    )
 
 
 def as_lab_results(table):

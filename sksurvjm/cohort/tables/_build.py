@@ -17,7 +17,7 @@ def make_cohort(
     visits: Table | None = None,
     *,
     id: str | Sequence[str],
-    visit_time: str | None,
+    visit_time: str | None = None,
     event_time: str,
     event: str,
     baseline: Sequence[str] = (),
@@ -46,8 +46,8 @@ def make_cohort(
         A row per visit, in any order. A subject need not have any.
     id : str or list of str
         The column, or columns, that identify a subject in both tables.
-    visit_time : str or None
-        The time of each visit; those before 0 are history. None for a study with no visits.
+    visit_time : str, optional
+        The time of each visit; those before 0 are history. A study with no visits needs none.
     event_time : str
         The time of the subject's exit (event or censoring).
     event : str
@@ -134,7 +134,7 @@ def nest_visits(
     visits: Table | None = None,
     *,
     id: str | Sequence[str],
-    visit_time: str | None,
+    visit_time: str | None = None,
     baseline: Sequence[str] = (),
     varying: Sequence[str] = (),
     entry_time: str | None = None,
@@ -171,4 +171,4 @@ def nest_visits(
         value=value,
         duplicates=duplicates,
     )
-    return reading.nest(subjects, visits, events)
+    return reading.nest(subjects, visits, events).X

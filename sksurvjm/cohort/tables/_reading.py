@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort._as_of import known_at, time_at
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._outcome import (
@@ -36,12 +37,20 @@ from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
 
+class Nested(NamedTuple):
+    """New patients: their cohort, their times of entry and, if a date was given, their times at it."""
+
+    X: pd.DataFrame
+    entry: Array
+    now: Array | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """The keywords of :func:`make_cohort`, which apply to any tables of the same layout."""
 
     id: str | Sequence[str]
-    visit_time: str | None
+    visit_time: str | None = None
     event_time: str | None = None
     event: str | None = None
     baseline: Sequence[str] = ()
@@ -130,13 +139,22 @@ class Reading:
         return X, y, account_of(rows.table.index, fates)
 
     def nest(
-        self, subjects: Table, visits: Table | None, events: Table | EventColumns | None
-    ) -> pd.DataFrame:
-        """Return `X` for subjects whose outcome is not known."""
+        self, subjects: Table, visits: Table | None, events: Table | EventColumns | None, at: object = None
+    ) -> Nested:
+        """Return `X` for subjects whose outcome is not known; given `at`, as of that date.
+
+        A subject whose origin is after the date has a negative `now`, and is as of time 0 with nothing known
+        since the date.
+        """
         people, rows, fields, clock = self._read(subjects, visits, events, [])
+        if at is not None and clock.origin is None:
+            raise ValueError("at= needs origin= and time_unit=, to put the date on each subject's clock.")
+        now = None if at is None else time_at(at, clock.origin, people.ids, clock.unit)
         entry = self._entry(people, clock)
         check_times(entry.values, people.ids, self.entry_time)
         time = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False).values
+        if now is not None:
+            time = np.where(later(time, now[rows.position]), np.inf, time)
         kept = np.flatnonzero(np.isfinite(time) & ~fields.other_test)
         history = self._history(Visits.group(people.ids, kept, rows.position, time), fields, clock)
         start = entry.values
@@ -146,9 +164,16 @@ class Reading:
         if events is not None:
             happened = read_events(events, self.recurrent, people, clock, None)
             check_event_names(happened.names)
+            if now is not None:
+                happened = happened.select(~later(happened.time, now[happened.subject]))
             history = history.with_events(happened)
-        clock.check_used()
-        return people.cohort(self.baseline, mark_entry(history, start) if self._delayed else history)
+        if self._delayed:
+            history = mark_entry(history, start)
+        if now is None:
+            clock.check_used()
+        else:
+            history = known_at(history, np.maximum(now, 0))
+        return Nested(people.cohort(self.baseline, history), start, now)
 
     @property
     def _delayed(self) -> bool:

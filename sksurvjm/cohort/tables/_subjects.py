@@ -113,7 +113,7 @@ class Subjects:
     def constant(self, name: Hashable) -> pd.Series:
         """Return a column's one value per subject, which any of their rows may hold."""
         column = plain_column(self.table[name])
-        if is_single(self.table[name]):
+        if is_single(self.table[name]) and column.dtype.kind == "f":
             column = column.astype(np.float32)  # times are read by the type that they came in
         elif len(self.table) > len(self.ids) and infer_dtype(column) == "string":
             column = trimmed(column)
