@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 from itertools import permutations
 
 import numpy as np
@@ -120,6 +121,16 @@ def test_on_an_age_clock_a_history_moves_with_its_landmark():
     assert_allclose(at_50["base"], sj.predict_risk(model, late[:3], 1, landmark=50).mean())
 
 
+def test_a_step_covariate_may_come_from_someone_who_entered_later():
+    table = sj.datasets.load_pbc().eval("seen = age + year").eval("left = age + years")
+    names = {"id": "id", "visit_time": "seen", "event_time": "left", "entry_time": "age", "event": "death"}
+    X, y = sj.make_cohort(table, **names, varying=["log_bili", "stage"])
+    model = sj.JointModelPredictor(["log_bili"], formula="stage", pre_entry="entrants").fit(X, y)
+    at_risk = X[(y["entry"] <= 55) & (y["time"] > 55)][:8]
+    found = sj.explain_risk(model, at_risk, 3, landmark=55, background=at_risk)
+    assert_allclose(found.sum(axis=1), sj.predict_risk(model, at_risk, 3, landmark=55), rtol=1e-9)
+
+
 def test_past_events_are_one_input():
     rows = sj.datasets.load_cgd()
     X = sj.from_start_stop(
@@ -129,6 +140,35 @@ def test_past_events_are_one_input():
     found = sj.explain_risk(Rule(lambda d: d["events"] / 10), X[:5], 30, landmark=200, background=X)
     assert list(found) == ["age", "past events", "base"]
     assert_allclose(found["past events"], (count[:5] - count.mean()) / 10)
+
+
+def test_a_named_event_is_explained_among_those_who_can_have_it():
+    table = sj.datasets.load_colon()
+    events = {"recurrence": ("recurrence_time", "recurrence")}
+    X, y = sj.make_cohort(
+        table.assign(t=0),
+        id="id",
+        visit_time="t",
+        event_time="time",
+        event="death",
+        baseline=["node4", "age"],
+        events=events,
+    )
+    builder = sj.LandmarkBuilder([365], 730, outcome="recurrence")
+    model = make_pipeline(builder, sj.LandmarkPredictor(LogisticRegression(max_iter=1000))).fit(X, y)
+    ask = {"landmark": 365, "cause": "recurrence"}
+    with warnings.catch_warnings(action="ignore", category=sj.UndefinedWarning):
+        found = sj.explain_risk(model, X[:10], 730, background=X[:50], **ask)
+        risk = sj.predict_risk(model, X[:50], 730, **ask)
+    relapsed = (table["recurrence"] > 0) & (table["recurrence_time"] <= 365)
+    assert_array_equal(found["base"].isna(), relapsed[:10])
+    assert_allclose(found.sum(axis=1, skipna=False), risk[:10])
+    assert_allclose(found["base"].dropna(), risk.mean())
+    importance = sj.marker_importance(
+        model, X, y, landmarks=[365], horizon=730, cause="recurrence", random_state=0
+    )
+    assert importance.index[0] == "node4"
+    assert importance.loc["past events", "importance"] == pytest.approx(0, abs=1e-12)
 
 
 def test_time_fixed_arrays_and_categories():
