@@ -1,5 +1,21 @@
 """Proportional-hazards models, with or without frailty."""
 
+from sksurvjm.frailty._encoding import Columns as Columns, Covariates as Covariates, Encoding as Encoding
 from sksurvjm.frailty._estimator import FrailtyPHRegressor
+from sksurvjm.frailty._record import (
+    FitStatistics as FitStatistics,
+    Frailty as Frailty,
+    FrailtyRecord as FrailtyRecord,
+    Hazard as Hazard,
+)
+from sksurvjm.frailty.laws import (
+    LAWS as LAWS,
+    Cells as Cells,
+    Discrete as Discrete,
+    Law as Law,
+    Powered as Powered,
+    RandomCoefficients as RandomCoefficients,
+)
+from sksurvjm.frailty.likelihood import Settings as Settings
 
 __all__ = ["FrailtyPHRegressor"]

@@ -2,199 +2,159 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Rows, plain_column, require_columns, tied
-from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.formula import Design, check_full_rank, formula_columns
-from sksurvjm.frailty._law import Cells, sum_by
-from sksurvjm.frailty._random import NODES_PER_TERM
-from sksurvjm.numerics import Array, Index
+from sksurvjm.cohort import Kind, Rows
+from sksurvjm.formula import Design, formula_columns
+from sksurvjm.hazard import Levels, Resolution, Transitions
+from sksurvjm.numerics import Array
+
+_ROWS_TO_SCALE_BY = 4096
 
 
 @dataclass(frozen=True)
 class Columns:
     """The roles that an estimator's parameters give to the columns, and the rules for reading them."""
 
-    formula: str | None
     random: str | None
-    strata: list[Any]
-    cluster: Any
+    strata: list[Hashable]
+    cluster: Hashable | None
     pre_entry: str
     gap_time: bool
 
-    def covariates(self, rows: Rows) -> list[Any]:
-        """Return the columns of the fixed effects."""
+    def covariates(self, rows: Rows, formula: str | None) -> list[Hashable]:
+        """Return the columns of a hazard's fixed effects."""
         names = list(rows.features.columns)
-        if self.formula is not None:
-            return list(formula_columns(self.formula, names))
+        if formula is not None:
+            return formula_columns(formula, names, clock=True)
         # One landmark, alone or in its own stratum, has no effect to estimate.
         lone = ["landmark"] if rows.grid is not None and len(rows.grid) == 1 else []
         return [name for name in names if name not in [*self.strata, self.cluster, *lone]]
 
-    def used(self, rows: Rows) -> list[Any]:
-        """Return every column that the hazard reads."""
+    def used(self, rows: Rows, formulas: list[str | None]) -> list[Hashable]:
+        """Return every column that the hazards read."""
         random = [] if self.random is None else formula_columns(self.random, list(rows.features.columns))
-        return list(dict.fromkeys([*self.covariates(rows), *random, *self.strata]))
+        fixed = [name for formula in formulas for name in self.covariates(rows, formula)]
+        return list(dict.fromkeys([*fixed, *random, *self.strata]))
 
-    def take(self, rows: Rows, row: Index, names: list[Any], past: np.ndarray) -> pd.DataFrame:
-        """Return columns of the chosen rows, which are in order and end each subject with one not `past`.
+    def with_cluster(self, rows: Rows) -> Rows:
+        """Return rows that have the cluster among their columns, even if it is the subjects' id."""
+        name = self.cluster
+        if name is None or name in rows.features.columns:
+            return rows
+        if name in rows.ids.names:
+            ids = rows.ids.get_level_values(name)
+        elif name == "id" and rows.kind != "flat":
+            ids = rows.ids.to_flat_index()
+        else:
+            return rows
+        features = rows.features.copy(deep=False)
+        features[name] = ids.array.take(rows.subject)
+        return replace(rows, features=features)
 
-        Under ``pre_entry="first_value"`` an unknown value in the past is the next known one.
-        """
-        require_columns(names, rows.features.columns)
-        whole = len(row) == len(rows.subject) and np.array_equal(row, np.arange(len(row)))
-        columns = {}
-        for name in names:
-            values, source = rows.features[name].array, row
-            if self.pre_entry == "first_value" and past.any():
-                usable = np.flatnonzero(rows.known_for([name])[row] | ~past)
-                source = row[usable[np.searchsorted(usable, np.arange(len(row)))]]
-            columns[name] = values if whole and source is row else values.take(source)
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(row)), copy=False)
 
-    def clock_origin(self, rows: Rows) -> Array:
-        """Return, for each row, the study time from which the baseline's clock counts."""
-        if rows.kind == "landmark":
-            return rows.start
-        if not self.gap_time:
-            return np.zeros(len(rows.start))
-        restarts = np.roll(rows.recurrence, 1) | (np.diff(rows.subject, prepend=-1) != 0)
-        return rows.start[np.flatnonzero(restarts)][np.cumsum(restarts) - 1]
+@dataclass(frozen=True)
+class Covariates:
+    """A hazard's design, and the standardisation on which its coefficients act.
+
+    Column ``j`` at time ``t`` is ``(design.matrix(frame)[:, j] - centre[j]) / scale[j] * timing(t)[j]``, and
+    the offset is less its `level`.
+    """
+
+    design: Design
+    centre: Array
+    scale: Array
+    level: float = 0.0
+
+    @classmethod
+    def plain(cls, design: Design) -> Covariates:
+        """Return the design as it stands."""
+        return cls(design, np.zeros(len(design.terms)), np.ones(len(design.terms)))
+
+    @classmethod
+    def learn(cls, design: Design, X: Array, offset: Array | None, times: Array, smooth: bool) -> Covariates:
+        """Choose units in which a search is well conditioned; they change no estimate."""
+        some = X[:: len(X) // _ROWS_TO_SCALE_BY + 1]
+        if not np.ptp(some, axis=0).all():
+            some = X
+        low, middle, high = np.sort(some, axis=0)[
+            (np.array([0.1, 0.5, 0.9]) * (len(some) - 1)).astype(np.intp)
+        ]
+        centre, scale = some.mean(axis=0), some.std(axis=0)
+        # A gross outlier would squeeze the other values together, and a rare level would hide a long step.
+        outlying = (low < high) & (scale > 3 * (high - low))
+        scale = np.where(low < high, scale, np.maximum(scale, np.ptp(some, axis=0) / 8))
+        centre, scale = np.where(outlying, middle, centre), np.where(outlying, (high - low) / 2.5, scale)
+        if design.clock:
+            changes = design.time_function > 0
+            if smooth:
+                # Centring would move a function of time into the baseline, which only steps can take.
+                scale, centre = np.hypot(scale, centre * changes), centre * ~changes
+            scale *= np.sqrt(np.mean(design.time_functions(times) ** 2, axis=0))[design.time_function]
+        constant = scale <= 1e-13 * np.abs(centre)
+        level = 0.0 if offset is None else float(np.median(offset))
+        return cls(design, np.where(constant, some[0], centre), np.where(constant, 1.0, scale), level)
+
+    def standardise(self, X: Array) -> Array:
+        """Centre and scale a matrix of the design, in place."""
+        X -= self.centre
+        X *= 1 / self.scale
+        return X
+
+    def matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
+        """Return the standardised covariates, without their functions of time."""
+        return self.standardise(self.design.matrix(frame, ids))
+
+    def offset(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
+        """Return the centred offset."""
+        return self.design.offset(frame, ids) - self.level
+
+    def timing(self, time: Array) -> Array:
+        """Return what multiplies each column at times on the baseline's clock, with shape (n_times, p)."""
+        return self.design.time_functions(time)[:, self.design.time_function]
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The coding of the columns.
+    """What a model's hazards share in reading data.
 
     Attributes
     ----------
     columns : Columns
     used : list
-        The columns that the hazard reads.
-    design, random : Design
-        Of the fixed effects, and of any random coefficients.
-    centre, scale : ndarray of shape (n_terms,)
-    strata : pandas.Index or None
-    grid, horizon
+        The columns that the hazards read.
+    transitions : Transitions
+    strata : Levels
+    random : Design or None
+        Of any random coefficients.
+    origin : float
+        The study time at which the frailty has its prior distribution, and before which there is no hazard.
+    resolution : Resolution or None
+        How the event times were taken to be rounded.
+    unit : str or None
+    kind : str or None
+        The kind of rows that the model needs, if it was fitted on a transformer's.
+    grid, horizon, target
         Those of the landmark rows that the model was fitted on, or None.
     """
 
     columns: Columns
-    used: list[Any]
-    design: Design
-    random: Design | None
-    centre: Array
-    scale: Array
-    strata: pd.Index | None = None
+    used: list[Hashable]
+    transitions: Transitions
+    strata: Levels
+    random: Design | None = None
+    origin: float = 0.0
+    resolution: Resolution | None = None
+    unit: str | None = None
+    kind: Kind | None = None
     grid: Array | None = None
     horizon: float | None = None
-
-    @classmethod
-    def learn(cls, columns: Columns, rows: Rows, frame: pd.DataFrame, ids: pd.Index) -> Encoding:
-        """Learn the coding from the training spells' `frame`, as yet without standardising."""
-        design = Design.learn(columns.formula, frame[columns.covariates(rows)])
-        random = None if columns.random is None else Design.learn(columns.random, frame, intercept=True)
-        if random is not None and len(random.terms) not in NODES_PER_TERM:
-            raise DataError(
-                f"random has {len(random.terms)} terms ({first_few(random.terms)}); "
-                f"it needs from 1 to {max(NODES_PER_TERM)}."
-            )
-        strata = read_labels(frame, columns.strata, ids)[1] if columns.strata else None
-        centre, scale = np.zeros(len(design.terms)), np.ones(len(design.terms))
-        return cls(
-            columns, list(frame.columns), design, random, centre, scale, strata, rows.grid, rows.horizon
-        )
-
-    def standardised(self, X: Array, weight: Array, stratum: Index) -> Encoding:
-        """Check that every term has an effect to estimate; then centre and scale `X`, in place."""
-        centre = weight @ X / weight.sum()
-        if stratum.any():
-            self._check_within_strata(X, stratum)
-        else:
-            check_full_rank(X, self.design.terms)
-        X -= centre
-        scale = np.sqrt(np.einsum("i,ij,ij->j", weight, X, X) / weight.sum())
-        if not scale.all():
-            constant = np.array(self.design.terms)[scale == 0]
-            raise DataError(f"{first_few(constant)} is constant over the time at risk; drop it.")
-        X /= scale
-        return replace(self, centre=centre, scale=scale)
-
-    def _check_within_strata(self, X: Array, stratum: Index) -> None:
-        member = np.zeros(stratum.max() + 1, dtype=np.intp)
-        member[stratum] = np.arange(len(stratum))
-        within = X - X[member[stratum]]
-        if (fixed := np.abs(within).max(axis=0, initial=0) <= 1e-12 * np.abs(X).max(axis=0, initial=0)).any():
-            raise DataError(
-                f"{first_few(np.array(self.design.terms)[fixed])} is constant within each stratum, whose "
-                "baseline absorbs its effect; drop it."
-            )
-        check_full_rank(within, self.design.terms, constant=False)
-
-    def matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
-        """Return the standardised covariates."""
-        X = self.design.matrix(frame, ids)
-        X -= self.centre
-        X /= self.scale
-        return X
+    target: str | None = None
 
     def random_matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
         """Return the covariates of the random coefficients; no columns for a shared frailty."""
         return np.empty((len(frame), 0)) if self.random is None else self.random.matrix(frame, ids)
-
-    def stratum(self, frame: pd.DataFrame, ids: pd.Index) -> Index:
-        """Return each row's place among the strata."""
-        if self.strata is None:
-            return np.zeros(len(frame), dtype=np.intp)
-        codes, labels = read_labels(frame, self.columns.strata, ids)
-        place = self.strata.get_indexer(labels)
-        if (place < 0).any():
-            raise DataError(
-                f"The strata {first_few(labels[place < 0])} of {first_few(self.columns.strata)} were not "
-                f"seen in training (subjects {first_few(ids[place[codes] < 0].unique())}), so have no "
-                f"baseline. The model knows {first_few(self.strata, 10)}; merge rare strata into those."
-            )
-        return place[codes]
-
-
-def read_labels(frame: pd.DataFrame, names: list[Any], ids: pd.Index) -> tuple[Index, pd.Index]:
-    """Return each row's code among the sorted combinations of some columns, and those combinations."""
-    columns = [plain_column(frame[name]) for name in names]
-    for column in columns:
-        if (missing := column.isna().to_numpy()).any():
-            raise DataError(
-                f"Column {column.name!r} is missing for subjects {first_few(ids[missing].unique())}; "
-                "every subject needs a stratum and a cluster, so fill it in or drop them."
-            )
-    index = pd.Index(columns[0]) if len(names) == 1 else pd.MultiIndex.from_arrays(columns)
-    codes, labels = index.factorize(sort=True)
-    if len(names) == 1:
-        labels = pd.Index(np.asarray(labels))
-    return codes, labels.set_names(names)
-
-
-def make_cells(cluster: Index, n_clusters: int, events: Array, design: Array) -> tuple[Cells, Index]:
-    """Group rows by cluster and by their random terms' covariates; return the cells and each row's."""
-    if not design.shape[1]:
-        return Cells.shared(sum_by(cluster, events, n_clusters)), cluster
-    # A blank row in each cluster gives a cell to those that have none.
-    blank = np.setdiff1d(np.arange(n_clusters), cluster)
-    keys = pd.DataFrame(
-        np.column_stack([np.append(cluster, blank), np.pad(design, ((0, len(blank)), (0, 0)))])
-    )
-    cell = keys.groupby(list(keys.columns)).ngroup().to_numpy(copy=True)
-    distinct = np.empty((cell.max() + 1, keys.shape[1]))
-    distinct[cell] = keys.to_numpy()
-    cell = cell[: len(cluster)]
-    counts = sum_by(cell, events, len(distinct))
-    return Cells(counts, distinct[:, 0].astype(np.intp), distinct[:, 1:]), cell
-
-
-def since(time: Array, origin: Array) -> Array:
-    """Return the time since an origin, which is 0 where the two are tied."""
-    return np.where(tied(time, origin), 0, time - origin) if origin.any() else time

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +12,30 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_sample_weight
-from sksurvjm.cohort import as_frame, history_column
-from sksurvjm.exceptions import BoundaryWarning
-from sksurvjm.frailty._curves import SmoothCurve
-from sksurvjm.frailty._fit import Hazard, fit_hazard
-from sksurvjm.frailty._fitted import Model, split_by_default
-from sksurvjm.frailty._inference import Inference
-from sksurvjm.frailty._options import choose_settings, frailty_name, given_model, read_columns
-from sksurvjm.frailty._predictions import Predictions
+from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_weights
+from sksurvjm.cohort import Cohort, Outcome, OutcomeTable, PerSubject, Table, as_frame, history_column
+from sksurvjm.exceptions import BoundaryWarning, DataError
+from sksurvjm.frailty._checks import Checks
+from sksurvjm.frailty._fit import choose_law, fit_study
+from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
+from sksurvjm.frailty._published import ByPart, published_record
+from sksurvjm.frailty._reader import read_training
+from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
+from sksurvjm.frailty.predict import Predictions
 from sksurvjm.numerics import one_blas_thread, report_convergence
 
+# With fewer events than this for each parameter, a variance of zero says little about the truth.
+_EVENTS_PER_PARAMETER = 10
 
-class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstimator):
+
+class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator):
     """Proportional hazards given a frailty: ``h(t) = Z * h0(t) * exp(x(t-) @ coef)``.
 
     The frailty ``Z`` is an unobserved multiplier, one per subject or cluster, which the likelihood integrates
-    out. Without it this is Cox's model. Competing causes have separate hazards and independent frailties.
+    out. Without it this is Cox's model. Each competing cause, and each transition of an event history, has
+    its own baseline, coefficients and independent frailty. Where a named event recurs, one frailty acts on
+    it as ``Z``, and on each other event as ``Z ** frailty_power_``.
 
     `X` is time-fixed data, a cohort (which is split at every visit), or the rows of a
     :class:`~sksurvjm.StartStopSplitter` or a :class:`~sksurvjm.LandmarkBuilder`.
@@ -37,19 +44,23 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
     ----------
     frailty : str or None, default="auto"
         ``"gamma"``, ``"inverse_gaussian"``, ``"positive_stable"``, ``"lognormal"``, ``"discrete"``, or None
-        for Cox's model. ``"auto"`` is gamma, except that it is None on landmark rows and log-normal with
-        `random`.
+        for Cox's model. ``"auto"`` is gamma with `cluster` or recurrent events, log-normal with `random`, and
+        otherwise None. Landmark rows have none.
     cluster : str, optional
-        The column whose values share a frailty; by default each subject has their own. Without frailty it
-        makes the standard errors a sandwich over clusters, as landmark rows and recurrences do over subjects.
-    baseline : {"breslow", "exponential", "weibull", "piecewise", "spline"}, default="breslow"
-        ``"breslow"`` jumps at each event time; the others are smooth.
+        The column, or the name of the id, whose values share a frailty; by default each subject has their
+        own. Without frailty it makes the standard errors a sandwich over clusters, as landmark rows and
+        recurrences do over subjects.
+    baseline : {"auto", "breslow", "exponential", "weibull", "piecewise", "spline"}, default="auto"
+        ``"breslow"`` jumps at each event time; the others are smooth. ``"auto"`` is ``"breslow"``, or a
+        spline where events are known only to an interval.
     ties : {"auto", "efron", "breslow"}, default="auto"
-        For the Breslow baseline. ``"auto"`` is Efron's rule without frailty, and Breslow's with it.
+        For the Breslow baseline. ``"auto"`` is Efron's rule.
     strata : str or list of str, optional
         Columns whose combinations each have their own baseline.
-    formula : str, optional
-        The covariates, as a right-hand side; by default every column but the cluster and the strata.
+    formula : str or dict, optional
+        The covariates, as a right-hand side; by default every column but the cluster and the strata. It may
+        hold ``offset(x)``, and effects that change with the baseline's clock, such as ``x:log(time)``. A dict
+        has a formula for each of `parts_`.
     pre_entry : {"history", "first_value", "entrants"}, default="history"
         Under delayed entry, ``"history"`` conditions the frailty on survival to entry, which needs the
         covariates from time 0. ``"first_value"`` does too, and takes an unknown value to be the first known
@@ -57,14 +68,20 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
     random : str, optional
         Terms whose coefficients are normal and vary by cluster, such as ``"1 + trt"``; at most four.
     time_scale : {"calendar", "gap"}, default="calendar"
-        For recurrent events, whether the baseline's clock runs on or restarts at each event.
-    knots : array-like, optional
-        The interior knots of a piecewise or spline baseline; by default at quantiles of the event times.
+        Whether a baseline's clock is the study's, or restarts at each recurrence and on entry to each state.
+    time_resolution : "auto", float or None, default="auto"
+        With a smooth baseline, the step to which event times were rounded, which makes each an interval.
+        ``"auto"`` finds a coarse grid, such as whole years or months; None takes every time as exact.
+    knots : int or array-like, optional
+        The interior knots of a piecewise or spline baseline, or their number; by default at quantiles of the
+        event times.
     n_support : int, default=2
         The number of values of a discrete frailty.
     alpha : float, default=0.0
-        Subtracts ``alpha / 2`` times the squared coefficients of the standardised covariates from the
-        log-likelihood.
+        The penalty: ``alpha * (l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)`` is subtracted from the
+        log-likelihood for each coefficient ``b`` of the standardised covariates.
+    l1_ratio : float, default=0.0
+        From 0, a ridge, to 1, the lasso. Any value above 0 can set coefficients to exactly zero.
     max_iter : int, default=100
         The most Newton steps.
     n_jobs : int, optional
@@ -74,21 +91,34 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_terms,) or (n_causes, n_terms)
-        Log hazard ratios given the frailty, in the order of `terms_`.
-    terms_ : list of str
+    coef_ : ndarray of shape (n_terms,) or (n_parts, n_terms)
+        Log hazard ratios given the frailty, in the order of `terms_`, with a row for each of `parts_` if
+        there are several. A term that a part lacks has 0.
+    terms_, parts_, event_names_ : list of str
+        The last are the causes of the final event.
     frailty_variance_ : float or pandas.DataFrame
         The variance of the frailty; for the log-normal, of its logarithm; for random coefficients, their
         covariance matrix. It is 0 without frailty, and infinite for the positive stable.
     frailty_parameters_ : dict
         The ``"variance"``, with ``"alpha"`` and ``"kendall_tau"`` for the positive stable frailty, or
-        ``"support"`` and ``"weights"`` for the discrete. Under competing causes, this is a list and
-        `frailty_variance_` an array, with one entry per cause.
+        ``"support"`` and ``"weights"`` for the discrete. Where several hazards have their own frailties, this
+        is a list and `frailty_variance_` an array, with one entry for each.
+    frailty_power_ : float, pandas.Series or None
+        The power by which the frailty of the recurrences acts on the final event; by event if there are
+        several.
     at_boundary_ : bool
         Whether a variance is estimated as zero, or the frailty is otherwise degenerate. That is also a
         :class:`~sksurvjm.BoundaryWarning`, unless `frailty`, `cluster` and `random` keep their defaults.
     log_likelihood_ : float
         Without the penalty; with a Breslow baseline, on the scale of Cox's partial likelihood.
+    origin_ : float
+        Where a step, spline or piecewise baseline starts, which is the earliest training entry; otherwise 0.
+    time_unit_ : str or None
+    time_resolution_ : float or None
+    inference_df_ : float
+        The degrees of freedom of intervals for predictions; infinite unless a sandwich has few clusters.
+    record_ : FrailtyRecord
+        The whole model as plain data.
     converged_ : bool
     n_iter_, n_causes_ : int
     n_parameters_, n_subjects_ : float
@@ -100,17 +130,19 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         self,
         frailty: str | None = "auto",
         cluster: Hashable | None = None,
-        baseline: str = "breslow",
+        baseline: str = "auto",
         ties: str = "auto",
         strata: Hashable | Sequence[Hashable] | None = None,
-        formula: str | None = None,
+        formula: str | Mapping[str, str | None] | None = None,
         pre_entry: str = "history",
         *,
         random: str | None = None,
         time_scale: str = "calendar",
+        time_resolution: float | str | None = "auto",
         knots: ArrayLike | None = None,
         n_support: int = 2,
         alpha: float = 0.0,
+        l1_ratio: float = 0.0,
         max_iter: int = 100,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -124,15 +156,17 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         self.pre_entry = pre_entry
         self.random = random
         self.time_scale = time_scale
+        self.time_resolution = time_resolution
         self.knots = knots
         self.n_support = n_support
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     @one_blas_thread()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Fit by maximum likelihood, with standard errors.
 
         Parameters
@@ -141,52 +175,54 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         y : dataframe or structured array
             One row per subject: ``event``, ``time`` and, under delayed entry, ``entry``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
-            How many times each subject counts. A repeated subject stays in their cluster.
+            Whole numbers say how many times each subject counts; a repeated subject stays in their cluster.
+            Any others are sampling weights, whose scale does not matter, and give sandwich standard errors.
 
         Returns
         -------
         self
         """
         columns, frame = read_columns(self), as_frame(X)
-        rows = split_by_default(frame, y)
-        outcome, name = rows.outcome(y), frailty_name(self, rows.kind == "landmark")
-        weight = read_sample_weight(sample_weight, outcome.ids)
-        study = Study.read(rows, outcome, weight, columns, frailty=name is not None)
-        settings = choose_settings(self, name, rows, study)
-        fits = [fit_hazard(study.sample(cause), settings) for cause in range(1, outcome.n_causes + 1)]
 
-        hazards, clusters = [hazard for hazard, _ in fits], study.clusters[: None if name else 0]
+        def rounded(outcome: Outcome, has_history: bool) -> Outcome:
+            if outcome.interval.any():
+                raise DataError("Events that are known only to an interval are not supported yet.")
+            return outcome
+
+        rows, outcome = read_training(frame, y, rounded)
+        landmarks = rows.kind == "landmark"
+        settings = choose_settings(self, bool(outcome.interval.any()) and not landmarks)
+        name = frailty_name(self, landmarks, any(rows.events.recurrent))
+        weights = read_weights(sample_weight, outcome.ids)
+        study = Study.learn(rows, outcome, weights, columns, self.formula, settings, name is not None)
+        law = choose_law(study, name, self.n_support)
+        record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
+        assert record.statistics is not None
+        converged = True
+        for maximum, names in searches:
+            converged &= report_convergence(maximum, names)
         kind = rows.kind if history_column(frame) is None and rows.kind != "flat" else None
-        model = Model(study.encoding, settings, hazards, clusters, kind, bool(rows.recurrence.any()))
-        self._keep(model, list(frame.columns), named=hasattr(X, "columns"))
-        self.log_likelihood_ = float(sum(hazard.log_likelihood for hazard in hazards))
-        self.n_parameters_ = float(sum(hazard.n_parameters for hazard in hazards))
-        self.n_subjects_ = float(weight.sum())
-        self.n_iter_ = max(maximum.n_iter for _, maximum in fits)
-        self.converged_ = True
-        for cause, (hazard, maximum) in enumerate(fits, 1):
-            self.converged_ &= report_convergence(maximum, self._parameter_names(hazard, cause))
-        self.at_boundary_ = name is not None and any(
-            not hazard.law.n_parameters or hazard.law.is_degenerate(hazard.parameters) for hazard in hazards
+        encoding, statistics = (
+            replace(record.encoding, kind=kind),
+            replace(record.statistics, converged=converged),
         )
-        # A frailty that nobody asked for often vanishes, and leaves the Cox model that its user expects.
+        self._keep(replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics))
+        # A frailty that nobody asked for may vanish, and leaves the Cox model that its user expects.
         if self.at_boundary_ and (self.frailty, self.cluster, self.random) != ("auto", None, None):
-            message = (
-                "The frailty converged to the boundary: a variance of zero, a singular covariance or a "
-                "spare class. The fit is valid, and a simpler frailty (or frailty=None) fits as well."
-            )
-            warnings.warn(message, BoundaryWarning, stacklevel=3)
+            warnings.warn(_boundary_message(self.record_, converged), BoundaryWarning, stacklevel=3)
         return self
 
     @classmethod
     def from_parameters(
         cls,
-        coef: Mapping[Any, float] | list[Mapping[Any, float]],
+        coef: ByPart,
         *,
         baseline: str = "exponential",
-        baseline_parameters: Mapping[str, Any] | list[Mapping[str, Any]],
+        baseline_parameters: ByPart,
         frailty: str | None = None,
-        frailty_parameters: Mapping[str, Any] | list[Mapping[str, Any]] | None = None,
+        frailty_parameters: ByPart | None = None,
+        recurrent: Sequence[str] = (),
+        X: Table | None = None,
         **options: Any,
     ) -> Self:
         """Return a published or hypothetical model, ready to predict and to evaluate `log_likelihood`.
@@ -195,48 +231,103 @@ class FrailtyPHRegressor(Predictions, Inference, LikelihoodMixin, SurvivalEstima
         ----------
         coef : dict
             The log hazard ratio of each numeric column or visit field. For competing causes, give a list with
-            one dict per cause; the other two dicts may then be lists too.
+            one dict per cause, and for an event history a dict by part, such as ``"start -> relapse"``. The
+            other two dicts may then be given in the same way.
         baseline : {"exponential", "weibull", "piecewise", "spline"}, default="exponential"
         baseline_parameters : dict
             ``rate``, which is one per interval between `knots` if piecewise. A Weibull's cumulative hazard is
-            ``rate * t ** shape``. A spline takes its knots as ``times``, and the ``rate`` at each.
+            ``rate * t ** shape``. A spline takes its knots as ``times``, and the ``rate`` at each. It
+            and a piecewise baseline may start at an ``origin``.
         frailty : str, optional
         frailty_parameters : dict, optional
             ``variance`` (a matrix with `random`); ``alpha`` for the positive stable; ``support`` and
-            ``weights`` for the discrete.
+            ``weights`` for the discrete. A frailty that recurrences share with a final event has a ``power``.
+        recurrent : list of str, optional
+            The parts of `coef` that recur.
+        X : dataframe, optional
+            With a `formula`, a table with its columns and their levels. `coef` is then by term.
         **options
-            `cluster`, `pre_entry`, `random`, `time_scale` or `knots`.
+            `formula`, `cluster`, `pre_entry`, `random`, `time_scale` or `knots`.
 
         Returns
         -------
         FrailtyPHRegressor
         """
         model = cls(frailty=frailty, baseline=baseline, **options)
-        encoding, settings, hazards = given_model(model, coef, baseline_parameters, frailty_parameters)
-        model._keep(Model(encoding, settings, hazards, pd.Index([]), None, True), encoding.used, named=True)
-        return model
+        frame = None if X is None else as_frame(X)
+        return model._keep(
+            published_record(model, coef, baseline_parameters, frailty_parameters, recurrent, frame)
+        )
 
-    def _keep(self, model: Model, columns: list[Any], named: bool) -> None:
-        """Store a model, and the public attributes that describe it."""
-        self._model, self._columns_in, self.n_features_in_ = model, columns, len(columns)
+    @classmethod
+    def from_record(cls, record: FrailtyRecord, **parameters: Any) -> Self:
+        """Return a model that predicts from a record, such as another model's `record_`.
+
+        Parameters
+        ----------
+        record : FrailtyRecord
+        **parameters
+            Of the estimator. They matter only if it is fitted again.
+
+        Returns
+        -------
+        FrailtyPHRegressor
+        """
+        return cls(**parameters)._keep(record)
+
+    def _keep(self, record: FrailtyRecord) -> Self:
+        """Store a record, and the public attributes that describe it."""
+        encoding, transitions = record.encoding, record.encoding.transitions
+        self.record_, self.n_features_in_ = record, len(record.features)
         self.__dict__.pop("feature_names_in_", None)
-        if named:
-            self.feature_names_in_ = np.asarray(columns, dtype=object)
-        self.terms_, self.n_causes_ = list(model.encoding.design.terms), len(model.hazards)
-        coef = np.array([hazard.coef / model.encoding.scale for hazard in model.hazards])
-        laws = [law.describe(parameters) for law, parameters in map(model.stated_law, model.hazards)]
-        alone = self.n_causes_ == 1
-        self.coef_ = coef[0] if alone else coef
-        self.frailty_parameters_ = laws[0] if alone else laws
-        self.frailty_variance_ = laws[0]["variance"] if alone else np.array([law["variance"] for law in laws])
-
-    def _parameter_names(self, hazard: Hazard, cause: int) -> list[str]:
-        names = [*self.terms_, *["frailty variance"] * hazard.law.n_parameters]
-        if isinstance(hazard.curve, SmoothCurve):
-            names += [f"baseline {name}" for baseline in hazard.curve.baselines for name in baseline.names]
-        return [name + f" (cause {cause})" * (self.n_causes_ > 1) for name in names]
+        if record.named:
+            self.feature_names_in_ = np.asarray(record.features, dtype=object)
+        designs = [hazard.covariates.design for hazard in record.hazards]
+        self.terms_ = list(dict.fromkeys(term for design in designs for term in design.terms))
+        self.parts_, self.n_causes_ = transitions.parts(), transitions.n_causes
+        self.event_names_ = list(transitions.events[: transitions.n_causes])
+        self.origin_, self.time_unit_ = encoding.origin, encoding.unit
+        self.time_resolution_ = None if encoding.resolution is None else encoding.resolution.step
+        self.inference_df_ = float(record.covariance.df.min(initial=np.inf))
+        coef, column = (
+            np.zeros((len(designs), len(self.terms_))),
+            {term: j for j, term in enumerate(self.terms_)},
+        )
+        for row, hazard, design in zip(coef, record.hazards, designs, strict=True):
+            row[[column[term] for term in design.terms]] = hazard.coef / hazard.covariates.scale
+        self.coef_ = coef[0] if len(coef) == 1 else coef
+        laws = [frailty.asked.describe(frailty.stated) for frailty in record.frailties]
+        self.frailty_parameters_ = laws[0] if len(laws) == 1 else laws
+        self.frailty_variance_ = (
+            laws[0]["variance"] if len(laws) == 1 else np.array([law["variance"] for law in laws])
+        )
+        self.frailty_power_: float | pd.Series | None = laws[0].get("power")
+        if (fit := record.statistics) is not None:
+            self.log_likelihood_, self.n_parameters_, self.n_subjects_ = (
+                fit.log_likelihood,
+                fit.n_parameters,
+                fit.n_subjects,
+            )
+            self.n_iter_, self.converged_ = fit.n_iter, fit.converged
+            self.at_boundary_ = any(frailty.at_boundary for frailty in record.frailties)
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.string = True
         return tags
+
+
+def _boundary_message(record: FrailtyRecord, converged: bool) -> str:
+    assert record.statistics is not None
+    message = (
+        "The frailty converged to the boundary: a variance of zero, a singular covariance or a spare class."
+    )
+    for hazard, n_events in zip(record.hazards, record.statistics.events, strict=True):
+        size = len(hazard.coef) + hazard.frailty.asked.n_parameters
+        if hazard.frailty.at_boundary and n_events < _EVENTS_PER_PARAMETER * size:
+            return (
+                f"{message} With {n_events:g} events that is common whatever the truth, and standard errors "
+                "that assume no frailty may be too small. profile_interval shows which variances fit."
+            )
+    return message + " The fit is valid, and a simpler frailty (or frailty=None) fits as well." * converged

@@ -1,272 +1,214 @@
-"""Maximum likelihood for one cause: first without frailty, then with it, then the errors."""
+"""From a study to the record of its fit."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.frailty._breslow import EXACT, BreslowLikelihood
-from sksurvjm.frailty._curves import SmoothCurve, StepCurve
-from sksurvjm.frailty._law import Cells, Law
-from sksurvjm.frailty._risk_sets import RiskSets
-from sksurvjm.frailty._sample import Sample, State
-from sksurvjm.frailty._smooth import SmoothLikelihood
-from sksurvjm.hazard import make_baseline
-from sksurvjm.numerics import Array, Index, Maximum, Objective, map_chunks, maximise
+from sksurvjm.formula import check_full_rank
+from sksurvjm.frailty._blocks import Block, powers, shares_frailty
+from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
+from sksurvjm.frailty._study import Study
+from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients, sum_by
+from sksurvjm.frailty.likelihood import (
+    Errors,
+    Estimate,
+    Settings,
+    SmoothLikelihood,
+    errors_of,
+    estimate,
+    pool_errors,
+    step_curve,
+)
+from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, stratum_baselines
+from sksurvjm.inference import MANY_CLUSTERS
+from sksurvjm.numerics import Array, Index, Maximum
 
-Likelihood = BreslowLikelihood | SmoothLikelihood
-
-# A frailty that gains less log-likelihood than this is no frailty.
-_NO_GAIN = 1e-7
-# The last Newton step starts within the root of this, in standard errors, and ends within about 1e-6.
-_TOLERANCE = 1e-6
-_N_BLOCKS = 24
-_MOST_BASELINE_TERMS = 300
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The choices of an estimator that concern the fit, after defaults."""
-
-    law: Law
-    baseline: str
-    knots: Any
-    efron: bool
-    sandwich: bool
-    alpha: float
-    max_iter: int
-    n_jobs: int | None
-    verbose: bool
+# Where each search ended, and the names of its parameters.
+Searches = list[tuple[Maximum, list[str]]]
 
 
-@dataclass(frozen=True)
-class Hazard:
-    """The model of one cause, on standardised covariates.
-
-    Attributes
-    ----------
-    coef, parameters : ndarray
-        Of the covariates, and of the law.
-    law : Law
-        The law of no frailty if the variance is estimated as zero.
-    curve : StepCurve or SmoothCurve
-    covariance : ndarray
-        Of the coefficients, the law's parameters and the curve's own directions; NaN for a given model.
-    cells, cell_hazard
-        The training clusters' events and cumulative hazards, which determine their posteriors.
-    log_likelihood, gain : float
-        The gain is over the same model without frailty, and includes any penalty.
-    n_parameters : float
-        Fewer than the count if there is a penalty.
-    """
-
-    coef: Array
-    law: Law
-    parameters: Array
-    curve: StepCurve | SmoothCurve
-    covariance: Array
-    cells: Cells
-    cell_hazard: Array
-    log_likelihood: float = np.nan
-    gain: float = np.nan
-    n_parameters: float = np.nan
-
-    def risk(self, X: Array) -> Array:
-        """Return relative hazards, kept finite however far the covariates lie outside the training data."""
-        return np.exp(np.minimum(X @ self.coef, 300))
-
-    @property
-    def x(self) -> Array:
-        """The parameters in the order of a likelihood."""
-        smooth = self.curve.coef if isinstance(self.curve, SmoothCurve) else np.zeros(0)
-        return np.concatenate([self.coef, self.parameters, smooth])
-
-
-def fit_hazard(sample: Sample, settings: Settings) -> tuple[Hazard, Maximum]:
-    """Fit one cause."""
-    p, law = sample.X.shape[1], settings.law
-    likelihood: Likelihood
-    if settings.baseline == "breslow":
-        likelihood, start = BreslowLikelihood(RiskSets(sample, settings.efron), Law()), np.zeros(p)
-    else:
-        curve = _starting_curve(sample, settings)
-        likelihood, start = SmoothLikelihood(sample, Law(), curve), np.append(np.zeros(p), curve.coef)
-    best = plain = search(penalised(likelihood, settings), start, likelihood, settings)
-    if law.n_parameters:
-        fits = []
-        for parameters in law.starts(_rough_variance(likelihood.state)):
-            candidate, start = with_law(likelihood, law, settings), np.insert(plain.x, p, parameters)
-            fits.append((search(penalised(candidate, settings), start, candidate, settings), candidate))
-        found, candidate = max(fits, key=lambda fit: fit[0].value)
-        vanished = np.allclose(found.x[p : p + law.n_parameters], law.absent(), atol=1e-6)
-        if found.value > plain.value + _NO_GAIN and not vanished:
-            best, likelihood = found, candidate
-        elif np.isinf(found.value):
-            best = replace(plain, converged=False)
-    value, _, information = penalised(likelihood, settings, EXACT)(best.x)
-    # A covariate that separates the events does so with any frailty, but is by now too far out to move.
-    diverging = best.diverging | np.pad(plain.diverging[:p], (0, len(best.x) - p))
-    best = replace(best, value=value, information=information, diverging=diverging)
-    hazard = _summarise(likelihood, best, settings)
-    return replace(hazard, gain=max(value - plain.value, 0.0) * bool(hazard.law.n_parameters)), best
-
-
-def with_law(likelihood: Likelihood, law: Law, settings: Settings) -> Likelihood:
-    """Return the likelihood of the same data and baseline under another law."""
-    if isinstance(likelihood, BreslowLikelihood):
-        return BreslowLikelihood(likelihood.sets, law, likelihood.jumps, settings.n_jobs)
-    return SmoothLikelihood(likelihood.sample, law, likelihood.curve)
-
-
-def likelihood_at(hazard: Hazard, sample: Sample, settings: Settings) -> Likelihood:
-    """Return the likelihood of a sample, evaluated at a fitted model; a step baseline is estimated anew."""
-    likelihood: Likelihood
-    if isinstance(hazard.curve, SmoothCurve):
-        likelihood = SmoothLikelihood(sample, hazard.law, hazard.curve)
-    else:
-        likelihood = BreslowLikelihood(RiskSets(sample, settings.efron), Law())
-        likelihood.evaluate(hazard.coef)
-        likelihood = with_law(likelihood, hazard.law, settings)
-    with np.errstate(all="ignore"):
-        if not np.isfinite(likelihood.evaluate(hazard.x, EXACT)[0]):
-            raise DataError(
-                "The model's likelihood is not finite on these data; check the covariates' units."
-            )
-    return likelihood
-
-
-def penalised(likelihood: Likelihood, settings: Settings, *accuracy: float) -> Objective:
-    """Return the objective: the log-likelihood less the ridge penalty."""
-
-    def evaluate(x: Array) -> tuple[float, Array, Array]:
-        with np.errstate(all="ignore"):
-            value, gradient, information = likelihood.evaluate(x, *accuracy)
-        ridge = _ridge(likelihood, settings, len(x))
-        return value - float(ridge @ x**2) / 2, gradient - ridge * x, information + np.diag(ridge)
-
-    return evaluate
-
-
-def search(objective: Objective, start: Array, likelihood: Likelihood, settings: Settings) -> Maximum:
-    """Run the optimiser with an estimator's settings; a search that cannot start has the value -inf."""
-    noise = likelihood.law.noise * np.abs(likelihood.sample.weight).sum()
-    options: dict[str, Any] = {
-        "tol": _TOLERANCE * float(np.mean(likelihood.sample.count)),
-        "max_iter": settings.max_iter,
-        "max_step": 2.0,
-        "noise": noise,
-        "verbose": settings.verbose,
-    }
-    try:
-        return maximise(objective, start, **options)
-    except FloatingPointError:
-        return Maximum(start, -np.inf, np.eye(len(start)), False, np.zeros(len(start), dtype=bool), 0)
-
-
-def _ridge(likelihood: Likelihood, settings: Settings, size: int) -> Array:
-    return settings.alpha * (np.arange(size) < likelihood.sample.X.shape[1])
-
-
-def _rough_variance(state: State) -> float:
-    """Estimate the variance from the overdispersion of the clusters' events, as a place to start."""
-    sample = state.sample
-    events = sample.cells.total(sample.cells.events)
-    expected = sample.cells.total(sample.by_cell(state.risk * state.exposure * sample.at_risk))
-    excess = sample.weight @ ((events - expected) ** 2 - events) / (sample.weight @ expected**2)
-    # A baseline fitted without frailty has absorbed some of it.
-    return float(np.clip(1.5 * excess, 0.15, 1.5))
-
-
-def _starting_curve(sample: Sample, settings: Settings) -> SmoothCurve:
-    """Return each stratum's baseline at its constant rate."""
-    failed, strata = sample.failed, sample.stratum[sample.failed]
-    weight = sample.copies * sample.at_risk * sample.repeats
-    rates = np.bincount(strata, sample.count) / np.bincount(
-        sample.stratum, weight * (sample.stop - sample.start)
-    )
-    baselines, size = [], 0
-    for number in range(len(rates)):
-        times, counts = sample.stop[failed][strata == number], sample.count[strata == number]
-        baselines.append(make_baseline(settings.baseline, times, settings.knots, counts))
-        if (size := size + baselines[-1].n_parameters) > _MOST_BASELINE_TERMS:
-            raise DataError(
-                f"A smooth baseline in each of {len(rates)} strata has over {_MOST_BASELINE_TERMS} terms. "
-                'Use baseline="breslow", or fewer strata.'
-            )
-    coef = np.concatenate(
-        [np.log(rate) * shape.constant for rate, shape in zip(rates, baselines, strict=True)]
-    )
-    return SmoothCurve(baselines, coef, 0)
-
-
-def _summarise(likelihood: Likelihood, best: Maximum, settings: Settings) -> Hazard:
-    """Keep what inference and prediction need of a likelihood that was last evaluated at its maximum."""
-    sample, law, x = likelihood.sample, likelihood.law, best.x
-    p, ridge = sample.X.shape[1], _ridge(likelihood, settings, len(x))
-    m, covariance = p + law.n_parameters, best.covariance()
-    size = len(x) - law.n_parameters + settings.law.n_parameters - float(ridge @ np.diag(covariance))
-    curve: StepCurve | SmoothCurve
-    if isinstance(likelihood, BreslowLikelihood):
-        curve, covariance = _step_curve(likelihood, covariance, settings)
-    else:
-        curve = SmoothCurve(likelihood.curve.baselines, x[m:], m)
-        if settings.sandwich:
-            influence = likelihood.cluster_scores() @ covariance
-            covariance = influence.T @ influence
-    cells, source = sample.cells.take(np.arange(sample.n_clusters if settings.law.n_parameters else 0))
-    value = best.value + float(ridge @ x**2) / 2
-    return Hazard(
-        x[:p], law, x[p:m], curve, covariance, cells, likelihood.state.hazard[source], value, 0, size
-    )
-
-
-def _step_curve(
-    likelihood: BreslowLikelihood, covariance: Array, settings: Settings
-) -> tuple[StepCurve, Array]:
-    """Return the fitted step baseline, and the covariance of the parameters and its blocks."""
-    sets, sample, jumps = likelihood.sets, likelihood.sample, likelihood.jumps
-    jump, m = sets.by_time(jumps), len(covariance)
-    blocks = np.zeros(0, dtype=np.intp)
-    if settings.sandwich or likelihood.law.n_parameters:
-        blocks = _blocks(sets.deaths, jump)
-        block = np.repeat(np.arange(len(blocks) - 1), np.diff(blocks))[sets.step_time]
-        deaths, first = np.bincount(block, sets.step_deaths), np.searchsorted(sets.step_time, blocks[:-1])
-
-        def project(part: slice) -> Array:
-            basis = (block[:, None] == np.arange(part.start, part.stop)).astype(np.float64)
-            if settings.sandwich:
-                return likelihood.cluster_scores(basis)
-            return np.add.reduceat(likelihood.coupling(basis, sets.new_table(basis.shape[1])), first)
-
-        projected = np.hstack(
-            list(map_chunks(project, likelihood.column_groups(len(deaths)), settings.n_jobs))
+def choose_law(study: Study, name: str | None, n_support: int) -> Law:
+    """Return the law to fit to a study."""
+    encoding, law = study.encoding, LAWS[name].to_fit(n_support)
+    if encoding.random is not None:
+        check_full_rank(study.design, encoding.random.terms, constant=False)
+        law = RandomCoefficients.scaled_to(
+            encoding.random.terms, study.design, study.subject_shares(slice(None))
         )
-        if settings.sandwich:
-            scores = likelihood.cluster_scores(likelihood.drift, np.ones(len(jumps)))
-            influence = np.hstack([scores @ covariance, projected / deaths])
-            covariance = influence.T @ influence
+    if (
+        name is not None
+        and shares_frailty(encoding.transitions)
+        and (events := powers(encoding.transitions)[0])
+    ):
+        return Powered(name if encoding.random is None else "random", events)
+    return law
+
+
+def fit_study(
+    study: Study, law: Law, settings: Settings, knots: ArrayLike | None, features: list[Hashable]
+) -> tuple[FrailtyRecord, Searches]:
+    """Fit every transition; the record says that the fit converged until a caller finds otherwise."""
+    encoding, transitions = study.encoding, study.encoding.transitions
+    if study.clusters is not None and study.n_clusters < 2:
+        raise DataError(
+            f"Column {encoding.columns.cluster!r} holds a single cluster; give two or more, or cluster=None."
+        )
+    clusters = copies = None
+    if study.needs_sandwich(law):
+        clusters = np.flatnonzero(np.bincount(study.cluster))
+        copies = (
+            study.weight[clusters] if study.clusters is None and not study.sampled else np.ones(len(clusters))
+        )
+    few = copies is not None and copies.sum() < MANY_CLUSTERS and not settings.alpha
+
+    hazards: list[list[Hazard]] = []
+    errors: list[Errors] = []
+    searches: Searches = []
+    totals = np.zeros(2)
+    for block in Block.all_of(study, [law] * len(transitions), settings.alpha > 0):
+        _check_law(block, settings)
+        curves = (
+            []
+            if settings.baseline == "breslow"
+            else [_first_curve(study, k, settings, knots) for k in block.places]
+        )
+        fit = estimate(block.likelihood(settings, curves), law, settings)
+        own = _hazards(block, fit, curves, clusters is not None)
+        errors.append(errors_of(fit, [h.curve for h in own if isinstance(h.curve, StepCurve)], clusters, few))
+        hazards.append(own)
+        searches.append((fit.maximum, _names(block, fit, own)))
+        totals += fit.log_likelihood, fit.n_parameters
+
+    spells = study.spells
+    duration = (spells.stop - spells.start) * ~spells.pre_entry
+    statistics = FitStatistics(
+        log_likelihood=float(totals[0]),
+        n_parameters=float(totals[1]),
+        n_subjects=float(study.weight.sum()),
+        n_iter=max(maximum.n_iter for maximum, _ in searches),
+        converged=True,
+        events=transitions.counts(spells, study.weight).tolist(),
+        time_at_risk=float(
+            duration.sum() if (study.weight == 1).all() else duration @ study.spell_weight(slice(None))
+        ),
+    )
+    covariance = pool_errors(errors, copies, settings.alpha > 0)
+    shared, kept = not law.is_none and shares_frailty(transitions), None if law.is_none else study.clusters
+    record = FrailtyRecord(
+        encoding, settings, _placed(hazards, errors), shared, covariance, features, True, kept, statistics
+    )
+    return record, searches
+
+
+def _check_law(block: Block, settings: Settings) -> None:
+    law, cells = block.law, block.sample.cells
+    if law.is_none:
+        return
+    if law.whole_events and not np.array_equal(cells.events, np.rint(cells.events)):
+        raise DataError(
+            f"Within a cluster, the {law.name} frailty needs equal or whole numbers as sample_weight. "
+            'Use frailty="gamma" or "lognormal" for other weights.'
+        )
+    if isinstance(law, RandomCoefficients):
+        law.check_size(cells)
+    law.check(float(cells.total(cells.events).max()), block.study.clusters is None, settings.baseline)
+
+
+def _origin(study: Study, place: int, baseline: str) -> float:
+    """Return the time from which a transition's baseline counts, on its own clock."""
+    spells = study.parts[place].spells
+    return (
+        baseline_origin(baseline, spells.start[~spells.pre_entry])
+        if study.encoding.columns.gap_time
+        else study.encoding.origin
+    )
+
+
+def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike | None) -> SmoothCurve:
+    """Return each stratum's baseline at its constant rate."""
+    part, strata, transitions = study.parts[place], study.encoding.strata, study.encoding.transitions
+    spells, failed, stratum, weight = (
+        part.spells,
+        part.failed,
+        study.stratum[part.chosen],
+        study.spell_weight(part.chosen),
+    )
+    label = transitions.labels[place]
+    of = f" of {label!r}" if transitions.has_history else f" of cause {label}" * bool(label)
+    origin = _origin(study, place, settings.baseline)
+    events = stratum[failed], spells.stop[failed], weight[failed]
+    baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
+    exposure = weight * (spells.stop - spells.start) * ~spells.pre_entry
+    if part.offset is not None:
+        exposure *= np.exp(part.offset)
+    rates = sum_by(stratum[failed], weight[failed]) / sum_by(stratum, exposure)
+    return SmoothCurve(
+        baselines, np.concatenate([np.log(r) * b.constant for r, b in zip(rates, baselines, strict=True)])
+    )
+
+
+def _hazards(block: Block, fit: Estimate, first: list[SmoothCurve], robust: bool) -> list[Hazard]:
+    """Return a block's hazards, with places among its own parameters and then its shifts."""
+    likelihood, x, sample, p = fit.likelihood, fit.maximum.x, block.sample, len(fit.columns)
+    coef, coef_places = np.zeros(sample.X.shape[1]), np.full(sample.X.shape[1], -1)
+    coef[fit.columns], coef_places[fit.columns] = x[:p], np.arange(p)
+    law, end = likelihood.law, p + likelihood.law.n_parameters
+    frailty = Frailty(block.law, law, x[p:end], np.arange(p, end), fit.gain)
+    if block.study.clusters is not None and not block.law.is_none:
+        cells, source = sample.cells.take(np.arange(sample.n_clusters))
+        frailty = replace(frailty, cells=cells, cell_hazard=likelihood.state.hazard[source])
+    hazards = []
+    for number, (place, part) in enumerate(zip(block.places, block.parts, strict=True)):
+        curve: StepCurve | SmoothCurve
+        if isinstance(likelihood, SmoothLikelihood):
+            places = np.arange(end, end := end + len(first[number].coef))
+            curve = replace(first[number], coef=x[places])
         else:
-            covariance = np.pad(covariance, (0, len(deaths)))
-            covariance[m:, m:] = np.linalg.pinv(np.diag(deaths) - projected, hermitian=True)
-        # The independent errors already move a block by this much.
-        covariance[m:, m:] -= np.diag(1 / deaths)
-
-    follow_up = np.zeros(sample.stratum.max() + 1)
-    np.maximum.at(follow_up, sample.stratum, sample.stop * sample.at_risk)
-    drift = np.zeros((len(jump) + 1, m))
-    # A jump that only a gross outlier is at risk for can be so large that its error is infinite.
-    with np.errstate(over="ignore"):
-        np.cumsum(sets.by_time(jumps[:, None] * likelihood.drift), axis=0, out=drift[1:])
-        variance = np.append(0, np.cumsum(sets.by_time(jumps**2 / sets.step_deaths)))
-    return StepCurve(sets.time, sets.stratum, jump, follow_up, drift, variance, blocks), covariance
+            origin = _origin(block.study, place, "breslow")
+            curve = step_curve(likelihood, block.strata(place), origin, robust or not law.is_none)
+            places = np.append(np.arange(len(x)), np.arange(end, end := end + len(curve.blocks[1:])))
+        own = block.columns(place)
+        power = powers(block.study.encoding.transitions)[1][place] if isinstance(block.law, Powered) else 0
+        hazards.append(
+            Hazard(place, part.covariates, coef[own], curve, frailty, coef_places[own], places, power)
+        )
+    return hazards
 
 
-def _blocks(deaths: Array, jump: Array) -> Index:
-    """Cut the jumps into blocks that are short both in events and in hazard."""
-    # Under delayed entry the first jumps weigh most, so the cube root makes their blocks shorter.
-    progress = np.cbrt(np.cumsum(deaths) / deaths.sum()) + np.cumsum(jump) / jump.sum()
-    inner = np.searchsorted(progress, 2 * np.arange(1, _N_BLOCKS) / _N_BLOCKS + 1e-9)
-    return np.unique(np.concatenate([[0], inner, [len(jump)]]))
+def _placed(blocks: list[list[Hazard]], errors: list[Errors]) -> list[Hazard]:
+    """Return the hazards with their places among all blocks' parameters, and then all their shifts."""
+    sizes: Array = np.array([[len(own.inverse), len(own.counted)] for own in errors]).T
+    firsts = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
+    placed = []
+    for hazards, size, first in zip(blocks, sizes.T, firsts.T, strict=True):
+        moved: Index = np.concatenate([first[0] + np.arange(size[0]), first[1] + np.arange(size[1]), [-1]])
+        frailties = {id(h.frailty): replace(h.frailty, places=moved[h.frailty.places]) for h in hazards}
+        placed += [
+            replace(
+                h,
+                frailty=frailties[id(h.frailty)],
+                coef_places=moved[h.coef_places],
+                curve_places=moved[h.curve_places],
+            )
+            for h in hazards
+        ]
+    return placed
+
+
+def _names(block: Block, fit: Estimate, hazards: list[Hazard]) -> list[str]:
+    """Return a name for each parameter of a search."""
+    transitions, names = block.study.encoding.transitions, np.full(len(fit.maximum.x) + 1, "", dtype=object)
+    for hazard in hazards:
+        label = transitions.labels[hazard.place]
+        suffix = f" ({'cause ' * (not transitions.has_history)}{label})" * bool(label)
+        names[hazard.coef_places] = [term + suffix for term in hazard.covariates.design.terms]
+        names[hazard.frailty.places] = "frailty variance" + suffix * (not shares_frailty(transitions))
+        if isinstance(hazard.curve, SmoothCurve):
+            own = [name for baseline in hazard.curve.baselines for name in baseline.names]
+            names[hazard.curve_places] = [f"baseline {name}{suffix}" for name in own]
+    return list(names[:-1])

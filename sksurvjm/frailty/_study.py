@@ -1,20 +1,61 @@
-"""From rows and their outcome to the plain arrays of each cause's likelihood."""
+"""From rows and their outcome to each transition's encoded spells."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Outcome, Rows
-from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.formula import check_full_rank
-from sksurvjm.frailty._encoding import Columns, Encoding, make_cells, read_labels, since
-from sksurvjm.frailty._random import RandomCoefficients
-from sksurvjm.frailty._sample import Sample
-from sksurvjm.hazard import Spells, join_outcome, snap_to_events
-from sksurvjm.numerics import Array, Index
+from sksurvjm.cohort import RECURRENCE, Outcome, Rows
+from sksurvjm.exceptions import DataError
+from sksurvjm.formula import Design, formulas_by_part
+from sksurvjm.frailty._encoding import Columns, Covariates, Encoding
+from sksurvjm.frailty._record import FrailtyRecord
+from sksurvjm.frailty.laws import Law
+from sksurvjm.frailty.likelihood import Settings
+from sksurvjm.hazard import (
+    Levels,
+    Spells,
+    Transitions,
+    baseline_origin,
+    check_known,
+    join_outcome,
+    read_features,
+    selecting,
+    spread_spells,
+    transitions_of,
+)
+from sksurvjm.numerics import Array, Flags, Index
+
+
+@dataclass(frozen=True)
+class Part:
+    """One transition's spells.
+
+    Attributes
+    ----------
+    chosen : slice or ndarray of int
+        Where they are among the study's.
+    spells : Spells
+        On the transition's clock, with its event as 1.
+    covariates : Covariates
+    X : ndarray of shape (n, p)
+        Standardised.
+    offset : ndarray of shape (n,) or None
+    """
+
+    chosen: slice | Index
+    spells: Spells
+    covariates: Covariates
+    X: Array
+    offset: Array | None
+
+    @property
+    def failed(self) -> Index:
+        """The spells that end in the event, during follow-up."""
+        return _failed(self.spells)
 
 
 @dataclass(frozen=True)
@@ -24,138 +65,211 @@ class Study:
     Attributes
     ----------
     encoding : Encoding
-    ids, clusters : pandas.Index
-        The subjects, and the clusters; without a cluster column they are the same.
+    ids : pandas.Index
+    clusters : Levels or None
+        Without a cluster column, each subject is a cluster.
     spells : Spells
-        On the baseline's clock.
-    X, design : ndarray
-        Each spell's standardised covariates, and those of its random coefficients.
+        On the study clock.
+    parts : list of Part
+    design : ndarray
+        Each spell's covariates of the random coefficients.
     stratum, cluster : ndarray of int
+        By spell.
+    share : ndarray or None
+        The probability of each landmark spell, where an event's time is not known.
     weight : ndarray of shape (n_subjects,)
+    sampled : bool
+        Whether those are sampling weights.
     """
 
     encoding: Encoding
     ids: pd.Index
-    clusters: pd.Index
+    clusters: Levels | None
     spells: Spells
-    X: Array
+    parts: list[Part]
     design: Array
     stratum: Index
     cluster: Index
+    share: Array | None
     weight: Array
+    sampled: bool
 
     @classmethod
-    def read(
-        cls, rows: Rows, outcome: Outcome, weight: Array, coding: Columns | Encoding, *, frailty: bool
+    def learn(
+        cls,
+        rows: Rows,
+        outcome: Outcome,
+        weights: tuple[Array, bool],
+        columns: Columns,
+        formula: str | Mapping[str, str | None] | None,
+        settings: Settings,
+        frailty: bool,
     ) -> Study:
-        """Encode data as a fitted model does or, given only the columns' roles, learn how."""
-        columns = coding.columns if isinstance(coding, Encoding) else coding
-        used = coding.used if isinstance(coding, Encoding) else columns.used(rows)
-        spells = _spells(rows, outcome, weight, columns, history=frailty and columns.pre_entry != "entrants")
-        ids = outcome.ids[spells.subject]
-        if columns.pre_entry == "history" and spells.pre_entry.any():
-            _check_known(rows, spells, used, ids)
-        frame = columns.take(rows, spells.row, used, spells.pre_entry)
-        if not isinstance(coding, Encoding):
-            _check_events(spells, outcome.n_causes, rows)
-        encoding = coding if isinstance(coding, Encoding) else Encoding.learn(columns, rows, frame, ids)
-        stratum = encoding.stratum(frame, ids)
-        if isinstance(coding, Encoding):
-            X = encoding.matrix(frame, ids)
-        else:
-            X = encoding.design.matrix(frame, ids)
-            encoding = encoding.standardised(X, _subject_shares(spells, weight), stratum)
-        cluster, clusters = spells.subject, outcome.ids
-        if columns.cluster is not None:
-            labels = columns.take(rows, spells.row, [columns.cluster], spells.pre_entry)
-            cluster, clusters = read_labels(labels, [columns.cluster], ids)
-        design = encoding.random_matrix(frame, ids)
-        return cls(encoding, outcome.ids, clusters, spells, X, design, stratum, cluster, weight)
+        """Learn the transitions and the coding of the columns from training data, and encode them."""
+        transitions = transitions_of(rows, outcome)
+        spells, share = _join(rows, outcome, transitions, weights[0])
+        transitions = transitions.seen(spells, outcome.ids)
+        where = " within the horizon of any landmark" * (rows.kind == "landmark")
+        transitions.check_events(spells, where=where)
+        entries = spells.start[~spells.pre_entry] if spells.pre_entry.any() else spells.start
+        origin = 0.0 if columns.gap_time else baseline_origin(settings.baseline, entries)
+        spells = selecting(spells, columns.pre_entry if frailty else "entrants", origin)
+        formulas = formulas_by_part(formula, transitions.parts())
+        used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
+        frame = _features(rows, spells, used, columns)
+        strata, stratum = Levels.learn(columns.strata, frame, ids)
+        random = None if columns.random is None else Design.learn(columns.random, frame, intercept=True)
 
-    def random_coefficients(self) -> RandomCoefficients:
-        """Return the law of the random coefficients, scaled to these data."""
-        assert self.encoding.random is not None
-        names, share = self.encoding.random.terms, _subject_shares(self.spells, self.weight)
-        check_full_rank(self.design, names, constant=False)
-        upper = np.linalg.qr(np.sqrt(share / share.sum())[:, None] * self.design, mode="r")
-        return RandomCoefficients(names, np.linalg.inv(upper * np.sign(np.diag(upper))[:, None]))
+        parts: list[Part] = []
+        for place, own in enumerate(formulas):
+            chosen, timed = _own_spells(transitions, spells, place, columns.gap_time)
+            # Competing causes are at risk together, so they share any design that does not read their times.
+            if (
+                place
+                and not transitions.has_history
+                and own == formulas[0]
+                and not parts[0].covariates.design.clock
+            ):
+                parts.append(replace(parts[0], spells=timed))
+                continue
+            times = timed.stop[_failed(timed)]
+            design = Design.learn(
+                own, frame[columns.covariates(rows, own)], times=times, strata=columns.strata
+            )
+            X, offset = _encode(design, frame, ids, chosen)
+            if transitions.has_history and not settings.alpha:
+                transitions.check_events(spells, [0] * place + [len(design.terms)])
+            try:
+                design.check_rank(X, strata=stratum[chosen], times=times, penalised=settings.alpha > 0)
+            except DataError as error:
+                if not transitions.has_history:
+                    raise
+                raise DataError(
+                    f"Among those at risk of {transitions.labels[place]!r}: {error} A dict gives each "
+                    "transition a formula of its own."
+                ) from None
+            covariates = Covariates.learn(design, X, offset, times, settings.baseline != "breslow")
+            parts.append(_part(chosen, timed, covariates, X, offset))
+        landmarks = {"grid": rows.grid, "horizon": rows.horizon, "target": rows.target}
+        unit = rows.unit or outcome.unit
+        encoding = Encoding(columns, used, transitions, strata, random, origin, unit=unit, **landmarks)  # type: ignore[arg-type]
+        clusters, cluster = _clusters(rows, spells, columns, ids)
+        slopes = encoding.random_matrix(frame, ids)
+        return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
 
-    def sample(self, cause: int) -> Sample:
-        """Return the arrays of one cause, for which the other causes are censoring."""
-        spells, n = self.spells, len(self.clusters)
-        # A repeated subject stays in its cluster; without clusters it brings a frailty of its own.
-        clustered = self.encoding.columns.cluster is not None
-        copies = self.weight[spells.subject] if clustered else np.ones(len(self.cluster))
-        weight, cluster = np.ones(n) if clustered else self.weight, self.cluster
-        row = np.arange(len(cluster))
-        if len(early := np.flatnonzero(spells.pre_entry)):
-            row = np.append(row, early)
-            cluster, weight = np.append(cluster, cluster[early] + n), np.append(weight, -weight)
-        # In order of time, the sweeps over risk sets read memory in order.
-        order = np.argsort(spells.stop[row])
-        place = np.empty_like(order)
-        place[order] = np.arange(len(order))
-        row, cluster = row[order], cluster[order]
-        event, copies = spells.event[row] == cause, copies[row]
-        cells, cell = make_cells(cluster, len(weight), event * copies, self.design[row])
-        return Sample(
-            X=self.X.take(row, axis=0),
-            start=spells.start[row],
-            stop=spells.stop[row],
-            event=event,
-            at_risk=~spells.pre_entry[row],
-            stratum=self.stratum[row],
-            subject=spells.subject[row],
-            before=place[order - 1],
-            cell=cell,
-            copies=copies,
-            cells=cells,
-            weight=weight,
-            n_clusters=n,
-        )
+    @classmethod
+    def read(cls, rows: Rows, outcome: Outcome, weights: tuple[Array, bool], record: FrailtyRecord) -> Study:
+        """Encode data as a fitted model does."""
+        encoding, columns, transitions = record.encoding, record.encoding.columns, record.encoding.transitions
+        if outcome.n_causes > transitions.n_causes and encoding.target is None:
+            raise DataError(
+                f"y has events of cause {outcome.n_causes}, but the model has {transitions.n_causes}."
+            )
+        if not transitions.has_history:
+            # One hazard serves an event whether or not it recurs in these data.
+            recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
+            transitions = replace(transitions, recurrent=(recurs, *transitions.recurrent[1:]))
+        spells, share = _join(rows, outcome, transitions, weights[0])
+        transitions.check_seen(spells, outcome.ids)
+        frailty = record.frailties[0].asked.n_parameters
+        spells = selecting(spells, columns.pre_entry if frailty else "entrants", encoding.origin)
+        frame, ids = _features(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
+        parts = []
+        for hazard in record.hazards:
+            chosen, timed = _own_spells(transitions, spells, hazard.place, columns.gap_time)
+            parts.append(
+                _part(
+                    chosen, timed, hazard.covariates, *_encode(hazard.covariates.design, frame, ids, chosen)
+                )
+            )
+        stratum = encoding.strata.codes(frame, ids)
+        if (stratum < 0).any():
+            raise DataError("Some strata were unseen in training, so their subjects have no likelihood.")
+        clusters, cluster = _clusters(rows, spells, columns, ids)
+        encoding, slopes = replace(encoding, transitions=transitions), encoding.random_matrix(frame, ids)
+        return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters, or else of subjects."""
+        return len(self.ids) if self.clusters is None else self.clusters.size
+
+    def needs_sandwich(self, law: Law) -> bool:
+        """Return whether the rows are dependent, or weighted, in a way that the likelihood leaves out."""
+        repeated = self.encoding.grid is not None or self.encoding.transitions.recurs.any()
+        return self.sampled or (law.is_none and bool(repeated or self.clusters is not None))
+
+    def spell_weight(self, chosen: slice | Index) -> Array:
+        """Return the weights of some spells."""
+        weight = self.weight.take(self.spells.subject[chosen])
+        return weight if self.share is None else weight * self.share[chosen]
+
+    def subject_shares(self, chosen: slice | Index) -> Array:
+        """Share each subject's weight among some spells by time at risk, which no split of a row changes."""
+        spells, subject = self.spells, self.spells.subject[chosen]
+        duration = ((spells.stop - spells.start) * ~spells.pre_entry)[chosen]
+        total = np.bincount(subject, duration, len(self.weight))
+        return duration * (self.weight / np.where(total > 0, total, 1))[subject]
 
 
-def _spells(rows: Rows, outcome: Outcome, weight: Array, columns: Columns, history: bool) -> Spells:
-    """Return the spells that count, on the baseline's clock; `history` keeps those before entry."""
-    spells = join_outcome(rows, outcome)
-    keep = (weight > 0)[spells.subject] & (history | ~spells.pre_entry)
-    if not keep.all():
-        spells = Spells(**{name: values[keep] for name, values in vars(spells).items()})
-    if columns.gap_time:
-        origin = columns.clock_origin(rows)[spells.row]
-        start, stop = snap_to_events(since(spells.start, origin), spells.stop - origin, spells.event > 0)
-        spells = replace(spells, start=start, stop=stop)
-    return spells
+def _join(
+    rows: Rows, outcome: Outcome, transitions: Transitions, weight: Array
+) -> tuple[Spells, Array | None]:
+    """Return the spells of the subjects who count and, if some are only likely, the probability of each."""
+    if rows.kind == "flat":
+        outcome.require_history()
+    if rows.kind == "landmark" and outcome.interval.any():
+        spells, share = spread_spells(rows, outcome, weight)
+    else:
+        spells, share = join_outcome(rows, outcome, transitions), None
+    if weight.all():
+        return spells, share
+    counted: Flags = (weight > 0)[spells.subject]
+    return spells.where(counted), None if share is None else share[counted]
 
 
-def _subject_shares(spells: Spells, weight: Array) -> Array:
-    """Share each subject's weight among their spells by time at risk, which splitting a row cannot change."""
-    duration = (spells.stop - spells.start) * ~spells.pre_entry
-    total = np.bincount(spells.subject, duration, len(weight))
-    return duration * (weight / np.where(total > 0, total, 1))[spells.subject]
+def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: Columns) -> pd.DataFrame:
+    check_known(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
+    return read_features(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
 
 
-def _check_known(rows: Rows, spells: Spells, used: list[object], ids: pd.Index) -> None:
-    unknown = spells.pre_entry & ~rows.known_for(used)[spells.row]
-    if unknown.any():
-        assert rows.unknown is not None
-        names = {name for pattern in rows.unknown[spells.row[unknown]].unique() for name in pattern}
-        names -= set(rows.features.columns) - set(used)
-        raise DataError(
-            f"{first_few(sorted(names))} has no value before the entry of subjects "
-            f"{first_few(ids[unknown].unique())}, and the frailty is conditioned on surviving that time. "
-            'Choose pre_entry="first_value" to assume that the first value held before, or '
-            'pre_entry="entrants" if the frailty distribution describes those who entered. '
-            "frailty=None needs no values before entry."
-        )
+def _clusters(rows: Rows, spells: Spells, columns: Columns, ids: pd.Index) -> tuple[Levels | None, Index]:
+    if columns.cluster is None:
+        return None, spells.subject
+    frame = read_features(
+        columns.with_cluster(rows), spells.row, [columns.cluster], spells.pre_entry, columns.pre_entry
+    )
+    return Levels.learn([columns.cluster], frame, ids)
 
 
-def _check_events(spells: Spells, n_causes: int, rows: Rows) -> None:
-    counts = np.bincount(spells.event, minlength=n_causes + 1)[1:]
-    if not counts.all():
-        which = f" of cause {first_few(np.flatnonzero(counts == 0) + 1)}" if counts.any() else ""
-        where = " within the horizon of any landmark" if rows.kind == "landmark" else ""
-        raise DataError(
-            f"There are no events{which}{where} among these {rows.n_subjects} samples, so no hazard can be "
-            "estimated. Check the coding of the event, or use more subjects."
-        )
+def _own_spells(
+    transitions: Transitions, spells: Spells, place: int, gap_time: bool
+) -> tuple[slice | Index, Spells]:
+    at_risk, own = transitions.spells(spells, place, gap_time)
+    return slice(None) if at_risk.all() else np.flatnonzero(at_risk), own
+
+
+def _failed(spells: Spells) -> Index:
+    ends = np.flatnonzero(spells.event)
+    return ends[~spells.pre_entry[ends]]
+
+
+def _encode(
+    design: Design, frame: pd.DataFrame, ids: pd.Index, chosen: slice | Index
+) -> tuple[Array, Array | None]:
+    """Return the matrix and any offset of some rows; the others may lack values that only these need."""
+    if not isinstance(chosen, slice):
+        frame, ids = frame[design.columns].take(chosen), ids[chosen]
+    return design.matrix(frame, ids), design.offset(frame, ids) if design.offsets else None
+
+
+def _part(
+    chosen: slice | Index, spells: Spells, covariates: Covariates, X: Array, offset: Array | None
+) -> Part:
+    return Part(
+        chosen,
+        spells,
+        covariates,
+        covariates.standardise(X),
+        None if offset is None else offset - covariates.level,
+    )

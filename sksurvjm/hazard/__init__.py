@@ -13,6 +13,7 @@ from sksurvjm.hazard._baselines import (
     Spline as Spline,
     Weibull as Weibull,
 )
+from sksurvjm.hazard._curves import SmoothCurve as SmoothCurve, StepCurve as StepCurve
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
     check_learned as check_learned,
@@ -25,6 +26,7 @@ from sksurvjm.hazard._pre_entry import (
     read_features as read_features,
     selecting as selecting,
 )
+from sksurvjm.hazard._probabilities import first_event as first_event
 from sksurvjm.hazard._resolution import (
     Resolution as Resolution,
     check_resolution as check_resolution,

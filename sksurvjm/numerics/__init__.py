@@ -19,6 +19,7 @@ from sksurvjm.numerics._optimise import (
     maximise as maximise,
     report_convergence as report_convergence,
 )
+from sksurvjm.numerics._proximal import maximise_sparse as maximise_sparse
 from sksurvjm.numerics._quadrature import (
     hermite_rule as hermite_rule,
     legendre_rule as legendre_rule,

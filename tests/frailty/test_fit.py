@@ -16,12 +16,12 @@ from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
-from sksurvjm.frailty import _breslow
+from sksurvjm.frailty.likelihood import _step
 
 CLUSTERED = [
     Model(None, "cluster"),
     Model("gamma", "cluster"),
-    Model("gamma", "cluster", ties="efron"),
+    Model("gamma", "cluster", ties="breslow"),
     Model("inverse_gaussian", "cluster", "piecewise"),
     Model("positive_stable", "cluster"),
     Model("lognormal", "cluster", "spline", alpha=3.0),
@@ -58,7 +58,9 @@ def test_splitting_rows_changes_nothing(model, truncated):
     assert split.score(cohort, y) == pytest.approx(whole.score(X, y))
 
 
-@pytest.mark.parametrize("model", [*CLUSTERED, Model(None, formula="x1"), Model(formula="x1 + x2")], ids=repr)
+@pytest.mark.parametrize(
+    "model", [*CLUSTERED, Model(None, formula="x1"), Model("gamma", formula="x1 + x2")], ids=repr
+)
 def test_integer_weights_equal_repeated_subjects(model, truncated):
     X, y = truncated
     weight = np.random.default_rng(1).integers(0, 3, len(X))
@@ -102,8 +104,14 @@ def test_zero_variance_gives_cox(options, baseline, simulate):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_default_frailty_vanishes_without_a_warning(heart):
-    model = Model(formula="age").fit(*heart)
+def test_the_default_frailty_vanishes_without_a_warning():
+    # Two events each, at regular times, are less varied than chance would make them.
+    rows = pd.DataFrame({"id": np.repeat(np.arange(30), 3), "event": np.tile([1, 1, 0], 30)})
+    rows["stop"] = np.tile([1.0, 2, 3], 30) + rows["event"] * rows["id"] / 40
+    rows["start"] = rows.groupby("id")["stop"].shift(fill_value=0.0)
+    model = Model().fit(
+        *sj.from_start_stop(rows, id="id", start="start", stop="stop", event="event", recurrent=True)
+    )
     assert model.at_boundary_ and model.converged_ and model.test_frailty().p == 1
     assert np.isnan(model.summary().loc[("frailty", "variance"), "se"])
 
@@ -157,7 +165,7 @@ def test_random_coefficients_recover_the_truth():
 
 def test_competing_causes_are_separate_fits(pbc_competing):
     X, y = pbc_competing
-    model = Model(formula="age + log_bili", baseline="weibull").fit(X, y)
+    model = Model("gamma", "id", formula="age + log_bili", baseline="weibull").fit(X, y)
     alone = [clone(model).fit(X, y.assign(event=y["event"] == cause)) for cause in (1, 2)]
     assert_allclose(model.coef_, [fit.coef_ for fit in alone])
     assert_allclose(model.summary().loc["hazard 2"], alone[1].summary().loc["hazard"])
@@ -212,7 +220,7 @@ def test_lifelines_agrees_on_fractional_weights_and_the_ridge(rats):
 
 
 def test_threads_change_nothing(truncated, monkeypatch):
-    monkeypatch.setattr(_breslow, "_LARGE", 1)
+    monkeypatch.setattr(_step, "_LARGE", 1)
     X, y = truncated
     fits = [Model(cluster="cluster", formula="x1 + ns(x2, 6)", n_jobs=n).fit(X, y) for n in (None, 2)]
     assert_array_equal(fits[0].summary(), fits[1].summary())
@@ -266,7 +274,9 @@ def test_a_fitted_model_does_not_grow_with_the_visits(pbc):
         min_size=1,
         max_size=12,
     ),
-    st.sampled_from([*CLUSTERED, Model(), Model(None, baseline="weibull"), Model(strata="cluster")]),
+    st.sampled_from(
+        [*CLUSTERED, Model("gamma"), Model(baseline="weibull"), Model("gamma", strata="cluster")]
+    ),
 )
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::sksurvjm.UndefinedWarning"

@@ -94,7 +94,7 @@ def test_step_baseline_reaches_the_maximum_over_every_jump(simulate):
 def test_profile_interval_loses_the_right_likelihood(simulate):
     X, y = simulate(100, 3, variance=1.0, max_entry=4, random_state=0)
     y = y.assign(time=np.ceil(y["time"]))
-    model, dense = Model(cluster="cluster").fit(X, y), Dense(X, y)
+    model, dense = Model(cluster="cluster", ties="breslow").fit(X, y), Dense(X, y)
     estimate = dense.estimate(model)
     lower, upper = model.profile_interval(X, y, level=0.9)
     assert 0 < lower < model.frailty_variance_ < upper
@@ -108,22 +108,22 @@ def test_profile_interval_and_test_agree_about_zero(rats, heart):
     result = model.test_frailty()
     assert result.p == pytest.approx(stats.chi2.sf(result.statistic, 1) / 2) and result.p > 0.025
     assert model.profile_interval(*rats)[0] == 0
-    lower, upper = Model(formula="age").fit(*heart).profile_interval(*heart)
+    lower, upper = Model("gamma", formula="age").fit(*heart).profile_interval(*heart)
     assert lower == 0 < upper
 
 
 def test_efron_ties_with_frailty_match_r(kidney):
-    model = Model(cluster="id", ties="efron").fit(*kidney)
+    model = Model(cluster="id").fit(*kidney)
     assert_allclose(model.coef_, [0.0052223424, -1.5832435460], rtol=1e-4)
     assert model.frailty_variance_ == pytest.approx(0.40776138, rel=1e-3)
     assert model.log_likelihood_ == pytest.approx(-181.63863, abs=1e-5)
     assert_allclose(model.frailties_["frailty"][:3], [1.4450311, 1.2893907, 1.0929634], rtol=1e-4)
 
 
-def test_sandwich_errors_match_r(kidney):
-    assert_allclose(Model(None, "id").fit(*kidney).summary()["se"], [0.008088747, 0.483463783], rtol=1e-6)
-    exponential = Model(None, "id", "exponential").fit(*kidney)
-    assert_allclose(exponential.summary()["se"], [0.0098080127, 0.5601538763, 0.7369501624], rtol=1e-5)
+def test_sandwich_errors_match_r(rats):
+    assert_allclose(Model(None, "litter").fit(*rats).summary()["se"], [0.2927113024, 0.7206625115], rtol=1e-6)
+    exponential = Model(None, "litter", "exponential", time_resolution=None).fit(*rats)
+    assert_allclose(exponential.summary()["se"], [0.2553856467, 0.7119863734, 0.2197455669], rtol=1e-5)
 
 
 def test_stratified_curve_and_its_error_match_r(kidney):
@@ -153,7 +153,7 @@ def test_residuals_and_concordance_match_r(heart):
 
 
 def test_residuals_with_frailty(cgd):
-    model = Model().fit(*cgd)
+    model = Model(cluster="id").fit(*cgd)
     # For a gamma frailty, events less those expected is (frailty - 1) / variance.
     assert_allclose(
         model.residuals(*cgd), (model.frailties_["frailty"] - 1) / model.frailty_variance_, atol=1e-6

@@ -53,7 +53,7 @@ def test_several_strata_columns_are_their_combinations(rats):
 
 def test_times_that_differ_by_rounding_are_tied(kidney):
     X, y = kidney
-    jittered = y.assign(time=y["time"] * (1 + 1e-9 * np.random.default_rng(0).normal(size=len(y))))
+    jittered = y.assign(time=y["time"] * (1 + 1e-14 * np.random.default_rng(0).normal(size=len(y))))
     assert_allclose(Model(None, "id").fit(X, jittered).summary(), Model(None, "id").fit(X, y).summary())
 
 
@@ -125,7 +125,7 @@ def test_unusable_outcomes_and_weights(kidney):
     with pytest.raises(sj.DataError, match="no events of cause 1"):
         Model().fit(X, y.assign(event=2 * y["event"]))
     with pytest.raises(sj.DataError, match="whole numbers"):
-        Model("inverse_gaussian", "id").fit(X, y, np.full(len(X), 0.5))
+        Model("inverse_gaussian", "id").fit(X, y, np.resize([0.5, 1.0], len(X)))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_unusable_requests(kidney, pbc):
     with pytest.raises(NotFittedError):
         Model().predict(X)
     model = Model(None, "id", strata="female").fit(X, y)
-    with pytest.raises(sj.DataError, match=r"strata 2 of 'female' were not seen"):
+    with pytest.raises(sj.DataError, match=r"'female' has the levels 2, unseen"):
         model.predict_survival_function(X.assign(female=2), [10])
     with pytest.raises(sj.DataError, match="2 features"):
         model.predict(X.to_numpy()[:, :2])

@@ -7,15 +7,16 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from sksurvjm import FrailtyPHRegressor as Model
-from sksurvjm.cohort._rows import read_rows
-from sksurvjm.frailty._breslow import EXACT, BreslowLikelihood
-from sksurvjm.frailty._continuous import Gamma, InverseGaussian, LogNormal, PositiveStable
-from sksurvjm.frailty._fit import _starting_curve
-from sksurvjm.frailty._law import Cells
+from sksurvjm.cohort import read_rows
+from sksurvjm.frailty._blocks import Block
+from sksurvjm.frailty._fit import _first_curve, choose_law
 from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
-from sksurvjm.frailty._risk_sets import RiskSets
-from sksurvjm.frailty._smooth import SmoothLikelihood
 from sksurvjm.frailty._study import Study
+from sksurvjm.frailty.laws import LAWS, Cells
+from sksurvjm.frailty.likelihood._step import EXACT
+
+Gamma, InverseGaussian = LAWS["gamma"], LAWS["inverse_gaussian"]
+LogNormal, PositiveStable = LAWS["lognormal"], LAWS["positive_stable"]
 
 # With index 1/2, the positive stable distribution is Levy's.
 DISTRIBUTIONS = {
@@ -124,11 +125,11 @@ def test_a_vanishing_variance_leaves_no_frailty(law):
     assert_allclose(law.log_integral(events, hazard, np.array([1e-7])), -hazard, atol=1e-9)
 
 
-LAWS = [{"frailty": name} for name in (None, *DISTRIBUTIONS)]
-LAWS += [{"frailty": "discrete", "n_support": 3}, {"random": "1 + x1"}]
+OPTIONS = [{"frailty": name} for name in (None, *DISTRIBUTIONS)]
+OPTIONS += [{"frailty": "discrete", "n_support": 3}, {"random": "1 + x1"}]
 
 
-@pytest.mark.parametrize("law", LAWS, ids=str)
+@pytest.mark.parametrize("law", OPTIONS, ids=str)
 @pytest.mark.parametrize("baseline", ["efron", "breslow", "weibull", "piecewise", "spline"])
 def test_derivatives_of_the_likelihood(law, baseline, simulate):
     X, y = simulate(30, 3, max_entry=2, random_state=1)
@@ -137,15 +138,23 @@ def test_derivatives_of_the_likelihood(law, baseline, simulate):
     model = Model(
         cluster="cluster", strata="side", **{"ties" if step_baseline else "baseline": baseline}, **law
     )
-    rows, name = read_rows(X), frailty_name(model)
-    study = Study.read(rows, rows.outcome(y), 1.0 + np.arange(90) % 3, read_columns(model), frailty=True)
-    settings, sample = choose_settings(model, name, rows, study), study.sample(1)
-    x = np.append([0.3, -0.2], settings.law.starts(0.3)[-1] + 0.05)
-    if step_baseline:
-        likelihood = BreslowLikelihood(RiskSets(sample, settings.efron), settings.law)
-    else:
-        likelihood = SmoothLikelihood(sample, settings.law, _starting_curve(sample, settings))
-        x = np.append(x, likelihood.curve.coef + 0.1)
+    check_derivatives(model, read_rows(X), y, 1.0 + np.arange(90) % 3)
+
+
+def check_derivatives(model, rows, y, weight):
+    outcome = rows.outcome(y)
+    settings = choose_settings(model)
+    study = Study.learn(rows, outcome, (weight, False), read_columns(model), model.formula, settings, True)
+    law = choose_law(study, frailty_name(model), model.n_support)
+    block = Block.all_of(study, [law] * len(study.parts), False)[0]
+    curves = (
+        []
+        if settings.baseline == "breslow"
+        else [_first_curve(study, k, settings, None) for k in block.places]
+    )
+    likelihood = block.likelihood(settings, curves).with_data(block.sample, law)
+    coef = np.resize([0.3, -0.2], block.sample.X.shape[1])
+    x = np.concatenate([coef, law.starts(0.3)[-1] + 0.05, *(curve.coef + 0.1 for curve in curves)])
     _, gradient, information = likelihood.evaluate(x, EXACT)
     for direction in np.random.default_rng(0).normal(size=(2, len(x))):
         up, down = (likelihood.evaluate(x + side * 1e-4 * direction, EXACT) for side in (1, -1))

@@ -152,7 +152,7 @@ def test_a_fitted_frailty_is_used_only_on_request(kidney):
 
 def test_a_subjects_fitted_frailty_is_its_posterior_at_exit(cgd):
     X, y = cgd
-    model = Model().fit(X, y)
+    model = Model(cluster="id").fit(X, y)
     assert_allclose(model.predict_frailty(sj.as_of(X, y["time"])), model.frailties_)
     counts = [
         sj.predict_event_count(model, X, [200], landmark=0, frailty=f)[200] for f in ("fitted", "marginal")
@@ -197,9 +197,9 @@ def test_one_landmark_is_a_cox_model_of_those_at_risk(pbc):
 
 def test_a_pipeline_that_drops_the_history_is_still_conditioned(pbc):
     X, y = pbc
-    model = make_pipeline(FunctionTransformer(sj.as_of, kw_args={"landmark": 0}), Model(formula=MARKERS)).fit(
-        X, y
-    )
+    model = make_pipeline(
+        FunctionTransformer(sj.as_of, kw_args={"landmark": 0}), Model("gamma", formula=MARKERS)
+    ).fit(X, y)
     curves = model[-1].predict_survival_function(sj.as_of(X, 0), [2, 5])
     assert_allclose(sj.predict_survival(model, X, [5], landmark=2)[5], curves[:, 1] / curves[:, 0])
 
@@ -207,8 +207,8 @@ def test_a_pipeline_that_drops_the_history_is_still_conditioned(pbc):
 @pytest.fixture(scope="module")
 def fitted(pbc, pbc_competing):
     return [
-        Model(formula="age + log_bili").fit(*pbc),
-        Model(formula="age + log_bili", strata="trt").fit(*pbc_competing),
+        Model("gamma", formula="age + log_bili").fit(*pbc),
+        Model("gamma", formula="age + log_bili", strata="trt").fit(*pbc_competing),
         Model("lognormal", formula="log_bili", baseline="spline").fit(*pbc),
     ]
 

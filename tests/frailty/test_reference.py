@@ -11,6 +11,7 @@ import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
 
 MARKERS = "age + log_bili + albumin"
+BRESLOW = {"ties": "breslow"}
 CASES = {
     "heart_efron": ("heart", Model(None)),
     "heart_breslow": ("heart", Model(None, ties="breslow")),
@@ -20,16 +21,19 @@ CASES = {
         make_pipeline(sj.LandmarkBuilder(range(6), 3), Model(strata="landmark", formula=MARKERS)),
     ),
     "cgd_robust": ("cgd", Model(None)),
-    "kidney_gamma": ("kidney", Model(cluster="id")),
-    "kidney_inverse_gaussian": ("kidney", Model("inverse_gaussian", "id")),
-    "rats_gamma": ("rats", Model(cluster="litter")),
-    "rats_lognormal": ("rats", Model("lognormal", "litter")),
-    "cgd_gamma": ("cgd", Model()),
+    "kidney_gamma": ("kidney", Model(cluster="id", **BRESLOW)),
+    "kidney_inverse_gaussian": ("kidney", Model("inverse_gaussian", "id", **BRESLOW)),
+    "rats_gamma": ("rats", Model(cluster="litter", **BRESLOW)),
+    "rats_lognormal": ("rats", Model("lognormal", "litter", **BRESLOW)),
+    "cgd_gamma": ("cgd", Model(**BRESLOW)),
     "kidney_weibull_gamma": ("kidney", Model("gamma", "id", "weibull")),
     "kidney_weibull_inverse_gaussian": ("kidney", Model("inverse_gaussian", "id", "weibull")),
     "late_entry_weibull_gamma": ("late_entry", Model("gamma", "cluster", "weibull")),
-    "late_entry_gamma": ("late_entry", Model("gamma", "cluster")),
-    "late_entry_gamma_unconditioned": ("late_entry", Model("gamma", "cluster", pre_entry="entrants")),
+    "late_entry_gamma": ("late_entry", Model("gamma", "cluster", **BRESLOW)),
+    "late_entry_gamma_unconditioned": (
+        "late_entry",
+        Model("gamma", "cluster", pre_entry="entrants", **BRESLOW),
+    ),
 }
 
 # parfm's standard errors of age are 6% below those of the exact information. These come from central

@@ -4,13 +4,16 @@ Its information about the log jumps is a diagonal less a term that couples them 
 matrix is never formed: one product with it is a sweep over the rows, and conjugate gradients solve with it.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
-from sksurvjm.frailty._kernels import conjugate_step
-from sksurvjm.frailty._law import Law
-from sksurvjm.frailty._risk_sets import RiskSets
-from sksurvjm.frailty._sample import State
-from sksurvjm.numerics import Array, chunk_slices, map_chunks
+from sksurvjm.frailty.laws import Law
+from sksurvjm.frailty.likelihood._kernels import conjugate_step
+from sksurvjm.frailty.likelihood._sample import Sample
+from sksurvjm.frailty.likelihood._state import Risk, State, plain_pull
+from sksurvjm.frailty.likelihood._sweeps import RiskSets
+from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
 # Squared errors of the information, relative to it: enough to steer by, and enough to report.
 ROUGH, EXACT = 1e-3, 1e-11
@@ -20,14 +23,13 @@ _LARGE = 500_000
 _MOST_TRIALS = 2000
 
 
-class BreslowLikelihood:
+class StepLikelihood:
     """The profile log-likelihood of the coefficients and the law's parameters, on Cox's partial scale.
 
     Attributes
     ----------
-    jumps : ndarray of shape (n_steps,)
-        The best jumps at the point last evaluated.
     state : State
+        At the point last evaluated, with the best jumps.
     drift : ndarray of shape (n_steps, n_parameters)
         The derivative of the best log jumps in the parameters.
     """
@@ -35,61 +37,60 @@ class BreslowLikelihood:
     state: State
     drift: Array
 
-    def __init__(
-        self, sets: RiskSets, law: Law, jumps: Array | None = None, n_jobs: int | None = None
-    ) -> None:
-        self.sets, self.sample, self.law, self.n_jobs = sets, sets.sample, law, n_jobs
-        self.jumps = self._start = sets.step_deaths if jumps is None else jumps
+    def __init__(self, sample: Sample, law: Law, sets: RiskSets, n_jobs: int | None = None) -> None:
+        self.sample, self.law, self.sets, self.n_jobs = sample, law, sets, n_jobs
         self._best: tuple[float, Array, Array, Array] | None = None
         self._patience = _MOST_TRIALS
         self._constant = float(sets.step_deaths @ (1 - np.log(sets.step_deaths)))
 
+    def with_data(self, sample: Sample, law: Law) -> StepLikelihood:
+        """Return the likelihood of the same spells with other covariates, or under another law."""
+        return StepLikelihood(sample, law, self.sets, self.n_jobs)
+
     def evaluate(self, x: Array, accuracy: float = ROUGH) -> tuple[float, Array, Array]:
         """Return the value, the gradient and the information."""
-        sample, sets, p = self.sample, self.sets, self.sample.X.shape[1]
-        risk = np.exp(sample.X @ x[:p]) * sample.copies
-        if self.law.n_parameters:
-            value = self._maximise_jumps(risk, x) if self._patience > 0 or accuracy == EXACT else np.nan
+        sample, p = self.sample, self.sample.X.shape[1]
+        risk = Risk.at(sample, self.sets, x[:p], relative=True)
+        if self.law.is_none:
+            self.state = State(risk, self._plain_jumps(risk), self.law, x[p:])
+            value = self._value()
         else:
-            # Without frailty a cluster and its twin cancel before entry, and the best jumps are Breslow's.
-            risk *= sample.at_risk
-            self.jumps = sets.step_deaths / sets.total(risk * sample.repeats)
-            self.state = State.at(sample, self.law, risk, sets.exposure(self.jumps), x[p:])
-            value = self._value(self.state, self.jumps)
-        value += float(sample.event_covariates @ x[:p])
+            value = self._maximise_jumps(risk, x) if self._patience > 0 or accuracy == EXACT else np.nan
+        value += float(sample.event_covariates @ x[:p]) + sample.event_offset
         if not np.isfinite(value):
             return np.nan, x, np.eye(len(x))
+        if risk.excess is not None:
+            # Each jump is too large by the excess of the spells that dominate its risk set.
+            value -= float(self.state.expected[0] @ risk.excess)
 
         gradient, information, mixed = self.state.derivatives()
-        link = self.link(np.ones(len(self.jumps)), mixed)
-        guess = None if self._best is None else self._best[3]
-        self.drift, reduction = self.eliminate(link, np.diag(information), accuracy, guess)
-        if self.law.n_parameters:
+        guess = None if self._best is None or risk.excess is not None else self._best[3]
+        self.drift, reduction = self._eliminate(self.state.link(mixed), np.diag(information), accuracy, guess)
+        if not self.law.is_none:
             # What is left of the jumps' own score would move the gradient by this much.
             gradient += self._unsettled @ self.drift
-            if self._best is None or value > self._best[0] - 10:
-                self._best = value, x.copy(), self.jumps, self.drift
+            if risk.excess is None and (self._best is None or value > self._best[0] - 10):
+                self._best = value, x.copy(), self.state.size, self.drift
         return value, gradient, information - reduction
 
-    def link(self, timing: Array, mixed: Array) -> Array:
-        """Return minus the information between the log jumps and the parameters.
+    def cluster_scores(self) -> Array:
+        """Return each cluster's part of the gradient, at the point last evaluated."""
+        return self.state.cluster_scores() + self.jump_scores(self.drift)
 
-        The covariates act with weight `timing` at each step; `mixed` is as `State.derivatives` gives it.
-        """
-        sample, sets = self.sample, self.sets
-        direct = sets.to_steps(-self.jumps * timing, sample.X, self.state.pull, sample.rows)
-        if not self.law.n_parameters:
-            return direct
-        link = sets.to_steps(self.jumps, mixed, self.state.risk, sample.cell)
-        link[:, : direct.shape[1]] += direct
-        return link
+    def jump_scores(self, directions: Array) -> Array:
+        """Return each cluster's score along directions of the log jumps."""
+        return self.state.baseline_scores(directions, self.sets.at_events(directions))
 
-    def eliminate(
-        self, link: Array, scale: Array, accuracy: float, guess: Array | None = None
+    def cluster_information(self, clusters: Index) -> Array:
+        """Return clusters' parts of the information, without frailty."""
+        return self.state.cluster_information(self.drift, clusters)
+
+    def _eliminate(
+        self, link: Array, scale: Array, accuracy: float, guess: Array | None
     ) -> tuple[Array, Array]:
         """Return the drift of the log jumps for a `link`, and the information that estimating them costs."""
         deaths = self.sets.step_deaths
-        if not self.law.n_parameters:
+        if self.law.is_none:
             drift = link / deaths[:, None]
             return drift, link.T @ drift
 
@@ -108,49 +109,37 @@ class BreslowLikelihood:
 
     def column_groups(self, n_columns: int) -> list[slice]:
         """Cut the columns of a sweep into groups, by the size of the problem alone."""
-        return chunk_slices(n_columns, max(6, _LARGE // len(self.jumps)))
+        return chunk_slices(n_columns, max(6, _LARGE // len(self.sets.clock)))
 
     def coupling(self, directions: Array, table: Array) -> Array:
         """Multiply directions in the log jumps by the frailties' part of the Hessian, within `table`."""
-        sets, state = self.sets, self.state
-        change = state.terms.bend(sets.to_cells(self.jumps, directions, state.risk, table))
-        return sets.to_steps(self.jumps, change, state.risk, self.sample.cell, table)
+        state, risk = self.state, self.state.risk
+        change = state.terms.bend(risk.to_cells(state.size, directions, risk.values, table))
+        return risk.to_steps(state.size, change, risk.values, self.sample.cell, table)
 
-    def cluster_scores(self, drift: Array, timing: Array | None = None) -> Array:
-        """Return each cluster's score, without frailty, along directions of the log jumps.
+    def _plain_jumps(self, risk: Risk) -> Array:
+        return self.sets.step_deaths / risk.total(plain_pull(risk))
 
-        With `timing`, direction ``j`` also moves coefficient ``j``, by that much at each step.
-        """
-        sample, sets, pull = self.sample, self.sets, self.state.pull
-        share = (sets.step_deaths / sets.deaths[sets.step_time])[:, None]
-        observed = sets.by_time(share * drift)[sets.when]
-        scores = -sets.to_cells(self.jumps, drift, pull)
-        if timing is not None:
-            observed += sets.by_time(share * timing[:, None])[sets.when] * sample.X[sample.failed]
-            scores -= sample.covariate_sums(pull * sets.exposure(self.jumps * timing))
-        np.add.at(scores, sample.cell[sample.failed], sample.count[:, None] * observed)
-        return sample.per_copy(scores)
+    def _value(self) -> float:
+        return self.state.value + float(self.sets.step_deaths @ np.log(self.state.size)) + self._constant
 
-    def _value(self, state: State, jumps: Array) -> float:
-        return state.value + float(self.sets.step_deaths @ np.log(jumps)) + self._constant
-
-    def _maximise_jumps(self, risk: Array, x: Array) -> float:
+    def _maximise_jumps(self, risk: Risk, x: Array) -> float:
         """Find the best jumps by Newton's method, from where the last good point's drift leads."""
-        sets, deaths, parameters = self.sets, self.sets.step_deaths, x[self.sample.X.shape[1] :]
+        deaths, parameters = self.sets.step_deaths, x[self.sample.X.shape[1] :]
 
         def move_to(jumps: Array) -> float:
             self._patience -= 1
-            self.jumps = jumps
-            self.state = State.at(self.sample, self.law, risk, sets.exposure(jumps), parameters)
-            return self._value(self.state, jumps)
+            self.state = State(risk, jumps, self.law, parameters)
+            return self._value()
 
-        if self._best is None:
-            value = move_to(self._start)
+        if self._best is None or risk.excess is not None:
+            value = move_to(self._plain_jumps(risk))
         else:
             _, origin, jumps, drift = self._best
             value = move_to(jumps * np.exp(drift @ (x - origin)))
         for _ in range(60):
-            expected = self.jumps * sets.total(self.state.pull)
+            jumps = self.state.size
+            expected = jumps * risk.total(self.state.pull)
             gradient, diagonal = deaths - expected, np.maximum(deaths, expected)
             error = gradient @ (gradient / diagonal)
             if not np.isfinite(error + value):
@@ -161,7 +150,7 @@ class BreslowLikelihood:
             goal = np.array([max(error * min(1e-2, error / deaths.sum()), 1e-13)])
             step = self._solve(gradient[:, None].copy(), diagonal, None, goal, None)[0][:, 0]
             step *= min(1.0, 3 / np.abs(step).max())
-            floor, jumps = value - 1e-12 * abs(value) - 1e3 * self.law.noise, self.jumps
+            floor = value - 1e-12 * abs(value) - 1e3 * self.law.noise
             for _ in range(20):
                 if (value := move_to(jumps * np.exp(step))) > floor:
                     break
@@ -178,7 +167,7 @@ class BreslowLikelihood:
         A column is done when its squared error is below `scale` or, given an `accuracy`, below that share of
         what is left of `scale` once the jumps are eliminated.
         """
-        left, table = scale.copy(), self.sets.new_table(len(scale))
+        left, table = scale.copy(), self.state.risk.sweeps.new_table(len(scale))
         if solution is None:
             solution = np.zeros_like(right)
         else:

@@ -9,12 +9,14 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logsumexp
 
-from sksurvjm.frailty._law import Cells, Law, Terms, delta_method
-from sksurvjm.inference import normal_quantile, wald_table
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.frailty.laws._law import Cells, Law, Terms, reported_errors
+from sksurvjm.inference import Covariance, Estimates, normal_quantile
 from sksurvjm.numerics import Array, Index, hermite_rule
 
 NODES_PER_TERM = {1: 41, 2: 15, 3: 9, 4: 6}
 _AT_ONCE = 500_000
+_MOST_NODES = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +29,46 @@ class RandomCoefficients(Law):
 
     names: list[str]
     whitening: Array
+    name = "lognormal"
     noise = 1e-5
 
     def __post_init__(self) -> None:
+        if len(self.names) not in NODES_PER_TERM:
+            raise DataError(
+                f"random has {len(self.names)} terms ({first_few(self.names)}); "
+                f"it needs from 1 to {max(NODES_PER_TERM)}."
+            )
         object.__setattr__(self, "n_parameters", len(self._triangle[0]))
         object.__setattr__(self, "n_nodes", NODES_PER_TERM[len(self.names)] ** len(self.names))
 
+    @classmethod
+    def scaled_to(cls, names: list[str], design: Array, share: Array) -> Law:
+        """Return the law for rows of the terms' covariates, each with its share of the data."""
+        upper = np.linalg.qr(np.sqrt(share / share.sum())[:, None] * design, mode="r")
+        return cls(names, np.linalg.inv(upper * np.sign(np.diag(upper))[:, None]))
+
+    @classmethod
+    def given(cls, names: list[str], variance: Array) -> tuple[Law, Array]:
+        size, matrix = len(names), np.atleast_2d(variance)
+        if (
+            matrix.shape != (size, size)
+            or not np.allclose(matrix, matrix.T)
+            or np.linalg.eigvalsh(matrix)[0] <= 0
+        ):
+            raise ValueError(f"variance must be the positive definite covariance matrix of {names}.")
+        return cls(names, np.linalg.cholesky(matrix).astype(float)), np.eye(size)[np.tril_indices(size)]
+
+    def check_size(self, cells: Cells) -> None:
+        """Refuse more cells than memory allows."""
+        if len(cells.events) * self.n_nodes > _MOST_NODES:
+            raise DataError(
+                f"The clusters hold {len(cells.events)} distinct values of {first_few(self.names)}, and the "
+                f"limit for these terms is {_MOST_NODES // self.n_nodes}. Round the covariates, or use fewer "
+                "terms."
+            )
+
     @property
-    def _triangle(self) -> tuple[Any, Any]:
+    def _triangle(self) -> tuple[Index, ...]:
         return np.tril_indices(len(self.names))
 
     def _root(self, parameters: Array) -> Array:
@@ -81,17 +115,16 @@ class RandomCoefficients(Law):
         except np.linalg.LinAlgError:
             # A wild trial step, which a result that is not finite turns down.
             return super().terms(cells, hazard * np.nan, parameters, weight)
-        value, mean, cross = (
-            np.concatenate([getattr(part, name) for _, part in parts]) for name in ("value", "mean", "cross")
+        value, mean, cross, scores = (
+            np.concatenate([getattr(part, name) for _, part in parts])
+            for name in ("value", "mean", "cross", "scores")
         )
-        score, hessian = (
-            np.sum([getattr(part, name) for _, part in parts], 0) for name in ("score", "hessian")
-        )
+        hessian = np.sum([part.hessian for _, part in parts], axis=0)
 
         def bend(change: Array) -> Array:
             return np.vstack([part.bend(change[source]) for source, part in parts])
 
-        return Terms(value, mean, bend, cross, score, hessian)
+        return Terms(value, mean, bend, cross, scores, hessian)
 
     def _groups(self, cells: Cells) -> Iterator[tuple[Index, Cells, Index]]:
         """Yield runs of clusters that make arrays of a modest size, with their cells and their places."""
@@ -123,7 +156,7 @@ class RandomCoefficients(Law):
         def bend(change: Array) -> Array:
             return spread @ (node_weight * (spread.T @ change))
 
-        return Terms(value, mass.sum(axis=1), bend, cross, weight @ score, hessian)
+        return Terms(value, mass.sum(axis=1), bend, cross, score, hessian)
 
     def atoms(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> tuple[Array, Array]:
         _, nodes, share, _ = self._nodes(cells, hazard, parameters)
@@ -164,7 +197,7 @@ class RandomCoefficients(Law):
     def is_degenerate(self, parameters: Array) -> bool:
         return bool(np.abs(parameters[np.equal(*self._triangle)]).min() < 1e-4)
 
-    def summary(self, part: str, parameters: Array, covariance: Array, level: float) -> pd.DataFrame:
+    def summary(self, part: str, parameters: Array, covariance: Covariance) -> Estimates:
         size, (a, b) = len(self.names), np.triu_indices(len(self.names), 1)
 
         def reported(values: Array) -> Array:
@@ -172,12 +205,9 @@ class RandomCoefficients(Law):
             variance = np.diag(matrix)
             return np.append(variance, matrix[a, b] / np.sqrt(np.maximum(variance[a] * variance[b], 1e-300)))
 
-        values, se = delta_method(reported, parameters, covariance)
+        values, errors = reported(parameters), reported_errors(reported, parameters, covariance)
         # Wald errors do not hold on the boundary.
-        se = np.where(self.is_degenerate(parameters), np.nan, se)
+        se, df = np.where(self.is_degenerate(parameters), np.nan, errors.se), errors.df.min()
         variances = [f"var({name})" for name in self.names]
         pairs = [f"cor({self.names[i]}, {self.names[j]})" for i, j in zip(a, b, strict=True)]
-        tables = [wald_table(part, variances, values[:size], se[:size], level=level, scale="log")]
-        if pairs:
-            tables.append(wald_table(part, pairs, values[size:], se[size:], level=level, scale="atanh"))
-        return pd.concat(tables)
+        return Estimates(part, variances + pairs, values, se, ["log"] * size + ["atanh"] * len(pairs), df)

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from sksurvjm.cohort import count_before, count_up_to, later
-from sksurvjm.hazard import Baseline
-from sksurvjm.numerics import Array, Index
+from sksurvjm.hazard._baselines import Baseline
+from sksurvjm.numerics import Array, Flags, Index
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,34 @@ class StepCurve:
     ----------
     time, stratum, jump : ndarray of shape (n_times,)
         In order of stratum and then time.
+    factor : ndarray of shape (n_times,)
+        By which each jump exceeds the likelihood's, so that competing events at one time share out the
+        right probability.
     follow_up : ndarray of shape (n_strata,)
         The last time at which anyone was at risk.
-    drift : ndarray of shape (n_times + 1, n_parameters)
-        Running sums of the jumps' derivatives.
-    variance : ndarray of shape (n_times + 1,)
-        Running sums of the jumps' independent variances.
+    tail : ndarray of shape (n_strata, k)
+        The jump that one event would make, at equal steps from the stratum's last event (or from `origin`) to
+        the end of its follow-up.
+    drift : ndarray of shape (n_times, n_parameters)
+        The derivatives of the log jumps.
+    variance : ndarray of shape (n_times,)
+        The independent variances of the log jumps.
     blocks : ndarray of int
         The first jump of each block, and then the number of jumps; empty if there are no blocks.
+    origin : float
+        The earliest time at which anyone was at risk.
     """
 
     time: Array
     stratum: Index
     jump: Array
+    factor: Array
     follow_up: Array
+    tail: Array
     drift: Array
     variance: Array
     blocks: Index
+    origin: float = 0.0
 
     @cached_property
     def _index(self) -> tuple[Array, Index, Array, Array]:
@@ -50,6 +61,15 @@ class StepCurve:
         parts = np.split(self.jump, np.flatnonzero(np.diff(self.stratum)) + 1)
         within = np.concatenate([[0], *map(np.cumsum, parts)])
         return grid, self.stratum * (len(grid) + 1) + rank + 1, within, np.append(0, np.cumsum(self.jump))
+
+    @cached_property
+    def _errors(self) -> tuple[Array, Array]:
+        """The running sums of the jumps' derivatives, and of their independent variances."""
+        # A jump that only a gross outlier is at risk for can be so large that its error is infinite.
+        with np.errstate(over="ignore"):
+            parts = self.jump * self.drift.T, self.jump**2 * self.variance
+            drift, variance = (np.insert(np.cumsum(part, axis=-1), 0, 0, axis=-1) for part in parts)
+        return drift, variance
 
     def _place(self, stratum: Index, time: Array) -> Index:
         grid, keys = self._index[:2]
@@ -65,7 +85,7 @@ class StepCurve:
         place = self._place(stratum, time)
         return np.where(np.append(-1, self.stratum)[place] == stratum, self._index[2][place], 0)
 
-    def covers(self, stratum: Index, time: Array) -> np.ndarray:
+    def covers(self, stratum: Index, time: Array) -> Flags:
         """Return where the data say anything about the hazard."""
         return ~later(time, self.follow_up[stratum])
 
@@ -73,7 +93,9 @@ class StepCurve:
         """Return the next jump, spread evenly over the time since the one before; 0 after the last."""
         grid, keys = self._index[:2]
         place = np.searchsorted(keys, stratum * (len(grid) + 1) + count_before(grid, time), "right")
-        since = np.where(np.diff(self.stratum, prepend=-1), self.time, np.diff(self.time, prepend=0))
+        since = np.where(
+            np.diff(self.stratum, prepend=-1), self.time - self.origin, np.diff(self.time, prepend=0)
+        )
         return np.where(
             np.append(self.stratum, -1)[place] == stratum, np.append(self.jump / since, 0)[place], 0
         )
@@ -81,26 +103,33 @@ class StepCurve:
     def directions(self, stratum: Index, time: Array) -> Iterator[Array]:
         """Yield the change in the cumulative hazard along each direction, up to a constant per stratum."""
         place, total = self._place(stratum, time), self._index[3]
-        for column in self.drift.T:
+        for column in self._errors[0]:
             yield column[place]
         for first, last in zip(self.blocks[:-1], self.blocks[1:], strict=True):
             yield total[np.clip(place, first, last)]
 
     def independent_variance(self, stratum: Index, time: Array) -> Array:
         """Return the running sum of the independent variances, up to a constant per stratum."""
-        return self.variance[self._place(stratum, time)]
+        return self._errors[1][self._place(stratum, time)]
+
+    def single_jump(self, stratum: Index, time: Array) -> Array:
+        """Return the jump that one event would make at a time: the larger of those known on each side."""
+        place, sizes = self._place(stratum, time), np.append(self.jump * self.variance, 0)
+        owner = np.append(self.stratum, -1)
+        before, after = (np.where(owner[at] == stratum, sizes[at], 0) for at in (place - 1, place))
+        last, k = np.full(len(self.follow_up), self.origin), self.tail.shape[1]
+        last[self.stratum] = self.time
+        progress = (time - last[stratum]) / np.maximum(self.follow_up - last, 1e-100)[stratum]
+        beyond = self.tail[stratum, np.clip(np.ceil(progress * k) - 1, 0, k - 1).astype(np.intp)]
+        return np.maximum(before, np.where(after > 0, after, beyond))
 
 
 @dataclass(frozen=True)
 class SmoothCurve:
-    """A smooth baseline per stratum, with their coefficients end to end.
-
-    Its directions are the model's `n_before` other parameters, which leave it alone, and then its own.
-    """
+    """A smooth baseline per stratum, with their coefficients end to end, which are its *directions*."""
 
     baselines: list[Baseline]
     coef: Array
-    n_before: int
 
     @property
     def parts(self) -> list[slice]:
@@ -115,7 +144,7 @@ class SmoothCurve:
             design[stratum == number, part] = baseline.design(time[stratum == number])
         return design
 
-    def _integrate(self, stratum: Index, time: Array) -> Iterator[tuple[np.ndarray, Array, Array]]:
+    def _integrate(self, stratum: Index, time: Array) -> Iterator[tuple[Flags, Array, Array]]:
         for number, (baseline, part) in enumerate(zip(self.baselines, self.parts, strict=True)):
             inside = (stratum == number) & (time > 0)
             yield inside, *baseline.cumulative(self.coef[part], time[inside])
@@ -127,7 +156,7 @@ class SmoothCurve:
             total[inside] = values
         return total
 
-    def covers(self, stratum: Index, time: Array) -> np.ndarray:
+    def covers(self, stratum: Index, time: Array) -> Flags:
         """Return true, since a smooth baseline extrapolates."""
         return np.ones(time.shape, dtype=bool)
 
@@ -137,7 +166,6 @@ class SmoothCurve:
 
     def directions(self, stratum: Index, time: Array) -> Iterator[Array]:
         """Yield the change in the cumulative hazard along each direction."""
-        yield from [np.zeros(time.shape)] * self.n_before
         for inside, _, gradient in self._integrate(stratum, time):
             for column in gradient.T:
                 change = np.zeros(time.shape)

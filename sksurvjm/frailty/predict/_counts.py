@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sksurvjm.frailty._fit import Hazard
-from sksurvjm.frailty._paths import Paths, Timeline
-from sksurvjm.frailty._predict import timelines
+from sksurvjm.frailty._record import Hazard
+from sksurvjm.frailty.predict._incidence import timelines
+from sksurvjm.frailty.predict._paths import Paths, Timeline
 from sksurvjm.numerics import Array
 
 _N_BINS = 128
@@ -18,10 +18,8 @@ def expected_count(hazard: Hazard, paths: Paths, times: Array, gap_time: bool) -
             ends = line.at_times(line.edges[:, 1:] - line.edges[:, :1])
             count = np.column_stack([_renewals(hazard, line.paths, span) for span in ends.T])
         else:
-            cells, past, future = line.hazards(
-                hazard, hazard.curve.cumulative(line.stratum, line.clock), True
-            )
-            mean = hazard.law.mean(cells, past, hazard.parameters, line.design)
+            cells, past, future = line.hazards(hazard, hazard.curve.cumulative(line.stratum, line.clock))
+            mean = hazard.frailty.law.mean(cells, past, hazard.frailty.parameters, line.design)
             count = line.at_times(np.cumsum(np.where(future > 0, mean, 0) * future, axis=1))
         out[part] = np.where(line.covered(hazard), count, np.nan)
     return out
@@ -34,13 +32,13 @@ def _renewals(hazard: Hazard, paths: Paths, span: Array) -> Array:
     """
     width = span[:, None] / _N_BINS
     line = Timeline(paths, paths.landmark[:, None] + width * np.arange(1, _N_BINS + 1))
-    cells, past, future = line.hazards(hazard, hazard.curve.cumulative(line.stratum, line.clock), True)
-    atoms, weights = hazard.law.atoms(cells, past, hazard.parameters, line.design)
+    cells, past, future = line.hazards(hazard, hazard.curve.cumulative(line.stratum, line.clock))
+    atoms, weights = hazard.frailty.law.atoms(cells, past, hazard.frailty.parameters, line.design)
     atoms = np.broadcast_to(atoms, (*future.shape, atoms.shape[2])).transpose(0, 2, 1)
     first = np.diff(-np.expm1(-line.at_times(np.cumsum(future[:, None] * atoms, axis=2))), axis=2, prepend=0)
 
     # Each bin's relative hazard is its mean over the bin, and its stratum the one that it ends in.
-    relative = hazard.risk(paths.X[line.row]) * np.diff(line.edges) / np.where(width > 0, width, 1)
+    relative = paths.risk(hazard, line.row) * np.diff(line.edges) / np.where(width > 0, width, 1)
     risk = np.diff(line.at_times(np.cumsum(relative[:, None] * atoms, axis=2)), axis=2, prepend=0)
     stratum = line.at_times(paths.stratum[line.row], 0).astype(np.intp)
     ages, exposure = width * (np.arange(_N_BINS) + 0.5), np.zeros(stratum.shape)

@@ -17,7 +17,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from sksurvjm.hazard import ragged
+from sksurvjm.inference import Covariance, Estimates, slopes
 from sksurvjm.numerics import Array, Index, hermite_rule
+
+# The laws that `frailty` can name. A subclass with ``name=``, in any file of this folder, enters itself.
+LAWS: dict[str | None, type[Law]] = {}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,23 @@ class Cells:
     def shared(cls, events: Array) -> Cells:
         """Return one cell per cluster."""
         return cls(events, np.arange(len(events)), np.empty((len(events), 0)))
+
+    @classmethod
+    def group(cls, cluster: Index, n_clusters: int, events: Array, design: Array) -> tuple[Cells, Index]:
+        """Group rows by cluster and by their random terms' covariates; return the cells and each row's."""
+        if not design.shape[1]:
+            return cls.shared(sum_by(cluster, events, n_clusters)), cluster
+        # A blank row in each cluster gives a cell to those that have none.
+        blank = np.setdiff1d(np.arange(n_clusters), cluster)
+        keys = pd.DataFrame(
+            np.column_stack([np.append(cluster, blank), np.pad(design, ((0, len(blank)), (0, 0)))])
+        )
+        cell = keys.groupby(list(keys.columns)).ngroup().to_numpy(copy=True)
+        distinct = np.empty((cell.max() + 1, keys.shape[1]))
+        distinct[cell] = keys.to_numpy()
+        cell = cell[: len(cluster)]
+        counts = sum_by(cell, events, len(distinct))
+        return cls(counts, distinct[:, 0].astype(np.intp), distinct[:, 1:]), cell
 
     @cached_property
     def first(self) -> Index:
@@ -68,12 +90,6 @@ def sum_by(group: Index, values: NDArray[Any], size: int = 0) -> Array:
     return np.asarray(np.bincount(group, values, size), dtype=np.float64)
 
 
-def ragged(sizes: Index) -> tuple[Index, Index]:
-    """Lay groups of the given sizes end to end; return each item's group and its place within it."""
-    owner = np.repeat(np.arange(len(sizes)), sizes)
-    return owner, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-
-
 @dataclass(frozen=True)
 class Terms:
     """The clusters' log integrals, and the derivatives of their weighted sum.
@@ -87,7 +103,8 @@ class Terms:
     bend : callable
         Multiplies an array of shape (n_cells, m) by the Hessian in the hazards.
     cross : ndarray of shape (n_cells, n_parameters)
-    score : ndarray of shape (n_parameters,)
+    scores : ndarray of shape (n_clusters, n_parameters)
+        Unweighted.
     hessian : ndarray of shape (n_parameters, n_parameters)
     """
 
@@ -95,7 +112,7 @@ class Terms:
     mean: Array
     bend: Callable[[Array], Array]
     cross: Array
-    score: Array
+    scores: Array
     hessian: Array
 
 
@@ -107,6 +124,9 @@ class Law:
 
     Attributes
     ----------
+    name : str or None
+    stated : tuple of str
+        The keys of ``frailty_parameters``, in the order that `given` takes their values.
     n_parameters : int
     n_nodes : int
         How many numbers are kept per cell.
@@ -116,10 +136,34 @@ class Law:
         Whether the integral is defined only for a whole number of events.
     """
 
+    name: str | None = None
+    stated: tuple[str, ...] = ()
     n_parameters = 0
     n_nodes = 1
     noise = 0.0
     whole_events = False
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name is not None:
+            cls.name, LAWS[name] = name, cls
+
+    @property
+    def is_none(self) -> bool:
+        """Whether this is the law of no frailty, whose log integral is linear in the hazard."""
+        return type(self) is Law
+
+    @classmethod
+    def to_fit(cls, n_support: int) -> Law:
+        """Return the law for an estimator's options."""
+        return cls()
+
+    @classmethod
+    def given(cls, *values: Any) -> tuple[Law, Array]:
+        """Return the law and the parameters that the `stated` values describe."""
+        return cls(), np.zeros(0)
+
+    def check(self, most_events: float, alone: bool, baseline: str) -> None:
+        """Refuse data that the law cannot be fitted to; `alone` says that each subject is a cluster."""
 
     def starts(self, variance: float) -> list[Array]:
         """Return the parameters to search from, given a rough variance."""
@@ -131,8 +175,8 @@ class Law:
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
         """Integrate the frailty out of each cluster."""
-        empty = np.zeros((len(hazard), 0))
-        return Terms(-cells.total(hazard), weight[cells.cluster], np.zeros_like, empty, empty[0], empty[:0])
+        cross, scores, hessian = (np.zeros((size, 0)) for size in (len(hazard), len(weight), 0))
+        return Terms(-cells.total(hazard), weight[cells.cluster], np.zeros_like, cross, scores, hessian)
 
     def log_integral(self, events: Array, hazard: Array, parameters: Array) -> Array:
         """Return the value alone, for 1-D arrays."""
@@ -146,8 +190,8 @@ class Law:
         """Return the parameters as users state them; there is always a ``"variance"``."""
         return {"variance": 0.0}
 
-    def summary(self, part: str, parameters: Array, covariance: Array, level: float) -> pd.DataFrame:
-        """Return the Wald table of the reported parameters."""
+    def summary(self, part: str, parameters: Array, covariance: Covariance) -> Estimates:
+        """Return the reported parameters, with their errors."""
         raise NotImplementedError
 
     def is_degenerate(self, parameters: Array) -> bool:
@@ -176,15 +220,16 @@ class Law:
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
         """Return each cluster's posterior mean and central interval."""
         tails = np.array([1 - level, 1 + level]) / 2
-        lower, upper = self.quantiles(cells.events, hazard, parameters, tails).T
+        lower, upper = self.quantiles(cells.total(cells.events), cells.total(hazard), parameters, tails).T
         mean = self.mean(cells, hazard, parameters, cells.design[:, None])[:, 0]
         return pd.DataFrame({"frailty": mean, "lower": lower, "upper": upper})
 
 
-def delta_method(
-    function: Callable[[Array], Array], parameters: Array, covariance: Array
-) -> tuple[Array, Array]:
-    """Return a smooth function of a law's parameters, and its standard errors."""
-    steps = 1e-6 * np.eye(len(parameters))
-    jacobian = np.array([function(parameters + step) - function(parameters - step) for step in steps]) / 2e-6
-    return function(parameters), np.sqrt(np.sum(jacobian * (covariance @ jacobian), axis=0))
+def reported_errors(
+    function: Callable[[Array], Array], parameters: Array, covariance: Covariance
+) -> Covariance:
+    """Return the covariance of a smooth function of a law's parameters."""
+    return covariance.of(np.array(list(slopes(function, parameters, np.eye(len(parameters)), 1e-6))).T)
+
+
+LAWS[None] = Law

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri, softmax
 
-from sksurvjm.frailty._law import Cells, Law, Terms, delta_method
-from sksurvjm.inference import wald_table
+from sksurvjm.frailty.laws._law import Cells, Law, Terms, reported_errors
+from sksurvjm.inference import Covariance, Estimates
 from sksurvjm.numerics import Array
 
 
 @dataclass(frozen=True)
-class Discrete(Law):
+class Discrete(Law, name="discrete"):
     """A frailty of `size` values whose mean is `average`.
 
     The classes' probabilities are proportional to the squares of one vector, and their shares of the mean
@@ -23,9 +23,30 @@ class Discrete(Law):
 
     size: int
     average: float = 1.0
+    stated = ("support", "weights")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_parameters", 2 * self.size - 2)
+
+    @classmethod
+    def to_fit(cls, n_support: int) -> Law:
+        return cls(n_support)
+
+    @classmethod
+    def given(cls, support: Array, weights: Array) -> tuple[Law, Array]:
+        paired = support.ndim == 1 and support.shape == weights.shape and len(support) > 1
+        if not (
+            paired
+            and support.min() >= 0 < support.max()
+            and weights.min() > 0
+            and np.isclose(weights.sum(), 1)
+        ):
+            raise ValueError(
+                "support must hold two or more values, none negative, with positive weights that sum to 1."
+            )
+        order = np.argsort(support)
+        parameters = np.maximum(cls.encode(support[order], weights[order]), 1e-100)
+        return cls(len(support), float(support @ weights)), parameters
 
     @staticmethod
     def encode(support: Array, weights: Array) -> Array:
@@ -76,7 +97,7 @@ class Discrete(Law):
             - (z_first.T * (mass * expected).sum(axis=0)) @ z_first
         )
         cross = -np.einsum("ck,ckp->cp", mass * support, scores + z_first)
-        return Terms(value, weight * mean, lambda change: curvature * change, cross, weight @ score, hessian)
+        return Terms(value, weight * mean, lambda change: curvature * change, cross, score, hessian)
 
     def _derivatives(self, parameters: Array, half: int) -> tuple[Array, Array]:
         """Differentiate, twice, the logs of the normalised squares that one half of the parameters gives."""
@@ -119,10 +140,12 @@ class Discrete(Law):
         found = self.describe(parameters)
         return bool(found["weights"].min() < 1e-6 or np.diff(found["support"]).min() < 1e-3)
 
-    def summary(self, part: str, parameters: Array, covariance: Array, level: float) -> pd.DataFrame:
+    def summary(self, part: str, parameters: Array, covariance: Covariance) -> Estimates:
         names = [f"{kind} {k + 1}" for kind in ("support", "weight") for k in range(self.size)]
-        values, se = delta_method(lambda p: np.hstack([*self.describe(p).values()]), parameters, covariance)
-        table = wald_table(part, ["variance", *names], values, se, level=level, scale="log")
-        return table.assign(
-            upper=np.minimum(table["upper"], np.repeat([np.inf, 1], [self.size + 1, self.size]))
-        )
+
+        def reported(values: Array) -> Array:
+            return np.hstack([*self.describe(values).values()])
+
+        values, errors = reported(parameters), reported_errors(reported, parameters, covariance)
+        scales = ["log"] * (self.size + 1) + ["logit"] * self.size
+        return Estimates(part, ["variance", *names], values, errors.se, scales, errors.df)

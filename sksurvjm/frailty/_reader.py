@@ -1,0 +1,89 @@
+"""How the estimator reads data: once, into rows, and for a fitted model as its training data were read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from sksurvjm.base import read_weights
+from sksurvjm.cohort import (
+    Cohort,
+    Outcome,
+    OutcomeTable,
+    PerSubject,
+    Rows,
+    as_frame,
+    check_unit,
+    history_column,
+    read_outcome,
+    read_rows,
+    split_cohort,
+)
+from sksurvjm.exceptions import DataError
+from sksurvjm.frailty._record import FrailtyRecord
+from sksurvjm.frailty._study import Study
+from sksurvjm.hazard import with_resolution
+from sksurvjm.preprocessing import split_history
+
+
+def read_training(
+    frame: pd.DataFrame, y: OutcomeTable, adjust: Callable[[Outcome, bool], Outcome]
+) -> tuple[Rows, Outcome]:
+    """Return the rows and the outcome of training data, with a cohort split at the visits.
+
+    `adjust` is given the outcome, and whether there are events before the exit. It may move the exits, so it
+    comes before the split.
+    """
+    if history_column(frame) is None:
+        rows = read_rows(frame)
+        outcome = adjust(rows.outcome(y), bool(rows.events.names))
+    else:
+        baseline, history = split_cohort(frame)
+        outcome = adjust(read_outcome(y, baseline.index), bool(history.events().names))
+        rows = split_history(baseline, history, outcome)
+    check_unit(rows.unit, outcome.unit)
+    return rows, outcome
+
+
+class Reader:
+    """Base of the estimator's mixins."""
+
+    record_: FrailtyRecord
+
+    def _record(self) -> FrailtyRecord:
+        check_is_fitted(self, "record_")
+        return self.record_
+
+    def _rows(self, X: Cohort) -> Rows:
+        """Read new data as the training data were read."""
+        record, frame = self._record(), as_frame(X)
+        encoding = record.encoding
+        if not hasattr(X, "columns") or not (record.named or set(encoding.used) <= set(frame.columns)):
+            # Without names on both sides, columns pair by position.
+            if frame.shape[1] != len(record.features):
+                raise DataError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{len(record.features)} features as input."
+                )
+            frame = frame.set_axis(record.features, axis=1)
+        if encoding.kind or history_column(frame) is None:
+            rows = read_rows(frame, encoding.kind)
+        else:
+            rows = split_history(*split_cohort(frame))
+        if rows.kind == "landmark" and encoding.kind is None:
+            raise DataError(
+                "These are the rows of a LandmarkBuilder, but the model was not fitted on such rows."
+            )
+        check_unit(encoding.unit, rows.unit)
+        return rows
+
+    def _study(
+        self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None, exact: bool = False
+    ) -> Study:
+        """Encode data with their outcome; `exact` takes rounded times as they were recorded."""
+        record, rows = self._record(), self._rows(X)
+        outcome = with_resolution(rows.outcome(y), None if exact else record.encoding.resolution)
+        check_unit(record.encoding.unit, outcome.unit)
+        return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids), record)

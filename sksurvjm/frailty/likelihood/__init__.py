@@ -1,0 +1,26 @@
+"""The likelihoods with a step and with a smooth baseline, on plain arrays, and their maximum."""
+
+from sksurvjm.frailty.likelihood._diagnostics import (
+    TRANSFORMS as TRANSFORMS,
+    martingale_residuals as martingale_residuals,
+    profile_interval as profile_interval,
+    proportional_hazards_test as proportional_hazards_test,
+    schoenfeld_residuals as schoenfeld_residuals,
+)
+from sksurvjm.frailty.likelihood._errors import (
+    Errors as Errors,
+    errors_of as errors_of,
+    pool_errors as pool_errors,
+    step_curve as step_curve,
+)
+from sksurvjm.frailty.likelihood._maximise import (
+    Estimate as Estimate,
+    Likelihood as Likelihood,
+    Settings as Settings,
+    estimate as estimate,
+    evaluated as evaluated,
+)
+from sksurvjm.frailty.likelihood._sample import Sample as Sample
+from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood as SmoothLikelihood
+from sksurvjm.frailty.likelihood._step import StepLikelihood as StepLikelihood
+from sksurvjm.frailty.likelihood._sweeps import RiskSets as RiskSets

@@ -1,0 +1,152 @@
+"""Residuals, the test of proportional hazards, and inference on the frailty from its likelihood."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from sksurvjm.exceptions import DataError
+from sksurvjm.frailty.laws import Law, sum_by
+from sksurvjm.frailty.likelihood._maximise import Likelihood, Settings, objective, search
+from sksurvjm.frailty.likelihood._state import Risk, State, plain_pull
+from sksurvjm.frailty.likelihood._step import EXACT, StepLikelihood
+from sksurvjm.frailty.likelihood._sweeps import RiskSets
+from sksurvjm.inference import normal_quantile
+from sksurvjm.numerics import Array, Flags, Index
+
+TRANSFORMS = ("km", "rank", "identity", "log")
+_LARGEST_SIGMA = 20.0
+
+
+def martingale_residuals(state: State, own: Flags, n_subjects: int) -> Array:
+    """Return each subject's events less those expected on their `own` spells, given the frailty."""
+    sample = state.risk.sample
+    rows = np.flatnonzero(own & sample.at_risk)
+    exposure = state.exposure[:, rows]
+    expected = np.sum(np.where(exposure != 0, state.pull[:, rows], 0) * exposure, axis=0)
+    return sum_by(sample.subject[rows], sample.event[rows] - expected / sample.multiplicity[rows], n_subjects)
+
+
+def schoenfeld_residuals(state: State, coef: Array, efron: bool) -> Array:
+    """Return each event's standardised covariates less their mean over its risk set, weighted by hazard."""
+    sample = state.risk.sample
+    sets = RiskSets(sample, efron)
+    risk = Risk.at(sample, sets, coef, relative=True)
+    if state.law.is_none:
+        pull = plain_pull(risk)
+    else:
+        pull = risk.values * np.where(sample.at_risk, state.terms.mean[sample.cell], 0)
+    return sample.at_events - sets.at_events(risk.covariates_by_step(1 / risk.total(pull), pull))
+
+
+def proportional_hazards_test(
+    likelihood: StepLikelihood,
+    x: Array,
+    tested: Index,
+    own: Flags,
+    settings: Settings,
+    transform: str,
+    robust: bool,
+) -> pd.DataFrame:
+    """Return score tests of adding ``covariate * g(time)``: one row per `tested` term, then one for all.
+
+    The information allows for everything that was estimated: coefficients, frailty variance and jumps. ``g``
+    comes from the tested hazard's `own` spells.
+    """
+    sample, p, k = likelihood.sample, likelihood.sample.X.shape[1], len(tested)
+    grid, values = _timing(likelihood, own, transform)
+
+    def timing(time: Array) -> Array:
+        fitted = np.ones((len(time), p)) if sample.timing is None else sample.timing(time)
+        return np.hstack([fitted, np.tile(np.interp(time, grid, values)[:, None], k)])
+
+    X, spread = np.hstack([sample.X, sample.X[:, tested]]), np.pad(sample.spread, (0, k))
+    wider = likelihood.with_data(replace(sample, X=X, spread=spread, timing=timing), likelihood.law)
+    _, gradient, information = objective(wider, settings, EXACT)(np.insert(x, p, np.zeros(k)))
+    added = np.isin(np.arange(len(gradient)), p + np.arange(k))
+    # The added terms' scores, less what the others explain of them.
+    partial = np.eye(len(gradient))[added]
+    partial[:, ~added] = -information[added][:, ~added] @ np.linalg.pinv(
+        information[~added][:, ~added], hermitian=True
+    )
+    score, variance = partial @ gradient, partial @ information @ partial.T
+    # A change that the model already has leaves nothing to test.
+    free = np.diag(variance) > 1e-7 * np.diag(information)[added]
+    if robust:
+        scores = wider.cluster_scores() @ partial.T
+        copies = 1.0 if sample.sampled else np.maximum(sample.weight[: sample.n_clusters], 1)
+        variance = (scores.T / copies) @ scores
+    score, variance, statistic = score[free], variance[free][:, free], np.full(k + 1, np.nan)
+    statistic[np.append(free, True)] = *score**2 / np.diag(variance), score @ np.linalg.pinv(variance) @ score
+    df = np.append(np.ones(k, dtype=np.int64), free.sum())
+    return pd.DataFrame({"statistic": statistic, "df": df, "p": chdtrc(df, statistic)})
+
+
+def _timing(likelihood: StepLikelihood, own: Flags, transform: str) -> tuple[Array, Array]:
+    """Return the event times, and the centred function of time at each."""
+    sample = likelihood.sample
+    failed = own[sample.failed]
+    grid, place = np.unique(sample.stop[sample.failed][failed], return_inverse=True)
+    deaths = sum_by(place, sample.count[failed])
+    if transform == "km":
+        weight = sample.multiplicity * own
+        ends = (
+            sum_by(np.searchsorted(grid, t, "right"), weight, len(grid) + 1)
+            for t in (sample.start, sample.stop)
+        )
+        at_risk = np.cumsum(np.subtract(*ends))[:-1]
+        values = 1 - np.append(1, np.cumprod(1 - deaths / at_risk)[:-1])
+    else:
+        values = {"rank": np.cumsum(deaths) - deaths / 2, "identity": grid, "log": np.log(grid)}[transform]
+    return grid, (values - deaths @ values / deaths.sum()) / (np.ptp(values) or 1)
+
+
+def profile_interval(
+    likelihood: Likelihood, plain: Law, x: Array, place: int, settings: Settings, level: float
+) -> tuple[float, float]:
+    """Return the values of the parameter ``x[place]`` of a law that a likelihood-ratio test does not reject.
+
+    Where it is 0 the law is `plain`, which lacks it and any parameters that then mean nothing.
+    """
+    from scipy.optimize import brentq
+
+    estimate, lost = abs(x[place]), place + np.arange(likelihood.law.n_parameters - plain.n_parameters)
+    # The law is the same if all of its parameters change sign.
+    x = np.where(np.isin(np.arange(len(x)), lost) & (x[place] < 0), -x, x)
+    solved = {estimate: np.delete(x, place)}
+
+    @cache
+    def profile(sigma: float) -> float:
+        own = likelihood.with_data(likelihood.sample, likelihood.law if sigma else plain)
+        whole, fixed = objective(own, settings), [place] * bool(sigma)
+
+        def evaluate(free: Array) -> tuple[float, Array, Array]:
+            value, gradient, information = whole(np.insert(free, fixed, sigma))
+            return value, np.delete(gradient, fixed), np.delete(np.delete(information, fixed, 0), fixed, 1)
+
+        start = solved[min(solved, key=lambda known: abs(known - sigma))] if sigma else np.delete(x, lost)
+        best = search(evaluate, start, own, settings)
+        if not best.converged:
+            raise DataError(
+                "The likelihood has no maximum at some values of the frailty's parameter, so it has no "
+                "profile. Simplify the model, or use the interval in summary()."
+            )
+        if sigma:
+            solved[sigma] = best.x
+        return best.value
+
+    floor = profile(estimate) - normal_quantile(level) ** 2 / 2
+
+    def crossing(inside: float, outside: float) -> float:
+        return float(brentq(lambda sigma: profile(sigma) - floor, inside, outside, xtol=1e-6))
+
+    lower = 0.0 if profile(0.0) >= floor else crossing(estimate, 0.0)
+    inside = estimate
+    while inside < _LARGEST_SIGMA:
+        outside = 1.3 * inside + 0.2
+        if profile(outside) < floor:
+            return lower, crossing(inside, outside)
+        inside = outside
+    return lower, np.inf

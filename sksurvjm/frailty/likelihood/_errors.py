@@ -1,0 +1,179 @@
+"""What is kept of a likelihood at its maximum: the covariance, and a step baseline with its errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import digamma
+
+from sksurvjm.frailty.laws import sum_by
+from sksurvjm.frailty.likelihood._maximise import Estimate
+from sksurvjm.frailty.likelihood._step import StepLikelihood
+from sksurvjm.hazard import StepCurve
+from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
+from sksurvjm.numerics import Array, Index, map_chunks
+
+_N_BLOCKS, _N_TAIL = 24, 16
+
+
+@dataclass(frozen=True)
+class Errors:
+    """One sample's part of a model's covariance: its parameters, then the shifts of its blocks of jumps.
+
+    Attributes
+    ----------
+    inverse, shift_inverse : ndarray
+        The inverse information about each.
+    counted : ndarray
+        The variance of each shift that the jumps' independent errors already make.
+    scores : ndarray of shape (n_clusters, n_parameters + n_shifts) or None
+        For a sandwich.
+    information : ndarray of shape (n_clusters, n_parameters, n_parameters) or None
+        For a sandwich of few clusters.
+    """
+
+    inverse: Array
+    shift_inverse: Array
+    counted: Array
+    scores: Array | None
+    information: Array | None
+
+
+def errors_of(fit: Estimate, curves: list[StepCurve], clusters: Index | None, few: bool) -> Errors:
+    """Return a fit's errors; a sandwich needs its `clusters`, and whether to allow for their being `few`."""
+    likelihood = fit.likelihood
+    scores = [] if clusters is None else [likelihood.cluster_scores()[clusters]]
+    shift_inverse, counted = np.zeros((0, 0)), np.zeros(0)
+    if isinstance(likelihood, StepLikelihood) and len(curves[0].blocks):
+        sets, sizes = likelihood.sets, np.concatenate([np.diff(curve.blocks) for curve in curves])
+        block = np.repeat(np.arange(len(sizes)), sizes)
+        deaths, first = sum_by(block, sets.deaths), sets.first_step[np.cumsum(sizes) - sizes]
+        variance = np.concatenate([curve.variance for curve in curves])
+        counted = sum_by(block, variance * sets.deaths**2) / deaths**2
+
+        def project(part: slice) -> tuple[Array, Array]:
+            basis = np.zeros((len(sets.clock), part.stop - part.start))
+            for column, number in enumerate(range(part.start, part.stop)):
+                basis[first[number] : first[number + 1] if number + 1 < len(first) else None, column] = 1
+            own = basis[:0] if clusters is None else likelihood.jump_scores(basis)[clusters]
+            if likelihood.law.is_none:
+                return np.zeros((len(deaths), basis.shape[1])), own
+            return np.add.reduceat(likelihood.coupling(basis, sets.new_table(basis.shape[1])), first), own
+
+        parts = list(map_chunks(project, likelihood.column_groups(len(deaths)), likelihood.n_jobs))
+        shift_inverse = np.linalg.pinv(
+            np.diag(deaths) - np.hstack([part for part, _ in parts]), hermitian=True
+        )
+        scores += [own for _, own in parts]
+    leveraged = clusters is not None and few and not likelihood.law.n_parameters
+    information = likelihood.cluster_information(clusters) if leveraged and clusters is not None else None
+    stacked = None if clusters is None else np.hstack(scores)
+    return Errors(fit.maximum.covariance(), shift_inverse, counted, stacked, information)
+
+
+def pool_errors(parts: list[Errors], copies: Array | None, penalised: bool) -> Covariance:
+    """Return the covariance of all parts' parameters, and then of all their shifts.
+
+    `copies` is how many independent clusters each row of a sandwich's scores stands for.
+    """
+    blocks = [part.inverse for part in parts] + [part.shift_inverse for part in parts]
+    inverse = block_diag(*[block for block in blocks if block.size] or [np.zeros((0, 0))])
+    covariance = Covariance.normal(inverse)
+    if copies is not None:
+        halves = [
+            np.split(part.scores, [len(part.inverse)], axis=1) for part in parts if part.scores is not None
+        ]
+        scores = np.hstack([half[side] for side in (0, 1) for half in halves]) / copies[:, None]
+        known, information = [part.information for part in parts if part.information is not None], None
+        if copies.sum() < MANY_CLUSTERS and len(known) == len(parts):
+            information = (
+                np.array([block_diag(*own) for own in zip(*known, strict=True)]) / copies[:, None, None]
+            )
+        covariance = sandwich(inverse, scores, copies, information)
+    counted = np.concatenate([part.counted for part in parts])
+    matrix = covariance.matrix - np.diag(np.pad(counted, (len(inverse) - len(counted), 0)))
+    return Covariance(matrix, "penalised" if penalised else covariance.kind, covariance.df)
+
+
+def step_curve(likelihood: StepLikelihood, strata: range, origin: float, correlated: bool) -> StepCurve:
+    """Return the baseline of the hazard that has these strata; clusters make its jumps `correlated`."""
+    sets, sample, steps = likelihood.sets, likelihood.sample, likelihood.state.size
+    own = slice(*np.searchsorted(sets.stratum, [strata.start, strata.stop]))
+    jump = sets.by_time(steps)
+    share = steps / jump[sets.step_time]
+    variance = sets.by_time(share**2 / sets.step_deaths)
+    if sample.sampled:
+        variance *= sum_by(sets.when, sample.count**2) / sets.deaths
+    factor = np.ones(len(jump)) if sample.leaves is None else _competing_jumps(likelihood) / jump
+    follow_up, tail = _tail(likelihood, strata, origin)
+    return StepCurve(
+        time=sets.time[own],
+        stratum=sets.stratum[own] - strata.start,
+        jump=(jump * factor)[own],
+        factor=factor[own],
+        follow_up=follow_up,
+        tail=tail,
+        drift=sets.by_time(share[:, None] * likelihood.drift)[own],
+        variance=variance[own],
+        blocks=_blocks(sets.deaths[own], jump[own]) if correlated else np.zeros(0, dtype=np.intp),
+        origin=origin,
+    )
+
+
+def _competing_jumps(likelihood: StepLikelihood) -> Array:
+    """Return the jumps that give the right probabilities when competing events share a time.
+
+    Everyone who fails at a time, of any cause, leaves the risk set evenly during it. Without covariates the
+    probabilities are then Aalen and Johansen's.
+    """
+    sets, sample, state = likelihood.sets, likelihood.sample, likelihood.state
+    assert sample.leaves is not None
+    risk, reached = state.risk, sets.reached
+    rows = np.flatnonzero(
+        sample.leaves & sample.at_risk & (reached >= 0) & (sets.time[reached] == sample.stop)
+    )
+    pull = state.pull * sample.at_risk
+    own = (
+        pull[:, rows] if risk.blend is None else pull[:, rows] * risk.blend[:, sets.first_step[reached[rows]]]
+    )
+    leaving = sum_by(reached[rows], own.sum(axis=0))
+    total = np.maximum(risk.total(pull)[sets.first_step], leaving)
+    if likelihood.law.is_none:
+        return sets.deaths / leaving * -np.log(np.maximum(1 - leaving / total, 1e-12))
+    # A frailty's posterior needs a finite hazard even where all fail, so they leave one by one.
+    count = sum_by(reached[rows], np.ones(len(rows)) if sample.sampled else sample.multiplicity[rows])
+    places = count * total / leaving + 1
+    before_entry = risk.total(state.pull)[sets.first_step] / total
+    return sets.deaths / leaving * (digamma(places) - digamma(places - count)) / before_entry
+
+
+def _tail(likelihood: StepLikelihood, strata: range, origin: float) -> tuple[Array, Array]:
+    """Return each stratum's follow-up, and the jump that one event would make at times after its last."""
+    sets, sample, size = (
+        likelihood.sets,
+        likelihood.sample,
+        max(strata.stop, likelihood.sample.stratum.max() + 1),
+    )
+    last, follow_up = np.full(size, origin), np.zeros(size)
+    last[sets.stratum] = sets.time
+    after = sample.stop >= (last[sample.stratum] if size > 1 else last[0])
+    rows = np.flatnonzero(after & sample.at_risk)
+    stratum, pull = sample.stratum[rows], likelihood.state.pull[:, rows].mean(axis=0)
+    np.maximum.at(follow_up, stratum, sample.stop[rows])
+    width, total = np.maximum(follow_up - last, 1e-300)[stratum], np.zeros(size * (_N_TAIL + 1))
+    for time, sign in ((sample.stop, 1), (sample.start, -1)):
+        passed = (np.maximum(time[rows] - last[stratum], 0) / width * _N_TAIL + 1e-9).astype(np.intp)
+        total += sign * sum_by(stratum * (_N_TAIL + 1) + passed, pull, len(total))
+    at_risk = np.cumsum(total.reshape(size, -1)[:, :0:-1], axis=1)[:, ::-1]
+    own = slice(strata.start, strata.stop)
+    return follow_up[own], 1 / np.maximum(at_risk[own], 1e-100)
+
+
+def _blocks(deaths: Array, jump: Array) -> Index:
+    """Cut the jumps into blocks that are short both in events and in hazard."""
+    # Under delayed entry the first jumps weigh most, so the cube root makes their blocks shorter.
+    progress = np.cbrt(np.cumsum(deaths) / deaths.sum()) + np.cumsum(jump) / jump.sum()
+    inner = np.searchsorted(progress, 2 * np.arange(1, _N_BLOCKS) / _N_BLOCKS + 1e-9)
+    return np.unique(np.concatenate([[0], inner, [len(jump)]]))

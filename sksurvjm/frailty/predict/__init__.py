@@ -1,0 +1,3 @@
+"""Predictions from a fitted model's record."""
+
+from sksurvjm.frailty.predict._methods import Predictions as Predictions
