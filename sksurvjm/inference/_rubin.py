@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
 from sksurvjm.exceptions import first_few
@@ -137,8 +138,14 @@ def pool_summaries(tables: Sequence[pd.DataFrame], complete_df: Array, level: fl
     total = np.mean(errors**2, axis=0) + added
     share = _share(added, total)
     df = barnard_rubin(share, m, complete_df)
-    # A summary gives no p-value for a positive parameter, and an uneven interval for a correlation.
-    uneven = ~np.isclose(first["upper"] - first["coef"], first["coef"] - first["lower"], rtol=1e-7, atol=0)
-    scales = np.where(~uneven | first["se"].isna(), "linear", np.where(first["p"].isna(), "log", "atanh"))
-    pooled = wald_rows(first.index, coefs.mean(axis=0), np.sqrt(total), df, level, scales)
+    pooled = wald_rows(first.index, coefs.mean(axis=0), np.sqrt(total), df, level, _scales(first))
     return pooled.assign(df=df, fmi=share + (1 - share) * 2 / (df + 3))
+
+
+def _scales(table: pd.DataFrame) -> ArrayLike:
+    """Return the scale on which each interval of a summary is symmetric."""
+    coef, se, lower, upper, p = table[["coef", "se", "lower", "upper", "p"]].to_numpy().T
+    with np.errstate(all="ignore"):
+        even = np.isnan(se) | np.isclose(upper - coef, coef - lower, rtol=1e-7, atol=0)
+        proportion = (upper <= 1) & ~np.isclose(upper * lower, coef**2, rtol=1e-7, atol=0)
+    return np.select([np.isnan(p) & proportion, np.isnan(p), even], ["logit", "log", "linear"], "atanh")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import expit, logit, ndtri, stdtr, stdtrit
 
 from sksurvjm.hazard import Baseline
 from sksurvjm.numerics import Array
@@ -28,8 +28,8 @@ class Estimates(NamedTuple):
     """Some rows of a summary, with `coef` and `se` on the reported scale.
 
     The interval is symmetric on `scale`, one for all or for each: ``"linear"``, ``"log"`` for a positive
-    parameter, or ``"atanh"`` for a correlation. A positive parameter has no p-value, because zero is on its
-    boundary.
+    parameter, ``"logit"`` for a proportion, or ``"atanh"`` for a correlation. A positive parameter or a
+    proportion has no p-value, because zero is on its boundary.
     """
 
     part: str
@@ -57,10 +57,11 @@ def wald_rows(
 ) -> pd.DataFrame:
     """Return estimates with their intervals and p-values."""
     half = np.array([[-1.0], [1.0]]) * t_quantile(level, df) * se
-    positive, correlation = (np.asarray(scale) == name for name in ("log", "atanh"))
+    positive, share, correlation = (np.asarray(scale) == name for name in ("log", "logit", "atanh"))
     with np.errstate(all="ignore"):
-        p = np.where(positive, np.nan, 2 * stdtr(df, -np.abs(coef / se)))
+        p = np.where(positive | share, np.nan, 2 * stdtr(df, -np.abs(coef / se)))
         limits = np.where(positive, coef * np.exp(half / coef), coef + half)
+        limits = np.where(share, expit(logit(coef) + half / (coef * (1 - coef))), limits)
         limits = np.where(correlation, np.tanh(np.arctanh(coef) + half / (1 - coef**2)), limits)
     return pd.DataFrame(np.vstack([coef, se, limits, p]).T, index, ["coef", "se", "lower", "upper", "p"])
 
