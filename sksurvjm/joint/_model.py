@@ -14,9 +14,8 @@ from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, read_outcome, split_
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.inference import delta_method
 from sksurvjm.joint._record import JointRecord
+from sksurvjm.joint.kernels import summarise
 from sksurvjm.joint.kernels.arrays import Blocks, Rules, Units
-from sksurvjm.joint.kernels.scratch import with_scratch
-from sksurvjm.joint.kernels.summaries import summarise
 from sksurvjm.joint.likelihood._derivatives import batch_slices
 from sksurvjm.joint.likelihood._time_rule import TimeRule
 from sksurvjm.joint.likelihood._units import build_units, past_points
@@ -51,7 +50,7 @@ class Model:
 
     @cached_property
     def rules(self) -> Rules:
-        return self.record.integration.rules(self.structure.n_effects)
+        return self.record.integration.rules(self.structure.loadings.blocks)
 
     @cached_property
     def time_rule(self) -> TimeRule:
@@ -155,11 +154,7 @@ class Model:
 
     def summarise(self, units: Units, parameters: Array) -> Posteriors:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""
-        n, size = len(units.group), 1 + self.structure.n_effects
-        value, moments, rows = np.empty(n), np.empty((n, size, size)), np.empty(len(units.weight))
-        mass = np.empty((n, self.rules.support_log_weights.size))
-        problem = self.problem(units, parameters)
-        with_scratch(lambda scratch: summarise(scratch, *problem, value, moments, rows, mass))
+        value, moments, rows, mass = summarise(*self.problem(units, parameters))
         mean = moments[:, 1:, :1]
         covariance = moments[:, 1:, 1:] - mean * mean.transpose(0, 2, 1)
         factor = self.factors(parameters, units.group)

@@ -6,13 +6,12 @@ from sksurvjm.numerics._chunks import (
     one_blas_thread as one_blas_thread,
 )
 from sksurvjm.numerics._compile import (
-    array_routine as array_routine,
+    callback as callback,
     instruction as instruction,
     kernel as kernel,
     routine as routine,
     scratch_kernel as scratch_kernel,
 )
-from sksurvjm.numerics._exp import vector_exp as vector_exp
 from sksurvjm.numerics._optimise import (
     Maximum as Maximum,
     Objective as Objective,
@@ -23,7 +22,7 @@ from sksurvjm.numerics._proximal import maximise_sparse as maximise_sparse
 from sksurvjm.numerics._quadrature import (
     hermite_rule as hermite_rule,
     legendre_rule as legendre_rule,
-    sobol_rule as sobol_rule,
+    partial_integrals as partial_integrals,
 )
 from sksurvjm.numerics._ties import (
     RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from threading import Lock
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -39,35 +39,45 @@ def routine(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, no_cfunc_wrapper=True, **_MATHS)(function))
 
 
-def array_routine(function: Function) -> Function:
-    """Compile a routine that returns one array, which numba allows only where references are counted."""
-    return cast(Function, register_jitable(_nrt=True, no_cfunc_wrapper=True, **_MATHS)(function))
+def callback(function: Callable[..., Any], signature: Any) -> Callable[[], int]:
+    """Return what compiles a routine by itself and gives its address, at which any kernel can call it."""
+    compiled = _lazily(partial(numba.cfunc, signature, _nrt=False, **_MATHS), function)
+    return lambda: int(compiled().address)
 
 
 def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make an operation for kernels from a function of types that returns a signature and its generator."""
+    function.extends_numba = True  # type: ignore[attr-defined]
     return cast(Callable[..., Any], intrinsic(function))
 
 
 def _kernel(function: Function, **options: Any) -> Function:
     options |= {"no_cfunc_wrapper": True, **_MATHS}
-
-    @cache
-    def compiled() -> Callable[..., Any]:
-        keyed = _keyed(function)
-        try:
-            return numba.njit(keyed, cache=True, nogil=True, **options)
-        except RuntimeError:  # No cache directory can be written.
-            return numba.njit(keyed, nogil=True, **options)
+    compiled = _lazily(partial(numba.njit, nogil=True, **options), function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        with _lock:
-            run = compiled()
-        return run(*map(_writable, arguments))
+        return compiled()(*map(_writable, arguments))
 
     overload(call, jit_options=options, strict=False)(lambda *_: function)
     return cast(Function, call)
+
+
+def _lazily(decorator: Callable[..., Any], function: Callable[..., Any]) -> Callable[[], Any]:
+    """Put off numba's decorator until first use, when all that the function calls has been defined."""
+
+    @cache
+    def decorate() -> Any:
+        try:
+            return decorator(cache=True)(_keyed(function))
+        except RuntimeError:  # No cache directory can be written.
+            return decorator(cache=False)(function)
+
+    def compiled() -> Any:
+        with _lock:
+            return decorate()
+
+    return compiled
 
 
 def _keyed(function: Any) -> FunctionType:
@@ -85,6 +95,8 @@ def _keyed(function: Any) -> FunctionType:
 
 def _writable(argument: Any) -> Any:
     """Copy a read-only array, as pandas and Arrow hand out, for which numba would compile afresh."""
+    if isinstance(argument, tuple):
+        return getattr(argument, "_make", tuple)(map(_writable, argument))
     return argument.copy() if isinstance(argument, np.ndarray) and not argument.flags.writeable else argument
 
 

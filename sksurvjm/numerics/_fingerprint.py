@@ -55,7 +55,16 @@ def _function_parts(function: FunctionType) -> list[object]:
     names = function.__globals__
     # Annotations that are kept as text name the classes of the arguments all the same.
     hints = [names.get(hint) if isinstance(hint, str) else hint for hint in function.__annotations__.values()]
-    return [function.__defaults__, enclosed, hints, list(_operations(function.__code__, names))]
+    parts: list[object] = [
+        function.__defaults__,
+        enclosed,
+        hints,
+        list(_operations(function.__code__, names)),
+    ]
+    if hasattr(function, "extends_numba"):
+        # Its module defines types and their operators, which a kernel uses without naming them.
+        parts += [item for item in names.values() if getattr(item, "__module__", "") == function.__module__]
+    return parts
 
 
 def _operations(code: CodeType, names: dict[str, object]) -> Iterator[object]:

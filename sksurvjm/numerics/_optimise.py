@@ -65,6 +65,7 @@ def maximise(
     max_step: float = 4.0,
     first_step: float | None = None,
     last_step: float = _DIVERGING_STEP,
+    least_gain: float = 0.0,
     noise: float = 0.0,
     bounded: NDArray[np.bool_] | None = None,
     verbose: bool = False,
@@ -86,6 +87,8 @@ def maximise(
         The same for the first step, if that should be less.
     last_step : float
         The longest step that is taken from within `tol`, without evaluating where it ends.
+    least_gain : float
+        End the search, unconverged, once two steps in a row gain less than this between them.
     noise : float
         How far the value may disagree with the gradient, as it does when both are approximate integrals.
         A loss smaller than this is accepted if the gradient shrinks.
@@ -101,7 +104,7 @@ def maximise(
     if point is None:
         raise FloatingPointError("The likelihood is not finite at the starting values.")
     value, gradient, information = point
-    step, out_of_steps = np.zeros_like(x), False
+    step, out_of_steps, values = np.zeros_like(x), False, [value]
     converged, n_iter, radius = False, 0, max_step if first_step is None else first_step
     # A disabled bar still starts tqdm's monitor thread.
     rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
@@ -141,6 +144,9 @@ def maximise(
             break
         x = x + move
         value, gradient, information = point
+        values.append(value)
+        if least_gain and len(values) > 2 and value - values[-3] < least_gain:
+            break
     else:
         out_of_steps = True
     if rounds:

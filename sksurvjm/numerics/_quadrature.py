@@ -16,6 +16,17 @@ def legendre_rule(n_nodes: int) -> Rule:
 
 
 @cache
+def partial_integrals(n_nodes: int) -> NDArray[np.float64]:
+    """Return the matrix that maps weighted values at Gauss-Legendre nodes to the integral up to each."""
+    legendre = np.polynomial.legendre
+    nodes, weights = legendre.leggauss(n_nodes)
+    lagrange = np.linalg.inv(legendre.legvander(nodes, n_nodes - 1))
+    return np.ascontiguousarray(
+        legendre.legvander(nodes, n_nodes) @ legendre.legint(lagrange, lbnd=-1) / weights
+    )
+
+
+@cache
 def hermite_rule(*n_nodes: int) -> Rule:
     """Return a product Gauss-Hermite rule for the standard normal, with `n_nodes` per dimension.
 
@@ -27,18 +38,3 @@ def hermite_rule(*n_nodes: int) -> Rule:
         nodes = np.column_stack([np.repeat(nodes, size, axis=0), np.tile(axis, len(nodes))])
         weights = np.outer(weights, mass / mass.sum()).ravel()
     return nodes, weights
-
-
-@cache
-def sobol_rule(dimensions: int, n_nodes: int) -> Rule:
-    """Return a repeatable quasi-random rule for the standard normal; `n_nodes` is a power of two.
-
-    The points come in opposite pairs and are whitened, so the rule is exact up to cubic polynomials.
-    """
-    from scipy.special import ndtri
-    from scipy.stats import qmc
-
-    half = ndtri(qmc.Sobol(dimensions, rng=0).random(n_nodes // 2) + 2.0**-31)
-    variances, axes = np.linalg.eigh(half.T @ half / len(half))
-    half = half @ (axes / np.sqrt(variances)) @ axes.T
-    return np.concatenate([half, -half]), np.full(n_nodes, 1 / n_nodes)

@@ -8,9 +8,8 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import SMOOTH_BASELINES, given_baseline, make_baseline
 from sksurvjm.inference._wald import wald_table
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
-from sksurvjm.numerics._exp import vector_exp
 from sksurvjm.numerics._optimise import maximise, report_convergence
-from sksurvjm.numerics._quadrature import hermite_rule, sobol_rule
+from sksurvjm.numerics._quadrature import hermite_rule
 
 EVENTS = np.random.default_rng(0).weibull(1.3, 150) * 4
 
@@ -81,17 +80,10 @@ def test_a_knot_with_no_events_is_refused():
         make_baseline("piecewise", EVENTS, [2, 99])
 
 
-def test_vector_exp_is_exp():
-    x = np.linspace(-690, 690, 2001) + 0.123
-    np.testing.assert_allclose([vector_exp(v) for v in x], np.exp(x), rtol=1e-13)
-    assert np.isnan(vector_exp(np.nan))
-
-
-@pytest.mark.parametrize(("rule", "error"), [(hermite_rule(9, 7, 5), 1e-8), (sobol_rule(3, 1024), 1e-3)])
-def test_normal_rules_give_a_lognormal_mean(rule, error):
-    nodes, weights = rule
+def test_the_normal_rule_gives_a_lognormal_mean():
+    nodes, weights = hermite_rule(9, 7, 5)
     slope = np.array([0.5, 0.3, 0.2])
-    assert weights @ np.exp(nodes @ slope) == pytest.approx(np.exp(slope @ slope / 2), rel=error)
+    assert weights @ np.exp(nodes @ slope) == pytest.approx(np.exp(slope @ slope / 2), rel=1e-8)
 
 
 def test_wald_table():

@@ -1,148 +1,175 @@
-"""Products and factors of small matrices.
+"""Temporary matrices, and their products and factors.
 
-At these sizes a call into BLAS costs more than the arithmetic, and would start threads of its own. The
-products work in tiles that stay in registers. A tile that would overhang an edge repeats some of its work.
+One integral needs some fifty small matrices. At these sizes allocating them, or a call into BLAS, costs more
+than the arithmetic. So they are cut one after another from a single buffer, with each line padded to a whole
+number of lanes. ``scratch[0, 0]`` is the position of the first free element: a kernel sets it back to release
+everything that was cut since.
 """
 
 import math
+from collections.abc import Callable
+from typing import TypeVar
 
-from sksurvjm.joint.kernels.quads import add_times, load, repeat, single, store, total, zero
-from sksurvjm.joint.kernels.scratch import empty, flat
-from sksurvjm.numerics import Array, array_routine, routine
+import numpy as np
+
+from sksurvjm.joint.kernels.lanes import WIDTH, filled, load, store
+from sksurvjm.joint.kernels.views import Matrix, fold, keep_small
+from sksurvjm.numerics import Array, routine
+
+Result = TypeVar("Result")
+_FIRST_SIZE, _GROWTH = 2**19, 4
 
 
-@array_routine
-def product(scratch: Array, a: Array, b: Array) -> Array:
-    """Return ``a @ b``."""
-    out = empty(scratch, len(a), b.shape[1])
-    _product(a, b, out)
+class ScratchFull(Exception):
+    """The buffer is too small."""
+
+
+def with_scratch(run: Callable[[Array], Result]) -> Result:
+    """Return ``run(scratch)``, starting it again with a larger buffer until one is enough."""
+    size = _FIRST_SIZE
+    while True:
+        buffer = np.empty(size)
+        # Lanes that straddle two cache lines are slow to load.
+        scratch = buffer[None, -buffer.ctypes.data // buffer.itemsize % WIDTH :]
+        scratch[0, 0] = WIDTH
+        try:
+            return run(scratch)
+        except ScratchFull:
+            size *= _GROWTH
+
+
+@routine
+def empty(scratch: Matrix, lines: int, columns: int) -> Matrix:
+    """Return a matrix whose elements are not set."""
+    start, width = int(scratch[0, 0]), (columns + WIDTH - 1) & -WIDTH
+    if start + lines * width > scratch.columns:
+        raise ScratchFull
+    scratch[0, 0] = start + lines * width
+    return fold(scratch[0, start:], lines, columns, width)  # type: ignore[no-any-return]
+
+
+@routine
+def zeros(scratch: Matrix, lines: int, columns: int) -> Matrix:
+    """Return a matrix of zeros."""
+    keep_small()
+    out = empty(scratch, lines, columns)
+    for j in range(0, columns, WIDTH):
+        for i in range(lines):
+            store(out, i, j, 0.0)
     return out
 
 
-@array_routine
-def dots(scratch: Array, a: Array, b: Array) -> Array:
-    """Return ``a @ b.T``, in half the time if `a` is `b`."""
-    out = empty(scratch, len(a), len(b))
-    _dots(a, b, out)
+@routine
+def add(out: Matrix, a: Matrix, factor: float) -> None:
+    """Add ``factor * a`` to the first lines and columns of `out`; both may be any views."""
+    keep_small()
+    for i in range(a.lines):
+        for j in range(a.columns):
+            out[i, j] += factor * a[i, j]
+
+
+@routine
+def copy(scratch: Matrix, a: Matrix) -> Matrix:
+    """Return any view as a matrix with contiguous, padded lines."""
+    keep_small()
+    out = empty(scratch, a.lines, a.columns)
+    for i in range(a.lines if a.columns else 0):
+        store(out, i, (a.columns - 1) & -WIDTH, 0.0)
+        for j in range(a.columns):
+            out[i, j] = a[i, j]
     return out
 
 
-@array_routine
-def scaled(scratch: Array, a: Array, factors: Array) -> Array:
+@routine
+def add_product(out: Matrix, a: Matrix, b: Matrix) -> None:
+    """Add ``a @ b`` to `out`; only `a` may be any view."""
+    _multiply(out, a, b, True)
+
+
+@routine
+def product(scratch: Matrix, a: Matrix, b: Matrix) -> Matrix:
+    """Return ``a @ b``; only `a` may be any view."""
+    keep_small()
+    out = empty(scratch, a.lines, b.columns)
+    _multiply(out, a, b, False)
+    return out
+
+
+@routine
+def _multiply(out: Matrix, a: Matrix, b: Matrix, adding: bool) -> None:
+    """Four lines at a time stay in registers. Where they would overhang the end, the last is repeated."""
+    keep_small()
+    last = a.lines - 1
+    for i0 in range(0, a.lines, 4):
+        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+        for j in range(0, b.columns, WIDTH):
+            s0 = s1 = s2 = s3 = filled(0.0)
+            if adding:
+                s0, s1, s2, s3 = load(out, i0, j), load(out, i1, j), load(out, i2, j), load(out, i3, j)
+            for k in range(b.lines):
+                y = load(b, k, j)
+                s0, s1, s2, s3 = s0 + a[i0, k] * y, s1 + a[i1, k] * y, s2 + a[i2, k] * y, s3 + a[i3, k] * y
+            store(out, i0, j, s0)
+            store(out, i1, j, s1)
+            store(out, i2, j, s2)
+            store(out, i3, j, s3)
+
+
+@routine
+def scaled(scratch: Matrix, a: Matrix, factors: Matrix) -> Matrix:
     """Return ``a * factors``, for one line of factors."""
-    out = empty(scratch, len(a), a.shape[1])
-    for i in range(len(a)):
-        multiply(a, i, factors, 0, out, i)
-    return out
-
-
-@array_routine
-def transpose(scratch: Array, a: Array) -> Array:
-    """Return ``a.T``, contiguous."""
-    out = empty(scratch, a.shape[1], len(a))
-    for i in range(len(a)):
-        for j in range(a.shape[1]):
-            out[j, i] = a[i, j]
+    keep_small()
+    out = empty(scratch, a.lines, a.columns)
+    for i in range(a.lines):
+        for j in range(0, a.columns, WIDTH):
+            store(out, i, j, load(a, i, j) * load(factors, 0, j))
     return out
 
 
 @routine
-def add(a: Array, b: Array) -> None:
-    """Add `b` to `a`."""
-    x, y = flat(a), flat(b)
-    for k in range(x.size):
-        x[k] += y[k]
+def column_dots(scratch: Matrix, a: Matrix, b: Matrix) -> Matrix:
+    """Return the line ``(a * b).sum(axis=0)``."""
+    keep_small()
+    out = empty(scratch, 1, a.columns)
+    for j in range(0, a.columns, WIDTH):
+        total = filled(0.0)
+        for i in range(a.lines):
+            total += load(a, i, j) * load(b, i, j)
+        store(out, 0, j, total)
+    return out
 
 
 @routine
-def multiply(a: Array, i: int, b: Array, k: int, out: Array, line: int) -> None:
-    """Set ``out[line] = a[i] * b[k]``, which must not overlap it."""
-    n = out.shape[1]
-    if n < 4:
-        for j in range(n):
-            out[line, j] = a[i, j] * b[k, j]
-    else:
-        for start in range(0, n, 4):
-            j = min(start, n - 4)
-            store(out, line, j, add_times(zero(), load(a, i, j), load(b, k, j)))
+def pair_products(scratch: Matrix, a: Matrix) -> Matrix:
+    """Return ``a[i] * a[k]`` for each ``k <= i``, as line ``i (i + 1) / 2 + k``."""
+    keep_small()
+    out, i, k = empty(scratch, a.lines * (a.lines + 1) >> 1, a.columns), 0, 0
+    for pair in range(out.lines):
+        for j in range(0, a.columns, WIDTH):
+            store(out, pair, j, load(a, i, j) * load(a, k, j))
+        i, k = (i, k + 1) if k < i else (i + 1, 0)
+    return out
 
 
 @routine
-def whiten(precision: Array) -> float:
-    """Replace a precision matrix by the lower triangular `W` with ``W P W' = I``; return ``det W``.
-
-    Line and column 0 belong to the constant in ``(1, u)``. They are ignored, and set to 0.
-    """
-    size, determinant = len(precision), 1.0
-    for i in range(size):
-        precision[i, 0] = precision[0, i] = 0.0
-    # Cholesky, keeping the reciprocal of each diagonal element.
-    for i in range(1, size):
-        for j in range(1, i + 1):
-            rest = precision[i, j]
-            for k in range(1, j):
-                rest -= precision[i, k] * precision[j, k]
-            precision[i, j] = rest * precision[j, j] if j < i else 1 / math.sqrt(rest)
-        determinant *= precision[i, i]
-    for i in range(1, size):
-        for j in range(1, i):
-            rest = 0.0
+def whiten(matrix: Matrix) -> float:
+    """Replace a positive definite `P` by the lower triangular `W` with ``W P W' = I``; return ``det W``."""
+    keep_small()
+    determinant = 1.0
+    for i in range(matrix.lines):
+        # A line of Cholesky's factor, from the lines of its inverse above; it waits in the upper triangle.
+        pivot = matrix[i, i]
+        for j in range(i):
+            total = 0.0
+            for k in range(j + 1):
+                total += matrix[j, k] * matrix[i, k]
+            matrix[j, i] = total
+            pivot -= total * total
+        matrix[i, i] = scale = 1 / math.sqrt(pivot)
+        determinant *= scale
+        for j in range(i):
+            total = 0.0
             for k in range(j, i):
-                rest -= precision[i, k] * precision[k, j]
-            precision[i, j], precision[j, i] = rest * precision[i, i], 0.0
+                total -= matrix[k, i] * matrix[k, j]
+            matrix[i, j], matrix[j, i] = total * scale, 0.0
     return determinant
-
-
-@routine
-def _product(a: Array, b: Array, out: Array) -> None:
-    m, n = out.shape
-    if n < 4:
-        for i in range(m):
-            for j in range(n):
-                element = zero()
-                for k in range(len(b)):
-                    element = add_times(element, single(a, i, k), single(b, k, j))
-                out[i, j] = total(element)
-        return
-    for start in range(0, n, 8):
-        j0, j1 = min(start, n - 4), min(start + 4, n - 4)
-        for i0 in range(0, m, 3):
-            i1, i2 = min(i0 + 1, m - 1), min(i0 + 2, m - 1)
-            s00 = s01 = s10 = s11 = s20 = s21 = zero()
-            for k in range(len(b)):
-                x0, x1, x2 = repeat(a, i0, k), repeat(a, i1, k), repeat(a, i2, k)
-                y0, y1 = load(b, k, j0), load(b, k, j1)
-                s00, s10, s20 = add_times(s00, x0, y0), add_times(s10, x1, y0), add_times(s20, x2, y0)
-                s01, s11, s21 = add_times(s01, x0, y1), add_times(s11, x1, y1), add_times(s21, x2, y1)
-            store(out, i0, j0, s00)
-            store(out, i0, j1, s01)
-            store(out, i1, j0, s10)
-            store(out, i1, j1, s11)
-            store(out, i2, j0, s20)
-            store(out, i2, j1, s21)
-
-
-@routine
-def _dots(a: Array, b: Array, out: Array) -> None:
-    (m, n), inner, symmetric = out.shape, a.shape[1], a is b
-    for i0 in range(0, m, 2):
-        i1 = min(i0 + 1, m - 1)
-        for j0 in range(0, i1 + 1 if symmetric else n, 3):
-            j1, j2 = min(j0 + 1, n - 1), min(j0 + 2, n - 1)
-            s00 = s01 = s02 = s10 = s11 = s12 = zero()
-            for k in range(0, inner - 3, 4):
-                x0, x1 = load(a, i0, k), load(a, i1, k)
-                y0, y1, y2 = load(b, j0, k), load(b, j1, k), load(b, j2, k)
-                s00, s01, s02 = add_times(s00, x0, y0), add_times(s01, x0, y1), add_times(s02, x0, y2)
-                s10, s11, s12 = add_times(s10, x1, y0), add_times(s11, x1, y1), add_times(s12, x1, y2)
-            for k in range(inner - inner % 4, inner):
-                x0, x1 = single(a, i0, k), single(a, i1, k)
-                y0, y1, y2 = single(b, j0, k), single(b, j1, k), single(b, j2, k)
-                s00, s01, s02 = add_times(s00, x0, y0), add_times(s01, x0, y1), add_times(s02, x0, y2)
-                s10, s11, s12 = add_times(s10, x1, y0), add_times(s11, x1, y1), add_times(s12, x1, y2)
-            out[i0, j0], out[i0, j1], out[i0, j2] = total(s00), total(s01), total(s02)
-            out[i1, j0], out[i1, j1], out[i1, j2] = total(s10), total(s11), total(s12)
-    if symmetric:
-        for i in range(m):
-            for j in range(i):
-                out[j, i] = out[i, j]

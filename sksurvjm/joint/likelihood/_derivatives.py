@@ -1,15 +1,14 @@
 """The joint log-likelihood of a cohort, with its gradient and information."""
 
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.joint.kernels.arrays import Units
-from sksurvjm.joint.kernels.derivatives import add_derivatives
-from sksurvjm.joint.kernels.scratch import with_scratch
+from sksurvjm.joint.kernels import differentiate, prepare
+from sksurvjm.joint.kernels.layout import GROUP, Tables
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._time_rule import TimeRule
 from sksurvjm.joint.likelihood._units import build_units, past_points
@@ -24,7 +23,7 @@ _KEPT_BYTES = 2**30
 class Batch(NamedTuple):
     """Units, and how often each counts: negatively for the probability of surviving to entry."""
 
-    units: Units
+    tables: Tables
     counts: Array
     subject: Index
 
@@ -38,12 +37,17 @@ def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice
 class Likelihood:
     """The sum over subjects of ``log P(measurements, exit) - log P(survival to entry)``.
 
-    The time integrals are laid out for parameters like those in `near`.
+    The time integrals are laid out once, by `integration` and for parameters like those in `near`. Each call
+    may integrate over the random effects by settings of its own.
 
     Attributes
     ----------
-    n_rough : int
-        How many integrals of the last call were sampled, or had fewer nodes than their error bound needs.
+    integrals : ndarray
+        The logarithm of each integral in the last call, times its count.
+    rough : float
+        The share of them that were sampled, or had fewer nodes than their error bound needs.
+    n_nodes : float
+        Their mean number of nodes.
     """
 
     def __init__(
@@ -55,9 +59,10 @@ class Likelihood:
         n_jobs: int | None,
         near: Array | None = None,
     ) -> None:
-        self.structure, self.n_jobs, self.n_rough = structure, n_jobs, 0
-        self.rules = integration.rules(structure.n_effects)
+        self.structure, self.n_jobs = structure, n_jobs
+        self.integrals, self.rough, self.n_nodes = np.zeros(0), 0.0, 0.0
         self._subjects, self._weight = subjects, weight
+        self._rules = integration.rules(structure.loadings.blocks)
         self._time_rule = TimeRule(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
         self._kept: dict[int, list[Batch]] = {}
@@ -66,29 +71,33 @@ class Likelihood:
             codes, kinds = pd.factorize(part.family.kind(found.value))
             self._kinds.append((kinds, np.bincount(codes, weight[found.subject], minlength=len(kinds))))
 
-    def __call__(self, parameters: Array) -> tuple[float, Array, Array]:
-        """Return the value, the gradient and the information."""
+    def __call__(
+        self, parameters: Array, integration: Integration | None = None, with_information: bool = True
+    ) -> tuple[float, Array, Array]:
+        """Return the value, the gradient and the information, which means nothing unless it is asked for."""
         loadings = self.structure.loadings
         if self.structure.singular and self.structure.least_shape(parameters) <= 0:
             # The cumulative hazard is infinite, which no sum over points would show.
             return np.nan, np.zeros(len(parameters)), np.zeros((len(parameters), len(parameters)))
-        matrix, shape = loadings(parameters), (loadings.shape[0], loadings.n_entries)
+        matrix, groups = loadings(parameters), np.arange(loadings.shape[0])[:, None]
+        rules = self._rules if integration is None else integration.rules(loadings.blocks)
 
-        def add_up(number: int, scratch: Array) -> tuple[Any, ...]:
-            value, rough, gradient, hessian = 0.0, 0, np.zeros(shape), np.zeros((*shape, shape[1]))
-            for units, counts, _ in self._batches(number):
-                scores = np.empty((len(counts), loadings.n_entries))
-                part = add_derivatives(
-                    scratch, units, counts, matrix, loadings.blocks, self.rules, scores, hessian
-                )
-                gradient += (counts * (units.group == np.arange(shape[0])[:, None])) @ scores
-                value, rough = value + part[0], rough + part[1]
-            return value, rough, gradient, hessian
+        def add_up(number: int) -> tuple[Any, ...]:
+            sums = []
+            for tables, counts, _ in self._batches(number):
+                with np.errstate(all="ignore"):
+                    found = differentiate(
+                        tables, matrix, loadings.blocks, rules, counts if with_information else None
+                    )
+                    gradient = (counts * (tables.units[:, GROUP] == groups)) @ found.scores
+                    sums.append(([counts * found.log_likelihood], gradient, *found[2:]))
+            return reduce(_plus, sums)
 
-        parts = map_chunks(
-            lambda number: with_scratch(partial(add_up, number)), range(len(self._slices)), self.n_jobs
-        )
-        value, self.n_rough, gradient, hessian = reduce(lambda a, b: tuple(map(add, a, b)), parts)
+        parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
+        integrals, gradient, hessian, n_rough, n_nodes = reduce(_plus, parts)
+        self.integrals = np.concatenate(integrals)
+        value, n = self.integrals.sum(), len(self.integrals)
+        self.rough, self.n_nodes = n_rough / n, n_nodes / n
         gradient, hessian = loadings.chain(parameters, gradient, hessian)
         for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):
             constant, first, second = marker.family.constant(parameters[marker.own], kinds)
@@ -101,15 +110,15 @@ class Likelihood:
         """Return the gradient of each subject's own log-likelihood, given survival to entry; unweighted."""
         loadings, out = self.structure.loadings, np.zeros((len(self._subjects), len(parameters)))
         matrix, jacobian = loadings(parameters), loadings.jacobian(parameters)
-        hessian = np.zeros((len(matrix), loadings.n_entries, loadings.n_entries))
-        for number in range(len(self._slices)):
-            for units, counts, subject in self._batches(number):
-                scores = np.empty((len(counts), loadings.n_entries))
-                problem = units, counts, matrix, loadings.blocks, self.rules, scores, hessian
-                with_scratch(lambda scratch: add_derivatives(scratch, *problem))  # noqa: B023
-                for group in np.unique(units.group):
-                    own = units.group == group
+
+        def fill(number: int) -> None:
+            for tables, counts, subject in self._batches(number):
+                scores = differentiate(tables, matrix, loadings.blocks, self._rules, None).scores
+                for group in np.unique(tables.units[:, GROUP]):
+                    own = tables.units[:, GROUP] == group
                     out[subject[own]] += np.sign(counts[own, None]) * scores[own] @ jacobian[group]
+
+        list(map_chunks(fill, range(len(self._slices)), self.n_jobs))
         for marker, found in zip(self.structure.parts, self._subjects.measurements, strict=True):
             first = marker.family.constant(parameters[marker.own], marker.family.kind(found.value))[1]
             np.add.at(out, (found.subject[:, None], marker.own), first)
@@ -124,10 +133,16 @@ class Likelihood:
         if subjects.past.pre_entry.any():
             late, entrants = subjects.at_entry()
             parts.append((entrants, -weight[late], chosen[late]))
-        batches = [
-            Batch(build_units(self.structure, some, past_points(self._time_rule, some)), *rest)
-            for some, *rest in parts
-        ]
-        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.units) < _KEPT_BYTES:
+        batches = []
+        for some, counts, subject in parts:
+            units = build_units(self.structure, some, past_points(self._time_rule, some))
+            batches.append(
+                Batch(prepare(units, self.structure.loadings.blocks, self._rules), counts, subject)
+            )
+        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < _KEPT_BYTES:
             self._kept[number] = batches
         return batches
+
+
+def _plus(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(add, a, b))

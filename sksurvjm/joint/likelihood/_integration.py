@@ -8,11 +8,13 @@ from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import logit
 
 from sksurvjm.exceptions import check_choice
-from sksurvjm.joint.kernels.arrays import Rules
-from sksurvjm.numerics import Array, hermite_rule, sobol_rule
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Rules
+from sksurvjm.joint.kernels.lanes import WIDTH
+from sksurvjm.joint.kernels.shapes import GAUSSIAN, SHAPES
+from sksurvjm.numerics import Array, hermite_rule
 
 # A row's *spread* is the standard deviation of its predictor along an axis. These are the largest spreads
 # that each rule integrates to about 1e-5, measured on exp(-z**2 / 2 - a * exp(spread * z)) over amplitudes a:
@@ -20,7 +22,11 @@ from sksurvjm.numerics import Array, hermite_rule, sobol_rule
 _HERMITE_SPREADS = {3: 0.03, 4: 0.2, 6: 0.4, 8: 0.63, 12: 0.85}
 _TRAPEZOID_SPREADS = (1.1, 1.35, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 6.5, 8.0, 11.0, 16.0)
 _MOST_DIMENSIONS = 4
-_MOST_NODES = 2048
+_MOST_NODES, _FEWEST_NODES = 2048, 3**_MOST_DIMENSIONS
+# Heavy tails need so many nodes on each axis that sampling wins sooner. Pilot samples then find the spread.
+_MOST_HEAVY_DIMENSIONS, _PILOTS = 2, 2
+# Samples come from a logistic distribution, whose tails cover those of a skewed posterior.
+_LOGISTIC_SCALE = 0.68
 
 
 class Support(NamedTuple):
@@ -46,49 +52,66 @@ class Integration:
         if not (isinstance(self.n_samples, Integral) and self.n_samples in 2 ** np.arange(7, 17)):
             raise ValueError(f"n_samples must be a power of two from 128 to 65536; got {self.n_samples!r}.")
 
+    def coarse(self) -> Integration:
+        """Return settings that are just good enough to find the way to a maximum."""
+        return replace(self, resolution=0.3, n_samples=128)
+
     def finer(self) -> Integration:
         """Return settings with about four times the nodes, as far as the limits allow."""
         return replace(self, resolution=min(2 * self.resolution, 8), n_samples=min(4 * self.n_samples, 2**16))
 
-    def rules(self, n_effects: int) -> Rules:
+    def rules(self, blocks: Blocks) -> Rules:
         """Return the kernels' tables."""
-        nodes, log_weights, starts = _ladder()
-        most_dimensions = _MOST_DIMENSIONS if self.method == "auto" else 0
-        samples, support, support_weights = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((1, 0))
+        n_effects = blocks.size - 1
+        heavy = any(SHAPES[shape].heavy_tailed for shape in blocks.shape if shape != GAUSSIAN)
+        most_dimensions = (
+            0 if self.method == "sampling" else _MOST_HEAVY_DIMENSIONS if heavy else _MOST_DIMENSIONS
+        )
+        most_nodes = max(int(_MOST_NODES * self.resolution**2), _FEWEST_NODES)
+        n_samples = int(self.n_samples) * (self.support is None and n_effects > most_dimensions)
+        ladder, starts = _ladder(n_samples)
+        support = np.zeros((0, 0))
         if self.support is not None:
-            support = np.vstack([np.ones(len(self.support.weights)), self.support.points.T])
-            support_weights = np.log(self.support.weights)[None]
-        elif n_effects > most_dimensions:
-            samples = sobol_rule(n_effects, int(self.n_samples))[0].T
+            weights = self.support.weights
+            support = np.vstack([weights, np.ones(len(weights)), self.support.points.T])
+            support = np.ascontiguousarray(np.pad(support, [(0, 0), (0, -len(weights) % WIDTH)]))
         return Rules(
-            nodes,
-            log_weights,
+            ladder,
             starts,
-            np.array([*_HERMITE_SPREADS.values(), *_TRAPEZOID_SPREADS]) / self.resolution,
-            max(int(_MOST_NODES * self.resolution**2), 4**_MOST_DIMENSIONS),
-            most_dimensions,
-            np.ascontiguousarray(samples),
-            np.ascontiguousarray(support),
-            support_weights,
+            np.array([[*_HERMITE_SPREADS.values(), *_TRAPEZOID_SPREADS]]) / self.resolution,
+            np.array([[most_nodes, most_dimensions, _PILOTS * heavy]], np.int64),
+            _sobol(n_effects, n_samples),
+            support,
         )
 
 
 @cache
-def _ladder() -> tuple[Array, Array, NDArray[np.int64]]:
-    nodes, log_weights = [], []
+def _ladder(n_samples: int) -> tuple[Array, Indices]:
+    nodes, weights = [], []
     for size in _HERMITE_SPREADS:
-        points, weights = hermite_rule(size)
+        points, mass = hermite_rule(size)
         nodes.append(points[:, 0])
-        log_weights.append(np.log(weights) + points[:, 0] ** 2 / 2)
+        weights.append(mass * np.exp(points[:, 0] ** 2 / 2))
     for spread in _TRAPEZOID_SPREADS:
         # A posterior with a steep wall on one side has a long tail on the other, so the grid widens outwards.
         step = 0.88 / spread
         half = round(min(5.3 + 0.8 * spread, 10) / step)
         even = step * np.arange(-half, half + 1)
         nodes.append(even * (1 + (even / 7) ** 4))
-        log_weights.append(np.log(step * (1 + 5 * (even / 7) ** 4) / np.sqrt(2 * np.pi)))
-    return (
-        np.concatenate(nodes),
-        np.concatenate(log_weights),
-        np.cumsum([0, *map(len, nodes)], dtype=np.int64),
-    )
+        weights.append(step * (1 + 5 * (even / 7) ** 4) / np.sqrt(2 * np.pi))
+    share = (np.arange(n_samples) + 0.5) / max(n_samples, 1)
+    nodes.append(_LOGISTIC_SCALE * logit(share))
+    weights.append(_LOGISTIC_SCALE / (share * (1 - share)) / np.sqrt(2 * np.pi))
+    node, weight = np.concatenate(nodes), np.concatenate(weights)
+    starts = np.cumsum([[0, *map(len, nodes)]], axis=1, dtype=np.int64)
+    return np.column_stack([node, weight, weight * np.exp(-(node**2) / 2)]), starts
+
+
+@cache
+def _sobol(dimensions: int, n_samples: int) -> Indices:
+    """Return fixed Sobol points, as which of `n_samples` equal steps holds each coordinate."""
+    if not n_samples:
+        return np.zeros((0, 0), np.int64)
+    from scipy.stats import qmc
+
+    return np.ascontiguousarray(qmc.Sobol(dimensions, rng=0).random(n_samples).T * n_samples, np.int64)

@@ -115,14 +115,3 @@ def _legendre_table(most: int) -> Array:
     for size in range(1, most + 1):
         table[:, size, :size] = legendre_rule(size)
     return table
-
-
-@cache
-def partial_integrals(size: int) -> Array:
-    """Return the matrix that maps weighted values at the points to the integral up to each point."""
-    legendre = np.polynomial.legendre
-    nodes, weights = legendre.leggauss(size)
-    lagrange = np.linalg.inv(legendre.legvander(nodes, size - 1))
-    return np.ascontiguousarray(
-        legendre.legvander(nodes, size) @ legendre.legint(lagrange, lbnd=-1) / weights
-    )

@@ -7,9 +7,8 @@ import numpy as np
 from sksurvjm.cohort import later, sort_key
 from sksurvjm.exceptions import DataError
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.kernels.scratch import with_scratch
-from sksurvjm.joint.kernels.summaries import incidence
-from sksurvjm.joint.likelihood._time_rule import partial_integrals, widening
+from sksurvjm.joint.kernels import Future, incidence
+from sksurvjm.joint.likelihood._time_rule import widening
 from sksurvjm.joint.likelihood._units import HazardPoints, build_units, hazard_at, past_points
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.numerics import Array, legendre_rule
@@ -81,13 +80,12 @@ def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> C
     design = hazard_at(structure, subjects, np.repeat(owner[panel], size), time.ravel(), covariates)
     design = design.reshape(structure.n_causes, len(panel), size, design.shape[-1])
     starts = np.searchsorted(owner[panel], np.arange(len(subjects) + 1)).astype(np.int64)
+    ahead = Future(structure.block(0) + np.arange(structure.n_causes), starts, design, weight, target)
 
     def curves(parameters: Array) -> Array:
         out = np.zeros((times.size, 1 + structure.n_causes))
         out[:, 0] = 1
-        past = model.problem(units, parameters)
-        problem = *past, plug_in, starts, design, weight, partial_integrals(size), target, out
-        with_scratch(lambda scratch: incidence(scratch, *problem))
+        incidence(*model.problem(units, parameters), ahead, out, plug_in)
         return out.reshape(*times.shape, -1).transpose(0, 2, 1)
 
     return curves

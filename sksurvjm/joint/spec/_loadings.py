@@ -50,8 +50,7 @@ class Loadings:
         np.maximum.at(width, column, place + 1)
         free = np.arange(1 + n_effects)[:, None] < width
         places, columns = np.argwhere(free).T.copy()
-        entry = np.append(0, np.cumsum(free.sum(axis=1)))
-        self.blocks = Blocks(first, shape, powered, entry, columns, places)
+        self.blocks = Blocks(first, shape, powered, columns, places, 1 + n_effects)
         self.n_entries = len(columns)
         self.n_gaussian = int(np.sum(shape == GAUSSIAN))
         self.shape = (n_groups, len(width), 1 + n_effects)
@@ -76,21 +75,18 @@ class Loadings:
         factors, size = self._factors(parameters), len(parameters) + 1
         partial = self._coefficient * np.where(self._is_exp, factors, 1.0) * factors[::-1]
         cells, shape = self._entry * size + self._place, (self.shape[0], self.n_entries, size)
-        return np.bincount(cells.ravel(), partial.ravel(), minlength=np.prod(shape)).reshape(shape)[:, :, 1:]
+        flat = np.asarray(np.bincount(cells.ravel(), partial.ravel(), minlength=np.prod(shape)), np.float64)
+        return flat.reshape(shape)[:, :, 1:]
 
-    def chain(self, parameters: Array, gradient: Array, lower: Array) -> tuple[Array, Array]:
-        """Turn a gradient and a Hessian's lower triangle, by group and entry, into the parameters'."""
-        factors, size = self._factors(parameters), len(parameters) + 1
-        slopes = np.where(self._is_exp, factors, 1.0)
-        partial = self._coefficient * slopes * factors[::-1]
-        cells = (self._entry * size + self._place).ravel()
-        jacobian = np.bincount(cells, partial.ravel(), minlength=gradient.size * size).reshape(
-            *gradient.shape, size
+    def chain(self, parameters: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+        """Turn a gradient and a Hessian, by group and entry, into the parameters'."""
+        factors, size, jacobian = self._factors(parameters), len(parameters), self.jacobian(parameters)
+        slopes, weight = (
+            np.where(self._is_exp, factors, 1.0),
+            gradient.ravel()[self._entry] * self._coefficient,
         )
-        hessian = lower + np.tril(lower, -1).transpose(0, 2, 1)
+        second = np.zeros((size + 1, size + 1))
+        np.add.at(second, (self._place, self._place[::-1]), weight * slopes.prod(axis=0))
+        np.add.at(second, (self._place, self._place), weight * factors.prod(axis=0) * self._is_exp)
         flat = jacobian.reshape(-1, size)
-        total = flat.T @ (hessian @ jacobian).reshape(-1, size)
-        weight = gradient.ravel()[self._entry]
-        np.add.at(total, (self._place, self._place[::-1]), weight * self._coefficient * slopes.prod(axis=0))
-        np.add.at(total, (self._place, self._place), weight * partial * self._is_exp)
-        return (gradient.ravel() @ flat)[1:], total[1:, 1:]
+        return gradient.ravel() @ flat, flat.T @ (hessian @ jacobian).reshape(-1, size) + second[1:, 1:]

@@ -120,8 +120,6 @@ def make_subjects(
     For a prediction, `pre_entry` also says what to do with a covariate that was first recorded after entry.
     """
     ids, rule = baseline.index, specification.pre_entry
-    if spells.uncertain.any():
-        raise DataError("A joint model needs exact event times.")
     require_columns([one.marker.name for one in specification.markers], history.names, VISITS)
     measurements = [read_measurements(one.marker, one.family, history, ids) for one in specification.markers]
     names, known_by = specification.hazard_columns, outcome.time if predicting else outcome.entry

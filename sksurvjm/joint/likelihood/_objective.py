@@ -1,0 +1,62 @@
+"""What the optimiser maximises for a joint model, in standardised coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._scaling import Scaling
+from sksurvjm.numerics import Array
+
+# Degrees of freedom or a size, over this, is taken off the objective. That stops one whose limit fits best
+# at about 1e5, where the gain left is below the error of integration, and moves no other estimate.
+_BARRIER = 1e9
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """The log-likelihood less a ridge penalty, with the random effects integrated out by `integration`.
+
+    The information costs several times the gradient at each node, and need not be as exact to steer by. If
+    `steering` is given, the information is integrated by that. Parameters whose `free` is 0 do not count.
+    """
+
+    likelihood: Likelihood
+    scaling: Scaling
+    ridge: Array
+    integration: Integration
+    steering: Integration | None = None
+    free: Array | float = 1.0
+
+    def __call__(self, x: Array) -> tuple[float, Array, Array]:
+        """Return the value, the gradient and the information."""
+        if self.steering is None:
+            return self._evaluate(x, self.integration, True)
+        information = self._evaluate(x, self.steering, True)[2]
+        return *self.slope(x), information
+
+    def slope(self, x: Array) -> tuple[float, Array]:
+        """Return the value and the gradient."""
+        return self._evaluate(x, self.integration, False)[:2]
+
+    def penalty(self, x: Array) -> float:
+        """Return what is taken off the log-likelihood."""
+        return float(self._barrier(x).sum() + self.ridge @ x**2 / 2)
+
+    def _evaluate(
+        self, x: Array, integration: Integration, with_information: bool
+    ) -> tuple[float, Array, Array]:
+        value, gradient, information = self.likelihood(self.scaling(x), integration, with_information)
+        axes, barrier = self.scaling.axes * self.free, self._barrier(x)
+        return (
+            value - self.penalty(x),
+            (gradient - barrier) @ axes - self.ridge * x,
+            axes.T @ (information + np.diag(barrier)) @ axes + np.diag(self.ridge),
+        )
+
+    def _barrier(self, x: Array) -> Array:
+        limits = [part.own[-1] for part in self.likelihood.structure.parts if part.family.has_limit]
+        barrier = np.zeros(len(x))
+        barrier[limits] = np.exp(self.scaling(x)[limits]) / _BARRIER
+        return barrier
