@@ -32,7 +32,8 @@ class Units(NamedTuple):
 class Blocks(NamedTuple):
     """The structure of the columns; Gaussian blocks come first.
 
-    The *entries* are the loadings that can differ from 0: the first few of each column.
+    The *entries* are the loadings that can differ from 0: the first few of each column. They are numbered
+    by their place in (1, u), and within that by column, so entry ``c`` is the constant of column ``c``.
     """
 
     first: Indices  # (blocks + 1,): the first column of each

@@ -152,27 +152,36 @@ class Derivatives(NamedTuple):
 def differentiate(
     tables: Tables, loadings: Array, blocks: Blocks, rules: Rules, counts: Array | None
 ) -> Derivatives:
-    """Return each unit's log-likelihood and gradient and, given how often each `counts`, the Hessian."""
-    (groups, columns, size), c, a = loadings.shape, blocks.column, blocks.place
-    results = _run(tables, loadings, rules, _GRADIENT if counts is None else _HESSIAN, counts=counts)[0]
-    mean, gradient = results.matrices[:, : columns * size], results.matrices[:, columns * size :]
+    """Return each unit's log-likelihood and gradient and, given `counts` of one sign, their sum's Hessian."""
+    (groups, columns, size), n, c, a = loadings.shape, len(tables.units), blocks.column, blocks.place
+    task, powers = _GRADIENT if counts is None else _HESSIAN, blocks.first[1:][blocks.powered > 0] - 1
+    results = _run(tables, loadings, rules, task, counts=counts, slopes=len(powers) > 0)[0]
+    mean, gradient = np.hsplit(results.matrices, 2)
     gradient += mean
-    hessian, entry, crossed = np.zeros((groups, len(c), len(c))), c * size + a, c[:, None] * size + a
+    hessian, entry, group = np.zeros((groups, len(c), len(c))), c * size + a, tables.units[:, GROUP]
     if counts is not None:
-        second = results.second.reshape(groups, _n_pairs(columns), -1)
-        hessian = second[:, _pair_numbers(columns)[c[:, None], c], _pair_numbers(size)[a[:, None], a]]
-        for group in np.unique(tables.units[:, GROUP]) if groups > 1 else [0]:
-            own = tables.units[:, GROUP] == group if groups > 1 else slice(None)
-            means, gradients = ((part[own].T * counts[own]) @ part[own] for part in (mean, gradient))
-            hessian[group] += (gradients - means)[crossed, crossed.T] - means[entry[:, None], entry]
+        pairs = _pair_numbers(columns)[c][:, c] * results.second.shape[1] + _pair_numbers(size)[a][:, a]
+        hessian = results.second.reshape(groups, -1).take(pairs, axis=1)
+        # Where ``[c, b] * [d, a]`` is, for the entries (c, a) and (d, b).
+        crossed = (c[:, None] * size + a) * (columns * size) + (c * size + a[:, None])
+        for number in np.unique(group) if groups > 1 else [0]:
+            own = group == number if groups > 1 else slice(None)
+            means, gradients = (_weighted_square(part[own], counts[own]) for part in (mean, gradient))
+            hessian[number] += gradients.take(crossed) - means.take(crossed) - means[entry][:, entry]
+        plain = results.slopes[len(results.slopes) - n * len(powers) :].reshape(len(powers), n)
+        for column, unshifted in zip(powers, plain, strict=True):
+            # Zero but for the error of integration, which would swamp the curvature near a family's limit.
+            error = counts * (unshifted - gradient[:, column * size]) / loadings[group, column, 0]
+            hessian[:, column, column] += np.bincount(group, error, groups)
     facts = results.facts.T
-    return Derivatives(
-        facts[_LOG_LIKELIHOOD],
-        gradient[:, entry],
-        hessian,
-        int(facts[_ROUGH].sum()),
-        int(facts[_NODES].sum()),
-    )
+    n_rough, n_nodes = int(facts[_ROUGH].sum()), int(facts[_NODES].sum())
+    return Derivatives(facts[_LOG_LIKELIHOOD], gradient[:, entry], hessian, n_rough, n_nodes)
+
+
+def _weighted_square(lines: Array, counts: Array) -> Array:
+    # A matrix times its own transpose takes half the time.
+    weighted = lines * np.sqrt(np.abs(counts))[:, None]
+    return np.sign(counts[0]) * (weighted.T @ weighted)  # type: ignore[no-any-return]
 
 
 class Summary(NamedTuple):

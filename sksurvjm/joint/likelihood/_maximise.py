@@ -157,7 +157,7 @@ def _warm_up(
     scaling: Scaling,
     ridge: Array,
 ) -> tuple[Array, bool]:
-    """Get near the maximum by coarse integrals on growing samples; also return if most of those were rough."""
+    """Get near the maximum by coarse integrals on growing samples; also say if many were rough."""
     samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
     while len(subjects) / stride > 2 * len(samples[0][0]):
         samples.insert(1, _sample(subjects.event, weight, stride))
