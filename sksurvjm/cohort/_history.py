@@ -41,7 +41,7 @@ class History:
     unit : str or None
         The unit of time, if the cohort was told it.
     changes_only : tuple of str
-        The fields from which values that repeat the one before were dropped.
+        The fields that lost values equal to the one before, some of which may have been measurements.
     """
 
     offsets: Index

@@ -120,6 +120,7 @@ def test_the_same_answer_as_the_clean_input(kind, build, fitted, table, nest, co
 
 def test_splitting_start_stop_rows_changes_nothing(kind, build, cohort):
     whole = sj.StartStopSplitter().to_table(*cohort)
+    whole["log_bili"] += np.random.default_rng(0).normal(0, 0.01, len(whole))  # no two measurements are equal
     middle = (whole["start"] + whole["stop"]) / 2
     halves = pd.concat([whole.assign(stop=middle, event=False), whole.assign(start=middle)])
     names = {name: name for name in ("id", "start", "stop", "event")}
@@ -130,6 +131,34 @@ def test_splitting_start_stop_rows_changes_nothing(kind, build, cohort):
         errors = [] if kind == "classifier" else model[-1].summary()["se"]
         found.append(np.concatenate([answers(model, X, y), errors]))
     assert_allclose(*found, rtol=1e-9)
+
+
+def test_a_joint_model_refuses_start_stop_rows_that_may_hide_measurements(build, table):
+    rows = table.assign(stop=table.groupby("id")["year"].shift(-1).fillna(table["years"]))
+    rows["death"] *= rows["stop"] == rows["years"]
+    cohort = sj.from_start_stop(rows, id="id", start="year", stop="stop", event="death", varying=["log_bili"])
+    with pytest.raises(sj.DataError, match=r"'log_bili' came from start-stop rows.*make_cohort"):
+        build("joint").fit(*cohort)
+
+
+def test_a_marker_among_many_sparse_tests_gives_the_same_answer(kind, build, fitted, table, nest, cohort):
+    others = table.assign(test=table["id"].map(lambda k: f"other {k % 40}"), log_bili=9.0)
+    labs = pd.concat([table.assign(test="log_bili"), others]).rename(columns={"log_bili": "result"})
+    X, y = nest(labs, test="test", value="result", varying=[])
+    model = build(kind)
+    if kind == "joint":
+        model[0].set_params(formula="age + trt")
+    else:
+        model[0].set_params(
+            **{"columns": ["log_bili"]} if kind == "start-stop" else {"features": {"log_bili": "last"}}
+        )
+    assert_allclose(answers(model.fit(X, y), X, y), answers(fitted, *cohort), atol=2e-5)
+
+
+def test_a_model_refuses_another_unit(kind, build, table, nest):
+    years, days = (nest(as_dates(table), origin="start", time_unit=unit) for unit in ("years", "days"))
+    with pytest.raises(sj.DataError, match="fitted to times in years, but these are in days"):
+        sj.predict_risk(build(kind).fit(*years), days[0], 3, landmark=2)
 
 
 def with_categories(kind, build):
@@ -182,6 +211,10 @@ def test_a_visit_at_the_event_time_is_not_in_that_events_hazard(kind, build, fit
     deaths = table[table["death"] == 1].drop_duplicates("id")
     X, y = nest(pd.concat([table, deaths.assign(year=deaths["years"], log_bili=9.0)]))
     model = build(kind).fit(X, y)
+    if kind == "joint":  # for which it is a measurement, just as one made a moment before
+        earlier = nest(pd.concat([table, deaths.assign(year=deaths["years"] - 1e-9, log_bili=9.0)]))
+        assert_allclose(model.predict(cohort[0]), build(kind).fit(*earlier).predict(cohort[0]), atol=1e-5)
+        return
     assert_allclose(model.predict(cohort[0]), fitted.predict(cohort[0]), rtol=1e-9)
     assert model.score(X, y) == pytest.approx(fitted.score(*cohort))
 

@@ -22,7 +22,7 @@ from sksurvjm.cohort._outcome import (
     outcome_frame,
     short_stay,
 )
-from sksurvjm.cohort._records import Placed
+from sksurvjm.cohort._records import Placed, Records
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock
@@ -36,6 +36,9 @@ from sksurvjm.cohort.tables._subjects import (
 from sksurvjm.cohort.tables._visits import Visits, account_of, mark_entry
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index, tied_in_single
+
+# If fewer measurements than this share would equal the one before, a repeat is a value carried forward.
+_RARELY = 0.01
 
 
 def from_start_stop(
@@ -244,7 +247,8 @@ def _history(
         repeats[1:] &= np.diff(history.subject[visit]) == 0
         history = history.with_field(name, field.filter(~repeats), visit[~repeats])
         needed[visit[~repeats]] = True
-        thinned += [name] * bool(repeats.any())
+        if repeats.any() and _repeats_by_chance(history.records(name)):
+            thinned.append(name)
     history = replace(history.select(needed), changes_only=tuple(thinned))
     resumes = ~_ends_of_runs(subject)[0] & later(begins, np.roll(ends, 1))
     if resumes.any():
@@ -257,3 +261,14 @@ def _history(
             AT_RISK, pa.array(np.tile([False, True], len(row))[stands]), visit[stands]
         )
     return history, needed[visits.of_row] | resumes
+
+
+def _repeats_by_chance(changes: Records) -> bool:
+    """Return whether values are so coarse that a new measurement often equals the last.
+
+    The changes alone tell, by how often any two agree, and how often one returns to the last but one.
+    """
+    codes = changes.values.dictionary_encode().indices.to_numpy()
+    counts, own = np.bincount(codes), changes.subject[2:] == changes.subject[:-2]
+    any_two = ((counts * (counts - 1.0)).sum() + 1) / (len(codes) * (len(codes) - 1) + 1)
+    return bool(any_two > _RARELY or (codes[2:] == codes[:-2])[own].sum() > _RARELY * own.sum())
