@@ -211,6 +211,6 @@ def not_finite(what: str, ids: ArrayLike | None, rows: Flags, inputs: Data | Non
         return DataError(f"{what} is NaN or infinite{at}.{remedy}")
     return DataError(
         f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
-        "the pipeline), give a starting value to a covariate that has none until its first visit "
-        "(StartStopSplitter's initial=), or avoid log(0)."
+        "the pipeline), or avoid log(0). A covariate that has no value until its first visit needs a "
+        "starting value, or make_cohort's entry_at_first_visit=True."
     )
