@@ -63,7 +63,6 @@ from sksurvjm.cohort._rows import (
     sort_key as sort_key,
 )
 from sksurvjm.cohort._time import (
-    RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
     at_risk as at_risk,
     check_unit as check_unit,
     count_before as count_before,

@@ -89,7 +89,13 @@ def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
     """
     column = plain_column(column)
     if column.dtype == object and infer_dtype(column) in ("date", "datetime"):
-        return pd.to_datetime(column, utc=True)
+        dates = pd.to_datetime(column, utc=True, errors="coerce")
+        if (lost := dates.isna() & column.notna()).any():
+            raise DataError(
+                f"Column {column.name!r} holds {column[lost].iloc[0]}, which is a placeholder, not a date. "
+                "Make it missing."
+            )
+        return dates
     if column.dtype.kind != "O":
         return column
     try:

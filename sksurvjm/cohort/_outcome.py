@@ -94,6 +94,7 @@ def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None) -> Outcome
     if "entry" in frame and (is_single(frame["entry"]) or is_single(frame["time"])):
         time = np.where(tied_in_single(time, entry), entry, time)
     check_follow_up(entry, time, ids)
+    entry = np.maximum(entry, 0)  # it may be below by rounding
     after = parse_times(frame["after"]) if "after" in frame else time
     after = read_after(after, event, entry, time, ids)
     names, unit, recurrent = (frame.attrs.get(key) for key in (NAMES, UNIT, RECURRENT))

@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.numerics import (
-    RELATIVE_TOLERANCE,
     Array,
     Flags,
     Index,
@@ -19,7 +18,6 @@ from sksurvjm.numerics import (
 )
 
 __all__ = [
-    "RELATIVE_TOLERANCE",
     "at_risk",
     "count_before",
     "count_up_to",

@@ -25,7 +25,6 @@ from sksurvjm.numerics._quadrature import (
     partial_integrals as partial_integrals,
 )
 from sksurvjm.numerics._ties import (
-    RELATIVE_TOLERANCE as RELATIVE_TOLERANCE,
     count_before as count_before,
     count_up_to as count_up_to,
     from_single as from_single,

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sksurvjm.numerics._types import Array, Flags, Index
 
 # Hundreds of roundings in double precision, and 0.2 ms in seconds since 1970.
-RELATIVE_TOLERANCE = 1e-13
+_RELATIVE = 1e-13
 # A difference keeps the rounding of its terms, as in 0.1 + 0.2 - 0.3 or 2005.3 - 2005.
 _NEAR_ZERO = 1e-12
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -17,7 +17,7 @@ _PARTS = (1, 10, 7, 12, 24, 365.25 / 12, 60, 100, 365.25, 365)
 def upper_edge(time: ArrayLike) -> Array:
     """Return the largest time that is still tied with each time."""
     t = np.asarray(time, dtype=np.float64)
-    edge = np.copysign(RELATIVE_TOLERANCE, t)
+    edge = np.copysign(_RELATIVE, t)
     edge += 1
     edge *= t
     edge += _NEAR_ZERO

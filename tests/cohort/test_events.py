@@ -59,6 +59,8 @@ def test_a_long_table_however_it_is_kept(spoil):
 def test_wide_columns_give_the_same_events():
     for subjects in (WIDE, pd.concat([WIDE, WIDE]), WIDE.astype({"relapsed": bool, "at": "float32"})):
         assert listed(build(COLUMNS, subjects)[0]) == ROWS
+    assert listed(build(COLUMNS, WIDE, recurrent=np.array(["admission"] * 2))[0]) == ROWS
+    assert listed(build({"relapse": "at"}, WIDE.assign(at=pd.NaT), recurrent=[])[0]) == []
     assert listed(build({"admission": "first"}, WIDE)[0]) == ROWS[:1]
 
 
@@ -142,6 +144,7 @@ def test_the_colon_trial_has_its_published_counts():
         ({"relapse": ("relapsed", "at")}, {}, "'at' holds 2.0, 4.0, 0.7 for subjects 'a', 'b', 'c'"),
         ({"relapse": ("first", "relapsed")}, {}, "time of 'relapse' is missing .* subjects 'c'"),
         (COLUMNS, {"baseline": ["relapsed"]}, "'relapsed' is part of the outcome"),
+        (table(*ROWS).to_dict("list"), {}, "For a table, use pd.DataFrame"),
         (None, {}, "recurrent= names some of events="),
     ],
 )

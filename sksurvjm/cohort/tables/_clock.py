@@ -87,6 +87,8 @@ class Clock:
     def times(self, column: pd.Series, subject: Index | None = None) -> Times:
         """Return a column on the study clock; `subject` is each row's position, if rows are not subjects."""
         dates = column if is_single(column) else read_dates(column)
+        if dates.dtype.kind in "mM" and dates.isna().all():  # whatever its type or time zone
+            return Times(np.full(len(column), np.nan))
         if dates.dtype.kind not in "mM":
             times = parse_times(dates, _REMEDY)
             self._kinds |= set() if np.isnan(times).all() else {"numbers"}

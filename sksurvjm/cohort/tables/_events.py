@@ -32,6 +32,10 @@ _NO_INTERVALS = (
 
 def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, str | None]]:
     """Return the name, time column and indicator column of each event that the subject table holds."""
+    if isinstance(events, Mapping) and {"time", "event"} <= events.keys():
+        raise DataError(
+            "A dict in events= names columns of the subject table. For a table, use pd.DataFrame."
+        )
     pairs: list[tuple[str, str, str | None]] = []
     for name, given in events.items() if isinstance(events, Mapping) else ():
         several = isinstance(given, list | tuple) and all(isinstance(each, list | tuple) for each in given)

@@ -75,6 +75,8 @@ class Reading:
             raise ValueError("test= and value= go together: name both columns, or neither.")
         for names in ("baseline", "varying"):
             object.__setattr__(self, names, name_list(getattr(self, names)))
+        if not isinstance(self.recurrent, bool):
+            object.__setattr__(self, "recurrent", name_list(self.recurrent))
 
     def cohort(
         self,
