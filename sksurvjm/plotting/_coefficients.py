@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import unwrap
+from sksurvjm.inference import RegressionMixin
 from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text
 
 if TYPE_CHECKING:
@@ -49,15 +50,15 @@ class CoefficientDisplay:
         ----------
         estimator : estimator, Pipeline or search
         parts : str or list of str, optional
-            Parts of ``summary()``, such as a marker's name. By default, the hazard of every cause.
+            Parts of ``summary()``, such as a marker's name. By default, those of the hazards.
         ax : matplotlib axes, optional
         """
-        final = unwrap(estimator)[1]
-        if not hasattr(final, "summary"):
-            raise TypeError(f"{type(final).__name__} has no summary(), so it has no coefficients to draw.")
+        final: Any = unwrap(estimator)[1]
+        if not isinstance(final, RegressionMixin):
+            raise TypeError(f"{type(final).__name__} has no summary() of coefficients to draw.")
         table = final.summary()
         part = table.index.get_level_values("part")
-        hazard = np.asarray(part.str.fullmatch(r"hazard( \d+)?"), dtype=bool)
+        hazard = part.isin(list(final._regression().hazards))
         wanted = [parts] if isinstance(parts, str) else parts
         keep = hazard if wanted is None else part.isin(wanted)
         if not keep.any() or not set(wanted or ()) <= set(part):

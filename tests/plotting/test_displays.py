@@ -93,6 +93,16 @@ def test_coefficients_are_shown_as_hazard_ratios(model, ax):
         sj.CoefficientDisplay.from_estimator(model, parts="albumin", ax=ax)
 
 
+def test_every_transitions_coefficients_are_hazard_ratios(ax):
+    events = {"recurrence": ("recurrence_time", "recurrence")}
+    names = {"id": "id", "event_time": "time", "event": "death", "baseline": ["node4"], "events": events}
+    cox = make_pipeline(sj.StartStopSplitter(), sj.FrailtyPHRegressor())
+    cox.fit(*sj.make_cohort(sj.datasets.load_colon(), **names))
+    drawn = sj.CoefficientDisplay.from_estimator(cox, ax=ax)
+    np.testing.assert_allclose(drawn.points_.get_xdata(), np.exp(cox[-1].summary()["coef"]))
+    assert "recurrence -> death: node4" in [label.get_text() for label in ax.get_yticklabels()]
+
+
 class _Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()

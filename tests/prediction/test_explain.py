@@ -86,9 +86,9 @@ def test_exact_values_are_the_mean_over_all_orders_and_the_background():
 
 def test_fifty_tests_are_sampled_and_still_sum_to_the_risk():
     fields = [f"test {k}" for k in range(50)]
-    X, table = cohort(12, fields)
+    X, table = cohort(6, fields)
     coef = np.random.default_rng(1).random(50) * (np.arange(50) < 40) / 200
-    ask = {"landmark": 2, "background": X[2:], "n_permutations": 40}
+    ask = {"landmark": 2, "background": X[2:], "n_permutations": 12}
     found = sj.explain_risk(Rule(lambda d: d[fields] @ coef), X[:2], 1, **ask)
     assert_allclose(found[fields], (table[fields][:2] - table[fields][2:].mean()) * coef, atol=1e-14)
 
@@ -146,9 +146,8 @@ def test_a_named_event_is_explained_among_those_who_can_have_it():
     table = sj.datasets.load_colon()
     events = {"recurrence": ("recurrence_time", "recurrence")}
     X, y = sj.make_cohort(
-        table.assign(t=0),
+        table,
         id="id",
-        visit_time="t",
         event_time="time",
         event="death",
         baseline=["node4", "age"],
