@@ -108,7 +108,8 @@ def test_profile_interval_and_test_agree_about_zero(rats, heart):
     result = model.test_frailty()
     assert result.p == pytest.approx(stats.chi2.sf(result.statistic, 1) / 2) and result.p > 0.025
     assert model.profile_interval(*rats)[0] == 0
-    lower, upper = Model("gamma", formula="age").fit(*heart).profile_interval(*heart)
+    with pytest.warns(sj.BoundaryWarning):
+        lower, upper = Model("gamma", formula="age").fit(*heart).profile_interval(*heart)
     assert lower == 0 < upper
 
 

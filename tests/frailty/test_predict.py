@@ -152,7 +152,7 @@ def test_a_fitted_frailty_is_used_only_on_request(kidney):
 
 def test_a_subjects_fitted_frailty_is_its_posterior_at_exit(cgd):
     X, y = cgd
-    model = Model(cluster="id").fit(X, y)
+    model = Model(cluster="id", ties="breslow").fit(X, y)
     assert_allclose(model.predict_frailty(sj.as_of(X, y["time"])), model.frailties_)
     counts = [
         sj.predict_event_count(model, X, [200], landmark=0, frailty=f)[200] for f in ("fitted", "marginal")
@@ -206,9 +206,11 @@ def test_a_pipeline_that_drops_the_history_is_still_conditioned(pbc):
 
 @pytest.fixture(scope="module")
 def fitted(pbc, pbc_competing):
+    with pytest.warns(sj.BoundaryWarning):
+        competing = Model("gamma", formula="age + log_bili", strata="trt").fit(*pbc_competing)
     return [
         Model("gamma", formula="age + log_bili").fit(*pbc),
-        Model("gamma", formula="age + log_bili", strata="trt").fit(*pbc_competing),
+        competing,
         Model("lognormal", formula="log_bili", baseline="spline").fit(*pbc),
     ]
 
