@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ _LEAST = 1e-12
 
 @dataclass(frozen=True)
 class Bins:
-    """Bins of time since the landmark, with the Aalen-Johansen curves of all the training rows.
+    """Bins of time since the landmark, and how the hazard runs inside them.
 
     Attributes
     ----------
@@ -25,7 +25,7 @@ class Bins:
     times : ndarray of shape (n_times,)
         Where the curves are known; the ends are among them.
     pooled : ndarray of shape (n_causes, n_times)
-        The cumulative incidence of each cause that occurred.
+        The cumulative incidence of each cause that occurred: Aalen and Johansen's, until it is `adjusted`.
     """
 
     ends: Array
@@ -35,14 +35,8 @@ class Bins:
     @classmethod
     def learn(cls, sample: Sample, n_bins: int) -> Bins:
         """Find at most `n_bins` bins, each with an event."""
-        times, place = np.unique(sample.time, return_inverse=True)
-        at_risk = np.cumsum(np.bincount(place, sample.weight)[::-1])[::-1]
-        rates = (
-            np.array([np.bincount(place, sample.weight * (sample.event == k)) for k in sample.causes])
-            / at_risk
-        )
+        times, _, rates, _ = _life_table(sample)
         rate = rates.sum(axis=0)
-        pooled = np.cumsum(rates * np.append(1, np.cumprod(1 - rate)[:-1]), axis=1)
         hazard, last = np.cumsum(rate), len(times) - 1
 
         def quantiles(n: int) -> Index:
@@ -50,7 +44,25 @@ class Bins:
 
         ends, known = np.append(quantiles(n_bins)[:-1], last), np.flatnonzero(rate)
         known = np.union1d(known if len(known) <= MOST_TIMES else quantiles(MOST_TIMES), ends)
-        return cls(times[ends], times[known], pooled[:, known])
+        return cls(times[ends], times[known], _incidence(rates)[:, known])
+
+    def adjusted(self, sample: Sample, cells: Cells, hazard: Array) -> Bins:
+        """Return the bins with the curves of a subject of average risk, given the `hazard` of each cell.
+
+        The pooled hazard also falls as those at high risk fail or are censored. As in Breslow's baseline,
+        this one counts everyone at risk by their relative hazard.
+        """
+        times, place, rates, at_risk = _life_table(sample)
+        last, of_time = np.searchsorted(self.ends, sample.time), np.searchsorted(self.ends, times)
+        entering = np.bincount(cells.bin, cells.entered * hazard)
+        mean = entering / np.bincount(cells.bin, cells.entered)
+        leaving = np.bincount(place, sample.weight * hazard[cells.last] / mean[last])
+        left = np.cumsum(leaving) - leaving
+        left -= left[np.searchsorted(of_time, of_time)]
+        relative = np.maximum(((entering / mean)[of_time] - left) / at_risk, 1e-3)
+        rate = np.clip(rates.sum(axis=0), _LEAST, 1 - _LEAST)
+        rates *= -np.expm1(np.log1p(-rate) / relative) / rate
+        return replace(self, pooled=_incidence(rates)[:, np.searchsorted(times, self.times)])
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -106,51 +118,63 @@ class Bins:
         # The spells of one row, which differ only in where an interval's event was put, share their cells.
         key = (sample.row[spell] * len(self) + place) * (len(self.pooled) + 1) + event
         _, first, cell = np.unique(key, return_index=True, return_inverse=True)
-
-        censored = np.flatnonzero((sample.event == 0) & (sample.time < self.ends[last]))
-        starts, exits = np.append(0, self.ends)[last[censored]], sample.time[censored]
-        survival = np.maximum(1 - np.append(0, self.pooled.sum(axis=0)), _LEAST)
-        start, exit = survival[np.searchsorted(self.times, [starts, exits], side="right")]
-        seen = np.clip(np.log(start / exit) / self.hazard[last[censored]], 0, 1)
-        weight = sample.weight[spell]
-        weight[final[censored]] = 0
         return Cells(
             sample.row[spell[first]],
             place[first],
             event[first],
             sample.subject[spell[first]],
-            np.bincount(cell, weight),
-            Partial(cell[final[censored]], sample.weight[censored], seen),
+            np.bincount(cell, sample.weight[spell]),
+            cell[final],
         )
 
+    def weights(self, sample: Sample, cells: Cells, hazard: Array) -> Array:
+        """Return the weight of each cell, given its `hazard`, with less for a spell censored inside it.
 
-class Partial(NamedTuple):
-    """The spells censored inside a bin: their cell, their weight, and the share of its hazard seen."""
-
-    cell: Index
-    weight: Array
-    seen: Array
+        Those who would be censored after a share ``f`` of a bin with hazard ``h`` fail at odds
+        ``expm1(f h)``, where the whole bin has ``expm1(h)``. Counting their survivors at the ratio of the two
+        puts that right, whatever the censoring depends on. For a small hazard it is just ``f``.
+        """
+        censored = np.flatnonzero((sample.event == 0) & (sample.time < self.ends[cells.bin[cells.last]]))
+        cell = cells.last[censored]
+        place, own = cells.bin[cell], np.clip(hazard[cell], _LEAST, -np.log(_LEAST))
+        survival = np.maximum(1 - np.append(0, self.pooled.sum(axis=0)), _LEAST)
+        bounds = [np.append(0, self.ends)[place], sample.time[censored]]
+        start, exit = survival[np.searchsorted(self.times, bounds, side="right")]
+        seen = np.clip(np.log(start / exit) / self.hazard[place], 0, 1)
+        unseen = sample.weight[censored] * (1 - np.expm1(seen * own) / np.expm1(own))
+        weight = cells.entered - np.bincount(cell, unseen, len(cells.row))
+        return np.where(weight > 1e-9 * cells.entered, weight, 0)
 
 
 class Cells(NamedTuple):
-    """A line for each row and bin at risk; `event` counts among the causes that occurred."""
+    """A line for each row and bin at risk.
+
+    Attributes
+    ----------
+    row, bin, subject : ndarray of int
+    event : ndarray of int
+        Counted among the causes that occurred.
+    entered : ndarray of float
+        The weight of the spells that reach it.
+    last : ndarray of int of shape (n_spells,)
+        The cell in which each spell ends.
+    """
 
     row: Index
     bin: Index
     event: NDArray[np.int64]
     subject: Index
-    whole: Array
-    partial: Partial
+    entered: Array
+    last: Index
 
-    def weight(self, hazard: Array) -> Array:
-        """Return the weights, given the hazard over its whole bin of each spell that is censored inside one.
 
-        Those who would have been censored after a share ``f`` of a bin with hazard ``h`` fail at odds
-        ``expm1(f h)``, and should at ``expm1(h)``. Counting the survivors at the ratio of the two puts that
-        right, whatever the censoring depends on. For a small hazard it is just ``f``.
-        """
-        cell, weight, seen = self.partial
-        hazard = np.clip(hazard, _LEAST, -np.log(_LEAST))
-        return self.whole + np.bincount(
-            cell, weight * np.expm1(seen * hazard) / np.expm1(hazard), len(self.row)
-        )
+def _life_table(sample: Sample) -> tuple[Array, Index, Array, Array]:
+    """Return the distinct times, each spell's place in them, each cause's rate, and the weight at risk."""
+    times, place = np.unique(sample.time, return_inverse=True)
+    at_risk = np.cumsum(np.bincount(place, sample.weight)[::-1])[::-1]
+    events = np.array([np.bincount(place, sample.weight * (sample.event == k)) for k in sample.causes])
+    return times, place, events / at_risk, at_risk
+
+
+def _incidence(rates: Array) -> Array:
+    return np.cumsum(rates * np.append(1, np.cumprod(1 - rates.sum(axis=0))[:-1]), axis=1)

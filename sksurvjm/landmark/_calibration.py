@@ -34,10 +34,20 @@ class Calibration:
     limits: Array
 
     @classmethod
-    def fit(cls, scores: Array, cells: Cells, weight: Array, shares: Array, *, rescale: bool) -> Calibration:
+    def fit(
+        cls,
+        scores: Array,
+        cells: Cells,
+        weight: Array,
+        shares: Array,
+        *,
+        rescale: bool,
+        certain: float = np.inf,
+    ) -> Calibration:
         """Fit to the `scores` of the cells, a column for each cause; without `rescale` they are log odds.
 
         `shares` are the causes' shares of the events in each bin, which allow for censoring inside it.
+        A score beyond `certain` stands for a probability of 0 or 1.
         """
         n_causes, n_bins = shares.shape
         counts = np.bincount(cells.event * n_bins + cells.bin, weight, (n_causes + 1) * n_bins)
@@ -55,6 +65,8 @@ class Calibration:
                 continue
             # A booster's most extreme scores are its least reliable, and must not set the slope.
             limits[k] = np.quantile(score, [0.001, 0.999], weights=mass, method="inverted_cdf")
+            if len(graded := score[np.abs(score) < certain]):  # no vote in a forest counts as half a vote
+                limits[k] = np.clip(limits[k], graded.min() - np.log(2), graded.max() + np.log(2))
             score = np.clip(score, *limits[k])
             centre = np.average(score, weights=mass)
             scale = np.sqrt(np.average((score - centre) ** 2, weights=mass)) if np.ptp(score) else 1.0

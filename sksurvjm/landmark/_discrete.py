@@ -1,24 +1,26 @@
-"""A discrete hazard, from a classifier or from the scores of a survival learner that has no curves."""
+"""A discrete hazard, from a classifier or from the scores of a survival learner."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingClassifier
 
-from sksurvjm.base import innermost
+from sksurvjm.base import innermost, unwrap
 from sksurvjm.exceptions import DataError
 from sksurvjm.landmark._bins import Bins, Cells
 from sksurvjm.landmark._calibration import Calibration
 from sksurvjm.landmark._folds import folds_of_subjects
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.landmark._libraries import parameters, risk_score
+from sksurvjm.landmark._libraries import learns_all_causes, parameters, risk_score
 from sksurvjm.landmark._sample import Sample, take_rows
-from sksurvjm.landmark._stopping import stops_early
-from sksurvjm.landmark._survival import fit_by_cause
+from sksurvjm.landmark._survival import fit_survival, incidence_of_all_causes
 from sksurvjm.numerics import Array, Index
 
 _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
@@ -26,7 +28,7 @@ _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 _MOST_VALUES, _FEWEST_BINS = 250_000_000, 3
 _FOLDS = 3
 # A classifier is refitted while better weights for the partly seen bins would move this share of the events.
-_REFIT_ABOVE, _MOST_FITS = 0.01, 4
+_REFIT_ABOVE, _MOST_FITS = 0.005, 12
 _LEAST = 1e-9
 
 Learners = list[BaseEstimator]
@@ -44,15 +46,15 @@ class DiscreteHazard:
     calibration : Calibration
     column : str or None
         The name under which a classifier gets the bin's number, if there are several.
-    centres : list of float or None
-        For survival learners, the mean of each one's scores in training.
+    centres : ndarray of shape (n_bins, n_causes), optional
+        For survival learners, their mean scores in training.
     """
 
     bins: Bins
     causes: list[int]
     calibration: Calibration
     column: str | None = None
-    centres: list[float] | None = None
+    centres: Array | None = None
     interpolate = True
 
     @classmethod
@@ -82,53 +84,51 @@ class DiscreteHazard:
         def scores(model: BaseEstimator, chosen: Index) -> Array:
             return _log_odds(model, features(chosen), len(sample.causes))
 
-        every, partial = np.arange(len(cells.row)), cells.partial.cell
-        weight = cells.weight(bins.hazard[cells.bin[partial]])
+        every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
         for attempt in range(1, _MOST_FITS + 1):
             model = fit(estimator, every)
-            fitted, odds = scores(model, every), hasattr(model, "predict_proba")
-            calibration = Calibration.fit(fitted, cells, weight, bins.shares, rescale=not odds)
-            risk = calibration.risk(fitted, cells.bin).sum(axis=1)
-            better = cells.weight(-np.log(np.maximum(1 - risk[partial], _LEAST)))
-            if attempt == _MOST_FITS or np.abs(better - weight) @ risk <= _REFIT_ABOVE * (weight @ risk):
-                break
-            weight = better
-
-        chosen = getattr(model, "best_estimator_", estimator)
-        if n_folds == "auto":
-            final = innermost(chosen)
-            overfits = "learning_rate" in parameters(final) and not stops_early(
-                final, np.count_nonzero(weight)
+            found, odds = scores(model, every), hasattr(model, "predict_proba")
+            honest = _gives_honest_odds(model) or not np.ptp(found, axis=0).any()
+            folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
+            chosen = getattr(model, "best_estimator_", estimator)
+            held_out = _held_out(
+                lambda train, test, best=chosen: scores(fit(best, train), test), cells, folds
             )
-            n_folds = _FOLDS if overfits or not odds else None
-        held_out = _held_out(lambda train, test: scores(fit(chosen, train), test), cells, n_folds)
-        if held_out is not None:
-            calibration = Calibration.fit(held_out, cells, weight, bins.shares, rescale=True)
-        return [model], cls(bins, sample.causes, calibration, column)
+            calibrate = partial(
+                Calibration.fit,
+                found if held_out is None else held_out,
+                rescale=held_out is not None or not odds,
+                certain=-np.log(_LEAST) - 1 if odds else np.inf,
+            )
+            if held_out is None and not honest:  # its own risks for its training rows are not to be trusted
+                return [model], cls(bins, sample.causes, calibrate(cells, weight, bins.shares), column)
+            adjusted, calibration, weight, moved = _settle(calibrate, bins, sample, cells, weight)
+            if moved <= _REFIT_ABOVE or (held_out is not None and attempt > 1):
+                break
+        return [model], cls(adjusted, sample.causes, calibration, column)
 
     @classmethod
     def of_scores(
         cls, estimator: BaseEstimator, learners: Learners, sample: Sample, n_folds: int | str | None
     ) -> DiscreteHazard:
         """Calibrate the scores of fitted survival learners, which also finds which way they point."""
-        bins = Bins.learn(sample, _default_bins(sample, _BINS_OF_SCORES))
+        at_once = learns_all_causes(estimator)
+        bins = Bins.learn(sample, _default_bins(sample, _BINS if at_once else _BINS_OF_SCORES))
         cells = bins.expand(sample)
         trained, place = np.unique(sample.row, return_inverse=True)
         table = take_rows(sample.table, trained)
 
         def scores(models: Learners, train: Index) -> tuple[Array, Array]:
             # A score has no natural zero, so those of different fits are compared from their means.
-            found = np.column_stack([risk_score(model, table) for model in models])
+            found = _survival_scores(models, table, bins.ends)
             centres = np.average(found[place[train]], axis=0, weights=sample.weight[train])
-            return (found - centres)[np.searchsorted(trained, cells.row)], centres
+            return found[np.searchsorted(trained, cells.row), cells.bin] - centres[cells.bin], centres
 
         def refitted(_: Index, test: Index) -> Array:
             train = np.flatnonzero(~np.isin(sample.subject, cells.subject[test]))
-            part = sample.take(train)
+            part, causes = sample.take(train), [sample.causes] if at_once else [[k] for k in sample.causes]
             chosen = [getattr(learner, "best_estimator_", estimator) for learner in learners]
-            models = [
-                fit_by_cause(model, part, [k])[0] for model, k in zip(chosen, sample.causes, strict=True)
-            ]
+            models = [fit_survival(model, part, own)[0] for model, own in zip(chosen, causes, strict=True)]
             return scores(models, train)[0][test]
 
         found, centres = scores(learners, np.arange(len(place)))
@@ -139,14 +139,11 @@ class DiscreteHazard:
                 f"{type(innermost(estimator)).__name__} gave scores that are not finite, as a booster does "
                 "when it runs away. Use a lower learning rate, shallower trees or a stronger penalty."
             )
-        partial = cells.partial.cell
-        hazard = bins.hazard[cells.bin[partial]]
-        for _ in range(2):
-            calibration = Calibration.fit(found, cells, cells.weight(hazard), bins.shares, rescale=True)
-            hazard = -np.log(
-                np.maximum(1 - calibration.risk(found[partial], cells.bin[partial]).sum(axis=1), _LEAST)
-            )
-        return cls(bins, sample.causes, calibration, centres=centres.tolist())
+        weight = bins.weights(sample, cells, bins.hazard[cells.bin])
+        adjusted, calibration, *_ = _settle(
+            partial(Calibration.fit, found, rescale=True), bins, sample, cells, weight
+        )
+        return cls(adjusted, sample.causes, calibration, centres=centres)
 
     @property
     def times(self) -> Array:
@@ -168,11 +165,37 @@ class DiscreteHazard:
         if self.centres is None:
             scores = _log_odds(learners[0], _with_bin(features, row, place, self.column), len(self.causes))
         else:
-            scores = (np.column_stack([risk_score(model, features) for model in learners]) - self.centres)[
-                row
-            ]
+            scores = (_survival_scores(learners, features, self.bins.ends) - self.centres)[row, place]
         risk = self.calibration.risk(scores, place).reshape(len(features), len(self.bins), -1)
         return self.bins.incidence(risk.swapaxes(1, 2), elapsed)
+
+
+def _settle(
+    calibrate: partial[Calibration], bins: Bins, sample: Sample, cells: Cells, weight: Array
+) -> tuple[Bins, Calibration, Array, float]:
+    """Alternate between calibrating the scores and weighting the partly seen bins by the risks that gives.
+
+    Returns the bins adjusted for those risks, the calibration, the weights, and the share of the expected
+    events that the new weights move.
+    """
+    given = weight
+    for _ in range(_MOST_FITS):
+        calibration = calibrate(cells, weight, bins.shares)
+        risk = calibration.risk(calibrate.args[0], cells.bin).sum(axis=1)
+        hazard = -np.log1p(-np.clip(risk, _LEAST, 1 - _LEAST))
+        adjusted = bins.adjusted(sample, cells, hazard)
+        weight, before = adjusted.weights(sample, cells, hazard), weight
+        if np.abs(weight - before) @ risk <= _REFIT_ABOVE * (weight @ risk):
+            break
+    return adjusted, calibration, weight, float(np.abs(weight - given) @ risk / (weight @ risk))
+
+
+def _gives_honest_odds(model: BaseEstimator) -> bool:
+    """Return whether a fitted classifier is a plain regression, or has calibrated itself out of fold."""
+    final = unwrap(model)[1]
+    linear = hasattr(final, "coef_") and "learning_rate" not in parameters(final)
+    calibrated = isinstance(final, CalibratedClassifierCV | StackingClassifier)
+    return hasattr(final, "predict_proba") and (linear or calibrated)
 
 
 def _default_bins(sample: Sample, most: int) -> int:
@@ -199,6 +222,17 @@ def _log_odds(model: BaseEstimator, features: pd.DataFrame, n_causes: int) -> Ar
             "predict_proba or decision_function."
         )
     return scores[:, 1:] - scores[:, :1]
+
+
+def _survival_scores(learners: Learners, features: pd.DataFrame, ends: Array) -> Array:
+    """Return survival learners' scores, of shape (n, n_bins, n_causes)."""
+    if not learns_all_causes(learners[0]):
+        scores = np.column_stack([risk_score(model, features) for model in learners])
+        return np.broadcast_to(scores[:, None], (len(scores), len(ends), len(learners)))
+    # The logarithm of each cause's share of the cumulative hazard.
+    incidence = np.maximum(incidence_of_all_causes(learners[0], features, ends), _LEAST).swapaxes(1, 2)
+    total = np.minimum(incidence.sum(axis=2, keepdims=True), 1 - _LEAST)
+    return np.log(-np.log1p(-total) * incidence / total)
 
 
 def _held_out(

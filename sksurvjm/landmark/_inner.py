@@ -91,7 +91,9 @@ def _fit_with_folds(
     if subject is not None and has_fit_parameter(model, "groups"):
         options["groups"] = subject
     if folded := draws_folds(model):
-        model.cv = folds_of_subjects(given["cv"], y, _known(model, subject))
+        model.cv = folds = [
+            list(sides) for sides in folds_of_subjects(given["cv"], y, _known(model, subject))
+        ]
         # Accuracy, the default, is the same for every candidate when few rows end in an event.
         if given.get("scoring", "") in (None, "warn") and classifies(model):
             binary = "roc_auc" if len(np.unique(y)) == 2 else given["scoring"]
@@ -111,6 +113,8 @@ def _fit_with_folds(
     # Positions and subjects are as large as the training set, and mean nothing for other data.
     if folded:
         model.cv = given["cv"]
+        for sides in folds:  # of which a search keeps a list of its own
+            sides.clear()
     if guided:
         _unguide(model, set())
     return result

@@ -29,7 +29,13 @@ from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.hazard import check_learned, find_resolution, landmark_answer, spread_spells, with_resolution
 from sksurvjm.landmark._discrete import DiscreteHazard
 from sksurvjm.landmark._inputs import Inputs, check_finite, naming_bad_features, with_text_names
-from sksurvjm.landmark._libraries import classifies, is_learner, survival_objective, takes_weights
+from sksurvjm.landmark._libraries import (
+    classifies,
+    is_learner,
+    learns_all_causes,
+    survival_objective,
+    takes_weights,
+)
 from sksurvjm.landmark._sample import Sample, take_rows
 from sksurvjm.landmark._survival import Curves, stores_curves
 from sksurvjm.metrics import concordance
@@ -66,8 +72,8 @@ class LandmarkPredictor(SurvivalEstimator):
         and otherwise not at all, as with None.
     calibration_folds : int, None or "auto", default="auto"
         Rescale a learner's scores by how they do on subjects that it was not fitted to, at the cost of so
-        many more fits. "auto" is 3 for a learner that gives only scores, and for a classifier with a
-        ``learning_rate`` that does not stop early. Learners that give curves keep their own.
+        many more fits. "auto" is 3, but none for a linear classifier with probabilities, a stack or a
+        ``CalibratedClassifierCV``. The curves of scikit-survival and lifelines are kept as they are.
     time_resolution : float, None or "auto", default="auto"
         The step to which event times were rounded, which makes each an interval. "auto" finds a coarse
         grid, such as whole years, and None takes the times as exact.
@@ -150,7 +156,10 @@ class LandmarkPredictor(SurvivalEstimator):
                 self.estimators_, self._model = fitted
             else:
                 self.estimators_, self._model = Curves.fit(self.estimator, sample, n_bins)
-                if not self._model.are_given(self.estimators_, take_rows(sample.table, sample.row[:1])):
+                rescaled = learns_all_causes(self.estimator) and self.calibration_folds is not None
+                if rescaled or not self._model.are_given(
+                    self.estimators_, take_rows(sample.table, sample.row[:1])
+                ):
                     self._model = DiscreteHazard.of_scores(
                         self.estimator, self.estimators_, sample, self.calibration_folds
                     )

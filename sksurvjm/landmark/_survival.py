@@ -72,8 +72,9 @@ class Curves:
             codes, levels = pd.MultiIndex.from_frame(sample.table[strata].take(sample.row)).factorize()
             ends = pd.Series(sample.time).groupby(codes).max()
             follow_up, times = list(zip(levels.tolist(), ends.tolist(), strict=True)), np.union1d(times, ends)
-        fit = _fit_all_causes if learns_all_causes(estimator) else fit_by_cause
-        return fit(estimator, sample, sample.causes), cls(sample.causes, times, smooth, strata, follow_up)
+        return fit_survival(estimator, sample, sample.causes), cls(
+            sample.causes, times, smooth, strata, follow_up
+        )
 
     @property
     def values_per_row(self) -> int:
@@ -107,7 +108,7 @@ class Curves:
     def incidence(self, learners: list[BaseEstimator], features: pd.DataFrame, elapsed: Array) -> Array:
         """Return the incidence of `causes`, of shape (n, n_causes, m), at times since the landmark."""
         if learns_all_causes(learners[0]):
-            curves = self._of_all_causes(learners[0], features)
+            curves = incidence_of_all_causes(learners[0], features, self.times)
         else:
             curves = self._by_cause(learners, features)
         knots = np.append(0.0, self.times)
@@ -118,13 +119,6 @@ class Curves:
             return low
         share = np.interp(elapsed, knots, np.arange(len(knots)))[:, None] - left
         return np.where(share > 0, low + share * (np.take_along_axis(curves, left + 1, axis=2) - low), low)
-
-    def _of_all_causes(self, model: BaseEstimator, features: pd.DataFrame) -> Array:
-        final, X = last_step(model, features)
-        curves = np.asarray(final.predict_cumulative_incidence(X, times=self.times))[:, 1:]
-        # Each time is predicted on its own, so a curve may dip. Sorting it never adds to its error.
-        curves = np.sort(curves, axis=2)
-        return curves / np.maximum(curves[..., -1:].sum(axis=1, keepdims=True), 1)
 
     def _by_cause(self, learners: list[BaseEstimator], features: pd.DataFrame) -> Array:
         """Combine the hazards of the causes, which are level past a row's `reach`."""
@@ -151,8 +145,18 @@ def stores_curves(estimator: BaseEstimator) -> bool:
     return any("low_memory" in parameters(part) for part in everything_in(estimator))
 
 
-def fit_by_cause(estimator: BaseEstimator, sample: Sample, causes: list[int]) -> list[BaseEstimator]:
-    """Fit a copy of a survival learner for each cause."""
+def incidence_of_all_causes(model: BaseEstimator, features: pd.DataFrame, times: Array) -> Array:
+    """Return the curves of a learner of all causes, of shape (n, n_causes, n_times)."""
+    final, X = last_step(model, features)
+    # Each time is predicted on its own, so a curve may dip. Sorting it never adds to its error.
+    curves = np.sort(np.asarray(final.predict_cumulative_incidence(X, times=times))[:, 1:], axis=2)
+    return curves / np.maximum(curves[..., -1:].sum(axis=1, keepdims=True), 1)
+
+
+def fit_survival(estimator: BaseEstimator, sample: Sample, causes: list[int]) -> list[BaseEstimator]:
+    """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once."""
+    if learns_all_causes(estimator):
+        return _fit_all_causes(estimator, sample, causes)
     estimator, features = clone(estimator, safe=False), sample.features
     for part in everything_in(estimator):
         if "fit_baseline_model" in parameters(part):  # Coxnet gives no curves unless asked before the fit
