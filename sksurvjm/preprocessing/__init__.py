@@ -3,15 +3,6 @@
 from sksurvjm.preprocessing._audit import audit_risk_set
 from sksurvjm.preprocessing._base import VISITS as VISITS
 from sksurvjm.preprocessing._builder import LandmarkBuilder
-from sksurvjm.preprocessing._old_records import (
-    Records as Records,
-    entries as entries,
-    is_numeric as is_numeric,
-    outside_gaps as outside_gaps,
-    sort_key as sort_key,
-    visits_up_to as visits_up_to,
-    window_ends as window_ends,
-)
 from sksurvjm.preprocessing._records import follow as follow, last_values as last_values
 from sksurvjm.preprocessing._splitter import (
     StartStopSplitter,

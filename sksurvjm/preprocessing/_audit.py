@@ -15,6 +15,7 @@ from sksurvjm.cohort import (
     later,
     read_outcome,
     read_rows,
+    read_times,
     tied,
 )
 from sksurvjm.exceptions import UndefinedWarning
@@ -51,6 +52,7 @@ def audit_risk_set(
         share of the event rate at that instant and not a probability over any interval.
     """
     check_duration(time, "time")
+    time = float(read_times(time))
     transformers, final = unwrap(model)
     if final is None or isinstance(final, StartStopSplitter):
         transformers, final = [*transformers, *[final] * (final is not None)], None

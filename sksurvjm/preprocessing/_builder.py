@@ -24,6 +24,7 @@ from sksurvjm.cohort import (
     count_up_to,
     match_labels,
     name_list,
+    read_times,
     tied,
     upper_edge,
 )
@@ -160,7 +161,7 @@ class LandmarkBuilder(RowTransformer):
                 "A landmark model uses only the history up to the landmark, so it cannot follow a planned "
                 "covariate path. Use a StartStopSplitter for that."
             )
-        grid, events = self.landmarks_, history.events()
+        grid, horizon, events = self.landmarks_, float(read_times(self.horizon)), history.events()
         if events.names != (RECURRENCE,) or self._event_names:
             events = events.recoded(self._event_names, self._recurrent)
         origins = self._origins(history, ids, outcome)
@@ -177,7 +178,7 @@ class LandmarkBuilder(RowTransformer):
             subject, position = np.arange(len(ids)).repeat(len(asked)), np.tile(asked, len(ids))
             start = np.where(position < 0, history.landmarks()[subject], origins[subject] + grid[position])
         target = RECURRENCE if RECURRENCE in events.names else self.outcome_
-        stop, _, in_risk = follow(history, events, target, subject, start, start + self.horizon)
+        stop, _, in_risk = follow(history, events, target, subject, start, start + horizon)
         if outcome is not None:
             subject, position, start, stop, in_risk = (
                 values[in_risk] for values in (subject, position, start, stop, in_risk)
@@ -195,7 +196,7 @@ class LandmarkBuilder(RowTransformer):
             origins[subject],
             grid=grid,
             grid_position=position,
-            horizon=float(self.horizon),
+            horizon=horizon,
             events=events,
             unit=history.unit,
             target=self.outcome_,

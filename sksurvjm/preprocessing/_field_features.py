@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sksurvjm.base import check_duration
-from sksurvjm.cohort import History, Outcome, Records, later, name_list, require_columns
+from sksurvjm.cohort import History, Outcome, Records, later, name_list, read_times, require_columns
 from sksurvjm.exceptions import first_few
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import VISITS, Columns, check_numeric
@@ -55,7 +55,8 @@ def read_lookbacks(lookback: float | Sequence[float | None] | None) -> dict[str,
         suffix = ""
         if length is not None:
             check_duration(length, "lookback")
-            suffix = "_" + np.format_float_positional(float(length), 6, trim="-") if listed else ""
+            length = float(read_times(length))
+            suffix = "_" + np.format_float_positional(length, 6, trim="-") if listed else ""
         if suffix in lookbacks:
             raise ValueError(f"lookback repeats {length!r}; give each once.")
         lookbacks[suffix] = length

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sksurvjm.cohort import RECURRENCE, Events, unseen_levels_allowed
-from sksurvjm.cohort._rows import count_so_far, position_after
+from sksurvjm.cohort import RECURRENCE, Events, count_so_far, position_after, unseen_levels_allowed
 from sksurvjm.hazard import START
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing._records import pick

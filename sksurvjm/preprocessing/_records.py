@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort import AT_RISK, Events, History, Records, later
-from sksurvjm.cohort._rows import position_after
+from sksurvjm.cohort import AT_RISK, Events, History, Records, later, position_after
 from sksurvjm.numerics import Array, Flags, Index
 
 

@@ -22,11 +22,13 @@ from sksurvjm.cohort import (
     count_up_to,
     later,
     name_list,
+    position_after,
     read_outcome,
+    read_times,
     require_columns,
+    sort_key,
     split_cohort,
 )
-from sksurvjm.cohort._rows import position_after, sort_key
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import join_outcome
 from sksurvjm.numerics import Array, Flags, Index
@@ -151,8 +153,8 @@ class StartStopSplitter(RowTransformer):
                 name,
                 self._records(history, name),
                 self.initial_.get(name),
-                lag.get(name, 0.0),
-                expiry.get(name, np.inf),
+                float(read_times(lag.get(name, 0.0))),
+                float(read_times(expiry.get(name, np.inf))),
             )
             for name in self.fields_
         ]

@@ -14,10 +14,10 @@ def _nest(table, baseline=("x",), **options):
     return sj.make_cohort(table, **names, baseline=list(baseline), varying=["m"], **options)
 
 
-def _simulate(n, seed=0, *, effect=0.8, competing=0.0, censoring=0.1):
+def _simulate(n, seed=0, *, effect=0.8, competing=0.0, censoring=0.1, digits=12):
     """Return subjects whose first cause has the constant hazard `rate`, and whose second has `competing`."""
     rng = np.random.default_rng(seed)
-    x, m = rng.normal(size=(2, n))
+    x, m = rng.normal(size=(2, n)).round(digits)
     site = rng.choice(["north", "south", "west"], n)
     rate = 0.12 * np.exp(effect * (x + 0.5 * m + (site == "west")))
     time, censored = rng.exponential(1 / (rate + competing)), rng.exponential(1 / censoring, n)

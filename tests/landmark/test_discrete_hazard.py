@@ -59,19 +59,19 @@ def test_without_covariates_any_bins_give_kaplan_meier(simulate, nest, landmark,
 @pytest.mark.parametrize("n_bins", [1, 2, "auto"])
 def test_censoring_inside_a_bin_that_depends_on_a_feature_leaves_no_bias(nest, landmark, n_bins):
     x, quantile = np.arange(4000) % 2, (np.arange(4000) // 2 + 0.5) / 2000
-    failure = -np.log(quantile) / (0.2 + 1.3 * x)
-    censoring = np.where(x & (np.arange(4000) % 20 > 1), 0.4, 2)
+    failure = -np.log(quantile) / (0.3 + 0.9 * x)
+    censoring = np.where(x & (np.arange(4000) % 6 > 1), 0.4, 2)
     table = pd.DataFrame(
         {"x": x, "m": 0.0, "time": np.minimum(failure, censoring), "event": failure < censoring}
     )
     X, y = nest(table)
     fitted = landmark(logistic(), [0], 1, n_bins=n_bins).fit(X, y)
-    assert_allclose(fitted.predict(X[:2]), -np.expm1([-0.2, -1.5]), atol=0.03)
+    assert_allclose(fitted.predict(X[:2]), -np.expm1([-0.3, -1.2]), atol=0.02)
 
 
 def test_the_date_of_entry_is_not_learned_as_risk(simulate, nest, landmark):
-    table = simulate(3000, effect=0, censoring=1e-9)
-    left = np.linspace(0.05, 8, 3000)
+    table = simulate(3000, effect=0, censoring=1e-9, digits=1)
+    left = np.linspace(0.05, 8, 200).repeat(15)
     table = table.assign(x=2024 - left, event=table["time"] < left, time=np.minimum(table["time"], left))
     X, y = nest(table)
     fitted = landmark(HistGradientBoostingClassifier(max_depth=2, max_iter=20), [0]).fit(X, y)

@@ -38,7 +38,7 @@ def learner(name):
     if name == "hazardous":
         options = {"max_leaf_nodes": 4, "ipcw_strategy": "kaplan-meier", "n_horizons_per_observation": 2}
         boost = pytest.importorskip("hazardous").SurvivalBoost
-        return coded(boost(n_iter=6, learning_rate=0.4, show_progressbar=False, random_state=0, **options))
+        return coded(boost(n_iter=8, learning_rate=0.35, show_progressbar=False, random_state=0, **options))
     if name == "lifelines":
         return coded(pytest.importorskip("lifelines").CoxPHFitter())
     if name == "histogram":
@@ -48,7 +48,7 @@ def learner(name):
 
 @pytest.mark.parametrize("name", ["cox", "aft", "xgboost", "lightgbm", "hazardous", "lifelines"])
 def test_curves_of_competing_causes_are_calibrated(simulate, nest, landmark, name):
-    train, test = (simulate(1500, seed, competing=0.08) for seed in (0, 1))
+    train, test = (simulate(1500, seed, competing=0.08, digits=1) for seed in (0, 1))
     (X, y), (new, _) = (nest(table, ["x", "site"], event_codes=CODES) for table in (train, test))
     fitted = pickle.loads(pickle.dumps(landmark(learner(name), [0, 1]).fit(X, y)))
     times, rate = np.array([1, 3]), test[["rate"]].to_numpy()

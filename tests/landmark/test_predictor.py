@@ -198,7 +198,7 @@ def test_outside_the_grid_or_past_the_horizon_is_nan_with_one_warning(pbc):
     X, y = pbc
     fitted = model(logistic(), [1, 3, 50]).fit(X, y)
     with pytest.warns(sj.UndefinedWarning, match="landmarks from 1 to 3") as caught:
-        survival = incidence(fitted, X[:4], [0.5, 1, 2.5, 4], [0, 4 + 1e-9, 5.5, 6])[:, 0]
+        survival = incidence(fitted, X[:4], [0.5, 1, 2.5, 4], [0, 4 + 1e-14, 5.5, 6])[:, 0]
     assert len(caught) == 1
     assert_array_equal(np.isnan(survival), [[0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 1], [0, 0, 1, 1]])
     assert np.isfinite(fitted.predict(X)).all()

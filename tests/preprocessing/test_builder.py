@@ -25,6 +25,9 @@ DEFINITIONS = {
     "first": lambda t, x, s: x[0],
     "count": lambda t, x, s: len(x),
     "time_since_last": lambda t, x, s: s - t[-1],
+    "time_since_first": lambda t, x, s: s - t[0],
+    "any": lambda t, x, s: x.any(),
+    "sum": lambda t, x, s: x.sum(),
     "mean": lambda t, x, s: x.mean(),
     "min": lambda t, x, s: x.min(),
     "max": lambda t, x, s: x.max(),
@@ -68,7 +71,7 @@ def test_every_summary_equals_its_definition(cohort, random_tables, seed, lookba
         t, x = visits.loc[visits["id"] == who, ["t", "x"]].dropna().to_numpy().T
         seen = (t <= s) & (t > s - (lookback or np.inf))
         expected = [
-            define(t[seen], x[seen], s) if seen.any() or name == "count" else np.nan
+            define(t[seen], x[seen], s) if seen.any() or name in ("count", "any", "sum") else np.nan
             for name, define in DEFINITIONS.items()
         ]
         assert_allclose(values[1:-1], expected, atol=1e-12)
@@ -215,6 +218,9 @@ def test_counting_from_entry_equals_restarting_the_clock(cohort, random_tables):
         ({"landmarks": [365]}, "No one is at risk"),
         ({"horizon": 0}, "horizon"),
         ({"lookback": -1}, "lookback"),
+        ({"lookback": []}, "empty list"),
+        ({"lookback": [1, 1.0]}, "repeats"),
+        ({"outcome": "relapse"}, "not an event of this cohort, which has 'event'"),
         ({"features": "median"}, "Unknown features 'median'"),
         ({"features": []}, "at least one"),
         ({"features": {"y": "last"}}, "no column 'y'"),

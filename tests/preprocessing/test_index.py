@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
-from sksurvjm.cohort._rows import read_rows
+from sksurvjm.cohort import read_rows, split_cohort
 from sksurvjm.hazard import join_outcome
-from sksurvjm.preprocessing._splitter import split_rows
+from sksurvjm.preprocessing._splitter import split_history
 
 
 @pytest.fixture(params=[sj.StartStopSplitter(count=["albumin"]), sj.LandmarkBuilder([1, 3], 2)], ids=type)
@@ -127,7 +127,7 @@ def test_entry_splits_a_row_and_unknown_values_stay_marked_after_an_imputer(coho
     )
     assert list(read_rows(frame).known) == [False, True, True]
     assert read_rows(frame).known_for(["x"]).all()
-    assert list(read_rows(frame).origin) == list(split_rows(X, y).origin) == [3, 3, 3]
+    assert list(read_rows(frame).origin) == list(split_history(*split_cohort(X)).origin) == [3, 3, 3]
     assert not read_rows(frame.add_prefix("renamed__")).known_for(["renamed__x"]).all()
     result = spells(frame, y.assign(entry=3.5))[["row", "start", "stop", "event", "pre_entry"]]
     assert_array_equal(

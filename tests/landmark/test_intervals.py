@@ -1,0 +1,135 @@
+"""Events found at examinations, against fits to the true times of the same subjects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
+from sksurv.tree import SurvivalTree
+
+import sksurvjm as sj
+
+GRID, N = [1, 2.5], 3000
+
+
+def learner(name):
+    if name == "xgboost":
+        options = {"n_estimators": 15, "max_depth": 2, "n_jobs": 1}
+        return pytest.importorskip("xgboost").XGBRegressor(objective="survival:cox", **options)
+    if name == "lifelines":
+        return pytest.importorskip("lifelines").CoxPHFitter()
+    return {
+        "classifier": LogisticRegression(solver="newton-cholesky"),
+        "tree": SurvivalTree(min_samples_leaf=0.3),
+        "cox": sj.FrailtyPHRegressor(),
+    }[name]
+
+
+def examined(scheduled, n=N):
+    """Return subjects with Weibull times, who are examined about or exactly every two years."""
+    rng = np.random.default_rng(0)
+    x, m = rng.normal(size=(2, n))
+    true = 6 * (rng.exponential(size=n) / np.exp(0.7 * x + 0.4 * m)) ** (1 / 1.3)
+    visits = np.cumsum(np.full((n, 6), 2.0) if scheduled else rng.uniform(1.2, 2.8, (n, 6)), axis=1)
+    last = visits[np.arange(n), rng.integers(2, 6, n)]
+    found = np.minimum(np.where(visits >= true[:, None], visits, np.inf).min(axis=1), last)
+    after = np.where(true <= last, np.where(visits < true[:, None], visits, 0).max(axis=1), np.nan)
+    columns = {"time": found, "after": after, "event": true <= last, "true": np.minimum(true, last)}
+    return pd.DataFrame({"x": x, "m": m, **columns})
+
+
+def error(model, nest, table, landmark=1, **options):
+    """Return how far mean risks are from those that the true times give, at worst."""
+    X = nest(table)[0]
+    risks = [
+        sj.predict_incidence(
+            model.fit(*cohort), X[:600], landmark + np.array([0.6, 1.5, 2.4]), landmark=landmark
+        )
+        for cohort in (nest(table, **options), nest(table.assign(time=table["true"])))
+    ]
+    return (risks[0] - risks[1]).groupby(X["x"][:600] > 0.5).mean().abs().max(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "scheduled"),
+    [
+        ("classifier", False),
+        ("classifier", True),
+        ("tree", True),
+        ("xgboost", False),
+        ("lifelines", False),
+        ("cox", False),
+        ("cox", True),
+    ],
+)
+def test_risks_are_those_of_the_true_times(nest, landmark, name, scheduled):
+    assert error(landmark(learner(name), GRID, 2.5), nest, examined(scheduled), event_after="after") < 0.03
+
+
+def test_the_end_of_the_interval_would_not_do(nest, landmark):
+    assert error(landmark(learner("classifier"), GRID, 2.5), nest, examined(False)) > 0.08
+
+
+@pytest.mark.parametrize("rounding", [np.ceil, np.floor])
+@pytest.mark.parametrize("name", ["classifier", "tree"])
+def test_whole_years_are_intervals(nest, landmark, name, rounding):
+    table = examined(True)
+    table["time"] = np.where(table["event"], rounding(table["true"]), table["true"])
+    model = landmark(learner(name), [0, 1, 2.5], 2.5)
+    assert error(model, nest, table) < 0.03
+    assert model.fit(*nest(table))[-1].time_resolution_ == pytest.approx(1)
+
+
+def test_a_case_who_may_have_failed_is_partly_at_risk(nest):
+    table = examined(False)
+    rows = sj.LandmarkBuilder(GRID, 2.5).to_table(*nest(table, event_after="after"))
+    share = rows.query("landmark == 2.5").groupby("id")["weight"].sum().reindex(table.index, fill_value=0)
+    unsure = (table["after"] < 2.5) & (table["time"] > 2.5)
+    assert_allclose(share[~unsure], table["time"][~unsure] > 2.5)
+    assert share[unsure].mean() == pytest.approx((table["true"][unsure] > 2.5).mean(), abs=0.03)
+    cases = rows[rows["event"]].join(table[["after", "time"]], on="id", rsuffix="_found")
+    assert (cases["landmark"] + cases["time"]).between(cases["after"], cases["time_found"]).all()
+
+
+def test_narrow_intervals_give_the_exact_fit_in_any_order_and_on_any_clock(nest, landmark):
+    table = examined(False, 300)
+    exact = table.assign(time=table["true"])
+    narrow = exact.assign(after=(table["true"] - 1e-7).where(table["event"]))
+
+    def risk(table, zero=0.0, **options):
+        moved = table.assign(entry=zero, time=table["time"] + zero, after=table["after"] + zero)
+        X, y = nest(moved, **options)
+        fitted = landmark(learner("classifier"), np.add(GRID, zero), 2.5).fit(X, y)
+        return sj.predict_risk(fitted, X, 2, landmark=zero + 1).sort_values().to_numpy()
+
+    assert_allclose(risk(narrow, event_after="after"), risk(exact), atol=1e-4)
+    assert_allclose(
+        risk(table[::-1], 2005.0, event_after="after"), risk(table, event_after="after"), atol=1e-5
+    )
+
+
+def test_what_is_measured_after_the_last_clear_examination_does_not_leak():
+    subjects = examined(False, 200).rename_axis("id").reset_index()
+    visits = subjects.merge(pd.DataFrame({"t": np.arange(0, 6, 0.4)}), how="cross").query("t < time")
+    visits["m"] += np.random.default_rng(1).normal(size=len(visits))
+    ill = visits["event"] & (visits["t"] > visits["true"])
+    visits = visits.assign(code=np.nan)
+
+    def rows(visits):
+        X, y = sj.make_cohort(
+            subjects.drop(columns="m"),
+            visits[["id", "t", "m", "code"]],
+            id="id",
+            visit_time="t",
+            event_time="time",
+            event="event",
+            event_after="after",
+            varying=["m", "code"],
+        )
+        features = {"m": ["last", "max", "mixed_value", "time_since_last"], "code": "any"}
+        return sj.LandmarkBuilder(GRID, 2.5, features).fit_transform(X, y)
+
+    quiet = rows(visits)
+    assert_allclose(rows(visits.assign(m=visits["m"] + 50 * ill, code=np.where(ill, 1, np.nan))), quiet)
+    # Nor does hiding those values mark the cases out by a gap in their visits.
+    assert quiet["m_time_since_last"].max() < 0.4
