@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 import joblib
@@ -17,8 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._events import Events
-from sksurvjm.cohort._frames import ROW, as_frame, has_ids
-from sksurvjm.cohort._history import history_column
+from sksurvjm.cohort._frames import ROW, as_frame, has_ids, history_column
 from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._time import later, tied, upper_edge
 from sksurvjm.cohort._types import Cohort, OutcomeTable
@@ -119,9 +117,8 @@ class Rows:
         events = self.events if which is None else self.events.select(which)
         return count_so_far(events.subject, events.time, self.subject, time)
 
-    @cached_property
-    def recurrence(self) -> Flags:
-        """Where a recurrent event ends the row."""
+    def _recurrence(self) -> Flags:
+        """Return where a recurrent event ends the row, which the index shows to users."""
         recurs = np.array(self.events.recurrent, dtype=bool)[self.events.kind]
         if not recurs.any():
             return np.zeros(len(self.subject), dtype=bool)
@@ -199,7 +196,7 @@ class Rows:
             (self.ids.to_flat_index(), self.subject),
             (times, codes[:n_rows]),
             (times, stop_codes),
-            *(([False, True], flag.view(np.int8)) for flag in (self.at_risk, self.recurrence, self.own)),
+            *(([False, True], flag.view(np.int8)) for flag in (self.at_risk, self._recurrence(), self.own)),
             (origins, origin_codes[self.subject]),
         ]
         names = [ROW if name == "id" and not has_ids(self.ids) else name for name in _LEVELS[self.kind]]

@@ -19,6 +19,8 @@ _PIECES, _BASELINE_TERMS = 24, 3
 _MOST_STEPS, _TOLERANCE = 40, 1e-3
 # In standard deviations: one wild value must not decide when its subject failed.
 _FURTHEST = 4.0
+# As a share of the horizon: an interval this short is its end.
+_NEGLIGIBLE = 1e-5
 _MOST_LEVELS = 20
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
@@ -74,7 +76,7 @@ def likely_times(rows: Rows, outcome: Outcome, weight: Array, n_draws: int) -> A
         left = (reached[each, at] - level) / np.maximum(mass[each, at], np.finfo(float).tiny)
         times[draw] = high[each, at] - np.clip(left, 0, 1) * (high - low)[each, at]
     times += origin[cases]
-    usable = later(times, outcome.after[cases])  # not so in an interval of little more than rounding
+    usable = later(times, outcome.after[cases]) & ((time - after)[cases] > _NEGLIGIBLE * rows.horizon)
     return np.where(usable, np.minimum(times, outcome.time[cases]), outcome.time[cases])
 
 

@@ -94,7 +94,7 @@ class LandmarkPredictor(SurvivalEstimator):
         The event of the history that was learned; None for the final event.
     n_causes_ : int
         For such an event 2: itself, and the final event.
-    event_names_ : tuple of str
+    event_names_ : list of str
         The causes of the final event.
     time_resolution_ : float or None
     time_unit_ : str or None
@@ -166,7 +166,7 @@ class LandmarkPredictor(SurvivalEstimator):
         self.estimator_, self.horizon_ = self.estimators_[0], float(self._model.times[-1])
         self.bins_ = self._model.bins.ends if isinstance(self._model, DiscreteHazard) else None
         self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
-        self.event_names_, self.time_unit_ = outcome.names, rows.unit or outcome.unit
+        self.event_names_, self.time_unit_ = list(outcome.names), rows.unit or outcome.unit
         self.feature_names_in_ = np.asarray(rows.features.columns, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self

@@ -20,7 +20,7 @@ def learner(name):
         return pytest.importorskip("lifelines").CoxPHFitter()
     return {
         "classifier": LogisticRegression(solver="newton-cholesky"),
-        "tree": SurvivalTree(min_samples_leaf=0.3),
+        "tree": SurvivalTree(min_samples_leaf=0.49),
         "cox": sj.FrailtyPHRegressor(),
     }[name]
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
-from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.tree import SurvivalTree
 
 import sksurvjm as sj
 
-LEARNERS = [LogisticRegression(solver="newton-cholesky"), CoxPHSurvivalAnalysis(), sj.FrailtyPHRegressor()]
+LEARNERS = [LogisticRegression(solver="newton-cholesky"), SurvivalTree(max_depth=1), sj.FrailtyPHRegressor()]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_the_risk_of_relapse_has_death_competing(table, cohort, landmark, learne
     assert curves[:, 2].mean() == pytest.approx(np.mean(failed * 0.08 / total), abs=0.025)
     assert fitted.score(X, y) > 0.55
     for cause in (1, "event"):
-        with pytest.raises(ValueError, match="learned 'relapse'.*cause='relapse'"):
+        with pytest.raises(ValueError, match=r"learned 'relapse'.*cause='relapse'"):
             sj.predict_risk(fitted, X, 3, landmark=1, cause=cause)
     with pytest.raises(ValueError, match="outcome='stroke'"):
         sj.predict_risk(fitted, X, 3, landmark=1, cause="stroke")

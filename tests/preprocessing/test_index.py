@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
-from sksurvjm.cohort import read_rows, split_cohort
+from sksurvjm.cohort import read_rows, split_cohort, upper_edge
 from sksurvjm.hazard import join_outcome
 from sksurvjm.preprocessing._splitter import split_history
 
@@ -137,13 +137,16 @@ def test_entry_splits_a_row_and_unknown_values_stay_marked_after_an_imputer(coho
 
 def test_times_tied_with_an_event_are_snapped_at_any_magnitude():
     times = np.exp(np.random.default_rng(0).uniform(-8, 20, 300))
-    y = pd.DataFrame({"time": np.outer([1, 1 + 1.4e-7, 1 - 1.4e-7, 1 + 2e-7], times).ravel()})
+    tolerance = upper_edge(times) - times
+    y = pd.DataFrame({"time": (times + np.outer([0, 0.93, -0.93, 1.33], tolerance)).ravel()})
     result = spells(np.zeros((1200, 1)), y.assign(event=np.arange(1200) < 300))
     assert_array_equal(result["stop"].to_numpy().reshape(4, -1) == times, [[1] * 300] * 3 + [[0] * 300])
 
 
 def test_a_run_of_tied_events_cannot_swallow_a_short_follow_up():
-    y = pd.DataFrame({"event": True, "time": 1 + 1e-7 * np.arange(5), "entry": [0, 0, 0, 0, 1.0]})
+    y = pd.DataFrame(
+        {"event": True, "time": 1 + 0.67 * (upper_edge(1) - 1) * np.arange(5), "entry": [0, 0, 0, 0, 1.0]}
+    )
     result = spells(np.zeros((5, 1)), y)
     assert (result["start"] < result["stop"]).all()
     assert list(result.loc[result["event"] > 0, "stop"]) == [y["time"].max()] * 5

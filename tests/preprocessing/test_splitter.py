@@ -110,7 +110,7 @@ def test_visits_before_zero_are_history_and_a_subject_may_have_none(cohort):
 
 def test_rounding_leaves_no_sliver_and_loses_no_event(cohort):
     subjects = {"id": [1, 2, 3], "exit": [0.1 + 0.2, 0.3, 1.0], "event": [1, 1, 0]}
-    visits = {"id": [1, 1, 3, 3], "t": [0, 0.3, 0, float(np.float32(0.3))], "x": [1, 2, 3, 4]}
+    visits = {"id": [1, 1, 3, 3], "t": [0, 0.3, 0, 0.9 - 0.6 + 1e-15], "x": [1, 2, 3, 4]}
     table = sj.StartStopSplitter(cuts=[0.7 - 0.4]).to_table(*cohort(subjects, visits))
     assert list(table["event"]) == [True, True, False, False]
     assert table["stop"][:3].nunique() == 1
