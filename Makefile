@@ -11,13 +11,21 @@ unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs figures check-wheel test-oldest test-newest install-dev clean
+.PHONY: demo test check-bounds check-bounds-quick lint docs figures check-wheel test-oldest test-newest install-dev clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python examples/pbc_demo.py
 
 test: $(VENV)/has-test
 	$(ONE_THREAD) $(BIN)/python $(PYTEST)
+
+# Kernels that check every index are compiled, and cached, apart from the others.
+check-bounds: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 $(ONE_THREAD) $(BIN)/python $(PYTEST) $(addprefix tests/,numerics joint frailty hazard metrics preprocessing)
+
+check-bounds-quick: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 $(ONE_THREAD) $(BIN)/python -m pytest -k "not sampling" \
+		$(addprefix tests/joint/test_,matrices.py interval_term.py likelihood.py)
 
 lint: install-dev
 	$(BIN)/ruff check .
