@@ -132,6 +132,6 @@ def _read_times(knots: ArrayLike) -> Array:
     if times.ndim != 1 or not np.all(np.diff(times, prepend=0) > 0) or not np.isfinite(times).all():
         raise ValueError(
             "knots must be a whole number of knots, or a list of positive, increasing times that are numbers "
-            f"on the study clock; got {knots!r}."
+            f"on the study clock; got {first_few(given.ravel())}."
         )
     return times
