@@ -149,6 +149,7 @@ def test_a_row_is_coded_the_same_alone_reordered_pickled_and_on_threads(frame):
     ],
 )
 def test_every_dtype_gives_the_same_matrix(dtypes, frame):
+    frame = frame.sort_values("sex")  # an Arrow dictionary declares its levels in order of appearance
     expected = matrix(None, frame)
     assert_allclose(matrix(None, frame.astype(dtypes)), expected, rtol=1e-14)
     assert_allclose(Design.learn(None, frame).matrix(frame.astype(dtypes)), expected, rtol=1e-14)
@@ -239,12 +240,18 @@ def test_an_unseen_category_is_an_error(frame):
         design.matrix(frame)
 
 
-@pytest.mark.parametrize("text", ["1,5", "<0.1", "n/a"])
+@pytest.mark.parametrize("text", ["1,5", "<0.1", "haemolysed"])
 def test_numbers_read_as_text_are_never_categories(text, frame):
     frame["age"] = frame["age"].astype(object)
     frame.loc["p2", "age"] = text
     with pytest.raises(DataError, match=f"'age' holds text where numbers are expected, such as '{text}'"):
         Design.learn(None, frame)
+
+
+def test_text_for_a_missing_number_is_missing(frame):
+    frame["age"] = frame["age"].astype(object).mask(frame.index == "p2", "n/a")
+    with pytest.raises(DataError, match="'age' is NaN or infinite for subjects 'p2'"):
+        matrix(None, frame)
 
 
 def test_codes_written_as_text(frame):

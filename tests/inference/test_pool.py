@@ -82,7 +82,7 @@ def test_predictions_are_pooled_with_their_errors(models, trial):
     assert_allclose(sj.predict_risk(pooled, X, 2, landmark=1), estimate[:, 1, 0])
     interval = sj.predict_risk_interval(pooled, X, 2, landmark=1)
     assert_allclose(interval["se"], se[:, 1, 0])
-    assert interval.eval("0 < lower < risk < upper < 1").all()
+    assert interval.eval("0 < lower < estimate < upper < 1").all()
     means = [sj.predict_restricted_mean(model, X, 5, landmark=1) for model in models]
     assert_allclose(sj.predict_restricted_mean(pooled, X, 5, landmark=1), np.mean(means, axis=0))
     table = sj.hazard_ratio_table(pooled, *trial)
