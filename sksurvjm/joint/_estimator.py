@@ -77,8 +77,8 @@ class JointModelPredictor(
         Subtracts ``alpha / 2`` times the squared hazard coefficients of the standardised covariates and
         associations from the log-likelihood.
     integration : {"auto", "sampling"}, default="auto"
-        ``"auto"`` uses adaptive quadrature for an integral of up to four dimensions, and quasi-random
-        importance sampling beyond.
+        ``"auto"`` uses adaptive quadrature for an integral of few dimensions, and quasi-random importance
+        sampling beyond.
     resolution : float, default=1.0
         Scales the number of quadrature nodes. Refit with 2 to see that the results do not depend on it.
     n_samples : int, default=1024
@@ -115,9 +115,8 @@ class JointModelPredictor(
     at_boundary_ : bool
         Whether that covariance is singular, which is also a :class:`~sksurvjm.BoundaryWarning`.
     integration_error_ : float
-        If any integral was sampled or ran short of nodes, how much four times the nodes change
-        `log_likelihood_`. The fit refines them by itself, up to twice, while that would move the estimates by
-        0.1 standard errors. NaN if every integral had the nodes for an error of about 1e-5.
+        If any integral was sampled or ran short of nodes, how much the fit's last refinement of them changed
+        `log_likelihood_`. NaN if every integral had the nodes for an error of about 1e-5.
     log_likelihood_ : float
         With all constants, and without the penalty.
     converged_ : bool

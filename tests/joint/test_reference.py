@@ -106,7 +106,7 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("name", [*FORMULAS, "illness_joint", "recurrent_joint"])
+@pytest.mark.parametrize("name", [*FORMULAS, "illness_joint", "recurrent_joint", "interval_joint"])
 def test_reference_fit_of_a_wider_model(name, reference, pbc):
     case, data = reference("events")[name], name.removesuffix("_joint")
     if name in FORMULAS:

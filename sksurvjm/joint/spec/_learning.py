@@ -71,7 +71,6 @@ def learn_structure(
             raise DataError("There are no events in y, so there is no hazard to estimate.")
     history = up_to_exit(history, outcome)
     grid = find_resolution(outcome, settings.time_resolution, has_history=bool(recorded), weight=weight)
-    grid = None
     outcome = with_resolution(outcome, grid)
     submodels = learn_markers(markers, baseline, history, outcome.entry, settings.pre_entry)
 

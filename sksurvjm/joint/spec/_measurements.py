@@ -32,8 +32,6 @@ _FAMILIES: dict[str, type[Family]] = {
     "ordinal": Ordinal,
 }
 _MOST_GRADES = 20
-# Below this share of distinct values, a marker repeats by chance and not only when a row is split.
-_FINE_SHARE = 0.9
 
 
 class Measurements(NamedTuple):
@@ -79,6 +77,7 @@ def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequen
 
 def learn_grades(marker: Marker, history: History) -> tuple[list[float], list[object]]:
     """Return an ordinal marker's grades and their labels, having checked that any marker's values vary."""
+    history.check_measurements(marker.name)
     records, categories = history.records(marker.name), []
     if marker.family == "ordinal" and not history.is_numeric(marker.name):
         if not (pa.types.is_dictionary(records.values.type) and records.values.type.ordered):
@@ -90,8 +89,6 @@ def learn_grades(marker: Marker, history: History) -> tuple[list[float], list[ob
     values = _numbers(records, marker.name, categories)
     # Finding the distinct values of a continuous marker is wasted work; a few hundred usually settle it.
     distinct = np.unique(values[:500])
-    if len(distinct) <= _FINE_SHARE * len(values[:500]):
-        history.check_measurements(marker.name)
     if len(distinct) <= _MOST_GRADES:
         distinct = np.sort(pd.unique(values))
     if len(distinct) < 2:
