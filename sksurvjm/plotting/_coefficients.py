@@ -56,7 +56,7 @@ class CoefficientDisplay:
         final: Any = unwrap(estimator)[1]
         if not isinstance(final, RegressionMixin):
             raise TypeError(f"{type(final).__name__} has no summary() of coefficients to draw.")
-        table = final.summary()
+        table = final.summary()  # type: ignore[attr-defined]
         part = table.index.get_level_values("part")
         hazard = part.isin(list(final._regression().hazards))
         wanted = [parts] if isinstance(parts, str) else parts
