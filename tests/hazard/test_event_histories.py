@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import sksurvjm as sj
+from sksurvjm.cohort import read_outcome, split_cohort
 from sksurvjm.hazard import Transitions, join_outcome, transitions_of
-from sksurvjm.preprocessing import split_rows
-from sksurvjm.preprocessing._transition_table import transition_table
+from sksurvjm.preprocessing import split_history
 
 
 def cohort(people, events, recurrent=()):
@@ -19,7 +19,7 @@ def cohort(people, events, recurrent=()):
 
 
 def read(X, y):
-    rows = split_rows(X, y)
+    rows = split_history(*split_cohort(X), read_outcome(y, X.index))
     outcome = rows.outcome(y)
     spells = join_outcome(rows, outcome)
     return spells, transitions_of(rows, outcome).seen(spells, X.index)
@@ -99,7 +99,7 @@ def test_table_equals_a_plain_count(people):
         for time, name in [(relapse, "relapse"), *((time, "admission") for time in admissions)]
         if time <= entry + stay
     ]
-    table = transition_table(*cohort(subjects, events, ["admission"]))
+    table = sj.transition_table(*cohort(subjects, events, ["admission"]))
     by_event = table.groupby("to").sum()
     for name in ("relapse", "admission"):
         followed = [time > subjects[id][0] for id, time, event in events if event == name]
