@@ -8,11 +8,12 @@ from scipy.optimize import brentq
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula._bases import Spline
 from sksurvjm.formula._factor import Factor
-from sksurvjm.formula._tree import COMPARISONS, Node, number
+from sksurvjm.formula._tree import COMPARISONS, TIME, Node, number
 
 _MOST_CORNERS = 200
 _SWITCH_AT_A_TIE = (*COMPARISONS, "maximum", "minimum", "fmax", "fmin", "clip")
 _SWITCH_AT_ZERO = ("absolute", "fabs", "sign", "heaviside", "signbit")
+_STAIRS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
 _POSITIVE = np.geomspace(1e-12, 1e20, 257)
 _GRID = np.concatenate([-_POSITIVE[::-1], [0.0], _POSITIVE])
 
@@ -23,6 +24,11 @@ def corners(factors: Iterable[Factor], variable: Hashable) -> list[float]:
     for factor in factors:
         # Inner corners come first: they separate those of ``abs(time - 5) < 0.1``, which the grid may not.
         for node in reversed(list(factor.tree.walk())):
+            if variable == TIME and node.op in _STAIRS and TIME in node.variables():
+                raise DataError(
+                    f"The term {factor.label!r} jumps without end, so a hazard cannot be integrated over it. "
+                    "Name its steps, as in I(time > 1) + I(time > 2)."
+                )
             for left, right in _switches(node):
                 found.update(_crossings(left, right, variable, found))
         basis = factor.basis

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Table, as_frame, label_key
+from sksurvjm.cohort import VISITS, Table, as_frame, label_key
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import TIME, Design
 from sksurvjm.inference._regression import Regression
@@ -53,6 +53,14 @@ def _read(values: Values, known: Collection[Hashable], inputs: Collection[Hashab
         inputs = [TIME]
     else:
         frame = as_frame(values)
+        frame = frame if isinstance(values, pd.DataFrame) else frame.reset_index(drop=True)
+    if VISITS in frame and VISITS not in known:
+        if absent := [name for name in known if name not in frame and name != TIME]:
+            raise DataError(
+                f"A contrast compares stated values, and reads no visits. Give {first_few(absent)} as "
+                "columns or, to hold them equal, drop the column of visits."
+            )
+        frame = frame.drop(columns=VISITS)
     if unknown := [name for name in frame if name not in known and name not in inputs]:
         raise DataError(f"The model has no variable {first_few(unknown)}; it has {first_few(known, 30)}.")
     if not len(frame) or not any(name in known for name in frame):

@@ -1,6 +1,7 @@
 """The tests and contrasts that every model with regression terms offers."""
 
 import warnings
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,10 @@ class RegressionMixin:
     def _regression(self) -> Regression:
         """Return the fit's regression terms, or raise NotFittedError."""
         raise NotImplementedError
+
+    def _inputs(self) -> list[Hashable]:
+        """Return the columns that reached the regression, whether or not it uses them."""
+        return list(getattr(self, "feature_names_in_", ()))
 
     @property
     def coef_covariance_(self) -> pd.DataFrame:
@@ -46,8 +51,7 @@ class RegressionMixin:
             A row for each pair. ``coef``, ``se``, ``lower``, ``upper`` and ``p`` are on the log scale, as in
             ``summary()``, and ``hazard_ratio`` is the exponential of ``coef``.
         """
-        inputs = [*getattr(self, "feature_names_in_", ()), "visits"]
-        return contrast_table(self._regression(), a, b, part, level, inputs)
+        return contrast_table(self._regression(), a, b, part, level, self._inputs())
 
     def anova(self) -> pd.DataFrame:
         """Test each variable: the Wald test that all the terms which hold it are zero.

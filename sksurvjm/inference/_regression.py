@@ -93,9 +93,9 @@ def fewest_df(weights: Array, covariance: Covariance) -> Array:
 
 
 def variances(weights: Array, matrix: Array) -> Array:
-    """Return the variance of each combination; an unknown one spoils only those that it enters."""
+    """Return the variance of each combination; NaN if it holds a coefficient with none, as a lasso's 0."""
     variance = np.maximum(np.sum(weights @ np.nan_to_num(matrix) * weights, axis=1), 0)
-    return np.where(weights[:, np.isnan(np.diag(matrix))].any(axis=1), np.nan, variance)
+    return np.where(weights[:, ~(np.diag(matrix) > 0)].any(axis=1), np.nan, variance)
 
 
 def covariances(weights: Array, matrix: Array) -> Array:

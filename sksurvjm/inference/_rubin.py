@@ -13,7 +13,7 @@ from scipy.special import chdtrc, fdtrc
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design
 from sksurvjm.inference._covariance import Covariance
-from sksurvjm.inference._regression import Regression, alike, covariances, fewest_df, solve, variances
+from sksurvjm.inference._regression import Regression, alike, covariances, fewest_df, solve
 from sksurvjm.inference._wald import wald_rows
 from sksurvjm.numerics import Array
 
@@ -38,7 +38,7 @@ class PooledRegression(Regression):
     def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
         """Return some combinations, their standard errors, and Barnard and Rubin's degrees of freedom."""
         estimate, se, _ = super().estimate(weights)
-        share = _share(variances(weights, self.added), se**2)
+        share = _share(np.sum(weights @ self.added * weights, axis=1), se**2)
         return estimate, se, barnard_rubin(share, self.m, fewest_df(weights, self.within))
 
     def test(self, weights: Array) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -82,7 +82,7 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
         _pooled(finals)
         self.models_ = list(models)
         self.converged_ = all(getattr(final, "converged_", True) for final in finals)
-        for name in (*_SHARED, "feature_names_in_"):
+        for name in _SHARED:
             if hasattr(finals[0], name):
                 setattr(self, name, getattr(finals[0], name))
         return self
@@ -90,6 +90,9 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
     def _finals(self) -> list[Any]:
         check_is_fitted(self, "models_")
         return [unwrap(model)[1] for model in self.models_]
+
+    def _inputs(self) -> list[Hashable]:
+        return self._finals()[0]._inputs()
 
     def _regression(self) -> PooledRegression:
         return _pooled(self._finals())

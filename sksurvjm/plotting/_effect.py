@@ -90,9 +90,14 @@ class EffectDisplay:
         regression, rows = read_model(model, X)
         if part is not None and part not in regression.hazards:
             raise ValueError(f"part must be one of {first_few(regression.hazards, 30)}; got {part!r}.")
-        share = subject_shares(rows.subject, np.ones(len(rows.ids)))
+        # Landmark rows off the grid are there to be predicted, and lie beyond what was fitted.
+        fitted = slice(None) if rows.grid_position is None else rows.grid_position >= 0
+        frame, share = (
+            rows.features.iloc[fitted],
+            subject_shares(rows.subject[fitted], np.ones(len(rows.ids))),
+        )
         parts = regression.hazards if part is None else [part]
-        hazards = [Effects(regression, each, rows.features, share, at or {}) for each in parts]
+        hazards = [Effects(regression, each, frame, share, at or {}) for each in parts]
         shown = [(effects, name) for effects in hazards for name in _shown(effects, variable)]
         if not shown:
             known = {name: None for effects in hazards for name in effects.variables}

@@ -92,7 +92,7 @@ def read_model(model: BaseEstimator, X: Cohort) -> tuple[Regression, Rows]:
     for step in steps:
         X = step.transform(X)
     frame = as_frame(X)
-    names = getattr(final, "feature_names_in_", ())
+    names = final._inputs()
     if not hasattr(X, "columns") and frame.shape[1] == len(names):
         frame = frame.set_axis(names, axis=1)
     if history_column(frame) is None:

@@ -160,6 +160,11 @@ def test_corners_come_from_the_tree(term, corners, frame):
     assert_allclose(hazard(f"x:{term} + maximum(dose, 1.5)", frame).corners(), corners, rtol=1e-13)
 
 
+def test_endless_steps_in_time_have_no_list_of_corners(frame):
+    with pytest.raises(DataError, match="Name its steps"):
+        hazard("x:np.floor(time)", frame).corners()
+
+
 def test_knots_are_on_the_scale_of_time(frame):
     design = hazard("x:ns(log(time), knots=[1]) + dose:I(time > 3)", frame)
     assert_allclose(design.knots(), [0.5, np.e, 9], rtol=1e-13)

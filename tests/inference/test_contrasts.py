@@ -154,6 +154,14 @@ def test_each_cause_has_its_own_terms(pbc_competing):
         model.contrast(a, b)
 
 
+def test_a_contrast_of_patients_never_ignores_their_visits(pbc):
+    X, y = pbc
+    with pytest.raises(sj.DataError, match=r"reads no visits\. Give 'albumin'"):
+        cox("age + albumin", pbc).contrast(X[:1], X[1:2])
+    model = cox("age", (X, y))
+    assert_allclose(model.contrast(X[:1], X[1:2])["coef"], model.coef_ * (X.age.iloc[0] - X.age.iloc[1]))
+
+
 def test_a_published_model_has_contrasts_but_no_errors():
     model = sj.FrailtyPHRegressor.from_parameters({"x": 0.5}, baseline_parameters={"rate": 1})
     assert_allclose(model.contrast({"x": 3}, {"x": 1})[["coef", "se"]], [[1, np.nan]])

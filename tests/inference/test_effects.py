@@ -119,6 +119,22 @@ def test_a_changing_effect_is_drawn_over_time(variable, trial):
     assert time[time > 3].min() - time[time <= 3].max() < 1e-6
 
 
+def test_an_effect_is_drawn_over_the_fitted_landmarks(pbc):
+    supermodel = sj.FrailtyPHRegressor(formula="albumin * landmark")
+    model = make_pipeline(sj.LandmarkBuilder([0, 1, 2], 3), supermodel).fit(*pbc)
+    landmark, ratio = (
+        sj.EffectDisplay.from_estimator(model, pbc[0], "albumin", over="landmark").lines_[0].get_xydata().T
+    )
+    assert (landmark[0], landmark[-1]) == (0, 2)
+    assert_allclose(np.log(ratio), supermodel.coef_[0] + supermodel.coef_[2] * landmark)
+
+
+def test_a_coefficient_that_the_lasso_drops_has_no_interval(trial):
+    table = sj.hazard_ratio_table(cox("trt + log_bili", trial, alpha=20, l1_ratio=1), *trial).loc["hazard"]
+    assert_allclose(table.loc[("trt", "1"), RATIO].tolist(), [1, np.nan, np.nan])
+    assert table.loc["log_bili", RATIO].notna().all(axis=None)
+
+
 def test_levels_are_drawn_as_points_and_stay_text(trial):
     X = trial[0].assign(**{"$a$": trial[0]["stage"].map(lambda k: f"${k}_$")})
     model = cox("`$a$`", (X, trial[1]))
