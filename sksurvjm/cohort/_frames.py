@@ -1,5 +1,6 @@
 """Tables from any library, as pandas frames, and values given per subject."""
 
+import json
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -84,7 +85,13 @@ def _with_saved_ids(X: pd.DataFrame) -> pd.DataFrame:
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
     """Return an Arrow table in pandas' own dtypes, but for nested columns such as a history."""
+    # Older releases of PyArrow neither convert Polars' unsigned codes nor give back pandas' attrs.
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(kind := field.type):
+            signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            table = table.set_column(place, field.name, table[place].cast(signed))
     frame = table.to_pandas(types_mapper=_nested_dtype, date_as_object=False)
+    frame.attrs = frame.attrs or json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
     # Arrow lists categories as they first appear, which would make the reference level depend on row order.
     # A table from pandas has the order that its author chose.
     for name, dtype in frame.dtypes.items():
