@@ -122,7 +122,7 @@ class Packed:
             offsets[visit + 1] += 1
         np.cumsum(offsets, out=offsets)
         free, n = offsets[:-1].copy(), offsets[-1]
-        code, value = np.empty(n, dtype=np.int16 if len(fields) < 2**15 else np.int32), np.zeros(n)
+        code, value = np.empty(n, dtype=np.intp), np.zeros(n)
         texts = []
         for k, (visit, values) in enumerate(fields.values()):
             place = free[visit]
@@ -131,15 +131,25 @@ class Packed:
                 value[place] = values.to_numpy(zero_copy_only=False)
             else:
                 texts.append(Placed(place.astype(np.intp), values.cast(pa.string())))
-        parts = {"field": pa.DictionaryArray.from_arrays(code, pa.array(list(fields), pa.string()))}
-        parts["value"] = pa.array(value)
+        parts = {"value": pa.array(value)}
         if texts:
             places, labels = zip(*texts, strict=True)
             label = Placed(np.concatenate(places), pa.concat_arrays(labels).dictionary_encode()).spread(n)
             parts["value"] = pa.array(value, mask=label.is_valid().to_numpy(zero_copy_only=False))
             parts["label"] = label
-        results = pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(parts.values(), list(parts)))
-        return cls(results, {name: field.values.take(np.arange(0)) for name, field in fields.items()})
+        kinds = {name: field.values.take(np.arange(0)) for name, field in fields.items()}
+        return cls.listing(offsets, code, parts, kinds)
+
+    @classmethod
+    def listing(
+        cls, offsets: NDArray[np.int32], code: Index, parts: dict[str, pa.Array], kinds: dict[str, pa.Array]
+    ) -> Packed:
+        """Pack results that are in order of visit and then of `code`, their field's position in `kinds`."""
+        small = code.astype(np.int16 if len(kinds) < 2**15 else np.int32, copy=False)
+        parts = {"field": pa.DictionaryArray.from_arrays(small, pa.array(list(kinds), pa.string()))} | parts
+        return cls(
+            pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(parts.values(), list(parts))), kinds
+        )
 
     @cached_property
     def _flat(self) -> pa.StructArray:

@@ -222,3 +222,20 @@ def test_batches_with_other_tests_can_be_joined():
             [(0, 1, 1), (1, 1, 2)],
             [(1, 0, 2)],
         ]
+
+
+def test_many_tests_in_numbers_or_in_text_give_one_cohort():
+    rng = np.random.default_rng(0)
+    labs = pd.DataFrame(rng.integers(0, [5, 6, 16, 4], (300, 4)), columns=["id", "t", "test", "v"])
+    labs["v"] = labs["v"].where(labs["v"] > 0) / 2
+    names = {"id": "id", "visit_time": "t", "test": "test", "value": "v", "varying": range(14)}
+    names |= {"event_time": "exit", "event": "died", "late_visits": "drop", "return_account": True}
+    labs = labs.assign(exit=4, died=1)
+    numbers, text = (
+        sj.make_cohort(t, **names, duplicates="min") for t in (labs, labs.astype({"v": "string"}))
+    )
+    assert numbers[0]["visits"].tolist() == text[0]["visits"].tolist()
+    assert numbers[0]["visits"].dtype == text[0]["visits"].dtype
+    assert numbers[2].equals(text[2])
+    with pytest.raises(sj.DataError, match="different values at one time"):
+        sj.make_cohort(labs, **names)

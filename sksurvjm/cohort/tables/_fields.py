@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
+from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._records import Placed
 from sksurvjm.cohort.tables._subjects import Subjects
+from sksurvjm.cohort.tables._visits import Visits
 from sksurvjm.exceptions import DataError
-from sksurvjm.numerics import Flags
+from sksurvjm.numerics import Flags, Index
 
 # Up to this many fields, each visit has a place for every one.
 _FEW = 12
@@ -22,7 +24,7 @@ _FEW = 12
 
 @dataclass(frozen=True)
 class Fields:
-    """Each field's values, by the table's rows.
+    """The fields of a visit table.
 
     Attributes
     ----------
@@ -32,35 +34,53 @@ class Fields:
         The rows that hold only a test that was not asked for.
     absent : list
         The names that are neither a column nor a test.
-    pack : bool
-        Whether the fields are so many and so sparse that only the results should be stored.
+    history : callable
+        Returns the history, from the table's `Visits` and each field's rule for duplicates.
     """
 
-    values: dict[str, Placed]
+    names: list[str]
     filled: Flags
     other_test: Flags
     absent: list[Hashable]
-    pack: bool
+    history: Callable[[Visits, Mapping[str, str]], History]
 
     @classmethod
     def read(cls, rows: Subjects, varying: Sequence[Hashable], test: str | None, value: str | None) -> Fields:
         """Read the fields `varying` or, if there are none, every test."""
         table, n = rows.table, len(rows.table)
-        tests, other = ({}, np.zeros(n, dtype=bool)) if test is None else _tests(rows, varying, test, value)
-        values, absent, filled = {}, [], np.zeros(n, dtype=bool)
-        for name in varying or tests:
-            if name not in tests and name not in table.columns:
-                absent.append(name)
-                field = Placed(np.arange(0), pa.array([], pa.float64()))
-            else:
-                field = tests[name] if name in tests else Placed.present(to_field(table[name]))
-            values[str(name)], filled[field.place] = field, True
+        tests: dict[Hashable, Placed] = {}
+        other = np.zeros(n, dtype=bool)
+        if test is not None:
+            which, varying, results = _read_tests(rows, varying, test, value)
+            other = which >= len(varying)
+            if len(varying) > _FEW and results.dtype.kind in "iuf" and not table.columns.isin(varying).any():
+                names, numbers = list(map(str, varying)), results.to_numpy(np.float64)
+                counts = np.bincount(which + 1, minlength=len(names) + 1)[1:]
+                absent = [name for name, count in zip(varying, counts, strict=False) if not count]
+                filled = ~other & ~np.isnan(numbers)
+                return cls(
+                    names, filled, other, absent, lambda v, rules: v.results(names, which, numbers, rules)
+                )
+            tests = _by_test(which, varying, results)
+        absent = [name for name in varying if name not in tests and name not in table.columns]
+        tests |= dict.fromkeys(absent, Placed(np.arange(0), pa.array([], pa.float64())))
+        values = {str(k): tests[k] if k in tests else Placed.present(to_field(table[k])) for k in varying}
+        filled = np.zeros(n, dtype=bool)
+        for field in values.values():
+            filled[field.place] = True
         # With tests the form goes by their number alone, so that any two batches of patients can be joined.
         sparse = test is not None or 3 * sum(len(field.place) for field in values.values()) < n * len(values)
-        return cls(values, filled, other & ~filled, absent, len(values) > _FEW and sparse)
+        pack = len(values) > _FEW and sparse
+        return cls(
+            list(values),
+            filled,
+            other & ~filled,
+            absent,
+            lambda v, rules: v.history(values, rules, pack=pack),
+        )
 
 
-def distinct_labels(column: pd.Series, asked: Sequence[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
+def distinct_labels(column: pd.Series, asked: Sequence[Hashable]) -> tuple[Index, list[Hashable]]:
     """Return each row's label, as a position (-1 if missing), and the labels. Those `asked` come first.
 
     A label that differs from one that was asked for only in case, spaces or type is that one.
@@ -73,13 +93,13 @@ def distinct_labels(column: pd.Series, asked: Sequence[Hashable]) -> tuple[np.nd
         match_labels(seen[found < 0], others)
     ]
     labels = [*asked, *others]
-    return np.append(found, -1).astype(np.min_scalar_type(-len(labels) - 1))[codes], labels
+    return np.append(found, -1).astype(np.int16 if len(labels) < 2**15 - 1 else np.intp)[codes], labels
 
 
-def _tests(
+def _read_tests(
     rows: Subjects, varying: Sequence[Hashable], test: str, value: str | None
-) -> tuple[dict[Hashable, Placed], Flags]:
-    """Return the results of each wanted test that the table has, and the rows of other tests."""
+) -> tuple[Index, Sequence[Hashable], pd.Series]:
+    """Return each row's test (past the wanted ones if it is another), the wanted tests, and the results."""
     which, names = distinct_labels(rows.table[test], varying)
     if not varying:
         check_spelling(names, f"Column {test!r}")
@@ -89,20 +109,20 @@ def _tests(
             f"{test!r} is missing beside a result for subjects {rows.named(unnamed)}; name the test or drop "
             "the row."
         )
-    wanted = varying or names
+    return which, varying or names, results
+
+
+def _by_test(which: Index, wanted: Sequence[Hashable], results: pd.Series) -> dict[Hashable, Placed]:
+    """Return the results of each wanted test that the table has."""
     order = np.argsort(which, kind="stable")  # a radix sort, for integers this small
-    bounds = np.cumsum(np.bincount(which + 1, minlength=len(names) + 1))
-    numbers = results.to_numpy() if results.dtype.kind in "iuf" else None
+    bounds = np.cumsum(np.bincount(which + 1, minlength=len(wanted) + 1))
     tests = {}
     for name, start, stop in zip(wanted, bounds, bounds[1:], strict=False):
         if start < stop:
             own = order[start:stop]
-            if numbers is None:
-                field = Placed.present(_result_field(results.iloc[own].rename(name)))
-            else:
-                field = Placed.present(pa.array(numbers[own].astype(np.float64)))
-            tests[name] = field._replace(place=own if len(field.place) == len(own) else own[field.place])
-    return tests, which >= len(wanted)
+            place, values = Placed.present(_result_field(pd.Series(results.array[own], name=name)))
+            tests[name] = Placed(own[place], values)
+    return tests
 
 
 def _result_field(results: pd.Series) -> pa.Array:

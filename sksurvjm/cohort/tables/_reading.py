@@ -221,7 +221,7 @@ class Reading:
         # A visit table of its own may use the same names for other things.
         check_outcome_left_out([*self.baseline, *(self.varying if visits is None else ())], outcome)
         fields = Fields.read(rows, self.varying, self.test, self.value)
-        check_covariate_names(self.baseline, list(fields.values))
+        check_covariate_names(self.baseline, fields.names)
         return people, rows, fields, Clock.read(people, self.origin, self.time_unit)
 
     def _entry(self, people: Subjects, clock: Clock) -> Times:
@@ -259,7 +259,7 @@ class Reading:
         timed = np.isfinite(time) & ~fields.other_test
         is_late = later(time, exit[rows.position])
         # A schedule reshaped from wide to long goes on past the exit, with rows that hold nothing.
-        late = np.flatnonzero(timed & is_late & (fields.filled | (not fields.values)))
+        late = np.flatnonzero(timed & is_late & (fields.filled | (not fields.names)))
         if len(late) and self.late_visits == "error":
             raise DataError(
                 f"{len(late)} visits are after the subject's exit (subjects {rows.named(late)}). The units "
@@ -270,16 +270,16 @@ class Reading:
 
     def _history(self, visits: Visits, fields: Fields, clock: Clock) -> History:
         if isinstance(self.duplicates, str):
-            rules = dict.fromkeys(fields.values, self.duplicates)
+            rules = dict.fromkeys(fields.names, self.duplicates)
         else:
             rules = {str(name): rule for name, rule in self.duplicates.items()}
         # Where the tests are taken from the table, a batch may lack some.
-        if (unknown := rules.keys() - fields.values.keys()) and (self.varying or self.test is None):
+        if (unknown := rules.keys() - fields.names) and (self.varying or self.test is None):
             raise DataError(
                 f"duplicates= has a rule for {first_few(sorted(unknown))}, but the fields are "
-                f"{first_few(fields.values, 30) or 'none'}."
+                f"{first_few(fields.names, 30) or 'none'}."
             )
-        return replace(visits.history(fields.values, rules, pack=fields.pack), unit=clock.unit)
+        return replace(fields.history(visits, rules), unit=clock.unit)
 
 
 def _not_before(times: Times, floor: Times) -> Times:
@@ -291,6 +291,6 @@ def _not_before(times: Times, floor: Times) -> Times:
 def _first_measurement(rows: Subjects, fields: Fields, time: Array) -> Array:
     """Return each subject's first time with a value (with a visit, if there are no fields), or infinity."""
     first = np.full(len(rows.ids), np.inf)
-    measured = fields.filled if fields.values else np.isfinite(time)
+    measured = fields.filled if fields.names else np.isfinite(time)
     np.minimum.at(first, rows.position[measured], time[measured])
     return first

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -38,19 +39,20 @@ class Visits:
     ----------
     offsets, time : ndarray
         As in a `History`.
-    of_row : ndarray of int
-        Each row's visit, or -1 if it is left out.
+    rows, visit : ndarray of int
+        The rows that are not left out, by subject and time, and the visit of each.
     """
 
     ids: pd.Index
     offsets: Index
     time: Array
-    of_row: Index
+    rows: Index
+    visit: Index
+    n_rows: int
 
     @classmethod
     def group(cls, ids: pd.Index, rows: Index, subject: Index, time: Array) -> Visits:
         """Make one visit of the chosen `rows` that share a subject and a time."""
-        of_row = np.full(len(time), -1)
         counts = np.bincount(own := subject if len(rows) == len(time) else subject[rows], minlength=len(ids))
         rows = time_order(own, time) if own is subject else rows[time_order(own, time[rows])]
         time, ends = time[rows], np.append(0, np.cumsum(counts))
@@ -59,8 +61,14 @@ class Visits:
         opens[ends] = True
         visit = np.cumsum(opens)
         visit -= 1
-        of_row[rows] = visit[:-1]
-        return cls(ids, visit[ends], time[opens[:-1]], of_row)
+        return cls(ids, visit[ends], time[opens[:-1]], rows, visit[:-1], len(subject))
+
+    @cached_property
+    def of_row(self) -> Index:
+        """Each row's visit, or -1 if it is left out."""
+        of_row = np.full(self.n_rows, -1)
+        of_row[self.rows] = self.visit
+        return of_row
 
     def merged_rows(self) -> Flags:
         """Return the rows that joined an earlier row's visit."""
@@ -74,6 +82,36 @@ class Visits:
         if pack:
             return History(self.offsets, self.time, {}, packed=Packed.of(placed, len(self.time)))
         return History(self.offsets, self.time, {k: v.spread(len(self.time)) for k, v in placed.items()})
+
+    def results(
+        self, names: Sequence[str], which: Index, numbers: Array, rules: Mapping[str, str]
+    ) -> History:
+        """Return the packed history of a table with a test (`which` of `names`) and a number in each row.
+
+        In the order of the visits such rows are packed already, so they need not be split by test.
+        """
+        rows, visit, code, value = self.rows, self.visit, which[self.rows], numbers[self.rows]
+        if not (has := (code >= 0) & (code < len(names)) & ~np.isnan(value)).all():
+            rows, visit, code, value = rows[has], visit[has], code[has], value[has]
+        if (visit[1:] == visit[:-1]).any():
+            order = np.argsort(visit * len(names) + code, kind="stable")  # quick, as they are nearly in order
+            code, value = code[order], value[order]
+            again = np.append(False, (visit[1:] == visit[:-1]) & (code[1:] == code[:-1]))
+            shared = np.flatnonzero(again | np.roll(again, -1))
+            for k, among in pd.Series(shared).groupby(code[shared]).indices.items():
+                own = np.sort(rows[order[place := shared[among]]])
+                kept = self.field(names[k], Placed(own, pa.array(numbers[own])), rules.get(names[k], "error"))
+                value[place[~again[place]]] = kept.values.to_numpy()
+            visit, code, value = visit[~again], code[~again], value[~again]
+        offsets = np.zeros(len(self.time) + 1, dtype=np.int32)
+        np.cumsum(np.bincount(visit, minlength=len(self.time)), out=offsets[1:])
+        kinds = dict.fromkeys(names, pa.array([], pa.float64()))
+        return History(
+            self.offsets,
+            self.time,
+            {},
+            packed=Packed.listing(offsets, code, {"value": pa.array(value)}, kinds),
+        )
 
     def field(self, name: str, by_row: Placed, rule: str) -> Placed:
         """Return one value for each visit that has any."""
