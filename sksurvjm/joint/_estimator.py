@@ -104,8 +104,11 @@ class JointModelPredictor(
         by stratum if there are strata.
     random_effects_covariance_ : pandas.DataFrame
         Indexed by ``(marker, term)``, and first by group under `covariance_by`.
-    frailty_variance_, frailty_power_ : float or None
-        The variance of the log of the frailty, and its power; an array if several events have one.
+    frailty_variance_ : float
+        The variance of the log of the frailty; 0 without one.
+    frailty_power_ : float, pandas.Series or None
+        The power by which the frailty of the recurrences acts on the other events; by event if there are
+        several.
     origin_ : float
         Where a spline or piecewise baseline starts, which is the earliest training entry; otherwise 0.
     time_unit_ : str or None
@@ -205,8 +208,7 @@ class JointModelPredictor(
         support: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         recurrent: Sequence[str] | bool = False,
-        frailty_variance: float | None = None,
-        frailty_power: ArrayLike | None = None,
+        frailty_parameters: Mapping[str, Any] | None = None,
         X: Cohort | None = None,
         **options: Any,
     ) -> Self:
@@ -235,8 +237,9 @@ class JointModelPredictor(
             The probability of each; equal by default.
         recurrent : list of str or bool, default=False
             The events of `coef` that recur; True if the one event does.
-        frailty_variance, frailty_power : float, optional
-            The variance of the log of a frailty, and its power for each event that does not recur.
+        frailty_parameters : dict, optional
+            The ``variance`` of the log of a frailty and, if recurrences share it with other events, its
+            ``power`` on those: a number, or a dict by event.
         X : dataframe, optional
             The cohort that the model was fitted to, for any categories, knots and scales that neither the
             formulas nor the ``basis`` of `marker_parameters` state.
@@ -250,7 +253,7 @@ class JointModelPredictor(
         model = cls(baseline=baseline, **{"markers": list(marker_parameters), **options})
         effects = random_effects_covariance, support, weights
         given = Published(
-            coef, marker_parameters, baseline_parameters, *effects, recurrent, frailty_variance, frailty_power
+            coef, marker_parameters, baseline_parameters, *effects, recurrent, frailty_parameters
         )
         return model._keep(Model(published_record(model, given, X)))
 

@@ -45,8 +45,7 @@ class Published(NamedTuple):
     support: ArrayLike | None
     weights: ArrayLike | None
     recurrent: Sequence[str] | bool
-    frailty_variance: float | None
-    frailty_power: ArrayLike | None
+    frailty: Named | None
 
 
 def published_record(settings: Settings, given: Published, X: Cohort | None) -> JointRecord:
@@ -66,11 +65,13 @@ def published_record(settings: Settings, given: Published, X: Cohort | None) -> 
     )
     if len({baseline.origin for baseline in baselines}) > 1:
         raise ValueError("Every baseline must have the same origin.")
-    frailty = given.frailty_variance is not None
+    frailty = given.frailty is not None
     if frailty and given.support is not None:
         raise ValueError("A frailty is log-normal, so it needs normal random effects and not a support.")
     if frailty != has_frailty(settings, transitions) and not (frailty and transitions.has_history):
-        raise ValueError("A frailty needs frailty_variance, and earlier events; for none, pass frailty=None.")
+        raise ValueError(
+            "A frailty needs frailty_parameters, and earlier events; for none, pass frailty=None."
+        )
     submodels = _submodels(markers, given.marker_parameters, X, settings.pre_entry)
     formulas, step = formulas_by_part(settings.formula, transitions.parts()), settings.time_resolution
     specification = Specification(
@@ -114,16 +115,13 @@ def _parameters(structure: Structure, given: Published, coefs: list[Named], base
     factor, size = np.eye(structure.n_effects), structure.n_marker_effects
     if given.covariance is not None:
         factor[:size, :size] = _factor(given.covariance, structure)
-    if given.frailty_variance is not None:
-        factor[-1, -1] = np.sqrt(given.frailty_variance) if given.frailty_variance >= 0 else np.nan
-    if np.size([] if given.frailty_power is None else given.frailty_power) != len(structure.powers):
-        events = [structure.transitions.name(event) for event in structure.powers]
-        raise ValueError(
-            f"frailty_power needs a number for each of {events}: the events that do not recur, where they "
-            "share a frailty with one that does."
-        )
-    if structure.powers:
-        parameters[list(structure.powers.values())] = given.frailty_power
+    if given.frailty is not None:
+        _check_names("frailty_parameters", given.frailty, ["variance", *["power"] * bool(structure.powers)])
+        factor[-1, -1] = np.sqrt(given.frailty["variance"]) if given.frailty["variance"] >= 0 else np.nan
+        events, power = list(map(structure.transitions.name, structure.powers)), given.frailty.get("power")
+        power = dict(power) if isinstance(power, Mapping | pd.Series) else dict.fromkeys(events, power)
+        _check_names("frailty_parameters['power']", power, events)
+        parameters[list(structure.powers.values())] = [power[event] for event in events]
     free = structure.cholesky[0] >= 0
     parameters[structure.cholesky[0][free]] = factor[free]
     if not np.isfinite(parameters).all():

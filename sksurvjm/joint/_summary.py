@@ -29,7 +29,7 @@ def public_attributes(model: Model) -> dict[str, Any]:
         baselines = dict(zip(transitions.parts(), baselines, strict=True))
     elif len(baselines) == 1:
         baselines = baselines[0]
-    powers, grid = model.parameters[list(structure.powers.values())], record.specification.time_resolution
+    grid = record.specification.time_resolution
     variance = float(model.parameters[structure.cholesky[0, -1, -1]] ** 2)
     attributes = {
         "record_": record,
@@ -41,8 +41,8 @@ def public_attributes(model: Model) -> dict[str, Any]:
         "marker_parameters_": _marker_parameters(model),
         "baseline_parameters_": baselines,
         "random_effects_covariance_": _covariance_frame(model),
-        "frailty_variance_": variance if record.specification.frailty else None,
-        "frailty_power_": powers if len(powers) > 1 else float(powers[0]) if len(powers) else None,
+        "frailty_variance_": variance if record.specification.frailty else 0.0,
+        "frailty_power_": _frailty_power(model),
         "origin_": structure.origin,
         "time_unit_": record.specification.unit,
         "time_resolution_": None if grid is None else grid.step,
@@ -210,6 +210,15 @@ def parameter_names(structure: Structure) -> list[str | None]:
     return names.tolist()
 
 
+def _frailty_power(model: Model) -> float | pd.Series | None:
+    structure = model.structure
+    powers = {
+        structure.transitions.name(event): float(model.parameters[at])
+        for event, at in structure.powers.items()
+    }
+    return pd.Series(powers, name="power") if len(powers) > 1 else next(iter(powers.values()), None)
+
+
 def _power_names(structure: Structure) -> list[str]:
     several = len(structure.powers) > 1
-    return ["power" + f" ({structure.transitions.name(event)})" * several for event in structure.powers]
+    return ["power" + f" [{structure.transitions.name(event)}]" * several for event in structure.powers]

@@ -24,7 +24,7 @@ ILLNESS = {
     "ill -> death": (0.2, 0.9, -0.3, 0.3),
 }
 ADMISSIONS = {"admission": (0.5, 0.9, 0.3, 0.4), "death": (0.05, 1.3, 0.4, 0.7)}
-FRAILTY = {"recurrent": ["admission"], "frailty_variance": 0.5, "frailty_power": 0.7}
+FRAILTY = {"recurrent": ["admission"], "frailty_parameters": {"variance": 0.5, "power": 0.7}}
 
 
 def published(parts, **options):
@@ -150,8 +150,9 @@ def test_a_fit_to_a_simulated_history_recovers_it(parts, options):
         random_effects_covariance=model.random_effects_covariance_,
         random="1",
         recurrent=options.get("recurrent", False),
-        frailty_variance=model.frailty_variance_,
-        frailty_power=model.frailty_power_,
+        frailty_parameters={"variance": model.frailty_variance_, "power": model.frailty_power_}
+        if options
+        else None,
     )
     assert rebuilt.log_likelihood(X, y).sum() == pytest.approx(model.log_likelihood_, abs=1e-3)
 
@@ -174,9 +175,31 @@ def test_histories_that_cannot_be_fitted(reference):
         rare.fit(X[:25].assign(noise=np.arange(25.0)), y[:25])
     with pytest.raises(sj.DataError, match="training saw"):
         published(ILLNESS).predict(X)
-    with pytest.raises(ValueError, match="frailty_variance"):
+    with pytest.raises(ValueError, match="frailty_parameters"):
         published(ADMISSIONS, recurrent=["admission"])
-    with pytest.raises(ValueError, match="frailty_power needs a number for each of"):
-        published(ADMISSIONS, recurrent=["admission"], frailty_variance=1.0)
+    with pytest.raises(ValueError, match=r"exactly the keys \['variance', 'power'\]"):
+        published(ADMISSIONS, recurrent=["admission"], frailty_parameters={"variance": 1.0})
     with pytest.raises(ValueError, match="frailty must"):
         JointModelPredictor(["m"], frailty="gamma").fit(X, y)
+
+
+def test_states_recurrences_and_competing_causes_go_together():
+    rng, n = np.random.default_rng(1), 700
+    parts = {
+        "start -> ill": (0.2, 1.0, 0.4, 0.5),
+        "start -> admission": (0.4, 1.0, 0.0, 0.3),
+        "start -> death": (0.05, 1.0, 0.0, 0.5),
+        "ill -> admission": (0.8, 1.0, 0.2, 0.2),
+        "ill -> death": (0.1, 1.0, 0.0, 0.3),
+        "ill -> transplant": (0.1, 1.0, -0.4, 0.0),
+    }
+    frailty = {"variance": 0.4, "power": {"ill": 0.5, "death": 1.0, "transplant": 0.0}}
+    truth = published(parts, recurrent=["admission"], frailty_parameters=frailty)
+    table = pd.DataFrame({"id": range(n), "x": rng.normal(size=n), "t": 0.0, "m": 0.0})
+    X = sj.nest_visits(table, id="id", visit_time="t", baseline=["x"], varying=["m"])
+    X, y = truth.simulate(X, 4, visit_times=np.arange(4), random_state=0)
+    model = JointModelPredictor(["m"], random="1", baseline="exponential").fit(X, y)
+    assert set(model.parts_) == set(parts)
+    assert set(model.frailty_power_.index) == set(frailty["power"])
+    table = model.summary()
+    assert ((table["coef"] - truth.summary()["coef"][table.index]).abs() / table["se"]).max() < 3.2

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings, strategies as st
 from scipy import integrate, special, stats
 
 import sksurvjm as sj
@@ -102,3 +103,18 @@ def test_whole_years_are_intervals(rounding):
     assert model.log_likelihood(X, y).sum() == pytest.approx(model.log_likelihood_, abs=1e-4)
     assert 0.6 < model.score(X, y) < 0.9
     assert model.set_params(time_resolution=None).fit(X, y.assign(time=end)).time_resolution_ is None
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(edges=st.lists(st.floats(3, 9), min_size=3, max_size=3, unique=True), cause=st.integers(1, 2))
+def test_the_probabilities_of_neighbouring_intervals_add_up(edges, cause):
+    low, middle, high = sorted(edges)
+    assume(min(middle - low, high - middle) > 1e-6)
+    baselines = [{"rate": 0.05, "shape": 1.4}, {"rate": 0.1, "shape": 0.8}]
+    model = line_model([{"value(m)": 0.8}, {"value(m)": -0.5}], baseline_parameters=baselines)
+    X, y = one_subject(T, 9.0, 2, m=MARKERS["gaussian"][1])
+
+    def chance(after, time):
+        return np.exp(model.log_likelihood(X, y.assign(event=cause, after=after, time=time)).item())
+
+    assert chance(low, middle) + chance(middle, high) == pytest.approx(chance(low, high), rel=2e-3)

@@ -185,8 +185,10 @@ def _learn_baseline(
     origin: float,
     of: str,
 ) -> Baseline:
-    # The middle of an interval places the knots where the events are, and not where they were found.
-    time = np.where(ends.uncertain, (outcome.after[ends.subject] + ends.stop) / 2, ends.stop)
+    # A spline's knots go where the events are: mid-interval. A piece of a step function that ended there
+    # could not be told from the next.
+    halved = ends.uncertain & (settings.baseline != "piecewise")
+    time = np.where(halved, (outcome.after[ends.subject] + ends.stop) / 2, ends.stop)
     return stratum_baselines(
         settings.baseline,
         strata,
