@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.frailty._pieces import cut_intervals
 from sksurvjm.frailty._study import Part, Study
-from sksurvjm.frailty.laws import Cells, Law, Powered, sum_by
+from sksurvjm.frailty.laws import Cells, Intervals, Law, Powered, sum_by
 from sksurvjm.frailty.likelihood import (
     Likelihood,
     RiskSets,
@@ -20,7 +21,7 @@ from sksurvjm.frailty.likelihood import (
     SmoothLikelihood,
     StepLikelihood,
 )
-from sksurvjm.hazard import SmoothCurve, Transitions
+from sksurvjm.hazard import Piecewise, SmoothCurve, Transitions
 from sksurvjm.numerics import Array, Flags, Index
 
 
@@ -48,19 +49,35 @@ class Block:
     law : Law
         The law that was asked for.
     penalised : bool
+    curves : list of SmoothCurve
+        The transitions' smooth baselines; none if they are steps.
+    piece, n_pieces
+        Which piece of its interval each of the study's spells is in, if some events have intervals.
     """
 
     study: Study
     places: range
     law: Law
-    penalised: bool = False
+    penalised: bool
+    curves: list[SmoothCurve]
+    piece: Index | None = None
+    n_pieces: int = 1
 
     @classmethod
-    def all_of(cls, study: Study, laws: list[Law], penalised: bool) -> list[Block]:
-        """Return the blocks of a study: one for each transition, unless a frailty joins them."""
+    def all_of(cls, study: Study, laws: list[Law], penalised: bool, curves: list[SmoothCurve]) -> list[Block]:
+        """Return the blocks of a study: one for each transition, unless a frailty or intervals join them."""
+        if study.spells.uncertain.any():
+            jumps = [b.breaks for curve in curves for b in curve.baselines if isinstance(b, Piecewise)]
+            jumps += [
+                np.array(part.covariates.design.corners())
+                for part in study.parts
+                if part.covariates.design.clock
+            ]
+            study, piece, n_pieces = cut_intervals(study, np.unique(np.concatenate([np.zeros(0), *jumps])))
+            return [cls(study, range(len(laws)), laws[0], penalised, curves, piece, n_pieces)]
         if laws[0].n_parameters and shares_frailty(study.encoding.transitions):
-            return [cls(study, range(len(laws)), laws[0], penalised)]
-        return [cls(study, range(place, place + 1), law, penalised) for place, law in enumerate(laws)]
+            return [cls(study, range(len(laws)), laws[0], penalised, curves)]
+        return [cls(study, range(k, k + 1), law, penalised, curves[k : k + 1]) for k, law in enumerate(laws)]
 
     @property
     def parts(self) -> list[Part]:
@@ -81,18 +98,26 @@ class Block:
         sizes, number = [part.X.shape[1] for part in self.parts], self.places.index(place)
         return sum(sizes[:number]) + np.arange(sizes[number])
 
-    def likelihood(self, settings: Settings, curves: Sequence[SmoothCurve] = ()) -> Likelihood:
-        """Return the likelihood without frailty: with these smooth baselines, or else with steps."""
-        if not curves:
-            return StepLikelihood(self.sample, Law(), RiskSets(self.sample, settings.efron), settings.n_jobs)
-        baselines = [baseline for curve in curves for baseline in curve.baselines]
-        return SmoothLikelihood(
-            self.sample, Law(), SmoothCurve(baselines, np.concatenate([c.coef for c in curves]))
-        )
+    def joined(self, laws: list[Law]) -> Law:
+        """Return the law of the sample's cells, given each transition's."""
+        intervals = self._arrays[1]
+        return laws[0] if intervals is None else replace(intervals, laws=laws)
 
-    @cached_property
+    def likelihood(self, settings: Settings) -> Likelihood:
+        """Return the likelihood without frailty."""
+        sample, law, curves = self.sample, self.joined([Law()] * len(self.places)), self.curves
+        if not curves:
+            return StepLikelihood(sample, law, RiskSets(sample, settings.efron), settings.n_jobs)
+        baselines = [baseline for curve in curves for baseline in curve.baselines]
+        return SmoothLikelihood(sample, law, SmoothCurve(baselines, np.concatenate([c.coef for c in curves])))
+
+    @property
     def sample(self) -> Sample:
         """The arrays of the likelihood, for which other transitions are censoring."""
+        return self._arrays[0]
+
+    @cached_property
+    def _arrays(self) -> tuple[Sample, Intervals | None]:
         study, parts, n = self.study, self.parts, self.study.n_clusters
         sizes = [len(part.spells) for part in parts]
 
@@ -126,17 +151,23 @@ class Block:
             stratum = part * n_strata + shared(study.stratum).take(row)
         # A change of state before entry is in a cluster and in its twin, so its own hazard cancels.
         events = ends * (1.0 if copies is None else copies)
+        design, intervals = shared(study.design), None
+        design = design[row] if design.size else design
         if isinstance(self.law, Powered):
             power = np.array(powers(study.encoding.transitions)[1])[part]
             cells, cell = self.law.cells(cluster, len(weight), events, power)
         else:
-            design = shared(study.design)
-            cells, cell = Cells.group(cluster, len(weight), events, design[row] if design.size else design)
+            cells, cell = Cells.group(cluster, len(weight), events, design)
+        if self.piece is not None:
+            inside = np.flatnonzero(own("uncertain")[row])
+            subject, piece = own("subject")[row[inside]], shared(self.piece)[row[inside]]
+            intervals, cell = self._intervals(cells, cell, part, events, inside, subject, piece)
+            cells, ends[inside] = intervals.cells, False
         offsets = [
             np.zeros(size) if p.offset is None else p.offset for p, size in zip(parts, sizes, strict=True)
         ]
         designs, leaves = [p.covariates.design for p in parts], self._leaves()
-        return Sample(
+        sample = Sample(
             X=(parts[0].X if len(parts) == 1 else block_diag(*(p.X for p in parts))).take(row, axis=0),
             terms=[term for design in designs for term in design.terms],
             spread=np.concatenate([self._spread(p) for p in parts]),
@@ -160,6 +191,38 @@ class Block:
             n_clusters=n,
             sampled=study.sampled,
         )
+        return sample, intervals
+
+    def _intervals(
+        self,
+        cells: Cells,
+        cell: Index,
+        part: Index,
+        events: Array,
+        inside: Index,
+        subject: Index,
+        piece: Index,
+    ) -> tuple[Intervals, Index]:
+        """Return the law of events in intervals, and each spell's cell; those `inside` one have a `piece`."""
+        size, n_cells = len(self.places), len(cells.events)
+        number = (np.cumsum(np.bincount(subject) > 0) - 1)[subject]
+        parent, cause = np.zeros((2, number.max() + 1), dtype=np.intp)
+        copies, ends = np.ones(len(cause)), np.flatnonzero(events[inside])
+        parent[number], cause[number[ends]], copies[number[ends]] = (
+            cell[inside],
+            part[inside[ends]],
+            events[inside[ends]],
+        )
+        if (moved := parent[number] != cell[inside]).any():
+            raise DataError(
+                "The cluster or the random terms change inside the event's interval for subjects "
+                f"{first_few(self.study.ids[subject[moved]].unique())}. Keep them constant there."
+            )
+        cell = part * n_cells + cell
+        cell[inside] = size * n_cells + (part[inside] * self.n_pieces + piece) * len(cause) + number
+        exact = sum_by(cell, events, size * n_cells)[: size * n_cells].reshape(size, -1)
+        base = [replace(cells, events=own) for own in exact]
+        return Intervals([Law()] * size, base, parent, cause, copies, self.n_pieces), cell
 
     def _weights(self) -> tuple[Array, Array | None]:
         """Return how much each cluster counts, and each of the study's spells within its cluster."""

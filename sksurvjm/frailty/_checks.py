@@ -96,10 +96,18 @@ class Checks(Summary):
         self._require_likelihood("profile_interval")
         block = _block_of(record, self._study(X, y, sample_weight), hazard)
         likelihood, x = _at_fit(record, block)
+        frailties = [record.hazards[k].frailty for k in block.places]
         place = block.sample.X.shape[1]
+        if not record.shared:
+            place += sum(len(frailty.parameters) for frailty in frailties[: block.places.index(hazard.place)])
         if hazard.frailty.law.is_none:
-            likelihood, x = likelihood.with_data(block.sample, law), np.insert(x, place, law.absent())
-        ends = profile_interval(likelihood, Law(), x, place, replace(record.settings, verbose=False), level)
+            x = np.insert(x, place, law.absent())
+        free, plain = (
+            block.joined([own if frailty is hazard.frailty else frailty.law for frailty in frailties])
+            for own in (law, Law())
+        )
+        settings = replace(record.settings, verbose=False)
+        ends = profile_interval(likelihood.with_data(block.sample, free), plain, x, place, settings, level)
         reported = law.reported if isinstance(law, Continuous) else "variance"
         lower, upper = (law.describe(np.full(law.n_parameters, sigma))[reported] for sigma in ends)
         return lower, upper
@@ -179,7 +187,7 @@ class Checks(Summary):
         _require_times(study, "The test of proportional hazards")
         block = _block_of(record, study, hazard)
         if isinstance(hazard.curve, SmoothCurve):
-            fit = estimate(block.likelihood(settings), hazard.frailty.law, settings)
+            fit = estimate(replace(block, curves=[]).likelihood(settings), hazard.frailty.law, settings)
             likelihood, x, kept = fit.likelihood, fit.maximum.x, fit.columns
         else:
             likelihood, x = _at_fit(record, block)
@@ -198,7 +206,13 @@ class Checks(Summary):
 
 
 def _blocks(record: FrailtyRecord, study: Study) -> list[Block]:
-    return Block.all_of(study, [hazard.frailty.asked for hazard in record.hazards], record.settings.alpha > 0)
+    laws = [hazard.frailty.asked for hazard in record.hazards]
+    curves = [hazard.curve for hazard in record.hazards if isinstance(hazard.curve, SmoothCurve)]
+    if study.spells.uncertain.any() and not curves:
+        raise DataError(
+            "Some events are known only to an interval, which a step baseline gives no likelihood."
+        )
+    return Block.all_of(study, laws, record.settings.alpha > 0, curves)
 
 
 def _block_of(record: FrailtyRecord, study: Study, hazard: Hazard) -> Block:
@@ -214,14 +228,14 @@ def _block_of(record: FrailtyRecord, study: Study, hazard: Hazard) -> Block:
 def _at_fit(record: FrailtyRecord, block: Block) -> tuple[Likelihood, Array]:
     """Return a block's likelihood under a model's law, and the model's parameters in its order."""
     hazards = [record.hazards[place] for place in block.places]
-    curves, frailty = (
-        [hazard.curve for hazard in hazards if isinstance(hazard.curve, SmoothCurve)],
-        hazards[0].frailty,
-    )
-    x = np.concatenate(
-        [*(hazard.coef for hazard in hazards), frailty.parameters, *(curve.coef for curve in curves)]
-    )
-    return block.likelihood(record.settings, curves).with_data(block.sample, frailty.law), x
+    frailties = [hazard.frailty for hazard in hazards[: 1 if record.shared else None]]
+    x = [
+        *(hazard.coef for hazard in hazards),
+        *(own.parameters for own in frailties),
+        *(c.coef for c in block.curves),
+    ]
+    law = block.joined([frailty.law for frailty in frailties])
+    return block.likelihood(record.settings).with_data(block.sample, law), np.concatenate(x)
 
 
 def _require_times(study: Study, what: str) -> None:

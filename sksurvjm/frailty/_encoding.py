@@ -140,6 +140,8 @@ class Encoding:
         The kind of rows that the model needs, if it was fitted on a transformer's.
     grid, horizon, target
         Those of the landmark rows that the model was fitted on, or None.
+    final : tuple of str
+        The causes of the final event, if a `target` has taken their place among the transitions.
     """
 
     columns: Columns
@@ -154,6 +156,7 @@ class Encoding:
     grid: Array | None = None
     horizon: float | None = None
     target: str | None = None
+    final: tuple[str, ...] = ()
 
     def random_matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
         """Return the covariates of the random coefficients; no columns for a shared frailty."""

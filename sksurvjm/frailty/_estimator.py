@@ -13,16 +13,17 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_weights
-from sksurvjm.cohort import Cohort, Outcome, OutcomeTable, PerSubject, Table, as_frame, history_column
-from sksurvjm.exceptions import BoundaryWarning, DataError
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, history_column
+from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
 from sksurvjm.frailty._fit import choose_law, fit_study
 from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._published import ByPart, published_record
-from sksurvjm.frailty._reader import read_training
+from sksurvjm.frailty._reader import read_training, rounded
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
 from sksurvjm.frailty.predict import Predictions
+from sksurvjm.hazard import find_resolution
 from sksurvjm.numerics import one_blas_thread, report_convergence
 
 # With fewer events than this for each parameter, a variance of zero says little about the truth.
@@ -183,17 +184,17 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         self
         """
         columns, frame = read_columns(self), as_frame(X)
-
-        def rounded(outcome: Outcome, has_history: bool) -> Outcome:
-            if outcome.interval.any():
-                raise DataError("Events that are known only to an interval are not supported yet.")
-            return outcome
-
-        rows, outcome = read_training(frame, y, rounded)
+        rows, outcome = read_training(frame, y)
         landmarks = rows.kind == "landmark"
         settings = choose_settings(self, bool(outcome.interval.any()) and not landmarks)
         name = frailty_name(self, landmarks, any(rows.events.recurrent))
         weights = read_weights(sample_weight, outcome.ids)
+        resolution = None
+        if settings.baseline != "breslow":
+            resolution = find_resolution(
+                outcome, self.time_resolution, has_history=bool(rows.events.names), weight=weights[0]
+            )
+            rows, outcome = rounded(rows, outcome, resolution)
         study = Study.learn(rows, outcome, weights, columns, self.formula, settings, name is not None)
         law = choose_law(study, name, self.n_support)
         record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
@@ -203,7 +204,7 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
             converged &= report_convergence(maximum, names)
         kind = rows.kind if history_column(frame) is None and rows.kind != "flat" else None
         encoding, statistics = (
-            replace(record.encoding, kind=kind),
+            replace(record.encoding, kind=kind, resolution=resolution),
             replace(record.statistics, converged=converged),
         )
         self._keep(replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics))
@@ -285,7 +286,7 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         designs = [hazard.covariates.design for hazard in record.hazards]
         self.terms_ = list(dict.fromkeys(term for design in designs for term in design.terms))
         self.parts_, self.n_causes_ = transitions.parts(), transitions.n_causes
-        self.event_names_ = list(transitions.events[: transitions.n_causes])
+        self.event_names_ = list(encoding.final or transitions.events[: transitions.n_causes])
         self.origin_, self.time_unit_ = encoding.origin, encoding.unit
         self.time_resolution_ = None if encoding.resolution is None else encoding.resolution.step
         self.inference_df_ = float(record.covariance.df.min(initial=np.inf))

@@ -13,7 +13,7 @@ from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._blocks import Block, powers, shares_frailty
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty._study import Study
-from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients, sum_by
+from sksurvjm.frailty.laws import LAWS, Intervals, Law, Powered, RandomCoefficients, sum_by
 from sksurvjm.frailty.likelihood import (
     Errors,
     Estimate,
@@ -27,6 +27,8 @@ from sksurvjm.frailty.likelihood import (
 from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, stratum_baselines
 from sksurvjm.inference import MANY_CLUSTERS
 from sksurvjm.numerics import Array, Index, Maximum
+
+_VANISHED = 1e-3
 
 # Where each search ended, and the names of its parameters.
 Searches = list[tuple[Maximum, list[str]]]
@@ -70,15 +72,12 @@ def fit_study(
     errors: list[Errors] = []
     searches: Searches = []
     totals = np.zeros(2)
-    for block in Block.all_of(study, [law] * len(transitions), settings.alpha > 0):
+    smooth = range(len(transitions) * (settings.baseline != "breslow"))
+    curves = [_first_curve(study, place, settings, knots) for place in smooth]
+    for block in Block.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
         _check_law(block, settings)
-        curves = (
-            []
-            if settings.baseline == "breslow"
-            else [_first_curve(study, k, settings, knots) for k in block.places]
-        )
-        fit = estimate(block.likelihood(settings, curves), law, settings)
-        own = _hazards(block, fit, curves, clusters is not None)
+        fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
+        own = _hazards(block, fit, clusters is not None)
         errors.append(errors_of(fit, [h.curve for h in own if isinstance(h.curve, StepCurve)], clusters, few))
         hazards.append(own)
         searches.append((fit.maximum, _names(block, fit, own)))
@@ -116,7 +115,9 @@ def _check_law(block: Block, settings: Settings) -> None:
         )
     if isinstance(law, RandomCoefficients):
         law.check_size(cells)
-    law.check(float(cells.total(cells.events).max()), block.study.clusters is None, settings.baseline)
+    law.check(
+        float(sum_by(cells.cluster, cells.events).max()), block.study.clusters is None, settings.baseline
+    )
 
 
 def _origin(study: Study, place: int, baseline: str) -> float:
@@ -141,9 +142,15 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     label = transitions.labels[place]
     of = f" of {label!r}" if transitions.has_history else f" of cause {label}" * bool(label)
     origin = _origin(study, place, settings.baseline)
-    events = stratum[failed], spells.stop[failed], weight[failed]
+    times, exposure = spells.stop[failed], weight * (spells.stop - spells.start) * ~spells.pre_entry
+    if spells.uncertain.any():
+        exposure[spells.uncertain] /= 2
+        # Default knots go by the intervals' middles, but a piecewise hazard is best cut where they end.
+        if settings.baseline != "piecewise" and np.ndim(knots) == 0:
+            width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)
+            times = times - width[spells.subject[failed]] / 2
+    events = stratum[failed], times, weight[failed]
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
-    exposure = weight * (spells.stop - spells.start) * ~spells.pre_entry
     if part.offset is not None:
         exposure *= np.exp(part.offset)
     rates = sum_by(stratum[failed], weight[failed]) / sum_by(stratum, exposure)
@@ -152,22 +159,45 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     )
 
 
-def _hazards(block: Block, fit: Estimate, first: list[SmoothCurve], robust: bool) -> list[Hazard]:
+def _frailties(block: Block, fit: Estimate) -> list[Frailty]:
+    """Return the frailty of each of a block's hazards."""
+    law, state, sample = fit.likelihood.law, fit.likelihood.state, block.sample
+    places, kept = (
+        len(fit.columns) + np.arange(law.n_parameters),
+        block.study.clusters and not block.law.is_none,
+    )
+    if not isinstance(law, Intervals):
+        frailties, posteriors = (
+            [Frailty(block.law, law, state.parameters, places, fit.gain)],
+            [(sample.cells, state.hazard)] if kept else [],
+        )
+    else:
+        frailties, posteriors = [], law.as_exact(state.hazard, state.parameters) if kept else []
+        for own, part in zip(law.laws, law.parts, strict=True):
+            # The causes are fitted together, so one's frailty can vanish alone, and has no gain of its own.
+            if np.allclose(state.parameters[part], own.absent(), atol=_VANISHED):
+                own, part = Law(), slice(0)
+            gain = 0.0 if own.is_none else fit.gain if len(law.laws) == 1 else np.nan
+            frailties.append(Frailty(block.law, own, state.parameters[part], places[part], gain))
+    for number, (whole, hazard) in enumerate(posteriors):
+        cells, source = whole.take(np.arange(sample.n_clusters))
+        frailties[number] = replace(frailties[number], cells=cells, cell_hazard=hazard[source])
+    return frailties * (len(block.places) // len(frailties))
+
+
+def _hazards(block: Block, fit: Estimate, robust: bool) -> list[Hazard]:
     """Return a block's hazards, with places among its own parameters and then its shifts."""
     likelihood, x, sample, p = fit.likelihood, fit.maximum.x, block.sample, len(fit.columns)
     coef, coef_places = np.zeros(sample.X.shape[1]), np.full(sample.X.shape[1], -1)
     coef[fit.columns], coef_places[fit.columns] = x[:p], np.arange(p)
     law, end = likelihood.law, p + likelihood.law.n_parameters
-    frailty = Frailty(block.law, law, x[p:end], np.arange(p, end), fit.gain)
-    if block.study.clusters is not None and not block.law.is_none:
-        cells, source = sample.cells.take(np.arange(sample.n_clusters))
-        frailty = replace(frailty, cells=cells, cell_hazard=likelihood.state.hazard[source])
+    frailties = _frailties(block, fit)
     hazards = []
     for number, (place, part) in enumerate(zip(block.places, block.parts, strict=True)):
         curve: StepCurve | SmoothCurve
         if isinstance(likelihood, SmoothLikelihood):
-            places = np.arange(end, end := end + len(first[number].coef))
-            curve = replace(first[number], coef=x[places])
+            places = np.arange(end, end := end + len(block.curves[number].coef))
+            curve = replace(block.curves[number], coef=x[places])
         else:
             origin = _origin(block.study, place, "breslow")
             curve = step_curve(likelihood, block.strata(place), origin, robust or not law.is_none)
@@ -175,7 +205,9 @@ def _hazards(block: Block, fit: Estimate, first: list[SmoothCurve], robust: bool
         own = block.columns(place)
         power = powers(block.study.encoding.transitions)[1][place] if isinstance(block.law, Powered) else 0
         hazards.append(
-            Hazard(place, part.covariates, coef[own], curve, frailty, coef_places[own], places, power)
+            Hazard(
+                place, part.covariates, coef[own], curve, frailties[number], coef_places[own], places, power
+            )
         )
     return hazards
 
@@ -202,7 +234,10 @@ def _placed(blocks: list[list[Hazard]], errors: list[Errors]) -> list[Hazard]:
 
 def _names(block: Block, fit: Estimate, hazards: list[Hazard]) -> list[str]:
     """Return a name for each parameter of a search."""
-    transitions, names = block.study.encoding.transitions, np.full(len(fit.maximum.x) + 1, "", dtype=object)
+    transitions, names = (
+        block.study.encoding.transitions,
+        np.full(len(fit.maximum.x) + 1, "frailty variance", dtype=object),
+    )
     for hazard in hazards:
         label = transitions.labels[hazard.place]
         suffix = f" ({'cause ' * (not transitions.has_history)}{label})" * bool(label)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,31 +21,35 @@ from sksurvjm.cohort import (
     read_outcome,
     read_rows,
     split_cohort,
+    tied,
 )
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
-from sksurvjm.hazard import with_resolution
+from sksurvjm.hazard import Resolution, with_resolution
 from sksurvjm.preprocessing import split_history
 
 
-def read_training(
-    frame: pd.DataFrame, y: OutcomeTable, adjust: Callable[[Outcome, bool], Outcome]
-) -> tuple[Rows, Outcome]:
-    """Return the rows and the outcome of training data, with a cohort split at the visits.
-
-    `adjust` is given the outcome, and whether there are events before the exit. It may move the exits, so it
-    comes before the split.
-    """
+def read_training(frame: pd.DataFrame, y: OutcomeTable) -> tuple[Rows, Outcome]:
+    """Return the rows and the outcome of training data, with a cohort split at its visits."""
     if history_column(frame) is None:
         rows = read_rows(frame)
-        outcome = adjust(rows.outcome(y), bool(rows.events.names))
+        outcome = rows.outcome(y)
     else:
         baseline, history = split_cohort(frame)
-        outcome = adjust(read_outcome(y, baseline.index), bool(history.events().names))
+        outcome = read_outcome(y, baseline.index)
         rows = split_history(baseline, history, outcome)
     check_unit(rows.unit, outcome.unit)
     return rows, outcome
+
+
+def rounded(rows: Rows, outcome: Outcome, resolution: Resolution | None) -> tuple[Rows, Outcome]:
+    """Return data whose event times are intervals of one step; a last row reaches an exit that this moves."""
+    moved = with_resolution(outcome, resolution)
+    if resolution is not None and rows.kind == "start_stop":
+        last = tied(rows.stop, outcome.time[rows.subject]) & (np.diff(rows.subject, append=-1) != 0)
+        rows = replace(rows, stop=np.where(last, moved.time[rows.subject], rows.stop))
+    return rows, moved
 
 
 class Reader:
@@ -84,6 +89,6 @@ class Reader:
     ) -> Study:
         """Encode data with their outcome; `exact` takes rounded times as they were recorded."""
         record, rows = self._record(), self._rows(X)
-        outcome = with_resolution(rows.outcome(y), None if exact else record.encoding.resolution)
+        rows, outcome = rounded(rows, rows.outcome(y), None if exact else record.encoding.resolution)
         check_unit(record.encoding.unit, outcome.unit)
         return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids), record)

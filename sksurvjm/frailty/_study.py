@@ -150,9 +150,14 @@ class Study:
                 ) from None
             covariates = Covariates.learn(design, X, offset, times, settings.baseline != "breslow")
             parts.append(_part(chosen, timed, covariates, X, offset))
-        landmarks = {"grid": rows.grid, "horizon": rows.horizon, "target": rows.target}
-        unit = rows.unit or outcome.unit
-        encoding = Encoding(columns, used, transitions, strata, random, origin, unit=unit, **landmarks)  # type: ignore[arg-type]
+        encoding = Encoding(
+            columns, used, transitions, strata, random, origin, unit=rows.unit or outcome.unit
+        )
+        if rows.kind == "landmark":
+            final = () if rows.target is None else tuple(outcome.names)
+            encoding = replace(
+                encoding, grid=rows.grid, horizon=rows.horizon, target=rows.target, final=final
+            )
         clusters, cluster = _clusters(rows, spells, columns, ids)
         slopes = encoding.random_matrix(frame, ids)
         return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
@@ -218,6 +223,11 @@ def _join(
     """Return the spells of the subjects who count and, if some are only likely, the probability of each."""
     if rows.kind == "flat":
         outcome.require_history()
+    if rows.kind != "landmark" and rows.events.names and outcome.interval.any():
+        raise DataError(
+            "A history of states or recurrences needs the time of every event, the final one too. Leave out "
+            "event_after, or model the final event alone."
+        )
     if rows.kind == "landmark" and outcome.interval.any():
         spells, share = spread_spells(rows, outcome, weight)
     else:

@@ -170,6 +170,11 @@ class Summary(Reader, RegressionMixin):
             raise ValueError(
                 "The likelihood ratio of a discrete frailty is not chi-squared; compare aic_ instead."
             )
+        if np.isnan(frailty.gain):
+            raise ValueError(
+                "With events in intervals the causes are fitted together. Test all their frailties with "
+                "likelihood_ratio_test against frailty=None, or one with profile_interval."
+            )
         statistic, df = 2 * frailty.gain, frailty.asked.n_parameters
         p = (chdtrc(df, statistic) + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
         return LikelihoodRatioTest(statistic, df, float(p))

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
+import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
 from sksurvjm.cohort import read_rows
 from sksurvjm.frailty._blocks import Block
@@ -143,16 +144,14 @@ def test_derivatives_of_the_likelihood(law, baseline, simulate):
 
 def check_derivatives(model, rows, y, weight):
     outcome = rows.outcome(y)
-    settings = choose_settings(model)
+    settings = choose_settings(model, outcome.interval.any())
     study = Study.learn(rows, outcome, (weight, False), read_columns(model), model.formula, settings, True)
-    law = choose_law(study, frailty_name(model), model.n_support)
-    block = Block.all_of(study, [law] * len(study.parts), False)[0]
-    curves = (
-        []
-        if settings.baseline == "breslow"
-        else [_first_curve(study, k, settings, None) for k in block.places]
-    )
-    likelihood = block.likelihood(settings, curves).with_data(block.sample, law)
+    law = choose_law(study, frailty_name(model, recurrent=True), model.n_support)
+    smooth = range(len(study.parts) * (settings.baseline != "breslow"))
+    curves = [_first_curve(study, place, settings, None) for place in smooth]
+    block = Block.all_of(study, [law] * len(study.parts), False, curves)[0]
+    law, curves = block.joined([law] * len(block.places)), block.curves
+    likelihood = block.likelihood(settings).with_data(block.sample, law)
     coef = np.resize([0.3, -0.2], block.sample.X.shape[1])
     x = np.concatenate([coef, law.starts(0.3)[-1] + 0.05, *(curve.coef + 0.1 for curve in curves)])
     _, gradient, information = likelihood.evaluate(x, EXACT)
@@ -160,3 +159,26 @@ def check_derivatives(model, rows, y, weight):
         up, down = (likelihood.evaluate(x + side * 1e-4 * direction, EXACT) for side in (1, -1))
         assert (up[0] - down[0]) / 2e-4 == pytest.approx(gradient @ direction, rel=1e-4, abs=1e-4)
         assert_allclose((down[1] - up[1]) / 2e-4, information @ direction, rtol=1e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize("frailty", ["gamma", "lognormal"])
+@pytest.mark.parametrize("baseline", ["breslow", "weibull"])
+def test_derivatives_with_a_shared_frailty_and_changing_effects(frailty, baseline):
+    subjects, _, events = sj.datasets.make_admissions(25, max_entry=1, random_state=0)
+    names = {"id": "id", "visit_time": None, "event_time": "time", "event": "death", "entry_time": "entry"}
+    X, y = sj.make_cohort(subjects, **names, baseline=["x"], events=events, recurrent=["admission"])
+    model = Model(frailty, baseline=baseline, formula={"admission": "x + x:time", "death": "x"})
+    check_derivatives(model, read_rows(sj.StartStopSplitter().fit_transform(X, y)), y, np.ones(len(y)))
+
+
+@pytest.mark.parametrize("law", OPTIONS, ids=str)
+def test_derivatives_with_intervals(law, simulate):
+    X, y = simulate(12, 3, max_entry=2, random_state=1)
+    causes = 1 + np.arange(36) % 2 * ("random" not in law)
+    y = y.assign(
+        event=y["event"] * causes,
+        after=np.where(y["event"], np.maximum(y["time"] - 2, y["entry"]), y["time"]),
+    )
+    check_derivatives(
+        Model(cluster="cluster", baseline="weibull", **law), read_rows(X), y, 1.0 + np.arange(36) % 3
+    )

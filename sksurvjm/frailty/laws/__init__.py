@@ -5,6 +5,7 @@ from pkgutil import iter_modules
 
 from sksurvjm.frailty.laws._continuous import Continuous as Continuous
 from sksurvjm.frailty.laws._discrete import Discrete as Discrete
+from sksurvjm.frailty.laws._intervals import Intervals as Intervals
 from sksurvjm.frailty.laws._law import (
     LAWS as LAWS,
     Cells as Cells,

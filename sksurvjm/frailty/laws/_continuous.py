@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from sksurvjm.frailty.laws._law import Cells, Law, Terms
 from sksurvjm.inference import Covariance, Estimates
@@ -17,6 +18,8 @@ class Continuous(Law):
 
     n_parameters = 1
     reported = "variance"
+    # Whether the standardised posterior depends on the events alone.
+    rule_by_events = False
     stated: tuple[str, ...] = ("variance",)
 
     @classmethod
@@ -59,6 +62,55 @@ class Continuous(Law):
             excess = (np.take_along_axis(below, place, 1) - target) / np.take_along_axis(mass, place, 1)
             out[part] = np.exp(edges[place + 1] - excess * width[place])
         return out
+
+    def gauss_rule(
+        self, cells: Cells, hazard: Array, parameters: Array, size: int
+    ) -> tuple[Array, Array, Array]:
+        value = self.log_integral(cells.events, hazard, parameters)
+        centre, spread, diagonal, beside = self.recurrence(
+            cells.events, hazard, max(abs(parameters[0]), 1e-6), size
+        )
+        # Golub and Welsch (1969): the nodes are the eigenvalues of the recurrence's matrix.
+        matrix, order = np.zeros((len(diagonal), size, size)), np.arange(size)
+        matrix[:, order, order], matrix[:, order[1:], order[:-1]] = diagonal, beside
+        distinct = np.arange(len(matrix))
+        if not np.isfinite(matrix).all():
+            return super().gauss_rule(cells, hazard * np.nan, parameters, size)
+        if self.rule_by_events:
+            _, first, distinct = np.unique(cells.events, return_index=True, return_inverse=True)
+            matrix = matrix[first]
+        nodes, vectors = np.linalg.eigh(matrix)
+        return (
+            value,
+            np.maximum(centre[:, None] + spread[:, None] * nodes[distinct], 1e-300),
+            vectors[distinct, 0] ** 2,
+        )
+
+    def recurrence(
+        self, events: Array, hazard: Array, sigma: float, size: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """Return each posterior's mean and standard deviation, and its orthonormal polynomials' recurrence.
+
+        That is for the standardised frailty, by Stieltjes' procedure on the `histogram`.
+        """
+        edges, prior = self.histogram(sigma)
+        narrowest = 1 / np.sqrt(2 + events.max() + 1 / sigma**2)
+        stride = int(np.clip(0.4 * narrowest / np.median(np.diff(edges)), 1, 8))
+        middle, prior = (edges[1::stride] + edges[:-1:stride]) / 2, prior[::stride]
+        out = np.zeros((len(events), 2 + 2 * size))
+        for part in chunk_slices(len(events), 256):
+            mass = softmax(prior + events[part, None] * middle - hazard[part, None] * np.exp(middle), axis=1)
+            z = np.exp(middle) - (centre := mass @ np.exp(middle))[:, None]
+            z /= (spread := np.sqrt(np.sum(mass * z * z, axis=1)))[:, None]
+            previous, current, beside = np.zeros_like(z), np.sqrt(mass), np.zeros(len(z))
+            out[part, 0], out[part, 1] = centre, spread
+            for k in range(size):
+                following = z * current
+                out[part, 2 + k] = diagonal = np.einsum("cn,cn->c", following, current)
+                following -= diagonal[:, None] * current + beside[:, None] * previous
+                out[part, 2 + size + k] = beside = np.sqrt(np.einsum("cn,cn->c", following, following))
+                previous, current = current, following / np.maximum(beside, 1e-100)[:, None]
+        return out[:, 0], out[:, 1], out[:, 2 : 2 + size], out[:, 2 + size : -1]
 
     def describe(self, parameters: Array) -> dict[str, Any]:
         return {"variance": float(parameters[0] ** 2)}

@@ -116,6 +116,12 @@ class Discrete(Law, name="discrete"):
         shares = softmax(self._heights(cells.events, hazard, parameters), axis=1)
         return np.tile(support[order], (len(hazard), 1, 1)), shares[:, order]
 
+    def gauss_rule(
+        self, cells: Cells, hazard: Array, parameters: Array, size: int
+    ) -> tuple[Array, Array, Array]:
+        support, shares = self.atoms(cells, hazard, parameters, cells.design)
+        return self.log_integral(cells.events, hazard, parameters), support[:, 0], shares
+
     def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
         # Not through `terms`, whose derivatives overflow beside a huge hazard.
         support, shares = self.atoms(cells, hazard, parameters, design)

@@ -12,6 +12,8 @@ from sksurvjm.numerics import Array, Index
 class Gamma(Continuous, name="gamma"):
     """Gamma, with mean 1 and variance ``sigma**2``."""
 
+    rule_by_events = True
+
     def expand(self, events: Array, hazard: Array, sigma: float) -> Iterator[Array]:
         theta = sigma**2
         counts, place = _distinct(events)
@@ -27,6 +29,13 @@ class Gamma(Continuous, name="gamma"):
         yield theta * mean * shrink
         yield 2 * sigma * (hazard - events) * shrink**2
         yield 2 * by_t + 4 * theta * (rising[2][place] + events * exposed**2 - hazard**2 * hazard * bend)
+
+    def recurrence(
+        self, events: Array, hazard: Array, sigma: float, size: int
+    ) -> tuple[Array, Array, Array, Array]:
+        shape, rate, k = 1 / sigma**2 + events[:, None], 1 / sigma**2 + hazard, np.arange(size)
+        laguerre = 2 * k / np.sqrt(shape), np.sqrt(k[1:] * (shape + k[:-1]) / shape)
+        return shape[:, 0] / rate, np.sqrt(shape[:, 0]) / rate, *laguerre
 
     def quantiles(self, events: Array, hazard: Array, parameters: Array, levels: Array) -> Array:
         shape = 1 / parameters[0] ** 2

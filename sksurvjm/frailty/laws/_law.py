@@ -217,6 +217,15 @@ class Law:
         values = self.quantiles(cells.total(cells.events), cells.total(hazard), parameters, ndtr(nodes[:, 0]))
         return values[:, None], weights[None]
 
+    def gauss_rule(
+        self, cells: Cells, hazard: Array, parameters: Array, size: int
+    ) -> tuple[Array, Array, Array]:
+        """Return the log integrals, and a rule for each posterior that changes smoothly with the parameters.
+
+        It has about `size` nodes: the cells' multipliers at each, and the clusters' weights.
+        """
+        return -cells.total(hazard), np.ones((len(hazard), 1)), np.ones((len(cells.first), 1))
+
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
         """Return each cluster's posterior mean and central interval."""
         tails = np.array([1 - level, 1 + level]) / 2

@@ -201,8 +201,12 @@ def _integrate(
             for c in range(size):
                 ratio[c] = np.exp(side * loading[c] * step)
                 z[c] = centre[c] if side > 0 else centre[c] * ratio[c]
-                # Where a multiplier grows, its second moment reaches further than the density.
-                growth = max(growth, 2 * side * loading[c])
+                if c and not hazard[i, c] > 0:
+                    # This multiplier acts on nothing, and a negative power of a gamma may have no moments.
+                    z[c], ratio[c] = 0.0, 1.0
+                else:
+                    # Where a multiplier grows, its second moment reaches further than the density.
+                    growth = max(growth, 2 * side * loading[c])
             while n < _MOST_NODES:
                 prior, prior_slope, bend = _prior(v, z[0], sigma, gamma)
                 height = pull * v - prior - peak

@@ -1,7 +1,7 @@
 """Normal random coefficients, integrated by adaptive Gauss-Hermite quadrature."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,9 @@ class RandomCoefficients(Law):
             ]
         except np.linalg.LinAlgError:
             # A wild trial step, which a result that is not finite turns down.
-            return super().terms(cells, hazard * np.nan, parameters, weight)
+            blank, size = super().terms(cells, hazard * np.nan, parameters, weight), len(parameters)
+            cross, scores, hessian = (np.zeros((n, size)) for n in (len(hazard), len(weight), size))
+            return replace(blank, cross=cross, scores=scores, hessian=hessian)
         value, mean, cross, scores = (
             np.concatenate([getattr(part, name) for _, part in parts])
             for name in ("value", "mean", "cross", "scores")
@@ -161,6 +163,15 @@ class RandomCoefficients(Law):
     def atoms(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> tuple[Array, Array]:
         _, nodes, share, _ = self._nodes(cells, hazard, parameters)
         return np.exp(design @ self._root(parameters) @ nodes.mT), share
+
+    def gauss_rule(
+        self, cells: Cells, hazard: Array, parameters: Array, size: int
+    ) -> tuple[Array, Array, Array]:
+        try:
+            value, _, share, multiplier = self._nodes(cells, hazard, parameters)
+        except np.linalg.LinAlgError:
+            return super().gauss_rule(cells, hazard * np.nan, parameters, size)
+        return value, multiplier, share
 
     def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
         multiplier, share = self.atoms(cells, hazard, parameters, design)

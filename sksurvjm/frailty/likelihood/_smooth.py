@@ -80,14 +80,15 @@ class SmoothLikelihood:
             return np.nan, x, np.eye(len(x))
 
         gradient, own, mixed = state.derivatives()
-        by_step, expected = state.link(mixed), size * risk.total(state.pull)
+        by_step, expected = risk.covariates_by_step(size, state.pull), size * risk.total(state.pull)
         link, block = np.zeros((len(coef), m)), np.zeros((len(coef), len(coef)))
         for part, span, design in strata:
-            link[part] = -design.T @ by_step[span]
+            link[part, :p] = design.T @ by_step[span]
             block[part, part] = (design.T * expected[span]) @ design
             observed[part] -= expected[span] @ design
         if not self.law.is_none:
             change = np.hstack([risk.to_cells(size, moves, risk.values) for moves in self._directions()])
+            link -= change.T @ mixed
             block -= change.T @ state.terms.bend(change)
         return value, np.append(gradient, observed), np.block([[own, link.T], [link, block]])
 
