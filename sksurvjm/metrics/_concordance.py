@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sksurvjm.cohort import count_before, count_up_to
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.numerics import kernel
+from sksurvjm.numerics import Array, Index, kernel
 
 
 def concordance(
@@ -72,8 +72,8 @@ def concordance(
 
 
 def ranked_sums(
-    key: NDArray, rank: NDArray, weight: NDArray, query_key: NDArray, query_rank: NDArray
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    key: Array | Index, rank: Index, weight: Array, query_key: Array | Index, query_rank: Index
+) -> tuple[Array, Array]:
     """Sum, for each query, the weights of the points whose key is at most the query's.
 
     Returns the sum over those of lower rank, with half of those of equal rank, and the sum over all ranks.
@@ -91,7 +91,7 @@ def ranked_sums(
 
 
 @kernel
-def _sweep(rank: NDArray, weight: NDArray, reach: NDArray, query_rank: NDArray, n_ranks: int) -> NDArray:
+def _sweep(rank: Index, weight: Array, reach: Index, query_rank: Index, n_ranks: int) -> Array:
     """Answer the queries in order from a Fenwick tree over the ranks."""
     tree = np.zeros(n_ranks + 1)
     equal = np.zeros(n_ranks)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -140,12 +140,12 @@ class Study:
         # "event" is the name of every outcome that has none of its own.
         return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
 
-    def _column(self, column: Hashable, name: str) -> pd.Series:
+    def _column(self, column: Labels, name: str) -> pd.Series:
         if self.baseline is None:
             raise ValueError(
                 f"{name}={column!r} names a column, so pass the cohort as X=; or pass its values."
             )
-        require_columns([column], self.baseline.columns)
+        require_columns([cast(Hashable, column)], self.baseline.columns)
         return self.baseline[column].set_axis(self.outcome.ids)
 
     def labels(self, labels: Labels, name: str) -> pd.Series:

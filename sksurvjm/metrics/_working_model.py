@@ -112,7 +112,7 @@ class Fit:
 
         The second array is each span's influence on it.
         """
-        by_equation = np.linalg.lstsq(self.jacobian[:, -len(gradient) :].T, gradient)[0]
+        by_equation = np.linalg.lstsq(self.jacobian[:, -len(gradient) :].T, gradient)[0].astype(np.float64)
         at_exit, at_entry = (end @ (self.counted_scores @ by_equation) for end in self.ends)
         return by_equation, at_exit - at_entry
 

@@ -166,9 +166,9 @@ def _run(
         # Entered here, in the worker, since it holds for one thread only.
         with average_unseen_levels() as unseen:
             if train is not None:
-                weight, *others = given
-                extra = [None if values is None else values[train] for values in others]
-                fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], *extra)
+                weight, groups, end = given
+                groups, end = None if groups is None else groups[train], None if end is None else end[train]
+                fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], groups, end)
                 fit_time, start = time.perf_counter() - start, time.perf_counter()
             risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
     except Exception as error:  # one model's failure must not cost the others' results

@@ -216,9 +216,9 @@ def check_degenerate(model, X, y, unit):
 @examples(6)
 @given(shape=shapes, n=st.sampled_from([15, 10]))
 def test_a_handful_of_subjects(kind, shape, n):
-    # Late entry would leave too few at the landmarks to fit at all.
-    late = shape["late"] and kind in ("start-stop", "joint")
-    shape = shape | {"n": n, "events": 1, "causes": 1, "visits": 4, "late": late}
+    shape = shape | {"n": n, "events": 1, "causes": 1, "visits": 4}
+    if kind in ("landmark", "classifier"):  # or too few distinct rows would be left to fit at all
+        shape |= {"late": False, "tied": False, "marker": "noisy"}
     check_degenerate(draw_model(kind, shape["unit"]), *draw_cohort(**shape), shape["unit"])
 
 
