@@ -96,6 +96,15 @@ def test_a_marker_without_noise_is_refused(tables, random, family):
         JointModelPredictor([Marker("m1", family=family)], random=random).fit(*cohort(subjects, aged))
 
 
+@pytest.mark.parametrize(("family", "levels"), [("bernoulli", 2), ("ordinal", 3), ("poisson", 4)])
+def test_a_grade_that_never_changes_is_refused(tables, family, levels):
+    subjects, visits = tables
+    with pytest.raises(sj.DataError, match="no measurement error"):
+        JointModelPredictor([Marker("m1", family=family)]).fit(
+            *cohort(subjects, visits.assign(m1=visits["id"] % levels))
+        )
+
+
 def test_knots_can_be_a_number(tables):
     model = JointModelPredictor(["m1"], knots=3).fit(*cohort(*tables))
     assert len(model.baseline_parameters_["times"]) == 5

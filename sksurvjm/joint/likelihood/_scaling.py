@@ -15,6 +15,8 @@ from sksurvjm.numerics import Array
 
 # The test for a marker without noise looks at the subjects behind this many measurements.
 _LOOKED_AT = 400
+# Fewer repeats of a sign or a grade than this can all agree by chance.
+_FEWEST_REPEATS = 20
 
 
 class Scaling(NamedTuple):
@@ -77,8 +79,12 @@ def _scale_marker(
         raise DataError(
             "the fixed terms fit every value exactly, which leaves nothing to model; drop the marker."
         )
-    if not part.family.discrete:
-        _check_noise(part, found, basis, spread)
+    if _never_changes(found) if part.family.discrete else _fits_exactly(part, found, basis, spread):
+        raise DataError(
+            "each subject's values lie exactly on a curve of their own, so there is no measurement error to "
+            f"model. Take {part.marker.name!r} out of the markers, and name it in `formula` as a step "
+            "covariate."
+        )
     unit, own = part.family.start(spread)
     scaling.start[part.beta], scaling.start[part.own] = beta, own
     scaling.axes[np.ix_(part.beta, part.beta)] = unit * root
@@ -88,15 +94,20 @@ def _scale_marker(
     )
 
 
-def _check_noise(part: MarkerPart, found: Measurements, basis: Array, spread: float) -> None:
-    """Refuse a marker that each subject's own trajectory fits exactly: its likelihood has no maximum."""
+def _never_changes(found: Measurements) -> bool:
+    repeated = np.diff(found.subject) == 0
+    return bool(repeated.sum() >= _FEWEST_REPEATS and not np.diff(found.value)[repeated].any())
+
+
+def _fits_exactly(part: MarkerPart, found: Measurements, basis: Array, spread: float) -> bool:
+    """Return whether each subject's own trajectory fits them exactly, which leaves no maximum."""
     size, counts = len(part.random), np.bincount(found.subject)
     rows = np.flatnonzero(((counts > size) & (counts <= 20 * _LOOKED_AT))[found.subject])
     for chosen in (rows[:_LOOKED_AT], rows)[: 1 + (len(rows) > _LOOKED_AT)]:
         first = np.flatnonzero(np.diff(found.subject[chosen], prepend=-1))
         owner = np.repeat(np.arange(len(first)), np.diff(first, append=len(chosen)))
         if len(chosen) - size * len(first) <= len(part.basis):
-            return
+            return False
         # Gram-Schmidt within every subject at once leaves what their random terms cannot fit.
         left = np.column_stack([basis[chosen], part.family.link(found.value[chosen]) / spread])
         lengths = np.add.reduceat(left**2, first)
@@ -107,11 +118,8 @@ def _check_noise(part: MarkerPart, found: Measurements, basis: Array, spread: fl
         terms = left[:, :-1] / np.sqrt(lengths.sum(axis=0)[:-1] + 1e-300)
         terms = terms[:, np.linalg.norm(terms, axis=0) > 1e-9]
         if np.std(left[:, -1] - terms @ np.linalg.lstsq(terms, left[:, -1])[0]) > 1e-5:
-            return
-    raise DataError(
-        "each subject's values lie exactly on a curve of their own, so there is no measurement error to "
-        f"model. Take {part.marker.name!r} out of the markers, and name it in `formula` as a step covariate."
-    )
+            return False
+    return True
 
 
 def _inverse_root(lower: Array) -> Array:
