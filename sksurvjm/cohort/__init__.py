@@ -11,7 +11,6 @@ from sksurvjm.cohort._columns import (
     parse_times as parse_times,
     plain_column as plain_column,
     read_column as read_column,
-    to_field as to_field,
     trimmed as trimmed,
 )
 from sksurvjm.cohort._events import Events as Events
@@ -67,7 +66,6 @@ from sksurvjm.cohort._time import (
     check_unit as check_unit,
     count_before as count_before,
     count_up_to as count_up_to,
-    in_window as in_window,
     just_before as just_before,
     later as later,
     read_times as read_times,

@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from sksurvjm.cohort._events import Events
-from sksurvjm.cohort._frames import history_column as history_column
 from sksurvjm.cohort._records import Packed, Placed, Records, holds_numbers
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError
