@@ -1,4 +1,4 @@
-"""The one set of time rules: what counts as tied, at risk and inside a window."""
+"""The one set of time rules: what counts as tied and as at risk."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ __all__ = [
     "at_risk",
     "count_before",
     "count_up_to",
-    "in_window",
     "later",
     "tied",
     "upper_edge",
@@ -31,11 +30,6 @@ __all__ = [
 def at_risk(entry: ArrayLike, time: ArrayLike, landmark: ArrayLike) -> Flags:
     """Return who is at risk at a landmark: ``entry <= landmark < time``."""
     return ~later(entry, landmark) & later(time, landmark)
-
-
-def in_window(time: ArrayLike, landmark: ArrayLike, horizon: ArrayLike) -> Flags:
-    """Return where a time lies in ``(landmark, landmark + horizon]``."""
-    return later(time, landmark) & ~later(time, np.add(landmark, horizon))
 
 
 def time_order(subject: Index, time: Array) -> Index:
