@@ -65,7 +65,7 @@ class Windows:
     @cached_property
     def count(self) -> Array:
         """The number of records in each window."""
-        return (self.end - self.first).astype(np.float64)
+        return np.subtract(self.end, self.first, dtype=np.float64)
 
     @cached_property
     def moments(self) -> Moments:

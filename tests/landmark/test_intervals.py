@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Binarizer
 from sksurv.tree import SurvivalTree
 
 import sksurvjm as sj
@@ -20,7 +23,7 @@ def learner(name):
         return pytest.importorskip("lifelines").CoxPHFitter()
     return {
         "classifier": LogisticRegression(solver="newton-cholesky"),
-        "tree": SurvivalTree(min_samples_leaf=0.49),
+        "tree": make_pipeline(make_column_transformer((Binarizer(), ["x"])), SurvivalTree()),
         "cox": sj.FrailtyPHRegressor(),
     }[name]
 
