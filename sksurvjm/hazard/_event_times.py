@@ -145,7 +145,7 @@ class _WorkingModel:
         """Take a Newton step for each cause on these expected events and times at risk; return its length."""
         row, size = np.where(self.known, self.row, len(self.design) - 1), 0.0
 
-        def by_row(values: Array) -> Array:
+        def by_row(values: Array) -> np.ndarray:
             return np.bincount(row.ravel(), values.ravel(), len(self.design))
 
         for coef, happened in zip(self.coef, events, strict=True):

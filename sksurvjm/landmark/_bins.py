@@ -123,7 +123,7 @@ class Bins:
             place[first],
             event[first],
             sample.subject[spell[first]],
-            np.bincount(cell, sample.weight[spell]),
+            np.bincount(cell, sample.weight[spell]).astype(np.float64),
             cell[final],
         )
 
@@ -171,7 +171,7 @@ class Cells(NamedTuple):
 def _life_table(sample: Sample) -> tuple[Array, Index, Array, Array]:
     """Return the distinct times, each spell's place in them, each cause's rate, and the weight at risk."""
     times, place = np.unique(sample.time, return_inverse=True)
-    at_risk = np.cumsum(np.bincount(place, sample.weight)[::-1])[::-1]
+    at_risk = np.cumsum(np.bincount(place, sample.weight)[::-1], dtype=np.float64)[::-1]
     events = np.array([np.bincount(place, sample.weight * (sample.event == k)) for k in sample.causes])
     return times, place, events / at_risk, at_risk
 

@@ -20,6 +20,7 @@ from sksurvjm.landmark._folds import folds_of_subjects
 from sksurvjm.landmark._inner import fit_clone
 from sksurvjm.landmark._libraries import learns_all_causes, parameters, risk_score
 from sksurvjm.landmark._sample import Sample, take_rows
+from sksurvjm.landmark._stopping import stopping_as_for
 from sksurvjm.landmark._survival import fit_survival, incidence_of_all_causes
 from sksurvjm.numerics import Array, Index
 
@@ -84,16 +85,17 @@ class DiscreteHazard:
         def scores(model: BaseEstimator, chosen: Index) -> Array:
             return _log_odds(model, features(chosen), len(sample.causes))
 
+        def refitted(learner: BaseEstimator, train: Index, test: Index) -> Array:
+            return scores(fit(learner, train), test)
+
         every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
         for attempt in range(1, _MOST_FITS + 1):
             model = fit(estimator, every)
             found, odds = scores(model, every), hasattr(model, "predict_proba")
             honest = _gives_honest_odds(model) or not np.ptp(found, axis=0).any()
             folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
-            chosen = getattr(model, "best_estimator_", estimator)
-            held_out = _held_out(
-                lambda train, test, best=chosen: scores(fit(best, train), test), cells, folds
-            )
+            chosen = stopping_as_for(getattr(model, "best_estimator_", estimator), np.count_nonzero(weight))
+            held_out = _held_out(partial(refitted, chosen), cells, folds)
             calibrate = partial(
                 Calibration.fit,
                 found if held_out is None else held_out,

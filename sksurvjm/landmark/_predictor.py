@@ -143,7 +143,7 @@ class LandmarkPredictor(SurvivalEstimator):
         self._inputs = Inputs.learn(
             self.estimator,
             given,
-            np.bincount(sample.row, sample.weight, len(given)),
+            np.bincount(sample.row, sample.weight, len(given)).astype(np.float64),
             len(np.unique(sample.subject)),
             float(outcome.entry.min()) if unscaled else 0.0,
         )

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, issparse
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import hinge_loss, log_loss
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.landmark._folds import hold_out
-from sksurvjm.landmark._libraries import Matrix, comes_from, fit_xgboost, parameters
+from sksurvjm.landmark._libraries import Matrix, comes_from, everything_in, fit_xgboost, parameters
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
 
@@ -47,6 +48,15 @@ def stops_early(model: Any, n_rows: int) -> bool:
     if "early_stopping" not in given:
         return given.get("n_iter_no_change") is not None
     return n_rows >= _AUTOMATIC_FROM if given["early_stopping"] == "auto" else bool(given["early_stopping"])
+
+
+def stopping_as_for(estimator: BaseEstimator, n_rows: int) -> BaseEstimator:
+    """Return a copy of a learner that stops early on a fold if, and only if, it does on all `n_rows`."""
+    model = clone(estimator, safe=False)
+    for part in everything_in(model):
+        if parameters(part).get("early_stopping") == "auto":
+            part.set_params(early_stopping=stops_early(part, n_rows))  # type: ignore[attr-defined]
+    return model
 
 
 def fit_stopping_early(model: Any, X: Matrix, y: NDArray[Any], subject: Index, weight: Array | None) -> None:

@@ -41,7 +41,7 @@ def foreign_incidence(estimator: BaseEstimator, X: Cohort, times: Array, **optio
     for start in range(0, len(times), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         grid, place = np.unique(times[rows], return_inverse=True)
-        part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+        part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]  # type: ignore[index]
         curves, reach = _on_grid(estimator, part, grid, options)
         check_one_row_each(len(curves), len(times[rows]))
         short = later(times[rows].max(axis=1), reach)

@@ -4,11 +4,8 @@ from sksurvjm.preprocessing._audit import audit_risk_set
 from sksurvjm.preprocessing._base import VISITS as VISITS
 from sksurvjm.preprocessing._builder import LandmarkBuilder
 from sksurvjm.preprocessing._records import follow as follow, last_values as last_values
-from sksurvjm.preprocessing._splitter import (
-    StartStopSplitter,
-    split_history as split_history,
-    split_rows as split_rows,
-)
+from sksurvjm.preprocessing._splitter import StartStopSplitter
+from sksurvjm.preprocessing._start_stop import split_history as split_history
 from sksurvjm.preprocessing._transition_table import transition_table
 
 __all__ = ["LandmarkBuilder", "StartStopSplitter", "audit_risk_set", "transition_table"]

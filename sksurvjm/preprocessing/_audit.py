@@ -21,7 +21,8 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.numerics import Array
 from sksurvjm.preprocessing._base import new_frame, take_columns
-from sksurvjm.preprocessing._splitter import StartStopSplitter, time_at_risk
+from sksurvjm.preprocessing._splitter import StartStopSplitter
+from sksurvjm.preprocessing._start_stop import time_at_risk
 
 _NOT_EVENTS = ("start", "stop", "after", "state")
 

@@ -132,7 +132,7 @@ class LandmarkBuilder(RowTransformer):
         check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
         self.features_ = read_features(self.features, history)
         self.fields_ = list(self.features_)
-        self.indicators_ = [name for name in self.fields_ if only_when_true(history.records(name))]
+        self.indicators_ = [name for name in self.fields_ if only_when_true(history, name)]
         self.mixed_models_ = {
             name: MixedModel.fit(name, before_event(history.records(name), outcome), baseline.index)
             for name, summaries in self.features_.items()
@@ -146,10 +146,12 @@ class LandmarkBuilder(RowTransformer):
         self._event_features = None
         if set(events.names) - {RECURRENCE}:
             rows = self._spans(baseline.index, history, outcome)
-            subject, start, origin = (
-                v[rows.at_risk & ~rows.own] for v in (rows.subject, rows.start, rows.origin)
-            )
-            others = [start - origin, recurrences_so_far(events, subject, start) * self.recurrences]
+            trained = rows.at_risk & ~rows.own
+            subject, start = rows.subject[trained], rows.start[trained]
+            others = [
+                start - rows.origin[trained],
+                recurrences_so_far(events, subject, start) * self.recurrences,
+            ]
             self._event_features = EventFeatures.learn(events, subject, start, others)
 
     def _spans(
@@ -180,9 +182,8 @@ class LandmarkBuilder(RowTransformer):
         target = RECURRENCE if RECURRENCE in events.names else self.outcome_
         stop, _, in_risk = follow(history, events, target, subject, start, start + horizon)
         if outcome is not None:
-            subject, position, start, stop, in_risk = (
-                values[in_risk] for values in (subject, position, start, stop, in_risk)
-            )
+            subject, position = subject[in_risk], position[in_risk]
+            start, stop, in_risk = start[in_risk], stop[in_risk], in_risk[in_risk]
             _check_trainable(subject, grid, outcome)
         return Rows(
             "landmark",

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort import AT_RISK, Events, History, Records, later, position_after
+from sksurvjm.cohort import AT_RISK, Events, History, Records, later, position_after, unseen_levels_allowed
 from sksurvjm.numerics import Array, Flags, Index
 
 
@@ -30,11 +30,14 @@ def holds_labels(records: Records) -> bool:
     return not any(is_kind(records.values.type) for is_kind in kinds)
 
 
-def only_when_true(records: Records) -> bool:
+def only_when_true(history: History, name: str) -> bool:
     """Return whether a field is recorded only when it holds, as a diagnosis or a prescription is."""
-    if holds_labels(records):
+    if not history.is_numeric(name):
         return False
-    return bool((records.numbers == 1).all()) if len(records) else pa.types.is_boolean(records.values.type)
+    if len(records := history.records(name)):
+        return bool(records.numbers[0] == 1 and (records.numbers == 1).all())
+    # The training subjects of a fold may all lack a rare diagnosis.
+    return pa.types.is_boolean(records.values.type) or unseen_levels_allowed(name, ())
 
 
 def values_of(records: Records, record: Index, fill: Hashable = None) -> Array | pd.Series:

@@ -6,7 +6,7 @@ import pandas as pd
 from sksurvjm.base import read_sample_weight
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, later, read_outcome, split_cohort
 from sksurvjm.hazard import join_outcome, transitions_of
-from sksurvjm.preprocessing._splitter import split_history
+from sksurvjm.preprocessing._start_stop import split_history
 
 
 def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> pd.DataFrame:
@@ -34,7 +34,8 @@ def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | Non
     spells = spells.where(~spells.pre_entry)
     events, code = transitions.number(rows.events)
     earlier = np.flatnonzero(~later(events.time, outcome.entry[events.subject]))
-    state, before = {}, dict.fromkeys(transitions.pairs, 0.0)
+    state: dict[int, int] = {}
+    before = dict.fromkeys(transitions.pairs, 0.0)
     for subject, event in zip(events.subject[earlier].tolist(), code[earlier].tolist(), strict=True):
         before[state.get(subject, 0), event] += weight[subject]
         if not transitions.recurrent[event - 1]:

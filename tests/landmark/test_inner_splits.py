@@ -169,8 +169,9 @@ def test_early_stopping_holds_out_subjects_wherever_it_is(noise, landmark, place
 
 def test_histogram_boosting_stops_by_itself_on_a_long_table(noise, landmark):
     landmark(Watched(max_iter=2), np.arange(0, 2, 0.125)).fit(*noise)
-    assert len(SEEN) == 1
-    assert not set.intersection(*SEEN[0])
+    # The three shorter tables of its calibration must be treated alike.
+    assert len(SEEN) == 4
+    assert not any(trained & held for trained, held in SEEN)
 
 
 def xgboost(name, **options):

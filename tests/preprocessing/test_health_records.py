@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import sksurvjm as sj
+from sksurvjm.cohort import average_unseen_levels
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "event"}
 
@@ -58,6 +59,13 @@ def test_a_diagnosis_is_zero_until_it_is_made(cohort, true):
     # What a field is was settled in training, whatever a new patient's few values suggest.
     new = cohort({"id": [3], "exit": 9, "event": 1}, {"id": [3], "t": 2, "stroke": None, "smokes": 1})[0]
     assert_array_equal(builder.transform(new).iloc[0][["stroke", "smokes"]], [0, np.nan])
+
+
+def test_in_a_fold_a_diagnosis_that_nobody_has_is_zero(cohort):
+    X, y = cohort({"id": [1, 2], "exit": 9, "event": 1}, {"id": [2], "t": 0, "stroke": 1.0})
+    with average_unseen_levels():
+        builder = sj.LandmarkBuilder([1], 2).fit(X[:1])
+    assert list(builder.to_table(X, y)["stroke"]) == [0, 1]
 
 
 def test_any_label_counts(cohort):

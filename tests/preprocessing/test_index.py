@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import sksurvjm as sj
 from sksurvjm.cohort import read_rows, split_cohort, upper_edge
 from sksurvjm.hazard import join_outcome
-from sksurvjm.preprocessing._splitter import split_history
+from sksurvjm.preprocessing import split_history
 
 
 @pytest.fixture(params=[sj.StartStopSplitter(count=["albumin"]), sj.LandmarkBuilder([1, 3], 2)], ids=type)
