@@ -165,7 +165,14 @@ def _from_table(
     time = clock.times(table["time"], rows.position)
     if (unnamed := (kind < 0) & ~np.isnan(time.values)).any():
         raise DataError(f"{label} has a time but no 'event' for subjects {rows.named(unnamed)}; name each.")
-    row = np.flatnonzero(kind >= 0)
+    # A join or a second extract repeats whole rows. Two events of one day differ in some other column.
+    read = pd.DataFrame({"subject": rows.position, "kind": kind, "time": time.values})
+    alike = read.duplicated(keep=False).to_numpy()
+    others = table.drop(columns=[*people.ids.names, "time", "event"], errors="ignore")[alike].astype(str)
+    repeats = pd.concat(
+        [read[alike], others.set_axis(read.index[alike])], axis=1, ignore_index=True
+    ).duplicated()
+    row = np.setdiff1d(np.flatnonzero(kind >= 0), repeats.index[repeats], assume_unique=True)
     used, kind = np.unique(kind[row], return_inverse=True)
     names = [str(labels[k]) for k in used]
     return rows.position[row], Times(time.values[row], time.single), kind, names, stated
