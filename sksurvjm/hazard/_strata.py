@@ -59,7 +59,8 @@ class Levels:
             return cls.none(), np.zeros(len(frame), dtype=np.intp)
         codes, labels = _factorize(columns, frame, ids)
         for number, name in enumerate(columns):
-            check_spelling(labels.get_level_values(number).unique(), f"Column {name!r}")
+            if (values := labels.get_level_values(number)).dtype.kind not in "biuf":
+                check_spelling(values.unique(), f"Column {name!r}")
         if most is not None and len(labels) > most:
             raise DataError(
                 f"{first_few(columns)} has {len(labels)} levels, and each has parameters of its own; the "
