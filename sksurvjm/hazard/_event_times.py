@@ -21,25 +21,30 @@ _MOST_STEPS, _TOLERANCE = 40, 1e-3
 _FURTHEST = 4.0
 # As a share of the horizon: an interval this short is its end.
 _NEGLIGIBLE = 1e-5
+_MOST_COPIES = 20_000
 _MOST_LEVELS = 20
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-def likely_times(rows: Rows, outcome: Outcome, weight: Array, n_draws: int) -> Array:
-    """Return equally likely times for each subject of `outcome.interval`, of shape (n_draws, n_cases).
+def likely_times(rows: Rows, outcome: Outcome, weight: Array, n_draws: int) -> tuple[Index, Array]:
+    """Return `n_draws` equally likely times for each case of `outcome.interval`, as subjects and times.
 
     They are quantiles of the time given the interval and the features. The quantiles are staggered among
-    similar subjects, so that together they cover each interval evenly, with no random numbers.
+    similar subjects, so that together they cover each interval evenly, with no random numbers. A subject
+    who counts several times gets the draws of each copy.
     """
     origin = outcome.entry if rows.origin.any() else np.zeros(len(weight))
     entry, after, time = outcome.entry - origin, outcome.after - origin, outcome.time - origin
     assert rows.grid is not None and rows.horizon is not None
-    cases = np.flatnonzero(outcome.interval)
+    cases, counted = np.flatnonzero(outcome.interval & (weight > 0)), weight > 0
     # The model is fitted as far as the intervals that reach into the last window, and is level from there.
     end = rows.grid[-1] + rows.horizon
-    first, last = entry.min(), time[cases].max(initial=min(end, time.max()), where=after[cases] < end)
-    if not later(last, first):
-        return np.tile(outcome.time[cases], (n_draws, 1))
+    first, last = (
+        entry[counted].min(),
+        time[cases].max(initial=min(end, time[counted].max()), where=after[cases] < end),
+    )
+    if not later(last, first) or not len(cases):
+        return cases, outcome.time[cases]
     knots = first + (last - first) * np.linspace(0, 1, _PIECES + 1) ** 2
     knots = np.union1d(knots, rows.grid[later(rows.grid, first) & later(last, rows.grid)])
     knots = np.append(knots, np.inf)
@@ -66,18 +71,22 @@ def likely_times(rows: Rows, outcome: Outcome, weight: Array, n_draws: int) -> A
     risk = np.round(np.log(rates.sum(axis=(0, 2))), 7)
     bounds = np.round((np.array([time, after])[:, cases] - first) / (last - first), 7)
     order = np.lexsort((risk, outcome.event[cases], *bounds))
-    offset = np.empty(len(cases))
-    offset[order] = (0.5 + _GOLDEN * np.arange(len(cases))) % 1
-    reached, each = np.cumsum(mass, axis=1), np.arange(len(cases))
-    times = np.empty((n_draws, len(cases)))
+    counts = weight[cases[order]]
+    if not (weight % 1).any() and counts.sum() <= len(cases) + _MOST_COPIES:
+        order = np.repeat(order, counts.astype(np.intp))
+    offset = (0.5 + _GOLDEN * np.arange(len(order))) % 1
+    reached, times = np.cumsum(mass, axis=1)[order], np.empty((len(order), n_draws))
     for draw in range(n_draws):
         level = (draw + offset) / n_draws
         at = np.minimum((reached < level[:, None]).sum(axis=1), len(knots) - 2)
-        left = (reached[each, at] - level) / np.maximum(mass[each, at], np.finfo(float).tiny)
-        times[draw] = high[each, at] - np.clip(left, 0, 1) * (high - low)[each, at]
-    times += origin[cases]
-    usable = later(times, outcome.after[cases]) & ((time - after)[cases] > _NEGLIGIBLE * rows.horizon)
-    return np.where(usable, np.minimum(times, outcome.time[cases]), outcome.time[cases])
+        left = (reached[np.arange(len(order)), at] - level) / np.maximum(
+            mass[order, at], np.finfo(float).tiny
+        )
+        times[:, draw] = high[order, at] - np.clip(left, 0, 1) * (high[order, at] - low[order, at])
+    subject = np.repeat(cases[order], n_draws)
+    drawn, found = times.ravel() + origin[subject], outcome.time[subject]
+    usable = later(drawn, outcome.after[subject]) & ((time - after)[subject] > _NEGLIGIBLE * rows.horizon)
+    return subject, np.where(usable, np.minimum(drawn, found), found)
 
 
 def _spread(rates: Array, cause: Index, width: Array) -> Array:

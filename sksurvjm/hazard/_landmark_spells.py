@@ -33,11 +33,13 @@ def spread_spells(rows: Rows, outcome: Outcome, weight: Array, n_draws: int = _D
         share = np.ones(len(row))
     else:
         unsure = outcome.interval[rows.subject[trained]]
-        case = (np.cumsum(outcome.interval) - 1)[rows.subject[trained[unsure]]]
-        parts = [_ends(rows, outcome, trained[~unsure], exit[~unsure])]
-        parts += [
-            _ends(rows, outcome, trained[unsure], t[case])
-            for t in likely_times(rows, outcome, weight, n_draws)
+        subject, time = likely_times(rows, outcome, weight, n_draws)
+        first, end = np.searchsorted(rows.subject[trained], [subject, subject + 1])
+        draw = np.repeat(np.arange(len(subject)), end - first)
+        place = np.arange(len(draw)) + (end - np.cumsum(end - first))[draw]
+        parts = [
+            _ends(rows, outcome, trained[~unsure], exit[~unsure]),
+            _ends(rows, outcome, trained[place], time[draw]),
         ]
         row, stop, event = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort((event, stop, row))
@@ -46,7 +48,7 @@ def spread_spells(rows: Rows, outcome: Outcome, weight: Array, n_draws: int = _D
         fresh = np.flatnonzero(np.diff([row, stop, event], prepend=-1).any(axis=0))
         copies = np.diff(fresh, append=len(row))
         row, stop, event = row[fresh], stop[fresh], event[fresh]
-        share = np.where(outcome.interval[rows.subject[row]], copies / n_draws, 1.0)
+        share = copies / np.maximum(np.bincount(subject, minlength=rows.n_subjects), 1)[rows.subject[row]]
     return Spells.plain(row, rows.subject[row], np.zeros(len(row)), _elapsed(rows, row, stop), event), share
 
 

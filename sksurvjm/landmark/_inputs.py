@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import infer_dtype
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
@@ -77,7 +77,7 @@ class Inputs:
         strata, labels = name_list(getattr(final, "strata", None)), {}
         for name, column in table.items():
             category = isinstance(column.dtype, pd.CategoricalDtype)
-            if is_numeric_dtype(column) and name not in strata:
+            if not (category or name in strata or infer_dtype(column) == "string"):
                 continue
             coded = column.array if category else pd.Categorical(column.where(weight > 0))
             shares = np.bincount(coded.codes + 1, weight, len(coded.categories) + 1)[1:]

@@ -238,10 +238,10 @@ class LandmarkPredictor(SurvivalEstimator):
         assert rows.grid_position is not None
         outcome = rows.outcome(y)
         weight = read_weights(sample_weight, outcome.ids)[0]
-        spells = spread_spells(rows, outcome, weight, 1)[0]
+        spells, share = spread_spells(rows, outcome, weight, 1)
         event = spells.event if self.outcome_ is None else spells.event == 1
         risk, landmark = self._risk(rows, spells.row), rows.grid_position[spells.row]
-        return concordance(spells.start, spells.stop, event, risk, landmark, weight[spells.subject])
+        return concordance(spells.start, spells.stop, event, risk, landmark, weight[spells.subject] * share)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -111,6 +111,16 @@ def test_narrow_intervals_give_the_exact_fit_in_any_order_and_on_any_clock(nest,
     )
 
 
+def test_whole_weights_are_repeated_subjects(nest, landmark):
+    table, weight = examined(True, 200), np.arange(200) % 3
+    X, y = nest(table, event_after="after")
+    weighted = landmark(learner("classifier"), GRID).fit(X, y, landmarkpredictor__sample_weight=weight)
+    repeated = nest(table.loc[table.index.repeat(weight)], event_after="after")
+    assert_allclose(
+        weighted.predict(X), landmark(learner("classifier"), GRID).fit(*repeated).predict(X), atol=1e-5
+    )
+
+
 def test_what_is_measured_after_the_last_clear_examination_does_not_leak():
     subjects = examined(False, 200).rename_axis("id").reset_index()
     visits = subjects.merge(pd.DataFrame({"t": np.arange(0, 6, 0.4)}), how="cross").query("t < time")
