@@ -13,7 +13,7 @@ from sksurvjm.formula import Design, formula_columns
 from sksurvjm.hazard import Levels, Resolution, Transitions
 from sksurvjm.numerics import Array
 
-_ROWS_TO_SCALE_BY = 4096
+_ROWS_TO_SCALE_BY = 1024
 
 
 @dataclass(frozen=True)

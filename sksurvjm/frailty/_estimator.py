@@ -18,12 +18,12 @@ from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
 from sksurvjm.frailty._fit import choose_law, fit_study
 from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
-from sksurvjm.frailty._published import ByPart, published_record
+from sksurvjm.frailty._published import published_record
 from sksurvjm.frailty._reader import read_training, rounded
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
 from sksurvjm.frailty.predict import Predictions
-from sksurvjm.hazard import find_resolution
+from sksurvjm.hazard import ByPart, find_resolution
 from sksurvjm.numerics import one_blas_thread, report_convergence
 
 # With fewer events than this for each parameter, a variance of zero says little about the truth.
@@ -209,8 +209,12 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         )
         self._keep(replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics))
         # A frailty that nobody asked for may vanish, and leaves the Cox model that its user expects.
-        if self.at_boundary_ and (self.frailty, self.cluster, self.random) != ("auto", None, None):
-            warnings.warn(_boundary_message(self.record_, converged), BoundaryWarning, stacklevel=3)
+        if (
+            converged
+            and self.at_boundary_
+            and (self.frailty, self.cluster, self.random) != ("auto", None, None)
+        ):
+            warnings.warn(_boundary_message(self.record_), BoundaryWarning, stacklevel=3)
         return self
 
     @classmethod
@@ -222,7 +226,7 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         baseline_parameters: ByPart,
         frailty: str | None = None,
         frailty_parameters: ByPart | None = None,
-        recurrent: Sequence[str] = (),
+        recurrent: Sequence[str] | bool = False,
         X: Table | None = None,
         **options: Any,
     ) -> Self:
@@ -243,12 +247,12 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         frailty_parameters : dict, optional
             ``variance`` (a matrix with `random`); ``alpha`` for the positive stable; ``support`` and
             ``weights`` for the discrete. A frailty that recurrences share with a final event has a ``power``.
-        recurrent : list of str, optional
-            The parts of `coef` that recur.
+        recurrent : list of str or bool, default=False
+            The events of `coef` that recur; True if the one event does.
         X : dataframe, optional
             With a `formula`, a table with its columns and their levels. `coef` is then by term.
         **options
-            `formula`, `cluster`, `pre_entry`, `random`, `time_scale` or `knots`.
+            `formula`, `cluster`, `pre_entry`, `random`, `time_scale`, `time_resolution` or `knots`.
 
         Returns
         -------
@@ -319,7 +323,7 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         return tags
 
 
-def _boundary_message(record: FrailtyRecord, converged: bool) -> str:
+def _boundary_message(record: FrailtyRecord) -> str:
     assert record.statistics is not None
     message = (
         "The frailty converged to the boundary: a variance of zero, a singular covariance or a spare class."
@@ -331,4 +335,4 @@ def _boundary_message(record: FrailtyRecord, converged: bool) -> str:
                 f"{message} With {n_events:g} events that is common whatever the truth, and standard errors "
                 "that assume no frailty may be too small. profile_interval shows which variances fit."
             )
-    return message + " The fit is valid, and a simpler frailty (or frailty=None) fits as well." * converged
+    return message + " The fit is valid, and a simpler frailty (or frailty=None) fits as well."

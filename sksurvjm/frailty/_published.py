@@ -15,15 +15,20 @@ from sksurvjm.frailty._encoding import Covariates, Encoding
 from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._record import Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients
-from sksurvjm.hazard import Levels, SmoothCurve, Transitions, given_baseline
+from sksurvjm.hazard import (
+    ByPart,
+    Levels,
+    Resolution,
+    SmoothCurve,
+    by_part,
+    given_baseline,
+    published_transitions,
+)
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
 if TYPE_CHECKING:
     from sksurvjm.frailty._estimator import FrailtyPHRegressor
-
-# One dict for the only hazard or for all; a list by cause; or a dict by part.
-ByPart = Mapping[Any, Any] | pd.Series | list[Mapping[Any, Any]]
 
 
 def published_record(
@@ -31,16 +36,17 @@ def published_record(
     coef: ByPart,
     baseline_parameters: ByPart,
     frailty_parameters: ByPart | None,
-    recurrent: Sequence[str],
+    recurrent: Sequence[str] | bool,
     X: pd.DataFrame | None,
 ) -> FrailtyRecord:
     """Return the record of stated values; `X` has the columns that any formula reads."""
     columns, name, settings = read_columns(model), frailty_name(model), choose_settings(model)
     if columns.strata or settings.baseline == "breslow":
         raise ValueError("from_parameters needs one smooth baseline for each hazard, and so takes no strata.")
-    transitions = _transitions(coef, recurrent)
+    transitions = published_transitions(coef, recurrent)
     parts = transitions.parts()
-    coefs, baselines = _by_part(coef, parts), _by_part(baseline_parameters, parts)
+    coefs = by_part("coef", coef, transitions)
+    baselines = by_part("baseline_parameters", baseline_parameters, transitions, shared=True)
     formulas = formulas_by_part(model.formula, parts)
     if X is None and any(formula is not None for formula in formulas):
         raise ValueError(
@@ -53,7 +59,13 @@ def published_record(
     random = None if columns.random is None else Design.learn(columns.random, frame, intercept=True)
     shared = name is not None and shares_frailty(transitions)
     events, numbers = powers(transitions) if shared else ((), [0] * len(parts))
-    stated = _by_part(frailty_parameters or {}, parts[: 1 if shared else None])
+    if shared and not isinstance(frailty_parameters, Mapping):
+        raise ValueError(
+            "Recurrences share one frailty with the other events, so frailty_parameters is one dict."
+        )
+    stated: Sequence[Any] = [frailty_parameters]
+    if not shared:
+        stated = by_part("frailty_parameters", frailty_parameters or {}, transitions, shared=True)
 
     hazards, frailties, size = [], [], 0
     for own in stated:
@@ -71,39 +83,10 @@ def published_record(
     designs = [hazard.covariates.design for hazard in hazards] + [random] * (random is not None)
     used = list(dict.fromkeys(column for design in designs if design for column in design.columns))
     origin = 0.0 if columns.gap_time else min(float(own.get("origin", 0.0)) for own in baselines)
-    encoding = Encoding(columns, used, transitions, Levels.none(), random, origin)
+    step = model.time_resolution
+    resolution = None if step is None or isinstance(step, str) else Resolution(float(step), 0.0)
+    encoding = Encoding(columns, used, transitions, Levels.none(), random, origin, resolution)
     return FrailtyRecord(encoding, settings, hazards, shared, Covariance.unknown(size), used)
-
-
-def _is_table(values: object) -> bool:
-    return isinstance(values, Mapping | pd.Series)
-
-
-def _transitions(coef: ByPart, recurrent: Sequence[str]) -> Transitions:
-    if isinstance(coef, Mapping) and len(coef) and all(map(_is_table, coef.values())):
-        return Transitions.named(list(coef), [recurrent] if isinstance(recurrent, str) else recurrent)
-    if recurrent and recurrent is not True:  # type: ignore[comparison-overlap]
-        raise ValueError("recurrent names parts of an event history, so coef must be a dict by part.")
-    several = isinstance(coef, list) and len(coef) > 1
-    return Transitions.possible([f"event {k + 1}" for k in range(len(coef))] if several else ["event"])
-
-
-def _by_part(values: ByPart, parts: list[str]) -> list[dict[Any, Any]]:
-    """Return one dict for each part."""
-    each: list[Any] = values if isinstance(values, list) else [values] * len(parts)
-    if isinstance(values, Mapping) and len(values) and all(map(_is_table, values.values())):
-        by_label = {str(key).removeprefix("start -> "): own for key, own in values.items()}
-        each = (
-            [by_label.get(part.removeprefix("start -> ")) for part in parts]
-            if len(parts) > 1
-            else list(by_label.values())
-        )
-    if len(each) != len(parts) or not all(map(_is_table, each)):
-        raise ValueError(
-            "coef and the parameters must each be a dict by name. For competing causes give lists of one "
-            f"length, and for an event history dicts with the parts {first_few(parts, 20)}."
-        )
-    return [dict(own) for own in each]
 
 
 def _design(
@@ -142,7 +125,10 @@ def _law(
         return law, parameters
     law, power = Powered(str(name) if random is None else "random", events), stated["power"]
     power = np.atleast_1d(
-        np.asarray([power[event] for event in events] if _is_table(power) else power, dtype=np.float64)
+        np.asarray(
+            [power[event] for event in events] if isinstance(power, Mapping | pd.Series) else power,
+            dtype=np.float64,
+        )
     )
     if power.shape != (len(events),) or not np.isfinite(power).all():
         raise ValueError(

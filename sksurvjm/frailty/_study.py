@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,8 @@ from sksurvjm.hazard import (
     transitions_of,
 )
 from sksurvjm.numerics import Array, Flags, Index
+
+_ROWS_TO_CHECK = 2000
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class Study:
             if transitions.has_history and not settings.alpha:
                 transitions.check_events(spells, [0] * place + [len(design.terms)])
             try:
-                design.check_rank(X, strata=stratum[chosen], times=times, penalised=settings.alpha > 0)
+                _check_rank(design, X, stratum[chosen], times, settings.alpha > 0)
             except DataError as error:
                 if not transitions.has_history:
                     raise
@@ -271,6 +274,14 @@ def _encode(
     if not isinstance(chosen, slice):
         frame, ids = frame[design.columns].take(chosen), ids[chosen]
     return design.matrix(frame, ids), design.offset(frame, ids) if design.offsets else None
+
+
+def _check_rank(design: Design, X: Array, stratum: Index, times: Array, penalised: bool) -> None:
+    """Name any term that has no effect of its own. What some of the rows can tell apart, all can."""
+    if (stride := len(X) // _ROWS_TO_CHECK) > 1:
+        with suppress(DataError):
+            return design.check_rank(X[::stride], strata=stratum[::stride], times=times, penalised=penalised)
+    design.check_rank(X, strata=stratum, times=times, penalised=penalised)
 
 
 def _part(

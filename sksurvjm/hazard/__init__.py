@@ -27,6 +27,11 @@ from sksurvjm.hazard._pre_entry import (
     selecting as selecting,
 )
 from sksurvjm.hazard._probabilities import first_event as first_event
+from sksurvjm.hazard._published import (
+    ByPart as ByPart,
+    by_part as by_part,
+    published_transitions as published_transitions,
+)
 from sksurvjm.hazard._resolution import (
     Resolution as Resolution,
     check_resolution as check_resolution,

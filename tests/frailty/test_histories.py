@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
@@ -102,13 +102,48 @@ def test_recurrent_reference(frailty, reference):
         assert table.loc[(f"baseline {event}", "shape"), "coef"] == pytest.approx(shape, rel=1e-3)
     assert model.log_likelihood(*cohort).sum() == pytest.approx(model.log_likelihood_)
 
-    steps = Model(frailty, "id").fit(*cohort)
-    shared = steps.summary().index
-    assert np.all(np.abs(steps.summary()["coef"] - table.loc[shared, "coef"]) < 0.4 * table.loc[shared, "se"])
-    assert_allclose(steps.summary()["se"], table.loc[shared, "se"], rtol=0.1)
-    assert steps.test_frailty().p < 1e-10
-    posterior = steps.frailties_
-    assert ((posterior["lower"] < posterior["frailty"]) & (posterior["frailty"] < posterior["upper"])).all()
+
+def test_a_shared_frailty_with_steps_reaches_the_maximum_over_every_jump(reference):
+    subjects, events = (
+        reference(name).query("id < 40") for name in ("recurrent_subjects", "recurrent_events")
+    )
+    model = Model(cluster="id").fit(*admissions(reference, 40))
+    x, exit, death = subjects[["x", "time", "death"]].to_numpy().T
+    times, counts = (
+        [np.sort(events["time"]), np.sort(exit[death > 0])],
+        [np.bincount(events["id"], minlength=40), death],
+    )
+    z = np.exp(np.linspace(-25, 4, 291))[:, None]
+
+    def posterior(p):
+        mass = stats.gamma.pdf(z, 1 / p[2], scale=p[2]) * z * 0.1
+        risks, sizes = (
+            (z * np.exp(p[0] * x), z ** p[3] * np.exp(p[1] * x)),
+            np.split(np.exp(p[4:]), [len(events)]),
+        )
+        for own, count, jumps, risk in zip(times, counts, sizes, risks, strict=True):
+            mass = mass * risk**count * np.exp(-risk * ((own <= exit[:, None]) @ jumps))
+        return mass
+
+    def likelihood(p):
+        return np.log(posterior(p).sum(axis=0)).sum() + p[4:].sum() + len(p[4:])
+
+    curves = [
+        model.baseline_cumulative_hazard(own, cause=name)["baseline"]
+        for own, name in zip(times, model.parts_, strict=True)
+    ]
+    found = np.concatenate(
+        [model.summary()["coef"], *(np.log(np.diff(curve, prepend=0)) for curve in curves)]
+    )
+    assert likelihood(found) == pytest.approx(model.log_likelihood_, abs=1e-5)
+    assert_allclose(optimize.approx_fprime(found, likelihood, 1e-6), 0, atol=1e-3)
+    mass = posterior(found) / posterior(found).sum(axis=0)
+    assert_allclose(model.frailties_["frailty"], z[:, 0] @ mass, rtol=1e-5)
+    below = [
+        np.interp(np.log(end), np.log(z[:, 0]) + 0.05, np.cumsum(own))
+        for end, own in zip(model.frailties_["upper"], mass.T, strict=True)
+    ]
+    assert_allclose(below, 0.975, atol=0.005)
 
 
 @pytest.mark.parametrize(

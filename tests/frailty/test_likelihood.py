@@ -174,7 +174,7 @@ def test_derivatives_with_a_shared_frailty_and_changing_effects(frailty, baselin
 @pytest.mark.parametrize("law", OPTIONS, ids=str)
 def test_derivatives_with_intervals(law, simulate):
     X, y = simulate(12, 3, max_entry=2, random_state=1)
-    causes = 1 + np.arange(36) % 2 * ("random" not in law)
+    causes = 1 + np.arange(36) % 2 * ("random" not in law and law["frailty"] != "positive_stable")
     y = y.assign(
         event=y["event"] * causes,
         after=np.where(y["event"], np.maximum(y["time"] - 2, y["entry"]), y["time"]),

@@ -124,6 +124,8 @@ class Intervals(Law):
         return cells, hazard, place
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
+        if len(self.laws) == 1 and self.laws[0].is_none:
+            return self._without_frailty(cells, hazard, weight)
         (base, pieces), layout, size = self._split(hazard), self._mixed, len(parameters)
         exact, own_weight, plain_weight = (
             self._exact(base, pieces, parameters),
@@ -174,6 +176,17 @@ class Intervals(Law):
             return out
 
         return Terms(value, mean, bend, cross, scores, hessian + bends / _STEP**2)
+
+    def _without_frailty(self, cells: Cells, hazard: Array, weight: Array) -> Terms:
+        """Return the terms of one cause alone, which have a closed form."""
+        n_base = len(self.base[0].events)
+        within, mean = hazard[n_base:] / self.copies, weight[cells.cluster]
+        failed = -np.expm1(-within)
+        value = sum_by(cells.cluster, np.append(-hazard[:n_base], self.copies * np.log(failed)), len(weight))
+        mean[n_base:] *= -np.exp(-within) / failed
+        curvature = np.append(np.zeros(n_base), mean[n_base:] / failed / self.copies)[:, None]
+        cross, scores, hessian = (np.zeros((size, 0)) for size in (len(hazard), len(weight), 0))
+        return Terms(value, mean, lambda change: curvature * change, cross, scores, hessian)
 
     def as_exact(self, hazard: Array, parameters: Array) -> list[tuple[Cells, Array]]:
         """Return, for each cause, cells and hazards of exact events that give the same posterior means."""

@@ -66,6 +66,38 @@ def scatter(values: Array, low: Index, high: Index, weight: Array, source: Index
 
 
 @kernel
+def spanned(table: Array, low: Index, high: Index) -> Array:
+    """Return what each spell accumulates of a table with one column."""
+    out = np.empty(len(low))
+    for i in range(len(low)):
+        out[i] = table[high[i], 0] - table[low[i], 0]
+    return out
+
+
+@kernel
+def few_moments(X: Array, weight: Array, total: Array, gram: Array) -> None:
+    """Add the weighted sums of a few columns, and of their products, which BLAS is slow at."""
+    n, p = X.shape
+    columns, weighted = np.empty((p, 256)), np.empty(256)
+    for first in range(0, n, 256):
+        size = min(256, n - first)
+        for i in range(size):
+            for a in range(p):
+                columns[a, i] = X[first + i, a]
+        for a in range(p):
+            part = 0.0
+            for i in range(size):
+                weighted[i] = weight[first + i] * columns[a, i]
+                part += weighted[i]
+            total[a] += part
+            for b in range(a + 1):
+                part = 0.0
+                for i in range(size):
+                    part += weighted[i] * columns[b, i]
+                gram[a, b] = gram[b, a] = gram[a, b] + part
+
+
+@kernel
 def conjugate_step(
     solution: Array, residual: Array, direction: Array, coupled: Array, diagonal: Array, error: Array
 ) -> Array:

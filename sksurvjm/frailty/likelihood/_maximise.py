@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,8 @@ Likelihood = StepLikelihood | SmoothLikelihood
 _NO_GAIN = 1e-7
 # The last Newton step starts within the root of this, in standard errors, and ends within about 1e-6.
 _TOLERANCE = 1e-6
-# A search that is known to have no maximum goes on only to bring the other estimates near their limits.
-_HOPELESS_STEPS = 15
+# A search is judged after each round of steps: by its gain, and by how far out its estimates are.
+_ROUND, _LEVELLED, _FAR = 15, 0.1, 10.0
 _MOST_TERMS = 5000
 
 
@@ -74,7 +75,8 @@ def estimate(whole: Likelihood, law: Law, settings: Settings) -> Estimate:
     separating = np.isin(np.arange(p), columns[plain.diverging[: len(columns)]])
     if law.n_parameters and np.isfinite(plain.value):
         if separating.any():
-            settings = replace(settings, max_iter=min(settings.max_iter, _HOPELESS_STEPS))
+            # There is no maximum, so the search goes on only to bring the other estimates near their limits.
+            settings = replace(settings, max_iter=min(settings.max_iter, _ROUND))
         for parameters in law.starts(_rough_variance(likelihood.state)):
             start = np.insert(_widened(plain.x, columns, p), p, parameters)
             fits.append(_search_columns(whole.with_data(whole.sample, law), start, settings))
@@ -131,16 +133,17 @@ def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: 
     try:
         if lasso.any():
             return maximise_sparse(evaluate, start, lasso, tol=tol, max_iter=settings.max_iter, noise=noise)
-        return maximise(
-            evaluate,
-            start,
-            tol=tol,
-            max_iter=settings.max_iter,
-            max_step=longest,
-            first_step=2.0,
-            noise=noise,
-            verbose=settings.verbose,
-        )
+        options: dict[str, Any] = {"tol": tol, "max_step": longest, "first_step": 2.0, "noise": noise}
+        best, n_iter = None, 0
+        while best is None or (best.out_of_steps and n_iter < settings.max_iter):
+            before, steps = best, min(_ROUND, settings.max_iter - n_iter)
+            best = maximise(evaluate, start, max_iter=steps, verbose=settings.verbose, **options)
+            start, n_iter = best.x, n_iter + best.n_iter
+            # Newton's method reaches a maximum in a few steps. Many long ones that gain nothing lead to none.
+            far = (best.diverging & (np.abs(best.x) > _FAR)).any()
+            if before is not None and far and best.value - before.value < _LEVELLED:
+                return replace(best, n_iter=n_iter, out_of_steps=False)
+        return replace(best, n_iter=n_iter)
     except FloatingPointError:
         return Maximum(start, -np.inf, np.eye(len(start)), False, np.zeros(len(start), dtype=bool), 0)
 

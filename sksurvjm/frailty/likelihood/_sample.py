@@ -79,6 +79,11 @@ class Sample:
         return np.arange(len(self.start))
 
     @cached_property
+    def everyone(self) -> Index:
+        """A zero for every spell, which puts them in one group."""
+        return np.zeros(len(self.start), dtype=np.intp)
+
+    @cached_property
     def failed(self) -> Index:
         """The spells that end in an event."""
         return np.flatnonzero(self.event)

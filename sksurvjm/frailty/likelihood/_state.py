@@ -10,11 +10,12 @@ import numpy as np
 
 from sksurvjm.frailty.laws import Law, Terms
 from sksurvjm.frailty.likelihood._changing import interpolate
+from sksurvjm.frailty.likelihood._kernels import few_moments
 from sksurvjm.frailty.likelihood._sample import Sample, sum_rows
 from sksurvjm.frailty.likelihood._sweeps import Sweeps
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Index, chunk_slices
 
-_ROWS_IN_CACHE = 4096
+_ROWS_IN_CACHE, _FEW_COLUMNS = 4096, 12
 # Running sums keep eight digits while log hazards span less than this.
 _SAFE_SPAN = 18.0
 # A log hazard beyond the first nears overflow. One that exceeds another by the second leaves it no share.
@@ -105,11 +106,14 @@ class Risk:
 
     def total(self, weight: Array) -> Array:
         """Return the sum of the weights over each step's risk set."""
-        ones, everyone = np.ones(len(self.sweeps.clock)), np.zeros(weight.shape[1], dtype=np.intp)
-        return self.to_steps(ones, np.ones((1, 1)), weight, everyone)[:, 0]
+        return self.to_steps(np.ones(len(self.sweeps.clock)), np.ones((1, 1)), weight, self.sample.everyone)[
+            :, 0
+        ]
 
     def covariates_by_step(self, size: Array, weight: Array) -> Array:
         """Return, times `size`, the sum of the weighted covariates over each step's risk set."""
+        if self.sample.timing is None:
+            return self.sweeps.to_steps(size, self.sample.X, weight[0], self.sample.rows)
         X, rows, nodes = (
             self.sample.X,
             self.sample.rows,
@@ -120,22 +124,25 @@ class Risk:
     def covariates_by_cell(self, weight: Array) -> Array:
         """Sum the weighted covariates within cells."""
         sample, n_cells = self.sample, len(self.sample.cells.events)
-        if self.blend is None:
-            return sum_rows(sample.cell, weight[0], sample.X, n_cells) * self.timing
+        if sample.timing is None:
+            return sum_rows(sample.cell, weight[0], sample.X, n_cells)
         return sum_rows(sample.cell, np.ones(weight.shape[1]), sample.X * (weight.T @ self.timing), n_cells)
 
     def moments(self, weight: Array) -> tuple[Array, Array]:
         """Return the weighted sums of the covariates, and of their products."""
         X, p = self.sample.X, self.sample.X.shape[1]
-        gram = np.zeros((len(weight), p, p))
-        for first in range(0, len(X), _ROWS_IN_CACHE):
-            block = X[first : first + _ROWS_IN_CACHE]
-            for total, w in zip(gram, weight[:, first : first + _ROWS_IN_CACHE], strict=True):
-                total += (block.T * w) @ block
-        timing = self.timing
-        return np.sum(weight @ X * timing, axis=0), np.sum(
-            gram * timing[:, :, None] * timing[:, None], axis=0
-        )
+        total, gram = np.zeros(p), np.zeros((p, p))
+        for w, timing in zip(weight, self.timing, strict=True):
+            first, second = np.zeros(p), np.zeros((p, p))
+            if p <= _FEW_COLUMNS:
+                few_moments(X, w, first, second)
+            else:
+                for rows in chunk_slices(len(X), _ROWS_IN_CACHE):
+                    first += w[rows] @ X[rows]
+                    second += (X[rows].T * w[rows]) @ X[rows]
+            total += first * timing
+            gram += second * timing * timing[:, None]
+        return total, gram
 
 
 def _excess(logs: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sksurvjm.frailty.laws import sum_by
-from sksurvjm.frailty.likelihood._kernels import accumulate, distribute, gather, scatter
+from sksurvjm.frailty.likelihood._kernels import accumulate, distribute, gather, scatter, spanned
 from sksurvjm.frailty.likelihood._sample import Sample, sum_rows
 from sksurvjm.hazard import ragged
 from sksurvjm.numerics import Array, Index
@@ -51,10 +51,7 @@ class Sweeps:
 
     def exposure(self, size: Array) -> Array:
         """Return the sum of the steps that each spell is exposed to."""
-        table = self._running_sums(size, np.ones((len(size), 1)))[:, 0]
-        exposure = table.take(self.high)
-        exposure -= table.take(self.low)
-        return exposure
+        return spanned(self._running_sums(size, np.ones((len(size), 1))), self.low, self.high)
 
     def to_spells(
         self, size: Array, values: Array, weight: Array, target: Index, out: Array, table: Array | None = None
