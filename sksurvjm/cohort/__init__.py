@@ -27,6 +27,7 @@ from sksurvjm.cohort._history import (
     ENTRY as ENTRY,
     PLANNED as PLANNED,
     RECURRENCE as RECURRENCE,
+    UNSCORED as UNSCORED,
     History as History,
 )
 from sksurvjm.cohort._labels import (
@@ -78,6 +79,11 @@ from sksurvjm.cohort._types import (
     OutcomeTable as OutcomeTable,
     PerSubject as PerSubject,
     Table as Table,
+)
+from sksurvjm.cohort._unscored import (
+    MissingValueError as MissingValueError,
+    Reasons as Reasons,
+    unscored as unscored,
 )
 from sksurvjm.cohort.tables._build import make_cohort, nest_visits
 from sksurvjm.cohort.tables._events import EventColumns as EventColumns

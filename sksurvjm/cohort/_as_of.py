@@ -8,7 +8,7 @@ import pandas as pd
 from sksurvjm.cohort._calendar import elapsed, one_date, placeholders, read_dates, read_unit
 from sksurvjm.cohort._columns import parse_times
 from sksurvjm.cohort._frames import as_frame, by_subject, history_column, read_per_subject
-from sksurvjm.cohort._history import PLANNED, RECURRENCE, History
+from sksurvjm.cohort._history import PLANNED, RECURRENCE, UNSCORED, History
 from sksurvjm.cohort._nested import split_cohort, with_history
 from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._time import later, tied
@@ -42,7 +42,7 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
 
 def known_at(history: History, times: Array) -> History:
     """Return each subject's visits up to a time, ending with one at that time."""
-    history = history.without(PLANNED).select(
+    history = history.without(PLANNED, UNSCORED).select(
         ~later(history.time, times[history.subject]) & ~history.flag(PLANNED)
     )
     history = history.with_visits(np.arange(len(times)), times)[0]

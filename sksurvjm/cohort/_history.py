@@ -21,6 +21,7 @@ RECURRENCE = "_recurrence"  # true where an event happened at the visit's time
 AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
 PLANNED = "_planned"  # true on a hypothetical visit after the landmark
 ENTRY = "_entry"  # true on the visit at the subject's delayed entry
+UNSCORED = "_unscored"  # in a cohort as of a date: why a subject has no prediction there
 # Followed by an event's name: how many times it happened at the visit's time.
 ONCE, RECURS = "_event:", "_recurrent:"
 RESULTS = "_results"  # the fields that are packed together
@@ -243,4 +244,4 @@ def _is_event(name: object) -> bool:
 
 def is_reserved(name: object) -> bool:
     """Return whether a field's name is one that a cohort keeps for its own use."""
-    return name in (AT_RISK, PLANNED, ENTRY, RESULTS) or _is_event(name)
+    return name in (AT_RISK, PLANNED, ENTRY, RESULTS, UNSCORED) or _is_event(name)
