@@ -94,7 +94,9 @@ class DiscreteHazard:
             found, odds = scores(model, every), hasattr(model, "predict_proba")
             honest = _gives_honest_odds(model) or not np.ptp(found, axis=0).any()
             folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
-            chosen = stopping_as_for(getattr(model, "best_estimator_", estimator), np.count_nonzero(weight))
+            chosen = stopping_as_for(
+                getattr(model, "best_estimator_", estimator), int(np.count_nonzero(weight))
+            )
             held_out = _held_out(partial(refitted, chosen), cells, folds)
             calibrate = partial(
                 Calibration.fit,

@@ -117,7 +117,9 @@ class Inputs:
             extra, others = pd.factorize(table[name].to_numpy(object)[unseen])
             codes[unseen] = len(labels.levels) + extra
             coded = pd.Categorical.from_codes(codes, [*labels.levels, *others], labels.ordered)
-            table[name] = coded if labels.category else np.asarray(coded)
+            # Text keeps its type, by which a user's column selector may look for it.
+            kind = table[name].dtype if isinstance(table[name].dtype, pd.StringDtype) else None
+            table[name] = coded if labels.category else pd.Series(np.asarray(coded), table.index, kind)
         if self.origin and "landmark" in self.names:
             table["landmark"] = table["landmark"] - self.origin
         table.columns = list(self.names.values())

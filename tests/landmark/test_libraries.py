@@ -110,6 +110,13 @@ def test_in_a_fold_an_unseen_level_gets_the_average_of_the_others(simulate, nest
     assert seen == {"site": ["east"]}
 
 
+def test_a_column_selector_finds_text_by_the_type_that_it_was_given(simulate, nest, landmark):
+    X, y = nest(simulate(100), ["site"])
+    text = make_column_transformer((OneHotEncoder(), make_column_selector(dtype_include="string")))
+    fitted = landmark(make_pipeline(text, HistGradientBoostingClassifier(max_iter=1)), calibration_folds=None)
+    assert fitted.fit(X.astype({"site": "string"}), y)[-1].estimator_[-1].n_features_in_ == 3
+
+
 PATHS = ["logistic", "sksurv", "lifelines", "cox", "lightgbm"]
 
 

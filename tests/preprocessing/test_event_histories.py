@@ -29,7 +29,9 @@ EVENTS = pd.DataFrame(
 def history(cohort):
     subjects = {"id": [*"abcd"], "exit": [5, 4, 6, 2], "event": [1, 1, 0, 1]}
     visits = {"id": [*"abcd"], "t": 0, "x": [1, 2, 3, 4]}
-    return cohort(subjects, visits, events=EVENTS.rename(columns={"t": "time"}), recurrent=["admission"])
+    return cohort(
+        subjects, visits, events=EVENTS.rename(columns={"t": "time"}).reset_index(), recurrent=["admission"]
+    )
 
 
 def lines(table, *names):
