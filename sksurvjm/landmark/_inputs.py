@@ -14,7 +14,14 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from sksurvjm.base import innermost
-from sksurvjm.cohort import check_spelling, match_labels, name_list, require_columns, unseen_levels_allowed
+from sksurvjm.cohort import (
+    MissingValueError,
+    check_spelling,
+    match_labels,
+    name_list,
+    require_columns,
+    unseen_levels_allowed,
+)
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._libraries import comes_from, everything_in, reads_categories
 from sksurvjm.landmark._sample import take_rows
@@ -200,7 +207,9 @@ def check_finite(features: pd.DataFrame, ids: pd.Index) -> None:
     """Refuse missing or infinite features; `ids` has one entry per row."""
     for name, column in features.items():
         if (bad := (column.isna() | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
-            raise DataError(
+            raise MissingValueError(
                 f"{name!r} is missing or infinite at a landmark for subjects {first_few(ids[bad].unique())}, "
-                "and the learner cannot take that. Put an imputer after the LandmarkBuilder."
+                "and the learner cannot take that. Put an imputer after the LandmarkBuilder.",
+                name,
+                ids[bad].unique(),
             )
