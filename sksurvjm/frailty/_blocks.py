@@ -150,7 +150,7 @@ class Block:
         if (n_strata := study.encoding.strata.size) > 1:
             stratum = part * n_strata + shared(study.stratum).take(row)
         # A change of state before entry is in a cluster and in its twin, so its own hazard cancels.
-        events = ends * (1.0 if copies is None else copies)
+        events: Array = ends.astype(np.float64) if copies is None else ends * copies
         design, intervals = shared(study.design), None
         design = design[row] if design.size else design
         if isinstance(self.law, Powered):
@@ -248,7 +248,8 @@ class Block:
     def _leaves(self) -> list[Flags] | None:
         """Return where each transition's spells end in any of the events that compete, if some do."""
         transitions = self.study.encoding.transitions
-        ending = ~np.array([True, *transitions.recurrent])
+        ending = np.zeros(len(transitions.events) + 1, dtype=bool)
+        ending[[event for _, event in transitions.pairs if not transitions.recurrent[event - 1]]] = True
         if ending.sum() < 2:
             return None
         leaves = ending[self.study.spells.event]

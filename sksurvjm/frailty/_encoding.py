@@ -79,15 +79,14 @@ class Covariates:
     def learn(cls, design: Design, X: Array, offset: Array | None, times: Array, smooth: bool) -> Covariates:
         """Choose units in which a search is well conditioned; they change no estimate."""
         some = X[:: len(X) // _ROWS_TO_SCALE_BY + 1]
-        if not np.ptp(some, axis=0).all():
-            some = X
         low, middle, high = np.sort(some, axis=0)[
             (np.array([0.1, 0.5, 0.9]) * (len(some) - 1)).astype(np.intp)
         ]
         centre, scale = some.mean(axis=0), some.std(axis=0)
-        # A gross outlier would squeeze the other values together, and a rare level would hide a long step.
+        # A rare level would hide a long step, and a gross outlier would squeeze the other values together.
+        for j in np.flatnonzero(low == high):
+            centre[j], scale[j] = X[:, j].mean(), max(X[:, j].std(), np.ptp(X[:, j]) / 8)
         outlying = (low < high) & (scale > 3 * (high - low))
-        scale = np.where(low < high, scale, np.maximum(scale, np.ptp(some, axis=0) / 8))
         centre, scale = np.where(outlying, middle, centre), np.where(outlying, (high - low) / 2.5, scale)
         if design.clock:
             changes = design.time_function > 0

@@ -146,7 +146,7 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     if spells.uncertain.any():
         exposure[spells.uncertain] /= 2
         # Default knots go by the intervals' middles, but a piecewise hazard is best cut where they end.
-        if settings.baseline != "piecewise" and np.ndim(knots) == 0:
+        if settings.baseline != "piecewise" and (knots is None or np.ndim(knots) == 0):
             width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)
             times = times - width[spells.subject[failed]] / 2
     events = stratum[failed], times, weight[failed]
@@ -191,7 +191,7 @@ def _hazards(block: Block, fit: Estimate, robust: bool) -> list[Hazard]:
     coef, coef_places = np.zeros(sample.X.shape[1]), np.full(sample.X.shape[1], -1)
     coef[fit.columns], coef_places[fit.columns] = x[:p], np.arange(p)
     law, end = likelihood.law, p + likelihood.law.n_parameters
-    frailties = _frailties(block, fit)
+    frailties, recurs = _frailties(block, fit), block.study.encoding.transitions.recurs
     hazards = []
     for number, (place, part) in enumerate(zip(block.places, block.parts, strict=True)):
         curve: StepCurve | SmoothCurve
@@ -200,7 +200,9 @@ def _hazards(block: Block, fit: Estimate, robust: bool) -> list[Hazard]:
             curve = replace(block.curves[number], coef=x[places])
         else:
             origin = _origin(block.study, place, "breslow")
-            curve = step_curve(likelihood, block.strata(place), origin, robust or not law.is_none)
+            curve = step_curve(
+                likelihood, block.strata(place), origin, robust or not law.is_none, recurs[place]
+            )
             places = np.append(np.arange(len(x)), np.arange(end, end := end + len(curve.blocks[1:])))
         own = block.columns(place)
         power = powers(block.study.encoding.transitions)[1][place] if isinstance(block.law, Powered) else 0

@@ -9,7 +9,8 @@ from sksurvjm.frailty._study import Study
 from sksurvjm.hazard import ragged
 from sksurvjm.numerics import Array, Index
 
-_LEAST_PAIRS, _MOST_PAIRS = 6, 16
+# Pairs of pieces for an interval that holds a cumulative hazard of 1, and the most for any.
+_PAIRS, _MOST_PAIRS = 7, 16
 
 
 def cut_intervals(study: Study, breaks: Array) -> tuple[Study, Index, int]:
@@ -36,7 +37,11 @@ def cut_intervals(study: Study, breaks: Array) -> tuple[Study, Index, int]:
     time = np.append(spells.start[inside[changed & ~fresh]], breaks[which])
     # A power of time, as a Weibull hazard is, changes fastest near 0.
     power = np.where(first > 0, 1.0, 2.0)
-    edges = _edges(event, ((time - first[event]) / (last - first)[event]) ** (1 / power[event]), len(first))
+    rate = np.count_nonzero(spells.event) / np.sum((spells.stop - spells.start) * ~spells.pre_entry)
+    least = int(np.clip(np.ceil(_PAIRS * np.sqrt(rate * np.max(last - first))), 2, _PAIRS))
+    edges = _edges(
+        event, ((time - first[event]) / (last - first)[event]) ** (1 / power[event]), len(first), least
+    )
     edges = first[:, None] + (last - first)[:, None] * edges ** power[:, None]
 
     cut, by_subject = (
@@ -62,11 +67,11 @@ def cut_intervals(study: Study, breaks: Array) -> tuple[Study, Index, int]:
     return replace(study, spells=cut, parts=parts, **by_spell), piece, edges.shape[1] + 1
 
 
-def _edges(event: Index, place: Array, n_events: int) -> Array:
+def _edges(event: Index, place: Array, n_events: int, least: int) -> Array:
     """Return each event's inner edges, from 0 to 1: its own places, then halves of the longest stretches."""
     order = np.lexsort((place, event))
     counts = np.bincount(event, minlength=n_events)
-    n_pairs = int(np.clip(counts.max() + 3, _LEAST_PAIRS, _MOST_PAIRS))
+    n_pairs = int(np.clip(counts.max() + least // 2, least, _MOST_PAIRS))
     event, rank = ragged(counts)
     # Of too many places, an evenly spread choice is kept.
     slot = 1 + rank * np.minimum(counts, n_pairs - 1)[event] // counts[event]

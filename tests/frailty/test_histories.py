@@ -197,3 +197,20 @@ def test_recurrences_without_frailty_get_a_sandwich_and_other_laws_are_refused(r
     assert robust.coef_covariance_.iloc[0, 1] != 0
     with pytest.raises(ValueError, match='needs frailty="gamma" or "lognormal"'):
         Model("discrete").fit(*cohort)
+
+
+@pytest.mark.parametrize("baseline", ["breslow", "weibull"])
+def test_a_shared_frailty_that_vanishes_leaves_separate_fits(baseline):
+    # Admissions at regular times are less varied than chance would make them.
+    rng = np.random.default_rng(0)
+    subjects = pd.DataFrame({"id": range(80), "time": rng.uniform(1, 5, 80), "death": np.arange(80) % 2})
+    events = pd.DataFrame(
+        {"id": np.repeat(range(80), 5), "time": (rng.uniform(size=(80, 1)) + range(5)).ravel()}
+    )
+    events = events[events["time"] < subjects["time"].to_numpy()[events["id"]]].assign(event="admission")
+    cohort = sj.make_cohort(subjects, **NAMES, events=events, recurrent=["admission"])
+    with pytest.warns(sj.BoundaryWarning):
+        model = Model("gamma", "id", baseline).fit(*cohort)
+    assert model.converged_ and model.frailty_variance_ == 0 and np.isnan(model.frailty_power_)
+    assert model.log_likelihood_ == pytest.approx(Model(None, baseline=baseline).fit(*cohort).log_likelihood_)
+    assert model.summary().loc["frailty", "se"].isna().all() and (model.frailties_ == 1).all(axis=None)

@@ -86,7 +86,7 @@ def _panel(functions: Array, path: Array, probes: Array) -> tuple[Index, Array] 
         return np.exp(probes[which] @ functions.T - peak[which])
 
     known = hazards(chosen)
-    weights = np.linalg.solve(known[:, nodes], known)
+    weights = np.asarray(np.linalg.solve(known[:, nodes], known), dtype=np.float64)
     # The search saw only some of the times, so other probes check the result at all of them.
     others = hazards(np.arange(len(probes) // 3, len(probes), len(probes) // 8))
     return (nodes, weights) if np.abs(others[:, nodes] @ weights - others).max() < 500 * _TOLERANCE else None

@@ -45,7 +45,8 @@ def errors_of(fit: Estimate, curves: list[StepCurve], clusters: Index | None, fe
     """Return a fit's errors; a sandwich needs its `clusters`, and whether to allow for their being `few`."""
     likelihood = fit.likelihood
     scores = [] if clusters is None else [likelihood.cluster_scores()[clusters]]
-    shift_inverse, counted = np.zeros((0, 0)), np.zeros(0)
+    shift_inverse: Array = np.zeros((0, 0))
+    counted = np.zeros(0)
     if isinstance(likelihood, StepLikelihood) and len(curves[0].blocks):
         sets, sizes = likelihood.sets, np.concatenate([np.diff(curve.blocks) for curve in curves])
         block = np.repeat(np.arange(len(sizes)), sizes)
@@ -63,14 +64,14 @@ def errors_of(fit: Estimate, curves: list[StepCurve], clusters: Index | None, fe
             return np.add.reduceat(likelihood.coupling(basis, sets.new_table(basis.shape[1])), first), own
 
         parts = list(map_chunks(project, likelihood.column_groups(len(deaths)), likelihood.n_jobs))
-        shift_inverse = np.linalg.pinv(
-            np.diag(deaths) - np.hstack([part for part, _ in parts]), hermitian=True
-        )
+        information = np.diag(deaths) - np.hstack([part for part, _ in parts])
+        shift_inverse = np.asarray(np.linalg.pinv(information, hermitian=True), dtype=np.float64)
         scores += [own for _, own in parts]
-    leveraged = clusters is not None and few and not likelihood.law.n_parameters
-    information = likelihood.cluster_information(clusters) if leveraged and clusters is not None else None
-    stacked = None if clusters is None else np.hstack(scores)
-    return Errors(fit.maximum.covariance(), shift_inverse, counted, stacked, information)
+    if clusters is None:
+        return Errors(fit.maximum.covariance(), shift_inverse, counted, None, None)
+    # With a frailty a cluster's information need not be positive, so the clusters then count alike.
+    shares = likelihood.cluster_information(clusters) if few and not likelihood.law.n_parameters else None
+    return Errors(fit.maximum.covariance(), shift_inverse, counted, np.hstack(scores), shares)
 
 
 def pool_errors(parts: list[Errors], copies: Array | None, penalised: bool) -> Covariance:
@@ -97,8 +98,13 @@ def pool_errors(parts: list[Errors], copies: Array | None, penalised: bool) -> C
     return Covariance(matrix, "penalised" if penalised else covariance.kind, covariance.df)
 
 
-def step_curve(likelihood: StepLikelihood, strata: range, origin: float, correlated: bool) -> StepCurve:
-    """Return the baseline of the hazard that has these strata; clusters make its jumps `correlated`."""
+def step_curve(
+    likelihood: StepLikelihood, strata: range, origin: float, correlated: bool, recurs: bool
+) -> StepCurve:
+    """Return the baseline of the hazard that has these strata.
+
+    Clusters make its jumps `correlated`. An event that `recurs` competes with no other.
+    """
     sets, sample, steps = likelihood.sets, likelihood.sample, likelihood.state.size
     own = slice(*np.searchsorted(sets.stratum, [strata.start, strata.stop]))
     jump = sets.by_time(steps)
@@ -106,7 +112,7 @@ def step_curve(likelihood: StepLikelihood, strata: range, origin: float, correla
     variance = sets.by_time(share**2 / sets.step_deaths)
     if sample.sampled:
         variance *= sum_by(sets.when, sample.count**2) / sets.deaths
-    factor = np.ones(len(jump)) if sample.leaves is None else _competing_jumps(likelihood) / jump
+    factor = np.ones(len(jump)) if sample.leaves is None or recurs else _competing_jumps(likelihood) / jump
     follow_up, tail = _tail(likelihood, strata, origin)
     return StepCurve(
         time=sets.time[own],

@@ -93,7 +93,9 @@ def estimate(whole: Likelihood, law: Law, settings: Settings) -> Estimate:
         )
     ridge, lasso = _penalties(likelihood, settings, len(best.x))
     diverging = best.diverging | np.pad(separating[columns], (0, len(best.x) - len(columns)))
-    best = replace(best, value=value - lasso @ np.abs(best.x), information=information, diverging=diverging)
+    best = replace(
+        best, value=value - float(lasso @ np.abs(best.x)), information=information, diverging=diverging
+    )
     shrunk = float(ridge @ np.diag(best.covariance())) if ridge.any() else 0.0
     size = len(best.x) - likelihood.law.n_parameters + law.n_parameters - shrunk
     gain = max(best.value - plain.value, 0.0) * bool(likelihood.law.n_parameters)

@@ -95,10 +95,10 @@ class _Tree(Sweeps):
             members, owners = [*members, steps], [*owners, n_runs + (steps >> level)]
             shares.append(np.ones(n_steps))
             low, high, n_runs = (low + 1) // 2, high // 2, n_runs + (n_steps >> level) + 1
-        spell, run, member, owner, weight = map(np.concatenate, (spells, runs, members, owners, shares))
+        spell, run, member, owner = (np.concatenate(part) for part in (spells, runs, members, owners))
         return (
             sparse.csr_array((np.ones(len(run)), (spell, run)), shape=(len(self.low), n_runs)),
-            sparse.csr_array((weight, (owner, member)), shape=(n_runs, n_steps)),
+            sparse.csr_array((np.concatenate(shares), (owner, member)), shape=(n_runs, n_steps)),
         )
 
     def exposure(self, size: Array) -> Array:
