@@ -11,11 +11,12 @@ from sklearn.utils import Tags
 
 from sksurvjm.base import LikelihoodMixin, SurvivalEstimator
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
+from sksurvjm.hazard import ByPart
 from sksurvjm.inference import Regression, RegressionMixin
 from sksurvjm.joint._diagnostics import Diagnostics
 from sksurvjm.joint._fitting import fit_model
 from sksurvjm.joint._model import Model
-from sksurvjm.joint._published import ByPart, Published, published_record
+from sksurvjm.joint._published import Published, published_record
 from sksurvjm.joint._record import JointRecord
 from sksurvjm.joint._summary import public_attributes, regression, summary_table
 from sksurvjm.joint.predict._marker_methods import MarkerMethods

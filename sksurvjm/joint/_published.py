@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, Outcome, as_frame, split_cohort
+from sksurvjm.cohort import Cohort, as_frame, split_cohort
 from sksurvjm.formula import TIME, Design, formulas_by_part
-from sksurvjm.hazard import Levels, Resolution, Transitions, given_baseline
+from sksurvjm.hazard import ByPart, Levels, Resolution, by_part, given_baseline, published_transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.joint._record import JointRecord
 from sksurvjm.joint._summary import BASIS
@@ -32,7 +32,6 @@ from sksurvjm.numerics import Array
 
 _WORD = r"`([^`]*)`|([^\W\d][\w.]*)"
 Named = Mapping[str, Any]
-ByPart: TypeAlias = Named | Sequence[Named] | pd.DataFrame
 
 
 class Published(NamedTuple):
@@ -56,9 +55,9 @@ def published_record(settings: Settings, given: Published, X: Cohort | None) -> 
     if (given.covariance is None) == (given.support is None):
         raise ValueError("Give either random_effects_covariance or, for discrete random effects, support.")
     _check_names("marker_parameters", given.marker_parameters, [marker.name for marker in markers])
-    transitions = _transitions(given.coef, given.recurrent)
+    transitions = published_transitions(given.coef, given.recurrent)
     coefs, stated = (
-        _by_part(name, getattr(given, name), transitions) for name in ("coef", "baseline_parameters")
+        by_part(name, getattr(given, name), transitions) for name in ("coef", "baseline_parameters")
     )
     baselines, base = zip(
         *(given_baseline(settings.baseline, one, settings.knots) for one in stated), strict=True
@@ -97,7 +96,9 @@ def published_record(settings: Settings, given: Published, X: Cohort | None) -> 
     )
 
 
-def _parameters(structure: Structure, given: Published, coefs: list[Named], base: Sequence[Array]) -> Array:
+def _parameters(
+    structure: Structure, given: Published, coefs: Sequence[Named], base: Sequence[Array]
+) -> Array:
     parameters = np.empty(structure.n_parameters)
     for part in structure.parts:
         values = {
@@ -129,40 +130,6 @@ def _parameters(structure: Structure, given: Published, coefs: list[Named], base
             "Parameters must be finite; scales must be positive, and thresholds rise from above 0."
         )
     return parameters
-
-
-def _is_by_part(values: ByPart) -> TypeGuard[Named]:
-    if isinstance(values, pd.DataFrame):
-        return True
-    return isinstance(values, Mapping) and any(
-        isinstance(one, Mapping | pd.Series) for one in values.values()
-    )
-
-
-def _transitions(coef: ByPart, recurrent: Sequence[str] | bool) -> Transitions:
-    names = (
-        [] if isinstance(recurrent, bool) else [recurrent] if isinstance(recurrent, str) else list(recurrent)
-    )
-    if _is_by_part(coef) and not all(re.fullmatch(r"(hazard ?)?\d*", str(part)) for part in coef):
-        return Transitions.named(list(coef), names)
-    if names:
-        raise ValueError("With recurrent events, coef must have a dict for each event, under its name.")
-    count = len(list(coef)) if _is_by_part(coef) or isinstance(coef, Sequence) else 1
-    nobody = np.zeros(0)
-    causes = Outcome(nobody.astype(np.int64), nobody, nobody, pd.Index([]), count).names
-    return Transitions.possible(causes, (), causes[:1] if recurrent is True else ())
-
-
-def _by_part(name: str, values: ByPart, transitions: Transitions) -> list[Named]:
-    if _is_by_part(values):
-        parts = transitions.parts() if transitions.has_history or "hazard 1" in values else list(values)
-        _check_names(name, values, parts)
-        listed = [values[part] for part in parts]
-    else:
-        listed = list(values) if isinstance(values, Sequence) else [values]
-    if len(listed) != len(transitions):
-        raise ValueError(f"coef has {len(transitions)} causes or transitions, but {name} has {len(listed)}.")
-    return [dict(one) for one in listed]
 
 
 def _check_names(what: str, given: Named, expected: list[str]) -> None:
