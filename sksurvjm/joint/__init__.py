@@ -9,5 +9,6 @@ from sksurvjm.joint.spec._specification import (
     MarkerSpecification as MarkerSpecification,
     Specification as Specification,
 )
+from sksurvjm.joint.spec._structure import Structure as Structure
 
 __all__ = ["JointModelPredictor", "Marker", "RandomEffects"]

@@ -11,6 +11,7 @@ from sksurvjm.cohort import (
     PLANNED,
     VISITS,
     History,
+    MissingValueError,
     Outcome,
     Rows,
     check_unit,
@@ -146,21 +147,23 @@ def check_steps(covariates: Covariates, subject: Index, time: Array, pre_entry: 
         if (unknown & ~np.asarray(pre_entry)).any():
             raise _no_value(name, covariates.ids[subject[unknown]])
         if unknown.any():
-            raise DataError(
-                f"{name!r} has no value before the entry of subjects "
-                f"{first_few(covariates.ids[subject[unknown]].unique())}, and the model is conditioned on "
-                'surviving that time. Record the earlier values, or choose pre_entry="first_value" or '
-                '"entrants".'
+            ids = covariates.ids[subject[unknown]].unique()
+            message = (
+                f"{name!r} has no value before the entry of subjects {first_few(ids)}, and the model is "
+                "conditioned on surviving that time. Record the earlier values, or choose "
+                'pre_entry="first_value" or "entrants".'
             )
+            raise MissingValueError(message, name, ids)
 
 
-def _no_value(name: Hashable, ids: pd.Index) -> DataError:
-    return DataError(
+def _no_value(name: Hashable, ids: pd.Index) -> MissingValueError:
+    message = (
         f"The step covariate {name!r} is NaN for subjects {first_few(ids.unique())} until it is first "
         "recorded, and the model needs it earlier. Add a visit with its starting value, or let follow-up "
         'begin at the first visit: make_cohort(..., entry_at_first_visit=True), with pre_entry="first_value" '
         'or "entrants".'
     )
+    return MissingValueError(message, name, ids.unique())
 
 
 def _groups(specification: Specification, baseline: pd.DataFrame) -> Index:
