@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sksurvjm.formula._design import Design
 
 T = TypeVar("T")
-_MOST_VARIABLES = 1_000_000
+_MOST_VARIABLES, _MOST_NESTING = 1_000_000, 10
 
 
 def describe(design: Design) -> dict[str, Any]:
@@ -42,10 +42,24 @@ def describe(design: Design) -> dict[str, Any]:
     }
 
 
-def _name(name: Hashable) -> str | int:
-    if not isinstance(name, str | int | np.integer):
-        raise ValueError(f"The name of the column {name!r} must be text or a whole number to be saved.")
-    return str(name) if isinstance(name, str) else int(name)
+def _name(name: Hashable) -> object:
+    if isinstance(name, tuple):
+        return [_name(part) for part in name]
+    plain = name.item() if isinstance(name, np.number | np.bool_ | np.str_) else name
+    if not _is_name(plain):
+        raise ValueError(f"The name of the column {name!r} must be text or a number to be saved.")
+    return plain
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str | int) or (isinstance(name, float) and bool(np.isfinite(name)))
+
+
+def _read_name(name: object, depth: int = 0) -> Hashable:
+    if isinstance(name, list) and depth < _MOST_NESTING:
+        return tuple(_read_name(part, depth + 1) for part in name)
+    _require(_is_name(name), "a column has no name")
+    return name
 
 
 def _describe_factor(factor: Factor) -> dict[str, Any]:
@@ -138,7 +152,6 @@ class _Reader:
             plain = factor.levels is None and factor.basis is None and factor.association is None
             _require(plain and not (self.clock and TIME in factor.variables), "an offset is not a number")
         strata = _listed(self.description["strata"], _MOST_VARIABLES)
-        _require(all(type(name) in (str, int) for name in strata), "a stratum has no name")
         times = _numbers(self.description["event_times"], len(SPREAD))
         _require(len(times) in (0, len(SPREAD)), "the quantiles of the event times are incomplete")
         return {
@@ -149,13 +162,13 @@ class _Reader:
             "offsets": offsets,
             "clock": self.clock,
             "event_times": times.tolist(),
-            "strata": list(strata),
+            "strata": [_read_name(name) for name in strata],
         }
 
     def variable(self, variable: object) -> Variable:
         fields = _typed(variable, dict)
-        name, kind, order = fields["name"], fields["type"], fields["order"]
-        _require(type(name) in (str, int) and kind in ("number", "label"), "a variable has no name or type")
+        name, kind, order = _read_name(fields["name"]), fields["type"], fields["order"]
+        _require(kind in ("number", "label"), "a variable is of an unknown type")
         return Variable(name, kind == "number", None if order is None else _levels(order))
 
     def product(self, parts: object, factors: list[Factor]) -> Product:
@@ -205,8 +218,9 @@ class _Reader:
         _require(depth <= 2 * MOST_DEPTH and self.nodes_left >= 0, "its expressions are too large")
         fields = _typed(node, dict)
         if "variable" in fields:
-            _require(fields["variable"] in self.numeric, "an expression reads an unlisted variable")
-            return Node("variable", value=fields["variable"])
+            name = _read_name(fields["variable"])
+            _require(name in self.numeric, "an expression reads an unlisted variable")
+            return Node("variable", value=name)
         if "number" in fields:
             return number(fields["number"])
         if "text" in fields:

@@ -311,5 +311,5 @@ def _read(frame: pd.DataFrame, variables: list[Variable], ids: ArrayLike | None)
         values = data[variable.name] = variable.read(frame[variable.name])
         known = values.codes >= 0 if isinstance(values, Labels) else np.isfinite(values)
         if not known.all():
-            raise not_finite(f"Column {variable.name!r}", ids, ~known)
+            raise not_finite(f"Column {variable.name!r}", ids, ~known, column=variable.name)
     return data

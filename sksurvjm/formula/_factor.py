@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.cohort import check_spelling, unseen_levels_allowed
+from sksurvjm.cohort import MissingValueError, check_spelling, unseen_levels_allowed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
 from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
@@ -202,15 +202,22 @@ def _subjects(ids: ArrayLike, rows: Flags) -> str:
     return first_few(pd.Index(ids)[rows].unique())
 
 
-def not_finite(what: str, ids: ArrayLike | None, rows: Flags, inputs: Data | None = None) -> DataError:
+def not_finite(
+    what: str, ids: ArrayLike | None, rows: Flags, inputs: Data | None = None, column: Hashable = None
+) -> DataError:
     """Return the error for unusable values; rows that are not subjects are told by their `inputs`."""
     if ids is None:
         numbers = {name: x for name, x in (inputs or {}).items() if not isinstance(x, Labels)}
         at = "".join(f" at {name} {first_few(np.unique(x[rows]))}" for name, x in numbers.items())
         remedy = " For a value at 0, shift the origin, as in log(time + 1)." if TIME in numbers else ""
         return DataError(f"{what} is NaN or infinite{at}.{remedy}")
-    return DataError(
+    message = (
         f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
         "the pipeline), or avoid log(0). A covariate that has no value until its first visit needs a "
         "starting value, or make_cohort's entry_at_first_visit=True."
+    )
+    return (
+        DataError(message)
+        if column is None
+        else MissingValueError(message, column, pd.Index(ids)[rows].unique())
     )

@@ -111,6 +111,13 @@ def test_a_design_survives_strict_json():
     assert_array_equal(loaded.time_functions([0.5, 3]), design.time_functions([0.5, 3]))
 
 
+def test_a_description_keeps_names_that_are_not_text():
+    frame = FRAME[["x", "z", 7]].set_axis(pd.Index([0.5, True, ("lab", 2)], dtype=object), axis=1)
+    loaded = Design.from_dict(json.loads(json.dumps(Design.learn(None, frame).to_dict())))
+    assert loaded.columns == [0.5, True, ("lab", 2)]
+    assert_array_equal(loaded.matrix(frame), frame)
+
+
 def test_the_description_is_enough_to_compute_a_spline():
     (factor,) = (design := Design.learn("cr(x, df=4)", FRAME)).to_dict()["factors"]
     knots, x = factor["knots"], 4.2
