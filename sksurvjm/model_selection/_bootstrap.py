@@ -162,7 +162,7 @@ def bootstrap_validate(
     }
     warn_undefined(
         (
-            (f"{e.metric} of {name!r} at landmark {s:g}", e.undefined)
+            (f"{e.metric} of {name!r} at landmark {s:.12g}", e.undefined)
             for name, found in corrected.items()
             for s, row in found.items()
             for e in row
@@ -225,7 +225,8 @@ class _Job:
 
 def _less(apparent: Estimate, optimism: float) -> Estimate:
     reason = "no resample gave a score" if np.isnan(optimism) else None
-    return replace(apparent, estimate=apparent.estimate - optimism, undefined=apparent.undefined or reason)
+    corrected = float(np.clip(apparent.estimate - optimism, *apparent.bounds))
+    return replace(apparent, estimate=corrected, undefined=apparent.undefined or reason)
 
 
 def _tabulate(

@@ -87,7 +87,7 @@ def marker_importance(
                 model, X, study.cause, window, chosen, threshold, n_repeats, rng
             )
             if isinstance(found, str):
-                skipped[f"{chosen.name} at landmark {landmark:g}"] = found
+                skipped[f"{chosen.name} at landmark {landmark:.12g}"] = found
             else:
                 losses.append(found)
     if not losses:
