@@ -11,7 +11,7 @@ X, y = sj.from_start_stop(
     baseline=["age", "year", "surgery"],
     varying=["transplant"],
 )
-model = sj.FrailtyPHRegressor(frailty=None).fit(X, y)
+model = sj.FrailtyPHRegressor().fit(X, y)
 print(model.summary().round(3))
 print(model.test_proportional_hazards(X, y).round(3))
 

@@ -7,11 +7,10 @@ import sksurvjm as sj
 kidney = sj.datasets.load_kidney()
 X, y = kidney[["age", "female", "id"]], kidney[["status", "time"]].rename(columns={"status": "event"})
 
-fits = {
-    frailty: sj.FrailtyPHRegressor(frailty, cluster="id", ties="breslow").fit(X, y)
-    for frailty in (None, "gamma", "inverse_gaussian", "lognormal")
-}
-rows = {str(name): {"female": fit.coef_[1], "aic": fit.aic_} for name, fit in fits.items()}
+laws = ("gamma", "inverse_gaussian", "lognormal")
+fits = {frailty: sj.FrailtyPHRegressor(frailty, cluster="id").fit(X, y) for frailty in laws}
+fits["none"] = sj.FrailtyPHRegressor().fit(X[["age", "female"]], y)
+rows = {name: {"female": fit.coef_[1], "aic": fit.aic_} for name, fit in fits.items()}
 print(pd.DataFrame(rows).T.round(2))
 
 gamma = fits["gamma"]

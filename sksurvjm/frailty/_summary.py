@@ -103,7 +103,8 @@ class Summary(Reader, RegressionMixin):
             if record.clusters is None or frailty.cells is None or frailty.cell_hazard is None:
                 raise AttributeError(
                     "frailties_ needs a model that was fitted with a frailty and a cluster, since no other "
-                    'keeps ids. Give cluster="id", or use predict_frailty(as_of(X, y["time"])).'
+                    'keeps ids. Give cluster="id", or use predict_frailty(as_of(X, y["time"])). A saved '
+                    "model keeps them only with include_data=True."
                 )
             table = frailty.posterior(frailty.cells, frailty.cell_hazard, 0.95).set_axis(
                 record.clusters.index

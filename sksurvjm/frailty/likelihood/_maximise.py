@@ -139,7 +139,8 @@ def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: 
         best, n_iter = None, 0
         while best is None or (best.out_of_steps and n_iter < settings.max_iter):
             before, steps = best, min(_ROUND, settings.max_iter - n_iter)
-            best = maximise(evaluate, start, max_iter=steps, verbose=settings.verbose, **options)
+            with np.errstate(over="ignore"):  # in the gradient of a wild trial step, which is turned down
+                best = maximise(evaluate, start, max_iter=steps, verbose=settings.verbose, **options)
             start, n_iter = best.x, n_iter + best.n_iter
             # Newton's method reaches a maximum in a few steps. Many long ones that gain nothing lead to none.
             far = (best.diverging & (np.abs(best.x) > _FAR)).any()
