@@ -85,9 +85,11 @@ def few_moments(X: Array, weight: Array, total: Array, gram: Array) -> None:
             for a in range(p):
                 columns[a, i] = X[first + i, a]
         for a in range(p):
-            part = 0.0
+            # A loop that both stores and sums would add in an order that depends on the arrays' addresses.
             for i in range(size):
                 weighted[i] = weight[first + i] * columns[a, i]
+            part = 0.0
+            for i in range(size):
                 part += weighted[i]
             total[a] += part
             for b in range(a + 1):
