@@ -13,7 +13,7 @@ from sksurvjm.hazard._baselines import (
     Spline as Spline,
     Weibull as Weibull,
 )
-from sksurvjm.hazard._curves import SmoothCurve as SmoothCurve, StepCurve as StepCurve
+from sksurvjm.hazard._curves import Jumps as Jumps, SmoothCurve as SmoothCurve, StepCurve as StepCurve
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
     check_learned as check_learned,
@@ -26,12 +26,13 @@ from sksurvjm.hazard._pre_entry import (
     read_features as read_features,
     selecting as selecting,
 )
-from sksurvjm.hazard._probabilities import first_event as first_event
+from sksurvjm.hazard._probabilities import Steps as Steps, occupancy as occupancy, spread as spread
 from sksurvjm.hazard._published import (
     ByPart as ByPart,
     by_part as by_part,
     published_transitions as published_transitions,
 )
+from sksurvjm.hazard._questions import Chain as Chain, Question as Question
 from sksurvjm.hazard._resolution import (
     Resolution as Resolution,
     check_resolution as check_resolution,

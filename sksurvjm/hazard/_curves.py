@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from sksurvjm.cohort import count_before, count_up_to, later
+from sksurvjm.cohort import count_before, count_up_to, later, sort_key, upper_edge
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -41,6 +41,8 @@ class StepCurve:
         The first jump of each block, and then the number of jumps; empty if there are no blocks.
     origin : float
         The earliest time at which anyone was at risk.
+    mean : ndarray of shape (n_times,), optional
+        The events expected at each time of someone at risk; where events are tied, less than the jump.
     """
 
     time: Array
@@ -53,6 +55,12 @@ class StepCurve:
     variance: Array
     blocks: Index
     origin: float = 0.0
+    mean: Array | None = None
+
+    @cached_property
+    def counting(self) -> StepCurve:
+        """The curve that adds up expected events."""
+        return replace(self, jump=self.jump / self.factor if self.mean is None else self.mean)
 
     @cached_property
     def _index(self) -> tuple[Array, Index, Array, Array]:
@@ -71,7 +79,8 @@ class StepCurve:
             drift, variance = (np.insert(np.cumsum(part, axis=-1), 0, 0, axis=-1) for part in parts)
         return drift, variance
 
-    def _place(self, stratum: Index, time: Array) -> Index:
+    def place(self, stratum: Index, time: Array) -> Index:
+        """Return the position just past a stratum's jumps up to each time."""
         grid, keys = self._index[:2]
         count = count_up_to(grid, time)
         return (
@@ -82,7 +91,10 @@ class StepCurve:
 
     def cumulative(self, stratum: Index, time: Array) -> Array:
         """Return the cumulative hazard, flat after the last event."""
-        place = self._place(stratum, time)
+        return self.up_to(stratum, self.place(stratum, time))
+
+    def up_to(self, stratum: Index, place: Index) -> Array:
+        """Return the sum of a stratum's jumps before each position."""
         return np.where(np.append(-1, self.stratum)[place] == stratum, self._index[2][place], 0)
 
     def covers(self, stratum: Index, time: Array) -> Flags:
@@ -100,21 +112,23 @@ class StepCurve:
             np.append(self.stratum, -1)[place] == stratum, np.append(self.jump / since, 0)[place], 0
         )
 
-    def directions(self, stratum: Index, time: Array) -> Iterator[Array]:
-        """Yield the change in the cumulative hazard along each direction, up to a constant per stratum."""
-        place, total = self._place(stratum, time), self._index[3]
+    def directions(self, low: Index, high: Index) -> Iterator[Array]:
+        """Yield the change in the sum of the jumps ``low:high`` along each parameter."""
         for column in self._errors[0]:
-            yield column[place]
-        for first, last in zip(self.blocks[:-1], self.blocks[1:], strict=True):
-            yield total[np.clip(place, first, last)]
+            yield column[high] - column[low]
 
-    def independent_variance(self, stratum: Index, time: Array) -> Array:
-        """Return the running sum of the independent variances, up to a constant per stratum."""
-        return self._errors[1][self._place(stratum, time)]
+    def total(self, low: Index, high: Index) -> Array:
+        """Return the sum of the jumps ``low:high``, to the few digits that an error needs."""
+        return self._index[3][high] - self._index[3][low]
+
+    def relative_error(self, low: Index, high: Index) -> Array:
+        """Return the independent error of that sum, as a share of it."""
+        total, variance = self.total(low, high), self._errors[1]
+        return np.sqrt(variance[high] - variance[low]) / np.where(total > 0, total, np.inf)
 
     def single_jump(self, stratum: Index, time: Array) -> Array:
         """Return the jump that one event would make at a time: the larger of those known on each side."""
-        place, sizes = self._place(stratum, time), np.append(self.jump * self.variance, 0)
+        place, sizes = self.place(stratum, time), np.append(self.jump * self.variance, 0)
         owner = np.append(self.stratum, -1)
         before, after = (np.where(owner[at] == stratum, sizes[at], 0) for at in (place - 1, place))
         last, k = np.full(len(self.follow_up), self.origin), self.tail.shape[1]
@@ -122,6 +136,21 @@ class StepCurve:
         progress = (time - last[stratum]) / np.maximum(self.follow_up - last, 1e-100)[stratum]
         beyond = self.tail[stratum, np.clip(np.ceil(progress * k) - 1, 0, k - 1).astype(np.intp)]
         return np.maximum(before, np.where(after > 0, after, beyond))
+
+
+class Jumps:
+    """The jumps of several step curves on one clock, as the columns of `sizes`, by stratum and time."""
+
+    def __init__(self, curves: Sequence[StepCurve]) -> None:
+        keys = [sort_key(curve.stratum, curve.time) for curve in curves]
+        self._keys = np.unique(np.concatenate(keys))
+        self.sizes = np.zeros((len(self._keys), len(curves)))
+        for column, own, curve in zip(self.sizes.T, keys, curves, strict=True):
+            column[np.searchsorted(self._keys, own)] = curve.jump
+
+    def place(self, stratum: Index, time: Array) -> Index:
+        """Return the line just past a stratum's jumps up to each time."""
+        return np.searchsorted(self._keys, sort_key(stratum, upper_edge(time)), "right")
 
 
 @dataclass(frozen=True)
@@ -171,7 +200,3 @@ class SmoothCurve:
                 change = np.zeros(time.shape)
                 change[inside] = column
                 yield change
-
-    def independent_variance(self, stratum: Index, time: Array) -> Array:
-        """Return zero: the directions hold all of the error."""
-        return np.zeros(time.shape)

@@ -11,6 +11,7 @@ from sksurvjm.plotting._overview import (
     figure_size as figure_size,
 )
 from sksurvjm.plotting._patient import PatientDisplay
+from sksurvjm.plotting._states import StateDisplay
 from sksurvjm.plotting._style import time_text as time_text
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "LandmarkScoreDisplay",
     "PatientDisplay",
     "RocDisplay",
+    "StateDisplay",
 ]

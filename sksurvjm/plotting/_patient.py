@@ -10,20 +10,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import read_times
 from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
     as_frame,
     as_of,
     history_column,
-    later,
     name_list,
     split_cohort,
 )
 from sksurvjm.exceptions import first_few
 from sksurvjm.joint import JointModelPredictor
-from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text, time_text
+from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text, time_text, times_ahead
 from sksurvjm.prediction import Landmark, Query, predict_survival, predict_survival_interval
 
 if TYPE_CHECKING:
@@ -109,13 +107,8 @@ class PatientDisplay:
         """
         if len(X := as_frame(X)) != 1:
             raise ValueError(f"X must hold one patient, as X.loc[[id]] does; it has {len(X)}.")
-        query, asked = Query.prepare(estimator, X, landmark), np.unique(read_times(times, 1))
-        now, ahead = query.landmark[0], asked[later(asked, query.landmark[0])]
-        if not len(ahead):
-            raise ValueError(
-                f"times must reach past the landmark, {time_text(now)}; the last is {time_text(asked[-1])}."
-            )
-        grid = np.linspace(now, ahead[0], _POINTS) if len(ahead) == 1 else np.append(now, ahead)
+        query = Query.prepare(estimator, X, landmark)
+        grid = times_ahead(times, now := query.landmark[0], _POINTS)
         # A model built from given parameters has no uncertainty to show.
         fitted_errors = all(
             hasattr(query.estimator, name) for name in ("converged_", "predict_cumulative_incidence_se")

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sksurvjm.base import read_times
+from sksurvjm.cohort import later
+from sksurvjm.numerics import Array
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -28,3 +35,13 @@ def plain_text(label: object) -> str:
 def time_text(time: float) -> str:
     """Return a time to four figures or, so that far ones can be told apart, to two decimals."""
     return f"{time:.4g}" if abs(time) < 100 else f"{time:.2f}".rstrip("0").rstrip(".")
+
+
+def times_ahead(times: ArrayLike, landmark: float, n_points: int) -> Array:
+    """Return the times of a curve from the landmark: those asked for, or evenly spaced up to a single one."""
+    asked = np.unique(read_times(times, 1))
+    if not len(ahead := asked[later(asked, landmark)]):
+        raise ValueError(
+            f"times must reach past the landmark, {time_text(landmark)}; the last is {time_text(asked[-1])}."
+        )
+    return np.linspace(landmark, ahead[0], n_points) if len(ahead) == 1 else np.append(landmark, ahead)

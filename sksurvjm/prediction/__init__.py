@@ -28,6 +28,7 @@ from sksurvjm.prediction._query import (
 from sksurvjm.prediction._restricted_mean import predict_restricted_mean, predict_restricted_mean_interval
 from sksurvjm.prediction._risk_history import risk_history
 from sksurvjm.prediction._shapley import explain_risk
+from sksurvjm.prediction._states import predict_states, predict_states_interval
 from sksurvjm.prediction._swap import Donors as Donors
 
 __all__ = [
@@ -42,6 +43,8 @@ __all__ = [
     "predict_restricted_mean_interval",
     "predict_risk",
     "predict_risk_interval",
+    "predict_states",
+    "predict_states_interval",
     "predict_survival",
     "predict_survival_interval",
     "risk_history",

@@ -7,9 +7,9 @@ from sklearn.base import BaseEstimator
 
 from sksurvjm.cohort import Cohort
 from sksurvjm.inference import t_quantile
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction._path import Path
-from sksurvjm.prediction._predict import question, time_index, window_ends
+from sksurvjm.prediction._predict import by_subject, question, time_index, window_ends
 from sksurvjm.prediction._query import Landmark, Query, of_cause
 
 
@@ -39,9 +39,7 @@ def predict_survival_interval(
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
     table = {name: part.ravel() for name, part in survival_band(query, columns, level, **options).items()}
-    ids = query.ids.repeat(len(columns))
-    levels = [*map(ids.get_level_values, range(ids.nlevels)), np.tile(columns, len(query.ids))]
-    return pd.DataFrame(table, pd.MultiIndex.from_arrays(levels, names=[*ids.names, "time"]))
+    return pd.DataFrame(table, by_subject(query.ids, columns))
 
 
 def predict_risk_interval(
@@ -77,19 +75,25 @@ def risk_interval(
     column, asked = query.cause(cause)
     curves, errors = query.incidence_with_se(window_ends(query, horizon), None, **asked, **options)
     risk, se = of_cause(curves, column)[:, 0], errors[:, 0 if column == "any" else int(column), 0]
-    with np.errstate(divide="ignore"):
-        low, high = hazard_limits(-np.log1p(-np.clip(risk, 0, 1)), se, level, query.df)
-    table = {"estimate": risk, "se": np.where(np.isinf(se), 1.0, se), "lower": -np.expm1(-low)}
-    return pd.DataFrame(table | {"upper": -np.expm1(-high)}, query.ids)
+    return pd.DataFrame(band(risk, se, False, level, query.df), query.ids)
 
 
 def survival_band(query: Query, times: ArrayLike, level: float, **options: object) -> dict[str, Array]:
     """Return survival's ``estimate``, ``se``, ``lower`` and ``upper``, each of shape (n, n_times)."""
     estimate, se = (values[:, 0] for values in query.incidence_with_se(times, None, **options))
+    return band(estimate, se, True, level, query.df)
+
+
+def band(estimate: Array, se: Array, stays: Flags | bool, level: float, df: float) -> dict[str, Array]:
+    """Return the columns of an interval for a probability: of staying as one is, or else of an event."""
     with np.errstate(divide="ignore"):
-        low, high = hazard_limits(-np.log(estimate), se, level, query.df)
-    se = np.where(np.isinf(se), 1.0, se)
-    return {"estimate": estimate, "se": se, "lower": np.exp(-high), "upper": np.exp(-low)}
+        hazard = -np.where(stays, np.log(estimate), np.log1p(-np.clip(estimate, 0, 1)))
+    low, high = hazard_limits(hazard, se, level, df)
+    lower, upper = (
+        np.where(stays, np.exp(-high), -np.expm1(-low)),
+        np.where(stays, np.exp(-low), -np.expm1(-high)),
+    )
+    return {"estimate": estimate, "se": np.where(np.isinf(se), 1.0, se), "lower": lower, "upper": upper}
 
 
 def hazard_limits(hazard: Array, se: Array, level: float, df: float) -> tuple[Array, Array]:

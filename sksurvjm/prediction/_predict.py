@@ -26,7 +26,7 @@ def predict_survival(
     """Predict the probability of no event by each time, given the history and no event by the landmark.
 
     Nothing recorded after the landmark reaches the model. For recurrent events, "no event" means no further
-    one.
+    one. In an event history it means no final event, whatever comes before.
 
     Parameters
     ----------
@@ -126,12 +126,15 @@ def predict_event_count(
     times: ArrayLike,
     *,
     landmark: Landmark,
+    cause: str | None = None,
     path: Path | None = None,
     **options: object,
 ) -> pd.DataFrame:
     """Predict the expected number of recurrent events between the landmark and each time.
 
-    The parameters are those of :func:`predict_survival`; the model ends in a ``FrailtyPHRegressor``.
+    There are none after the final event, so someone who is likely to die soon expects few. `cause` names the
+    event to count, if several recur. The other parameters are those of :func:`predict_survival`; the model
+    ends in a ``FrailtyPHRegressor`` or a ``JointModelPredictor``.
 
     Returns
     -------
@@ -139,6 +142,7 @@ def predict_event_count(
         Subjects by times, in the order asked.
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
+    options |= {} if cause is None else {"event": cause}
     return pd.DataFrame(query.expected_count(columns, **options), query.ids, columns)
 
 
@@ -148,6 +152,14 @@ def time_index(times: ArrayLike) -> pd.Index:
         raise ValueError("times must be one list for all subjects; conditional_incidence takes one for each.")
     read_times(times, 1)
     return pd.Index(np.atleast_1d(np.asarray(times)), name="time")
+
+
+def by_subject(ids: pd.Index, *levels: pd.Index) -> pd.MultiIndex:
+    """Return the index of a long table: each subject, by every combination of the `levels`."""
+    places = np.indices([len(ids), *map(len, levels)]).reshape(1 + len(levels), -1)
+    ids = ids.take(places[0])
+    arrays = [*map(ids.get_level_values, range(ids.nlevels)), *map(pd.Index.take, levels, places[1:])]
+    return pd.MultiIndex.from_arrays(arrays, names=[*ids.names, *(level.name for level in levels)])
 
 
 def window_ends(query: Query, horizon: float) -> Array:

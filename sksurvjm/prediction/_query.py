@@ -116,7 +116,7 @@ class Query:
                 check_one_row_each(np.shape(self.features)[0], len(self.ids))
                 curves = foreign_incidence(self.estimator, self.features, both, **options)
             curves = self._conditioned(self._checked(curves))
-        return certain_before(curves, ahead)
+        return _known_before(curves, ahead, options)
 
     def incidence_with_se(
         self, times: ArrayLike, weights: Array | None, **options: object
@@ -128,7 +128,7 @@ class Query:
             estimate, se = predict(self.features, asked, landmark=self.landmark, weights=weights, **options)
             return self._checked(estimate), se
         estimate, se = predict(self.features, _grid(asked), landmark=self.landmark, **options)
-        return certain_before(self._checked(estimate), ahead), np.where(ahead[:, None], se, 0.0)
+        return _known_before(self._checked(estimate), ahead, options), np.where(ahead[:, None], se, 0.0)
 
     def jump_times(self) -> Array:
         """Return the times at which each subject's curves may jump or bend, of shape (n, k)."""
@@ -215,6 +215,11 @@ def of_cause(curves: Array, cause: int | str) -> Array:
 def jump_times(model: BaseEstimator, X: Cohort, landmark: Landmark) -> Array:
     """Return the times at which a model's curves may jump, for an estimator that wraps it."""
     return Query.prepare(model, X, landmark).jump_times()
+
+
+def _known_before(curves: Array, ahead: Flags, options: dict[str, object]) -> Array:
+    """Return curves with no event by the landmark; only the estimator knows the state that is held then."""
+    return curves if options.get("states") else certain_before(curves, ahead)
 
 
 def _grid(times: Array) -> Array:

@@ -9,24 +9,70 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Rows, later, position_after, tied
+from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.frailty.laws import Cells, sum_by
-from sksurvjm.hazard import Levels, ragged, read_features
+from sksurvjm.hazard import Levels, Transitions, read_features
 from sksurvjm.numerics import Array, Flags, Index
 
+_AT_ONCE = 250_000
 
-def clock_origin(rows: Rows, gap_time: bool) -> Array:
-    """Return, for each row, the study time from which the baseline's clock counts."""
-    if rows.kind == "landmark":
-        return rows.start
-    events = rows.events
-    if not gap_time or RECURRENCE not in events.names or not len(events.time):
-        return np.zeros(len(rows.start))
-    last = position_after(events.subject, events.time, rows.subject, rows.start) - 1
-    return np.where((last >= 0) & (events.subject[last] == rows.subject), events.time[last], 0)
+
+@dataclass(frozen=True)
+class Happened:
+    """The events of some rows' histories, numbered as a model's `transitions` number them."""
+
+    transitions: Transitions
+    events: Events
+    code: Index
+
+    @classmethod
+    def read(cls, rows: Rows, transitions: Transitions) -> Happened:
+        """Return the events that a model takes account of."""
+        if not transitions.has_history:
+            # One hazard serves an event whether or not it recurs in these data.
+            if RECURRENCE not in rows.events.names or rows.kind == "landmark":
+                return cls(transitions, Events.none(), np.zeros(0, dtype=np.intp))
+            transitions = replace(transitions, recurrent=(True, *transitions.recurrent[1:]))
+        return cls(transitions, *transitions.number(rows.events))
+
+    @property
+    def changes(self) -> Flags:
+        """Which events changed the state."""
+        return ~np.array(self.transitions.recurrent)[self.code - 1]
+
+    def latest(self, chosen: Flags, subject: Index, time: Array) -> tuple[Index, Array]:
+        """Return the number and the time of the last chosen event by each time; 0 if there is none."""
+        if not chosen.any():
+            return np.zeros(len(subject), dtype=np.intp), np.zeros(len(subject))
+        events = self.events.select(chosen)
+        last = position_after(events.subject, events.time, subject, time) - 1
+        own = (last >= 0) & (events.subject[last] == subject)
+        return self.code[chosen][last] * own, np.maximum(events.time[last], 0) * own
+
+    def origins(self, rows: Rows, row: Index, gap_time: bool) -> Array:
+        """Return when the rows' clocks began: those of the hazards that end a state, and of recurrences."""
+        if rows.kind == "landmark" or not gap_time:
+            return np.broadcast_to(rows.start[row] if rows.kind == "landmark" else 0.0, (2, len(row)))
+        kinds = self.changes, self.code > 0
+        return np.array([self.latest(chosen, rows.subject[row], rows.start[row])[1] for chosen in kinds])
+
+    def ending(self, subject: Index, start: Array, stop: Array, entry: Array) -> Array:
+        """Count, for each transition, the events within each of some spans, which are in order."""
+        events, changes, counts = self.events, self.changes, np.zeros((len(self.transitions), len(start)))
+        if not len(start) or not len(changes):
+            return counts
+        # Events of one day follow each other, so each one's state is read from their order.
+        last = np.maximum.accumulate(np.where(changes, np.arange(len(changes)), -1))
+        last = np.append(-1, last[:-1])
+        state = self.code[last] * ((last >= 0) & (events.subject[last] == events.subject))
+        span = position_after(subject, stop, events.subject, events.time) - 1
+        inside = (subject[span] == events.subject) & later(events.time, start[span])
+        inside &= ~later(events.time, stop[span]) & (changes | later(events.time, entry[span]))
+        for own, (source, code) in zip(counts, self.transitions.pairs, strict=True):
+            own += np.bincount(span[inside & (state == source) & (self.code == code)], minlength=len(start))
+        return counts
 
 
 @dataclass(frozen=True)
@@ -37,31 +83,39 @@ class Paths:
 
     Attributes
     ----------
+    transitions : Transitions
     landmark : ndarray of shape (n,)
     first, current, end : ndarray of int of shape (n,)
         A subject's past is ``first:current``, and their future ``current:end``.
-    X, offset : list of ndarray
-        For each hazard, the rows' standardised covariates and offset.
-    design, stratum, start, stop, recurrence, origin : ndarray
-        Per row. `recurrence` counts the events that end it, `origin` is the study time from which the
-        baseline's clock counts, and a stratum that a fold lacked is -1.
     cluster : ndarray of int of shape (n,)
         The training cluster whose posterior replaces the subject's own, or -1.
+    X, effects : list of ndarray
+        For each hazard, the rows' standardised covariates, and what multiplies each of its functions of time
+        in the log relative hazard. The first function is the constant.
+    design, stratum, state, start, stop, entry : ndarray
+        Per row. A stratum that a fold lacked is -1.
+    events : ndarray of shape (n_transitions, n_rows)
+        Those that end a past row.
+    origins : ndarray of shape (2, n_rows)
+        As `Happened.origins`.
     """
 
+    transitions: Transitions
     landmark: Array
     first: Index
     current: Index
     end: Index
     cluster: Index
     X: list[Array]
-    offset: list[Array]
+    effects: list[Array]
     design: Array
     stratum: Index
+    state: Index
     start: Array
     stop: Array
-    recurrence: Array
-    origin: Array
+    entry: Array
+    events: Array
+    origins: Array
 
     @classmethod
     def read(
@@ -77,9 +131,7 @@ class Paths:
     ) -> Paths:
         """Read the paths of the subjects whose rows `now` hold their `landmark`, as far as `until`."""
         encoding, columns, subject = record.encoding, record.encoding.columns, rows.subject[now]
-        if encoding.transitions.has_history or any(h.covariates.design.clock for h in record.hazards):
-            raise ValueError("Predictions of event histories and changing effects are not supported yet.")
-        recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
+        happened = Happened.read(rows, encoding.transitions)
         place = np.full(rows.n_subjects, -1)
         place[subject] = np.arange(len(now))
         row = np.flatnonzero(place[rows.subject] >= 0) if rows.kind == "start_stop" else now
@@ -89,7 +141,9 @@ class Paths:
         if columns.pre_entry == "entrants":
             # The distribution describes entrants, so only what followed entry updates it.
             behind &= rows.known_for(encoding.used)[row] & (rows.kind != "flat")
-        if columns.pre_entry == "entrants" or recurs:
+        if columns.pre_entry == "entrants" or (
+            happened.transitions.recurrent[0] and len(happened.events.names)
+        ):
             start = np.maximum(start, rows.origin[row])
         start = np.maximum(start, encoding.origin)
         stop = np.minimum(rows.stop[row], landmark[owner])
@@ -97,37 +151,40 @@ class Paths:
 
         pick = np.repeat(np.arange(len(row)), behind.astype(np.intp) + ahead)
         past = behind[pick] & (np.diff(pick, prepend=-1) > 0)
-        row, owner = row[pick], owner[pick]
-        frame = read_features(rows, row, encoding.used, past, columns.pre_entry)
-        ids = rows.ids[rows.subject[row]]
+        row, owner, start, stop = row[pick], owner[pick], start[pick], stop[pick]
+        subject, entry = rows.subject[row], rows.origin[row] * (rows.kind != "landmark")
+        frame, ids = read_features(rows, row, encoding.used, past, columns.pre_entry), rows.ids[subject]
         end = np.cumsum(np.bincount(owner, minlength=len(now)))
         first = end - np.diff(end, prepend=0)
-        recurrence = np.zeros(len(row))
-        if recurs:
-            recurrence += (rows.count_events(rows.stop) - rows.count_events(rows.start))[row] * (
-                past & (row < now[owner])
-            )
-        distinct = {id(hazard.covariates): hazard.covariates for hazard in record.hazards}
-        coded = {key: (own.matrix(frame, ids), own.offset(frame, ids)) for key, own in distinct.items()}
+        state = happened.latest(happened.changes, subject, rows.start[row])[0]
+        events = np.zeros((len(record.hazards), len(row)))
+        events[:, past] = happened.ending(subject[past], start[past], stop[past], entry[past])
+        X, effects = _encode(record, frame, ids, state, past)
         return cls(
+            transitions=happened.transitions,
             landmark=landmark,
             first=first,
             current=first + np.bincount(owner[past], minlength=len(now)),
             end=end,
             cluster=np.full(len(now), -1),
-            X=[coded[id(hazard.covariates)][0] for hazard in record.hazards],
-            offset=[coded[id(hazard.covariates)][1] for hazard in record.hazards],
+            X=X,
+            effects=effects,
             design=encoding.random_matrix(frame, ids),
             stratum=encoding.strata.codes(frame, ids) if strata else np.zeros(len(row), dtype=np.intp),
-            start=np.where(past, start[pick], np.maximum(rows.start[row], landmark[owner])),
-            stop=stop[pick],
-            recurrence=recurrence,
-            origin=clock_origin(rows, columns.gap_time)[row],
+            state=state,
+            start=np.where(past, start, np.maximum(rows.start[row], landmark[owner])),
+            stop=stop,
+            entry=entry,
+            events=events,
+            origins=happened.origins(rows, row, columns.gap_time),
         )
 
-    def risk(self, hazard: Hazard, row: Index) -> Array:
-        """Return a hazard's relative hazards on some rows."""
-        return hazard.risk(self.X[hazard.place][row], self.offset[hazard.place][row])
+    def __len__(self) -> int:
+        return len(self.landmark)
+
+    def origin(self, hazard: Hazard, row: Index) -> Array:
+        """Return the study time from which a hazard's clock counts on some rows."""
+        return self.origins[int(self.transitions.recurs[hazard.place])][row]
 
     def over_strata(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
         """Return a prediction; in a stratum that a fold lacked, its average over the others."""
@@ -137,94 +194,53 @@ class Paths:
             lambda level: predict(replace(self, stratum=np.where(unseen, level, self.stratum)))
         )
 
-    def chunks(self, per_subject: int, per_row: int) -> Iterator[tuple[Index, Paths]]:
-        """Yield groups of subjects, and their paths, that make arrays of a modest size."""
+    def take(self, subjects: Index) -> Paths:
+        """Return the paths of some subjects."""
+        names = ("landmark", "first", "current", "end", "cluster")
+        return replace(self, **{name: getattr(self, name)[subjects] for name in names})
+
+    def by_state(self) -> Iterator[tuple[int, Index]]:
+        """Yield each state that is held at a landmark, and the subjects in it."""
+        state = self.state[self.current]
+        for code in np.flatnonzero(np.bincount(state)).tolist():
+            yield code, np.flatnonzero(state == code)
+
+    def chunks(self, subjects: Index, per_subject: int, per_row: int) -> list[Index]:
+        """Cut some subjects into groups that make arrays of a modest size."""
         # Futures are padded to one length, so those of like length go together.
-        order = np.argsort(self.end - self.current, kind="stable")
-        cost = np.cumsum((per_subject + per_row * (self.end - self.first))[order]) // 250_000
-        for part in np.split(order, np.flatnonzero(np.diff(cost)) + 1) if len(order) else ():
-            names = ("landmark", "first", "current", "end", "cluster")
-            yield part, replace(self, **{name: getattr(self, name)[part] for name in names})
+        order = subjects[np.argsort((self.end - self.current)[subjects], kind="stable")]
+        cost = np.cumsum(per_subject + per_row * (self.end - self.first)[order]) // _AT_ONCE
+        return np.split(order, np.flatnonzero(np.diff(cost)) + 1)
 
 
-class Timeline:
-    """Paths cut into pieces at the given study times, of shape (n, m), none of them before the landmark.
-
-    Attributes
-    ----------
-    row : ndarray of int of shape (n, n_pieces)
-        The row in force on each future piece.
-    column : ndarray of int of shape (n, m)
-        How many pieces lie before each time.
-    stratum, clock, owner : ndarray
-        The points at which a baseline is read: the start of every past row and future piece, then each end.
-    """
-
-    def __init__(self, paths: Paths, times: Array) -> None:
-        self.paths, n = paths, len(times)
-        self._past_owner, place = ragged(paths.current - paths.first)
-        past = self._past = paths.first[self._past_owner] + place
-        ahead = paths.current[:, None] + np.arange((paths.end - paths.current).max())
-        last = times.max(axis=1, keepdims=True)
-        changes = np.where(ahead < paths.end[:, None], paths.start.take(ahead, mode="clip"), last)
-        edges = np.hstack([np.minimum(changes, last), times])
-        order = np.argsort(edges, axis=1, kind="stable")
-        edges = np.take_along_axis(edges, order, axis=1)
-        self.column = np.argsort(order, axis=1)[:, ahead.shape[1] :]
-        passed = np.cumsum(order[:, :-1] < ahead.shape[1], axis=1)
-        self.row = np.minimum(paths.current[:, None] + passed, paths.end[:, None]) - 1
-        self.edges, self.design = edges, paths.design[self.row]
-
-        rows = np.append(past, self.row)
-        self._distinct, self._inverse = np.unique(rows, return_inverse=True)
-        study_times = np.concatenate(
-            [paths.start[past], edges[:, :-1].ravel(), paths.stop[past], edges[:, 1:].ravel()]
-        )
-        origin = np.tile(paths.origin[rows], 2)
-        self.stratum = np.tile(paths.stratum[rows], 2)
-        self.clock = (
-            np.where(tied(study_times, origin), 0, study_times - origin) if origin.any() else study_times
-        )
-        self.owner = np.tile(np.append(self._past_owner, np.repeat(np.arange(n), self.row.shape[1])), 2)
-        self._cells, self._cell = Cells.group(self._past_owner, n, paths.recurrence[past], paths.design[past])
-
-    def at_times(self, by_piece: Array | Index, initial: float = 0.0) -> Array:
-        """Read values at the pieces' ends, on the last axis, at the times asked for."""
-        column = self.column.reshape(len(self.column), *[1] * (by_piece.ndim - 2), -1)
-        return np.where(column > 0, np.take_along_axis(by_piece, column - 1, axis=-1), initial)
-
-    def covered(self, hazard: Hazard) -> Flags:
-        """Return, for each time, whether the baseline is known all the way from the landmark."""
-        ends = slice(len(self.clock) - self.row.size, None)
-        known = hazard.curve.covers(self.stratum[ends], self.clock[ends]).reshape(self.row.shape)
-        return self.at_times(np.cumsum(~known & later(self.edges[:, 1:], self.edges[:, :-1]), axis=1)) == 0
-
-    def hazards(self, hazard: Hazard, baseline: Array) -> tuple[Cells, Array, Array]:
-        """Return the cells of each subject's past, their hazards, and the hazards of the future pieces.
-
-        `baseline` is the cumulative baseline at `clock`. Recurrences are of the first cause.
-        """
-        risk = self.paths.risk(hazard, self._distinct)[self._inverse]
-        amounts = np.minimum(risk * np.clip(baseline[len(risk) :] - baseline[: len(risk)], 0, 1e100), 1e60)
-        cells = replace(self._cells, events=0 * self._cells.events) if hazard.place else self._cells
-        past = sum_by(self._cell, amounts[: len(self._past)], len(cells.events))
-        cluster, n = self.paths.cluster, len(self.row)
-        if (cluster >= 0).any():
-            fitted, fitted_hazard = hazard.frailty.cells, hazard.frailty.cell_hazard
-            assert fitted is not None and fitted_hazard is not None
-            both = Cells(
-                np.append(cells.events, fitted.events),
-                np.append(cells.cluster, fitted.cluster + n),
-                np.vstack([cells.design, fitted.design]),
-            )
-            cells, source = both.take(np.where(cluster < 0, np.arange(n), cluster + n))
-            past = np.append(past, fitted_hazard)[source]
-        return cells, past, amounts[len(self._past) :].reshape(self.row.shape)
+def _encode(
+    record: FrailtyRecord, frame: pd.DataFrame, ids: pd.Index, state: Index, past: Flags
+) -> tuple[list[Array], list[Array]]:
+    """Return `Paths.X` and `Paths.effects`; a row may lack the values of hazards that it cannot meet."""
+    transitions, coded, effects = record.encoding.transitions, {}, []
+    for hazard, (source, _) in zip(record.hazards, transitions.pairs, strict=True):
+        covariates, design, earlier = hazard.covariates, hazard.covariates.design, {source}
+        if (key := (id(covariates), source)) not in coded:
+            for _ in transitions.events:
+                earlier |= {before for before, code in transitions.pairs if code in earlier}
+            if (met := np.where(past, state == source, np.isin(state, list(earlier)))).all():
+                coded[key] = covariates.matrix(frame, ids), covariates.offset(frame, ids)
+            else:
+                coded[key] = X, offset = np.zeros((len(met), len(design.terms))), np.zeros(len(met))
+                if met.any():
+                    own = frame[design.columns][met], ids[met]
+                    X[met], offset[met] = covariates.matrix(*own), covariates.offset(*own)
+        X, offset = coded[key]
+        by_function = np.zeros((len(hazard.coef), design.time_function.max(initial=0) + 1))
+        by_function[np.arange(len(hazard.coef)), design.time_function] = hazard.coef
+        effects.append(X @ by_function)
+        effects[-1][:, 0] += offset
+    pairs = zip(record.hazards, transitions.pairs, strict=True)
+    return [coded[id(hazard.covariates), source][0] for hazard, (source, _) in pairs], effects
 
 
-def warn_undefined(ids: pd.Index, values: Array, encoding: Encoding) -> None:
+def warn_undefined(ids: pd.Index, undefined: Flags, encoding: Encoding) -> None:
     """Say, once, why some subjects' predictions are NaN."""
-    undefined = np.isnan(values).any(axis=tuple(range(1, values.ndim)))
     if not undefined.any():
         return
     reason = (

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from sksurvjm.cohort import later, sort_key
-from sksurvjm.exceptions import DataError
+from sksurvjm.hazard import Question
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.kernels import Future, incidence
+from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.likelihood._time_rule import widening
 from sksurvjm.joint.likelihood._units import HazardPoints, build_units, hazard_at, past_points
+from sksurvjm.joint.predict._states import N_CUTS, N_POINTS, walk_states
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.numerics import Array, legendre_rule
 
@@ -21,6 +23,7 @@ _WIDENED_PANELS = 8
 
 def predict_incidence(
     model: Model,
+    question: Question,
     subjects: Subjects,
     times: Array,
     n_jobs: int | None,
@@ -29,12 +32,17 @@ def predict_incidence(
     with_se: bool,
     weights: Array | None,
 ) -> list[Array]:
-    """Return the array (subjects, 1 + causes, times), or its weighted sum, and perhaps its standard error."""
-    if model.structure.transitions.has_history:
-        raise DataError("A joint model of an event history cannot predict probabilities.")
+    """Return the array (subjects, columns, times), or its weighted sum, and perhaps its standard error."""
+    walked = question.transitions.has_history or question.counts
 
     def work(some: Subjects, part: slice) -> tuple[Array, ...]:
-        each = _prepare(model, some, times[part], plug_in)
+        # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
+        reach = np.maximum(np.maximum(times[part].max(axis=1), model.follow_up), some.end)
+        units = build_units(model.structure, some, _with_lookahead(model, some, reach))
+        if walked:
+            each = walk_states(model, question, some, units, times[part], plug_in)
+        else:
+            each = _first_event(model, some, units, times[part], reach, plug_in)
 
         def curves(parameters: Array) -> Array:
             if weights is None:
@@ -44,16 +52,15 @@ def predict_incidence(
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
     rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS)
+    rows_each += walked * N_CUTS * N_POINTS * len(model.structure.hazards)
     return model.in_batches(work, subjects, n_jobs, rows_each)
 
 
-def _prepare(model: Model, subjects: Subjects, times: Array, plug_in: bool) -> Callable[[Array], Array]:
-    """Lay out the past and the future once, and return the prediction as a function of the parameters."""
+def _first_event(
+    model: Model, subjects: Subjects, units: Units, times: Array, reach: Array, plug_in: bool
+) -> Callable[[Array], Array]:
+    """Lay out the future once, and return competing causes' curves as a function of the parameters."""
     structure, rule = model.structure, model.time_rule
-    # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
-    reach = np.maximum(np.maximum(times.max(axis=1), model.follow_up), subjects.end)
-    units = build_units(structure, subjects, _with_lookahead(model, subjects, reach))
-
     first = model.time_scale(reach) / (_SHORTER_FOR_CAUSES if structure.n_causes > 1 else 1)
     future = widening(subjects.future, subjects.end, first, reach)
     span, start, stop = rule.panels(future)

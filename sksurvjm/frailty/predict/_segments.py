@@ -1,0 +1,199 @@
+"""One hazard, summed over segments of time on which the covariates are constant."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from sksurvjm.cohort import count_before, count_up_to, later, upper_edge
+from sksurvjm.frailty._record import Hazard
+from sksurvjm.frailty.predict._paths import Paths
+from sksurvjm.hazard import SmoothCurve, StepCurve, ragged
+from sksurvjm.numerics import Array, Index, kernel, legendre_rule
+
+# Powers of time are smooth in log time. These are the panels' edges there, counted back from a segment's end.
+_DEPTHS, _N_NODES = 0.5 * (1.5 ** np.arange(17) - 1), 8
+# Hazards are kept finite however far outside the training data a subject lies.
+_MOST_LOG, _MOST = 300.0, 1e60
+
+
+def clock_of(hazard: Hazard, time: Array, origin: Array) -> Array:
+    """Return study times on a hazard's own clock."""
+    if not origin.any():
+        return time
+    # A time ties with a jump by the rounding of the study clock, which the difference would lose.
+    ahead = upper_edge(time) if isinstance(hazard.curve, StepCurve) else time
+    return np.where(later(time, origin), ahead - origin, 0)
+
+
+def relative_hazard(hazard: Hazard, paths: Paths, row: Index, clock: Array) -> Array:
+    """Return a hazard's relative hazard on some rows, at a time on its clock for each."""
+    effects = paths.effects[hazard.place][row]
+    timing = hazard.covariates.design.time_functions(clock) if effects.shape[1] > 1 else 1.0
+    return np.exp(np.minimum(np.sum(effects * timing, axis=1), _MOST_LOG))
+
+
+class Segments:
+    """A hazard over the spans ``(start, stop]`` of its own clock, each on one row of the paths.
+
+    With `counted`, a step baseline adds up expected events.
+
+    Attributes
+    ----------
+    owner : ndarray of int
+        Each segment's subject.
+    low, high : ndarray of int
+        A step baseline's jumps ``low:high`` are in the segment.
+    risk, baseline : ndarray
+        The relative hazard, as far as it is constant; and the cumulative baseline, weighted by the rest.
+    amounts : ndarray
+        Their product: the cumulative hazard, but for the frailty.
+    """
+
+    def __init__(
+        self, hazard: Hazard, paths: Paths, owner: Index, row: Index, start: Array, stop: Array, counted: bool
+    ) -> None:
+        self.hazard, self.owner, self.start, self.stop = hazard, owner, start, stop
+        self._X, self._row, self.stratum = paths.X[hazard.place], row, paths.stratum[row]
+        curve, effects = hazard.curve, paths.effects[hazard.place]
+        self.curve = curve = curve.counting if counted and isinstance(curve, StepCurve) else curve
+        self._changing, log_risk = effects.shape[1] > 1, effects[:, 0].take(row)
+        if isinstance(curve, StepCurve):
+            self.low, self.high = curve.place(self.stratum, start), curve.place(self.stratum, stop)
+        if self._changing:
+            log_risk = self._lay_out(effects)
+            baseline = self._sum(np.ones((len(self._mass), 1)), self.low, self.high)[:, 0]
+        elif isinstance(curve, StepCurve):
+            baseline = curve.up_to(self.stratum, self.high) - curve.up_to(self.stratum, self.low)
+        else:
+            ends = curve.cumulative(*self._ends)
+            baseline = ends[len(row) :] - ends[: len(row)]
+        self.risk, self.baseline = np.exp(np.minimum(log_risk, _MOST_LOG)), np.clip(baseline, 0, 1e100)
+        self.amounts = np.minimum(self.risk * self.baseline, _MOST)
+
+    @property
+    def _ends(self) -> tuple[Index, Array]:
+        return np.tile(self.stratum, 2), np.append(self.start, self.stop)
+
+    def slopes(self, places: Index) -> Iterator[Array]:
+        """Yield the derivatives of the amounts in the parameters at some `places` of the covariance.
+
+        The first must be the curve's directions.
+        """
+        hazard, function, along = self.hazard, self.hazard.covariates.design.time_function, self._directions()
+        for place in places:
+            slope = self.risk * next(along, 0.0)
+            for column in np.flatnonzero(hazard.coef_places == place):
+                timed = self.risk * self._timed[:, function[column]] if function[column] else self.amounts
+                slope = slope + timed * self._X[self._row, column]
+            yield slope
+
+    def within(self, low: Index | int, high: Index | int) -> Array:
+        """Return the part of each amount that the jumps ``low:high`` make."""
+        assert isinstance(self.curve, StepCurve)
+        low, high = np.clip(self.low, low, high), np.clip(self.high, low, high)
+        if self._changing:
+            return self.risk * self._sum(np.ones((len(self._mass), 1)), low, high)[:, 0]
+        return self.risk * self.curve.total(low, high)
+
+    def _directions(self) -> Iterator[Array]:
+        curve, n = self.curve, len(self._row)
+        if self._changing:
+            basis = curve.drift if isinstance(curve, StepCurve) else self._basis
+            yield from self._sum(basis, self.low, self.high).T
+        elif isinstance(curve, StepCurve):
+            yield from curve.directions(self.low, self.high)
+        else:
+            yield from (change[n:] - change[:n] for change in curve.directions(*self._ends))
+        if isinstance(curve, StepCurve):
+            for low, high in zip(curve.blocks[:-1], curve.blocks[1:], strict=True):
+                yield self.within(low, high) / np.maximum(self.risk, 1e-300)
+
+    @cached_property
+    def _timed(self) -> Array:
+        return self._sum(self._timing, self.low, self.high)
+
+    def _lay_out(self, effects: Array) -> Array:
+        """Set the points at which changing effects are read, and return the constant part of the log risk."""
+        design, curve, n = self.hazard.covariates.design, self.curve, len(self._row)
+        if isinstance(curve, SmoothCurve):
+            segment, time, width = self._quadrature(curve)
+            self._basis = curve.design(self.stratum[segment], time)
+            self._mass = width * np.exp(np.minimum(self._basis @ curve.coef, _MOST_LOG))
+            self._centred = self._timing = design.time_functions(time)[:, : effects.shape[1]]
+            edges = np.searchsorted(segment, np.arange(n + 1))
+            self.low, self.high, self._effects = edges[:-1], edges[1:], effects[self._row]
+            self._order, self._groups = np.arange(n), np.arange(n + 1)
+            return np.zeros(n)
+        self._mass, self._timing = curve.jump, design.time_functions(curve.time)[:, : effects.shape[1]]
+        middle = self._timing[len(curve.time) // 2]
+        self._centred = self._timing - middle
+        # Rows whose hazards change alike, as in the arms of a trial, share one pass over the jumps.
+        rows, first, inverse = np.unique(self._row, return_index=True, return_inverse=True)
+        keys = np.column_stack([self.stratum[first], effects[rows, 1:]])
+        self._effects, group = np.unique(keys, axis=0, return_inverse=True)
+        group = group.ravel()[inverse]
+        self._order, self._groups = np.argsort(group), np.append(0, np.cumsum(np.bincount(group)))
+        return effects[self._row] @ middle
+
+    def _quadrature(self, curve: SmoothCurve) -> tuple[Index, Array, Array]:
+        """Return the segment, time and weight of Gauss nodes, on panels where the hazard is smooth."""
+        design = self.hazard.covariates.design
+        breaks = [time for baseline in curve.baselines for time in baseline.breaks]
+        breaks = np.unique([*breaks, *design.corners(), *design.knots()])
+        start = np.maximum(self.start, curve.baselines[0].origin)
+        first = count_up_to(breaks, start)
+        sizes = (np.maximum(count_before(breaks, self.stop) - first, 0) + 1) * later(self.stop, start)
+        segment, place = ragged(sizes)
+        edges, at = np.pad(breaks, 1), first[segment] + place
+        low = np.where(place == 0, start[segment], edges[at])
+        high = np.where(place == sizes[segment] - 1, self.stop[segment], edges[at + 1])
+        depth = np.log1p((high - low) / np.maximum(low, 1e-140 * high))
+        part, place = ragged(np.searchsorted(_DEPTHS, depth))
+        width = (np.minimum(_DEPTHS[place + 1], depth[part]) - _DEPTHS[place])[:, None]
+        nodes, weights = legendre_rule(_N_NODES)
+        time = high[part, None] * np.exp(-_DEPTHS[place, None] - width * nodes)
+        return np.repeat(segment[part], _N_NODES), time.ravel(), (time * width * weights).ravel()
+
+    def _sum(self, weights: Array, low: Index, high: Index) -> Array:
+        out = np.zeros((len(low), weights.shape[1]))
+        arrays = self._effects, self._centred, self._mass, weights, self._order, self._groups, low, high
+        _sum_changing(*map(np.ascontiguousarray, arrays), out)
+        return out
+
+
+@kernel
+def _sum_changing(
+    effects: Array,
+    timing: Array,
+    mass: Array,
+    weights: Array,
+    order: Index,
+    groups: Index,
+    low: Index,
+    high: Index,
+    out: Array,
+) -> None:
+    """Sum ``mass * exp(timing @ effects[g]) * weights`` over each segment's points ``low:high``.
+
+    The segments of group ``g`` are ``order[groups[g]:groups[g + 1]]``.
+    """
+    running = np.zeros((len(mass) + 1, weights.shape[1]))
+    for g in range(len(groups) - 1):
+        first, last = len(mass), 0
+        for k in range(groups[g], groups[g + 1]):
+            if high[order[k]] > low[order[k]]:
+                first, last = min(first, low[order[k]]), max(last, high[order[k]])
+        for c in range(weights.shape[1]):
+            running[first, c] = 0.0
+        for j in range(first, last):
+            log_risk = 0.0
+            for f in range(timing.shape[1]):
+                log_risk += effects[g, f] * timing[j, f]
+            amount = mass[j] * np.exp(min(log_risk, _MOST_LOG))
+            for c in range(weights.shape[1]):
+                running[j + 1, c] = running[j, c] + amount * weights[j, c]
+        for k in range(groups[g], groups[g + 1]):
+            i = order[k]
+            for c in range(weights.shape[1] if high[i] > low[i] else 0):
+                out[i, c] = running[high[i], c] - running[low[i], c]

@@ -1,0 +1,66 @@
+"""Subjects' futures, cut into pieces of time."""
+
+import numpy as np
+
+from sksurvjm.cohort import later
+from sksurvjm.frailty._record import Hazard
+from sksurvjm.frailty.predict._paths import Paths
+from sksurvjm.frailty.predict._segments import Segments, clock_of
+from sksurvjm.numerics import Array, Flags, Index
+
+
+class Timeline:
+    """Futures from `start` on, cut at their `times`, at any further `cuts`, and wherever a covariate changes.
+
+    A subject may have several lines, one for each time at which they could enter a state.
+
+    Attributes
+    ----------
+    subject : ndarray of int of shape (n,)
+    edges : ndarray of shape (n, n_pieces + 1)
+    row : ndarray of int of shape (n, n_pieces)
+        The row in force on each piece.
+    column : ndarray of int of shape (n, n_times)
+        How many pieces lie before each time.
+    """
+
+    def __init__(self, paths: Paths, subject: Index, start: Array, times: Array, cuts: Array) -> None:
+        self.paths, self.subject = paths, subject
+        current, end, start = paths.current[subject, None], paths.end[subject, None], start[:, None]
+        ahead = current + np.arange((end - current).max())
+        last = np.maximum(times.max(axis=1, keepdims=True), start)
+        changes = np.where(ahead < end, paths.start.take(ahead, mode="clip"), last)
+        edges = np.clip(np.hstack([changes, cuts, times]), start, last)
+        order = np.argsort(edges, axis=1, kind="stable")
+        self.edges, place = np.take_along_axis(edges, order, axis=1), np.empty_like(order)
+        np.put_along_axis(place, order, np.arange(order.shape[1])[None], axis=1)
+        self.column = place[:, -times.shape[1] :]
+        self.row = np.minimum(current + np.cumsum(order[:, :-1] < ahead.shape[1], axis=1), end) - 1
+
+    @property
+    def design(self) -> Array:
+        """The random terms' covariates on each piece."""
+        return self.paths.design[self.row]
+
+    @property
+    def lasts(self) -> Flags:
+        """Which pieces have a length."""
+        return later(self.edges[:, 1:], self.edges[:, :-1])
+
+    def segments(self, hazard: Hazard, origin: Array, counted: bool = False) -> Segments:
+        """Return a hazard over the pieces, line by line; its clock counts from each line's `origin`."""
+        clock = clock_of(hazard, self.edges, origin[:, None])
+        owner, start, stop = np.repeat(self.subject, self.row.shape[1]), clock[:, :-1], clock[:, 1:]
+        return Segments(hazard, self.paths, owner, self.row.ravel(), start.ravel(), stop.ravel(), counted)
+
+    def at_times(self, by_piece: Array | Index) -> Array:
+        """Read values at the pieces' ends, on the last axis, at the times asked for; 0 at the start."""
+        column = self.column.reshape(len(self.column), *[1] * (by_piece.ndim - 2), -1)
+        return np.where(column > 0, np.take_along_axis(by_piece, column - 1, axis=-1), 0.0)
+
+
+def at_jumps(start: Array, times: Array, origin: Array, jumps: Array) -> Array:
+    """Return cuts at the `jumps`, on a clock that counts from `origin`, between each start and its times."""
+    low = np.maximum(np.searchsorted(jumps, start - origin) - 1, 0)
+    size = np.max(np.searchsorted(jumps, times.max(axis=1) - origin) - low, initial=0) + 1
+    return origin[:, None] + jumps.take(low[:, None] + np.arange(size), mode="clip")

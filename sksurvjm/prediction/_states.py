@@ -1,0 +1,109 @@
+"""The probability of being in each state of an event history."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from sksurvjm.cohort import Cohort
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import START
+from sksurvjm.numerics import Array
+from sksurvjm.prediction._intervals import band
+from sksurvjm.prediction._path import Path
+from sksurvjm.prediction._predict import by_subject, time_index
+from sksurvjm.prediction._query import Landmark, Query, read_subjects
+
+
+def predict_states(
+    model: BaseEstimator,
+    X: Cohort,
+    times: ArrayLike,
+    *,
+    landmark: Landmark,
+    path: Path | None = None,
+    **options: object,
+) -> pd.DataFrame:
+    """Predict the probability of being in each state at each time, given the history up to the landmark.
+
+    The states are ``"start"``, each event that does not recur, and each cause of the final event. A subject
+    sets out from the state of their last event by the landmark; nothing later reaches the model. Without such
+    events, the columns are survival and the cumulative incidences, which any model gives. With them, the
+    model ends in a ``FrailtyPHRegressor`` or a ``JointModelPredictor`` of the whole history.
+
+    The parameters are those of :func:`predict_survival`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by id and time, with a column for each state. Each row sums to 1.
+    """
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
+    curves = query.incidence(columns, **_asked(query, X), **options)
+    rows = curves.transpose(0, 2, 1).reshape(-1, curves.shape[1])
+    return pd.DataFrame(rows, by_subject(query.ids, columns), _names(query, curves))
+
+
+def predict_states_interval(
+    model: BaseEstimator,
+    X: Cohort,
+    times: ArrayLike,
+    *,
+    landmark: Landmark,
+    level: float = 0.95,
+    path: Path | None = None,
+    **options: object,
+) -> pd.DataFrame:
+    """Predict each state's probability, with a confidence interval for the uncertainty of the parameters.
+
+    See :func:`predict_states` for the probabilities. The state held at the landmark has the interval of
+    :func:`predict_survival_interval`, and the others that of :func:`predict_risk_interval`. A state to which
+    no transition of the model leads from there has the limits 0 and 0. If no training subject left the state
+    held, nothing is known of what follows it, and the limits are 0 and 1.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by id, time and state, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+    """
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
+    options |= _asked(query, X)
+    estimate, se = query.incidence_with_se(columns, None, **options)
+    held = query.incidence(query.landmark[:, None], **options) == 1
+    table = {
+        name: part.transpose(0, 2, 1).ravel()
+        for name, part in band(estimate, se, held, level, query.df).items()
+    }
+    return pd.DataFrame(table, by_subject(query.ids, columns, _names(query, estimate)))
+
+
+def _passes_through(query: Query) -> bool:
+    """Return whether the model has states between the first and the final ones."""
+    states, causes = (getattr(query.estimator, name, ()) for name in ("state_names_", "event_names_"))
+    return len(states) > 1 + len(causes)
+
+
+def _asked(query: Query, X: Cohort) -> dict[str, object]:
+    """Return the keywords that ask the estimator for states, and refuse one that lacks some of them."""
+    if _passes_through(query):
+        return {"states": True}
+    if query.recurrent:
+        raise DataError("An outcome that recurs leads to no state. Use predict_event_count or predict_risk.")
+    if (history := read_subjects(X, query.landmark)[1]) is not None:
+        events = history.events()
+        if passing := [name for name, again in zip(events.names, events.recurrent, strict=True) if not again]:
+            raise ValueError(
+                f"This model does not follow subjects through the states {first_few(passing)}: a landmark "
+                "model, for one, learns a single event. Use predict_risk, or fit a FrailtyPHRegressor or a "
+                "JointModelPredictor to the cohort itself."
+            )
+    return {}
+
+
+def _names(query: Query, curves: Array) -> pd.Index:
+    if _passes_through(query):
+        return pd.Index(query.estimator.state_names_, name="state")
+    causes, size = list(getattr(query.estimator, "event_names_", ())), curves.shape[1] - 1
+    if len(causes) != size:
+        causes = ["event"] if size == 1 else [f"event {cause}" for cause in np.arange(size) + 1]
+    return pd.Index([START, *causes], name="state")
