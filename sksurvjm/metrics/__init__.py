@@ -27,7 +27,6 @@ from sksurvjm.metrics._dynamic import (
 )
 from sksurvjm.metrics._estimate import (
     Estimate,
-    difference as difference,
     mean_of as mean_of,
     paired_difference as paired_difference,
 )

@@ -204,7 +204,7 @@ def mean_of(estimates: Sequence[Estimate], counts: Counts | None = None) -> Esti
     )
 
 
-def difference(first: Estimate, second: Estimate) -> Estimate:
+def _difference(first: Estimate, second: Estimate) -> Estimate:
     """Return ``first - second``, both estimated on the same subjects."""
     span = first.bounds[1] - first.bounds[0]
     return replace(
@@ -221,7 +221,7 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
     """Return the figures of ``first - second``, and the level at which its interval reaches 0, as ``p``."""
-    gap = difference(first, second)
+    gap = _difference(first, second)
     size = abs(gap.estimate)
     beyond_noise = size - gap.slack[int(gap.estimate < 0)]
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import check_duration, read_grid, read_weights
+from sksurvjm.base import check_duration, read_grid, read_weights, unwrap
 from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
@@ -23,6 +23,7 @@ from sksurvjm.cohort import (
     as_frame,
     at_risk,
     check_spelling,
+    check_unit,
     has_ids,
     history_column,
     label_key,
@@ -123,6 +124,10 @@ class Study:
         if isinstance(cause, str) and not isinstance(self.cause, str):
             return match_labels([cause], self.outcome.declared)[0] + 1 == self.cause
         return label_key(cause) == label_key(self.cause)
+
+    def check_model(self, model: BaseEstimator) -> None:
+        """Refuse a model that was fitted to another unit of time, which time-fixed covariates do not show."""
+        check_unit(getattr(unwrap(model)[1], "time_unit_", None), self.unit)
 
     def require_cause(self) -> None:
         """Refuse a cause that the outcome does not have."""

@@ -82,6 +82,8 @@ def predict_held_out(
 ) -> HeldOut:
     """Fit a clone of each model in each fold and predict the rest; without folds, the models are fitted."""
     splits: Sequence[tuple[Index | None, Index]] = folds or [(None, np.arange(len(study.mass)))]
+    for model in models.values():
+        study.check_model(clone(model) if folds else model)  # a frozen model's clone is still fitted
     windows = {s: _stack(study.window(s), [test for _, test in splits]) for s in landmarks}
     for window in windows.values():
         _ = window.counts  # a censoring model that cannot be fitted should say so before the long part

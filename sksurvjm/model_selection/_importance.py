@@ -77,6 +77,7 @@ def marker_importance(
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     X, _, study = one_row_each(X, y, horizon, options | {"groups": groups})
+    study.check_model(model)
     # Influence passes from subject to subject below, so it is summed by cluster only at the end.
     cluster, study.groups = study.groups, None
     losses, skipped = [], {}

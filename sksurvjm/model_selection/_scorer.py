@@ -147,6 +147,7 @@ class DynamicScorer:
             sample_weight=sample_weight,
             follow_up_end=self.follow_up_end,
         )
+        study.check_model(estimator)
         horizons = horizons_for([metric], self.horizon)
         skipped, estimates = {}, {}
         unseen: list[str] = []

@@ -144,6 +144,17 @@ def test_every_model(kind, shape):
     check_model(draw_model(kind, shape["unit"]), *draw_cohort(**shape), shape["unit"], wild)
 
 
+@pytest.mark.parametrize("form", ["intervals", "relapse", "stay"])
+@examples(3)
+@given(shape=shapes)
+def test_every_model_on_histories_and_intervals(kind, form, shape):
+    # Each transition needs events of its own.
+    shape = shape | {"form": form, "n": 150, "marker": "gaps" if shape["marker"] == "outlier" else "noisy"}
+    event = None if form == "intervals" else form
+    model = draw_model(kind, shape["unit"], event)
+    check_model(model, *draw_cohort(**shape), shape["unit"], event=event)
+
+
 @pytest.mark.parametrize("frailty", ["gamma", "inverse_gaussian", "positive_stable", "lognormal", "discrete"])
 @examples(4)
 @given(shape=shapes, baseline=st.sampled_from(["breslow", "weibull", "piecewise", "spline"]))
@@ -154,7 +165,7 @@ def test_every_frailty_and_baseline(frailty, shape, baseline):
 
 
 @examples(4)
-@given(shape=shapes, form=st.just("exact"))
+@given(shape=shapes, form=st.sampled_from(["exact", "intervals"]))
 def test_every_ensemble(shape, form):
     shape = shape | {"n": 120, "form": form}
     (X, y), unit = draw_cohort(**shape), shape["unit"]
@@ -190,6 +201,12 @@ def test_an_invalid_cohort_gets_its_own_error(kind, defect, message, shape):
     X, y = draw_cohort(**shape | {"marker": "noisy"} | defect)
     with pytest.raises(sj.DataError, match=message):
         draw_model(kind, shape["unit"]).fit(X, y)
+
+
+def test_an_outlier_that_leaves_no_variance_between_subjects_is_refused():
+    X, y = draw_cohort(seed=1424, n=50, visits=1, tied=True, late=True, marker="outlier")
+    with pytest.raises(sj.DataError, match="'landmark' is collinear with 'marker_mixed_value'"):
+        draw_model("landmark").fit(X, y)
 
 
 def check_degenerate(model, X, y, unit):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold, cross_val_score
 
 import sksurvjm as sj
@@ -86,6 +87,25 @@ def test_an_ensemble_holds_no_subject_and_refuses_another_unit(tables, meta):
     assert len(json.dumps({name: value for name, value in vars(model).items() if name not in own})) < 300
     with pytest.raises(sj.DataError, match="in years, but these are in days"):
         sj.predict_risk(model, sj.make_cohort(*tables, **DATED | {"time_unit": "days"})[0], 1, landmark=0)
+
+
+def test_an_outcome_in_another_unit_is_refused_although_x_has_no_history(tables):
+    (X, years), days = (
+        sj.make_cohort(*tables, **DATED),
+        sj.make_cohort(*tables, **DATED | {"time_unit": "days"})[1],
+    )
+    X = X[["x"]]
+    model = sj.FrailtyPHRegressor().fit(X, years)
+    for score in (
+        lambda: sj.validate_models({"cox": model}, X, days, **QUIET),
+        lambda: sj.compare_models({"cox": FrozenEstimator(model)}, X, days, **QUIET),
+        lambda: sj.dynamic_scorer("auc", **GRID)(model, X, days),
+        lambda: sj.marker_importance(model, X, days, **GRID),
+    ):
+        with pytest.raises(sj.DataError, match="in years, but these are in days"):
+            score()
+    refitted = sj.compare_models({"cox": model}, X, days, cv=2, verbose=False, landmarks=[0], horizon=1000)
+    assert refitted.unit == "days"
 
 
 def extracted(n, seed, dropout):
