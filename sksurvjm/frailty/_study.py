@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Rows
+from sksurvjm.cohort import RECURRENCE, Outcome, Rows, unseen_levels_allowed
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._encoding import Columns, Covariates, Encoding
@@ -121,6 +121,13 @@ class Study:
         used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
         frame = _features(rows, spells, used, columns)
         strata, stratum = Levels.learn(columns.strata, frame, ids)
+        if (
+            settings.baseline != "breslow"
+            and not (kept := _with_events(transitions, spells, strata, stratum)).all()
+        ):
+            spells, frame, ids = spells.where(kept), frame[kept].reset_index(drop=True), ids[kept]
+            share = None if share is None else share[kept]
+            strata, stratum = Levels.learn(columns.strata, frame, ids)
         random = None if columns.random is None else Design.learn(columns.random, frame, intercept=True)
 
         parts: list[Part] = []
@@ -239,6 +246,17 @@ def _join(
         return spells, share
     counted: Flags = (weight > 0)[spells.subject]
     return spells.where(counted), None if share is None else share[counted]
+
+
+def _with_events(transitions: Transitions, spells: Spells, strata: Levels, stratum: Index) -> Flags:
+    """Return the spells to fit: in a fold, strata that lack an event are left out, and so count as unseen."""
+    ends, lacking = _failed(spells), np.zeros(strata.size, dtype=bool)
+    for state, event in transitions.pairs:
+        own = ends[(spells.state[ends] == state) & (spells.event[ends] == event)]
+        lacking |= np.bincount(stratum[own], minlength=strata.size) == 0
+    name = strata.columns[0] if len(strata.columns) == 1 else tuple(strata.columns)
+    dropped = lacking.any() and not lacking.all() and unseen_levels_allowed(name, strata.index[lacking])
+    return ~(lacking & dropped)[stratum]
 
 
 def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: Columns) -> pd.DataFrame:

@@ -187,6 +187,19 @@ def test_a_stratum_that_a_fold_lacks_gets_the_average(kidney):
     assert curves[2] == pytest.approx(np.average(curves[:2], weights=np.bincount(X["female"])))
 
 
+def test_a_fold_leaves_out_a_stratum_that_has_no_events_for_its_smooth_baseline(kidney):
+    X, y = kidney
+    rare = X.index == y.index[y["event"] == 0][0]
+    X, model = (
+        X.assign(female=np.where(rare, 2, X["female"])),
+        Model(formula="age", strata="female", baseline="weibull"),
+    )
+    with average_unseen_levels() as seen:
+        found = model.fit(X, y).predict_survival_function(X, [100])
+        assert_allclose(found, clone(model).fit(X[~rare], y[~rare]).predict_survival_function(X, [100]))
+    assert seen["female"] == [2] and np.isfinite(found).all()
+
+
 def test_a_boundary_with_a_handful_of_events_is_not_called_valid():
     X = pd.DataFrame({"x": np.arange(24) % 5, "centre": np.arange(24) % 6})
     y = pd.DataFrame({"event": np.arange(24) < 6, "time": 1.0 + np.arange(24)})
