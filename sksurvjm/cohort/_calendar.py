@@ -27,7 +27,7 @@ _HOUR = np.timedelta64(3600 * 10**6, "us")
 _FIRST, _LAST = np.datetime64("1678-01-01"), np.datetime64("2250-01-01")
 # What databases and spreadsheets hold for no date, when it is this far from every real one.
 _FAR = np.timedelta64(3650, "D")
-_EPOCH = np.datetime64("1970-01-01")
+_EPOCH, _FUTURE = np.datetime64("1970-01-01"), np.datetime64("2060-01-01")
 _PLACEHOLDERS = np.array(
     [
         *("1753-01-01", "1800-01-01", "1840-12-31", "1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01"),
@@ -82,6 +82,11 @@ def placeholders(dates: pd.Series, origin: pd.Series | None) -> Flags:
     if origin is None:
         suspect &= (days < np.datetime64("1902")) | (days > _EPOCH)  # the others are real birthdays
     found = (days < _FIRST) | (days > _LAST)
+    if origin is not None:
+        # Any date can be a placeholder if it is decades ahead of all the others; moved records have no gap.
+        ahead, rest = days[(days >= _FUTURE) & ~found], days[days < _FUTURE]
+        if len(ahead) and len(rest) and ahead.min() > rest.max() + 2 * _FAR:
+            found |= days >= _FUTURE
     if suspect.any():
         real = days[~suspect & ~found & ~np.isnat(days)]
         if origin is not None and not len(real):

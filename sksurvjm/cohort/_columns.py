@@ -19,8 +19,8 @@ _LOOKS_LIKE_NUMBER = (
 )
 # Up to this many whole numbers written as text are the levels of a grade or a stage.
 _MOST_CODES = 10
-# What SAS and Stata write for a missing value; and what else stands for one among numbers.
-_DOT = re.compile(r"\.[a-z]?|")
+# What SAS, Stata, pandas, Excel and MySQL write for a missing value; and what else is one among numbers.
+_MISSING = re.compile(r"\.[a-z]?|nan|NaN|<NA>|#N/A|\\N|")
 _NO_NUMBER = re.compile(r"\.[a-z]?|#?n/?a|nan|null|<na>|\\n|\?|-+|", re.IGNORECASE)
 _CONVERT = (
     "Convert it to numbers (pd.to_numeric, or decimal=',' and na_values= when reading the file), or, if the "
@@ -78,7 +78,7 @@ def _trimmed(labels: Iterable[object]) -> list[object]:
     others = [str(label) for label in tidy if not _NO_NUMBER.fullmatch(str(label))]
     # Among words, "NA" may be sodium and "-" a negative test.
     among_numbers = others and all(re.fullmatch(r"[-+]?\.?\d[\d.]*", label) for label in others)
-    missing = _NO_NUMBER if among_numbers else _DOT
+    missing = _NO_NUMBER if among_numbers else _MISSING
     return [np.nan if isinstance(label, str) and missing.fullmatch(label) else label for label in tidy]
 
 

@@ -1,6 +1,7 @@
 """Tables from any library, as pandas frames, and values given per subject."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -24,6 +25,7 @@ VISITS = "visits"
 LEVELS = "levels"
 # Enough subjects to meet one with a visit, and few enough to cost nothing.
 _LOOKED_AT = 100
+_ID_NAME = re.compile(r"(patient|subject|person|participant|u?subj|pat|pt|p|e)?[_ .]?id|mrn", re.IGNORECASE)
 
 
 def as_frame(X: Cohort) -> pd.DataFrame:
@@ -75,7 +77,10 @@ def _with_saved_ids(X: pd.DataFrame) -> pd.DataFrame:
         return X
     last = list(X.columns[X.columns.get_loc(history) + 1 :])  # where pandas saves an index
     named = [[name] for name in X.columns if str(name).lower() == "id"]
-    for keys in [*named, *(last[: n + 1] for n in range(len(last)))]:
+    ends = [last[: n + 1] for n in range(len(last))]
+    # The id may have been moved, and another column added at the end.
+    likely = [[name] for name in X.columns if _ID_NAME.fullmatch(str(name)) and name not in last[1:]]
+    for keys in [*named, *sorted(likely, key=lambda keys: keys not in ends), *ends]:
         if all(X[key].dtype.kind in "iuO" for key in keys) and (
             keys in named or not X.duplicated(keys).any()
         ):

@@ -1,8 +1,10 @@
 """Labels: when two spellings are one, and what becomes of a level that training did not see."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
 from unicodedata import normalize
 
 import numpy as np
@@ -12,6 +14,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Index
 
 _UNSEEN: ContextVar[dict[Hashable, list[Hashable]] | None] = ContextVar("unseen levels", default=None)
+_DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)\s*")
 
 
 def label_key(label: object) -> str:
@@ -35,7 +38,10 @@ def check_spelling(labels: Iterable[object], what: str) -> None:
 
 
 def match_labels(values: Iterable[object], levels: Sequence[object] | pd.Index) -> Index:
-    """Return each value's position among known levels, whatever its case, spaces or type; -1 for none."""
+    """Return each value's position among known levels, whatever its case, spaces or type; -1 for none.
+
+    A number is the one level that reads as it, so 250.1 is neither of the codes "250.1" and "250.10".
+    """
     codes, seen = pd.factorize(
         values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
     )
@@ -43,7 +49,17 @@ def match_labels(values: Iterable[object], levels: Sequence[object] | pd.Index) 
     found = [exact.get(value, -1) for value in seen]
     if -1 in found:
         alike = {label_key(level): place for place, level in enumerate(levels)}
-        found = [alike.get(label_key(v), -1) if at < 0 else at for v, at in zip(seen, found, strict=True)]
+        read_as: dict[Decimal, int] = {}
+        for place, level in enumerate(levels):
+            if isinstance(level, str) and _DECIMAL.fullmatch(level):
+                read_as[Decimal(level)] = -1 if Decimal(level) in read_as else place
+
+        def nearest(value: object) -> int:
+            key = label_key(value)
+            is_number = not isinstance(value, str) and _DECIMAL.fullmatch(key)
+            return read_as.get(Decimal(key), alike.get(key, -1)) if is_number else alike.get(key, -1)
+
+        found = [nearest(value) if at < 0 else at for value, at in zip(seen, found, strict=True)]
     return np.array([*found, -1], dtype=np.intp)[codes]
 
 

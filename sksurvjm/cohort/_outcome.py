@@ -85,6 +85,8 @@ def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None) -> Outcome
     """Check `y`, and that it pairs by position with the subjects `ids` of `X`."""
     frame = _as_table(y)
     if ids is not None:
+        if not has_ids(frame.index) and set(ids.names) <= set(frame.columns) - {"event", "time", "entry"}:
+            frame = frame.set_index(list(ids.names))  # as a library with no index holds the ids
         check_pairing(ids, frame.index)
     if ids is None or not has_ids(ids):
         ids = frame.index

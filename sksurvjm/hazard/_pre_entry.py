@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Rows, require_columns
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.cohort import MissingValueError, Rows, require_columns
+from sksurvjm.exceptions import first_few
 from sksurvjm.hazard._spells import Spells
 from sksurvjm.numerics import Flags, Index
 
@@ -47,9 +47,12 @@ def check_known(rows: Rows, row: Index, names: Sequence[Hashable], pre_entry: Fl
     if len(unknown):
         lacking = {name for pattern in rows.unknown[unknown].unique() for name in pattern}
         lacking -= set(rows.features.columns) - set(names)
-        raise DataError(
+        ids = rows.ids[rows.subject[unknown]].unique()
+        raise MissingValueError(
             f"{first_few(sorted(lacking))} has no value before the entry of subjects "
-            f"{first_few(rows.ids[rows.subject[unknown]].unique())}, and the model is conditioned on "
+            f"{first_few(ids)}, and the model is conditioned on "
             'surviving that time. Record the earlier values, or choose pre_entry="first_value" (the first '
-            'value held before) or pre_entry="entrants" (the random effects describe those who entered).'
+            'value held before) or pre_entry="entrants" (the random effects describe those who entered).',
+            min(lacking, default=None),
+            ids,
         )

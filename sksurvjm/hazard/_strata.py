@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.cohort import (
+    MissingValueError,
     check_spelling,
-    label_key,
+    match_labels,
     plain_column,
     require_columns,
     trimmed,
@@ -83,11 +84,11 @@ class Levels:
         if not self.columns:
             return np.zeros(len(frame), dtype=np.intp)
         codes, labels = _factorize(self.columns, frame, ids)
-        return np.array([self._places.get(_key(label), -1) for label in labels], dtype=np.intp)[codes]
-
-    @cached_property
-    def _places(self) -> dict[tuple[str, ...], int]:
-        return {_key(label): number for number, label in enumerate(self.labels)}
+        if not isinstance(self.index, pd.MultiIndex):
+            return match_labels(labels, self.labels)[codes]
+        places = [match_labels(labels.get_level_values(k), own) for k, own in enumerate(self.index.levels)]
+        known = pd.MultiIndex.from_arrays(self.index.codes)
+        return known.get_indexer(pd.MultiIndex.from_arrays(places))[codes]
 
     def codes(self, frame: pd.DataFrame, ids: pd.Index) -> Index:
         """Return `find`, refusing an unseen level unless a comparison has asked for its `average`."""
@@ -119,19 +120,17 @@ class Levels:
         return f" [{self.labels[level]}]" if self.columns else ""
 
 
-def _key(label: Hashable) -> tuple[str, ...]:
-    return tuple(map(label_key, label if isinstance(label, tuple) else [label]))
-
-
 def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) -> tuple[Index, pd.Index]:
     """Return each row's code among the sorted combinations of some columns, and those combinations."""
     require_columns(columns, frame.columns)
     values = [trimmed(plain_column(frame[name])) for name in columns]
     for column in values:
         if (missing := column.isna().to_numpy()).any():
-            raise DataError(
+            raise MissingValueError(
                 f"Column {column.name!r} is missing for subjects {first_few(ids[missing].unique())}; "
-                "every subject needs a stratum, group or cluster, so fill it in or drop them."
+                "every subject needs a stratum, group or cluster, so fill it in or drop them.",
+                column.name,
+                ids[missing].unique(),
             )
     index = pd.Index(values[0]) if len(values) == 1 else pd.MultiIndex.from_arrays(values)
     return index.factorize(sort=True)

@@ -15,11 +15,12 @@ from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._records import Placed
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.cohort.tables._visits import Visits
-from sksurvjm.exceptions import DataError
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
 
 # Up to this many fields, each visit has a place for every one.
 _FEW = 12
+_CODE = r"\d{3}(\.\d\d?)?"
 
 
 @dataclass(frozen=True)
@@ -131,5 +132,20 @@ def _result_field(results: pd.Series) -> pa.Array:
         results = results.astype(object)
     results = plain_column(results)
     if results.dtype == object and pd.to_numeric(results.dropna(), errors="coerce").notna().any():
+        _refuse_codes(results)
         results = parse_numbers(results)
     return to_field(results)
+
+
+def _refuse_codes(results: pd.Series) -> None:
+    """Refuse diagnoses as results. Laboratories pad decimals too, so this asks more than of a column."""
+    text = pd.Series([v.strip() for v in results.dropna().unique() if isinstance(v, str)], dtype=object)
+    text = text[pd.to_numeric(text, errors="coerce").notna()].drop_duplicates()
+    padded = text[text.str.fullmatch(r"0\d\d[\d.]*")]
+    merged = text[pd.to_numeric(text).duplicated(keep=False)].sort_values()
+    if len(padded) or (merged.str.contains(".", regex=False).sum() > 1 and text.str.fullmatch(_CODE).all()):
+        raise DataError(
+            f"The results of {results.name!r} may be codes, which would lose their meaning as numbers: "
+            f"{first_few(padded if len(padded) else merged, 4)}. Give codes a column of their own, with "
+            '.astype("category"), and name it in varying=; convert quantities with pd.to_numeric.'
+        )
