@@ -5,7 +5,7 @@ from sksurvjm.model_selection._compare import compare_models, validate_models
 from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._importance import marker_importance
 from sksurvjm.model_selection._pool import PooledModel, pool
-from sksurvjm.model_selection._scorer import dynamic_scorer
+from sksurvjm.model_selection._scorer import DynamicScorer as DynamicScorer, dynamic_scorer
 from sksurvjm.model_selection._temporal import temporal_split
 from sksurvjm.model_selection.ensemble import RecalibratedPredictor, SuperLearner
 
