@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._blocks import Block, powers, shares_frailty
+from sksurvjm.frailty._cluster_terms import allow_for_cluster_terms
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty._study import Study
 from sksurvjm.frailty.laws import LAWS, Intervals, Law, Powered, RandomCoefficients, sum_by
@@ -96,11 +97,10 @@ def fit_study(
             duration.sum() if (study.weight == 1).all() else duration @ study.spell_weight(slice(None))
         ),
     )
-    covariance = pool_errors(errors, copies, settings.alpha > 0)
+    every = _placed(hazards, errors)
+    covariance = allow_for_cluster_terms(pool_errors(errors, copies, settings.alpha > 0), study, every)
     shared, kept = not law.is_none and shares_frailty(transitions), None if law.is_none else study.clusters
-    record = FrailtyRecord(
-        encoding, settings, _placed(hazards, errors), shared, covariance, features, True, kept, statistics
-    )
+    record = FrailtyRecord(encoding, settings, every, shared, covariance, features, True, kept, statistics)
     return record, searches
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, stats
 from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -82,6 +82,24 @@ def test_few_clusters_get_bell_and_mccaffreys_variance():
     events, expected = X.groupby("centre").size(), y["time"].groupby(X["centre"]).sum() / y["time"].mean()
     assert row["se"] == pytest.approx(np.sqrt(np.sum((events - expected) ** 2 / (1 - expected / 300))) / 300)
     assert 2.57 < (row["upper"] - row["coef"]) / row["se"] < 4.3
+
+
+def test_a_term_that_fits_each_cluster_keeps_the_models_variance():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"centre": np.arange(300) % 3, "x": rng.normal(size=300)})
+    y = pd.DataFrame({"event": rng.uniform(size=300) < 0.7, "time": rng.exponential(size=300)})
+    robust, plain = (
+        Model(None, cluster, formula="C(centre) + x").fit(X, y).summary() for cluster in ("centre", None)
+    )
+    assert_allclose(robust["se"][:2], plain["se"][:2], rtol=0.05)
+
+
+def test_a_treatment_given_by_cluster_has_the_degrees_of_freedom_between_clusters(simulate):
+    X, y = simulate(6, 40, variance=1.0, random_state=0)
+    table = Model(cluster="cluster", formula="x2 + I(cluster % 2)").fit(X, y).summary().loc["hazard"]
+    assert_allclose(
+        (table["upper"] - table["coef"]) / table["se"], [stats.norm.ppf(0.975), stats.t.ppf(0.975, 4)]
+    )
 
 
 def test_a_covariate_that_only_time_changes_is_refused(pbc):
