@@ -40,6 +40,7 @@ from sksurvjm.plotting import (
     LandmarkScoreDisplay,
     PatientDisplay,
     RocDisplay,
+    StateDisplay,
 )
 from sksurvjm.prediction import (
     conditional_incidence,
@@ -53,6 +54,8 @@ from sksurvjm.prediction import (
     predict_restricted_mean_interval,
     predict_risk,
     predict_risk_interval,
+    predict_states,
+    predict_states_interval,
     predict_survival,
     predict_survival_interval,
     risk_history,
@@ -78,6 +81,7 @@ __all__ = [
     "RecalibratedPredictor",
     "RocDisplay",
     "StartStopSplitter",
+    "StateDisplay",
     "SuperLearner",
     "UndefinedWarning",
     "as_of",
@@ -113,6 +117,8 @@ __all__ = [
     "predict_restricted_mean_interval",
     "predict_risk",
     "predict_risk_interval",
+    "predict_states",
+    "predict_states_interval",
     "predict_survival",
     "predict_survival_interval",
     "risk_history",
