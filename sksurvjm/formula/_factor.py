@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.cohort import MissingValueError, check_spelling, unseen_levels_allowed
+from sksurvjm.cohort import MissingValueError, check_spelling, trimmed, unseen_levels_allowed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
 from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
@@ -155,7 +155,19 @@ class Factor:
             raise not_finite(f"The term {self.label!r}", ids, labels.codes < 0)
         place = positions(labels.seen, levels)[labels.codes]
         if (place < 0).any():
-            unseen = [labels.seen[code] for code in np.unique(labels.codes[place < 0])]
+            codes = np.unique(labels.codes[place < 0])
+            unseen = [labels.seen[code] for code in codes]
+            # Whether "NA" is a label or a missing value depends on the labels beside it.
+            missing = codes[
+                trimmed(pd.Series([*unseen, *levels], dtype=object)).isna().to_numpy()[: len(codes)]
+            ]
+            if len(missing):
+                what = (
+                    f"Column {self.tree.value!r}"
+                    if self.tree.op == "variable"
+                    else f"The term {self.label!r}"
+                )
+                raise not_finite(what, ids, np.isin(labels.codes, missing), column=self.tree.value)
             if unseen_levels_allowed(_name(self.label, self.tree), unseen):
                 return place
             who = "" if ids is None else f" (subjects {_subjects(ids, place < 0)})"

@@ -42,7 +42,7 @@ class PooledRegression(Regression):
         return estimate, se, barnard_rubin(share, self.m, fewest_df(weights, self.within))
 
     def test(self, weights: Array) -> tuple[float, float]:
-        """Return the D1 test of Li, Raghunathan and Rubin (1991), as ``df`` times its F statistic.
+        """Return the D1 test for multiple imputation, as ``df`` times its F statistic.
 
         Its denominator's degrees of freedom are joined to those of the observed data as Barnard and Rubin's
         are, and for one combination they are theirs.

@@ -117,7 +117,7 @@ class EffectDisplay:
             default = axis.quantiles(over)[2] if groups is None else groups.values[0]
             reference = default if reference is None else reference
             text = f"{reference:g}" if isinstance(reference, float) else reference
-            ylabel = f"Hazard ratio against {text}"
+            ylabel = f"Hazard ratio against {variable} = {text}"
         else:
             ylabel = "Hazard ratio"
         curves = {}
@@ -139,7 +139,8 @@ class EffectDisplay:
         for k, label in enumerate(labels):
             curve = self.table.xs(label).clip(1 / _WIDEST, _WIDEST)
             x = curve.index if numeric else np.arange(len(curve)) + 0.4 * ((k + 0.5) / len(labels) - 0.5)
-            style = {"label": plain_text(label)} | ({} if numeric else {"marker": "o", "linestyle": "none"})
+            style: dict[str, Any] = {} if numeric else {"marker": "o", "linestyle": "none"}
+            style["label"] = plain_text(label)
             (line,) = axes.plot(x, curve["hazard_ratio"], **style | line_options)
             if numeric:
                 axes.fill_between(x, curve["lower"], curve["upper"], color=line.get_color(), alpha=0.18, lw=0)
@@ -161,8 +162,8 @@ def _plain_ticks(axes: Axes) -> None:
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     low, high = axes.get_ylim()
-    wide = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
-    axes.yaxis.set_major_locator(wide if high > 6 * low else MaxNLocator(6, steps=[1, 2, 5, 10]))
+    wide = LogLocator(subs=(1, 2, 3, 5, 7) if high < 20 * low else (1, 2, 5) if high < 1000 * low else (1,))
+    axes.yaxis.set_major_locator(wide if high > 4 * low else MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_locator(NullLocator())
 

@@ -41,6 +41,14 @@ def test_codes_are_not_compared_as_numbers():
             design.matrix(table([unknown]))
 
 
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("text", [".", "NA"])
+def test_text_for_a_missing_code_is_missing_and_not_unseen(text, dtype):
+    frame = table(["0", "1", text], dtype)
+    with average_unseen_levels(), pytest.raises(DataError, match=r"'a' is NaN or infinite for subjects 2\."):
+        Design.learn("a", frame).matrix(frame)
+
+
 def test_an_order_is_that_of_training():
     grades = pd.CategoricalDtype(["none", "mild", "bad"], ordered=True)
     design = Design.learn("I(a >= 'mild')", table(["none", "bad"], grades))

@@ -102,7 +102,7 @@ def test_a_spline_is_drawn_against_its_reference(trial):
     expected = ratios(model, {"age": age, "sex": "m"}, {"age": 50, "sex": "m"})
     assert_allclose(ratio, expected[:, 0])
     assert_allclose(display.table.loc["sex = m"], expected)
-    assert (display.ax_.get_ylabel(), display.ax_.get_yscale()) == ("Hazard ratio against 50", "log")
+    assert (display.ax_.get_ylabel(), display.ax_.get_yscale()) == ("Hazard ratio against age = 50", "log")
     over_age = sj.EffectDisplay.from_estimator(model, trial[0], "sex", over="age", values=[40, 60])
     assert_allclose(
         over_age.table, ratios(model, {"sex": "m", "age": [40, 60]}, {"sex": "f", "age": [40, 60]})

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
+from sksurvjm.prediction import predict_states, predict_states_interval
 
 M = 5
 
@@ -34,7 +35,7 @@ def models(imputed, trial):
 
 
 def rubin(estimates, errors, complete):
-    """Barnard and Rubin (1999), with mice's fraction of missing information."""
+    """Barnard and Rubin's degrees of freedom, with mice's fraction of missing information."""
     within, between = np.mean(np.square(errors), axis=0), np.var(estimates, axis=0, ddof=1)
     total = within + (1 + 1 / M) * between
     r, share = (1 + 1 / M) * between / within, (1 + 1 / M) * between / total
@@ -100,6 +101,25 @@ def test_a_joint_model_is_pooled_whole(pbc):
     assert_allclose(
         sj.predict_risk(pooled, X[:5], 2, landmark=1), sj.predict_risk(model, X[:5], 2, landmark=1)
     )
+
+
+def test_event_histories_are_pooled_by_transition():
+    colon, events = sj.datasets.load_colon()[:300], {"recurrence": ("recurrence_time", "recurrence")}
+    names = {"id": "id", "visit_time": None, "event_time": "time", "event": "death"}
+    X, y = sj.make_cohort(colon, **names, baseline=["nodes"], events=events)
+    models = fits("nodes", [X.fillna({"nodes": nodes}) for nodes in (1, 9)], y)
+    pooled, X = sj.pool(models), X.dropna()[:4]
+    coefs = [model.summary()["coef"] for model in models]
+    assert_allclose(
+        pooled.contrast({"nodes": 1}, {"nodes": 0}, "recurrence -> death")["coef"],
+        sum(coefs).loc["recurrence -> death"] / 2,
+    )
+    for predict in (
+        lambda model: predict_states(model, X, [800, 1500], landmark=600),
+        lambda model: predict_states_interval(model, X, [1500], landmark=600)["estimate"],
+        lambda model: sj.predict_risk(model, X, 500, landmark=600, cause="recurrence"),
+    ):
+        assert_allclose(predict(pooled), sum(map(predict, models)) / 2)
 
 
 def test_pipelines_with_a_random_imputer(pbc):
