@@ -21,7 +21,8 @@ from sksurvjm.numerics import Array
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
 ROW = "_row"
 VISITS = "visits"
-# In ``X.attrs``: the levels of the category columns that Parquet would give back as plain numbers.
+# The levels of the category columns that Parquet would give back as plain numbers. They are noted in
+# ``X.attrs``, which a ColumnTransformer drops, and on the history's times, which a choice of columns may.
 LEVELS = "levels"
 # Enough subjects to meet one with a visit, and few enough to cost nothing.
 _LOOKED_AT = 100
@@ -34,7 +35,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     A pandas frame is returned as it is, so the result must not be changed in place.
     """
     if isinstance(X, pd.DataFrame):
-        return _with_saved_levels(X, pd.ArrowDtype) if LEVELS in X.attrs else X
+        return _with_saved_levels(X, pd.ArrowDtype)
     if issparse(X):
         raise DataError(
             "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
@@ -62,8 +63,11 @@ def as_frame(X: Cohort) -> pd.DataFrame:
 
 def _with_saved_levels(X: pd.DataFrame, read_as: type) -> pd.DataFrame:
     """Return a cohort that was read from Parquet with the categories that it had when it was built."""
-    from_file = X.attrs.get(LEVELS) and X.columns.is_unique
-    for name, (levels, ordered) in X.attrs[LEVELS].items() if from_file else ():
+    saved = X.attrs.get(LEVELS) or {}
+    for dtype in () if saved else filter(_is_history, X.dtypes):
+        notes = dtype.pyarrow_dtype.value_type.field("time").metadata or {}
+        saved = json.loads(notes.get(LEVELS.encode(), "{}"))
+    for name, (levels, ordered) in saved.items() if X.columns.is_unique else ():
         if name in X and isinstance(X[name].dtype, read_as) and X[name].dropna().isin(levels).all():
             X = X.copy(deep=False)
             X[name] = pd.Categorical(X[name].to_numpy(object, na_value=None), levels, ordered)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort._frames import history_column
+from sksurvjm.cohort._frames import LEVELS, history_column
 from sksurvjm.cohort._history import RESULTS, History
 from sksurvjm.cohort._records import Packed, holds_numbers, with_levels
 from sksurvjm.cohort._time import read_times
@@ -32,8 +32,10 @@ def with_history(X: pd.DataFrame, history: History) -> pd.DataFrame:
     return changed
 
 
-def history_to_column(history: History) -> pd.api.extensions.ExtensionArray:
-    """Return the nested column that a cohort holds."""
+def history_to_column(
+    history: History, levels: dict[str, list[object]] | None = None
+) -> pd.api.extensions.ExtensionArray:
+    """Return the nested column that a cohort holds, with a note of any baseline columns' `levels`."""
     fields, kinds = history.fields, {}
     if history.packed is not None:
         fields, kinds = {RESULTS: history.packed.results} | fields, history.packed.kinds
@@ -47,7 +49,8 @@ def history_to_column(history: History) -> pd.api.extensions.ExtensionArray:
             if pa.types.is_dictionary(field.type)
         },
     }
-    types = [pa.field("time", pa.float64(), metadata={_NOTES: json.dumps(notes)})]
+    metadata = {_NOTES: json.dumps(notes)} | ({LEVELS.encode(): json.dumps(levels)} if levels else {})
+    types = [pa.field("time", pa.float64(), metadata=metadata)]
     types += [pa.field(name, field.type) for name, field in fields.items()]
     arrays = [pa.array(history.time, pa.float64()), *fields.values()]
     visits = pa.StructArray.from_arrays(arrays, fields=types)

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
 from sksurvjm.cohort import MissingValueError, as_frame, match_labels, read_column
@@ -84,3 +87,21 @@ def test_polars_ids_are_found_when_moved_and_must_pair():
     assert sj.FrailtyPHRegressor().fit(X, y).coef_ == sj.FrailtyPHRegressor().fit(*cohort).coef_
     with pytest.raises(sj.DataError, match="different order"):
         sj.FrailtyPHRegressor().fit(X.sort("x"), y)
+
+
+def test_saved_categories_keep_their_levels_through_a_column_transformer():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(60), "x": rng.normal(size=60), "time": rng.exponential(size=60)})
+    table["stage"] = pd.Categorical(table.id % 3 + 1, [3, 1, 2])
+    table["band"] = pd.cut(table.id, [-1, 20, 100])
+    X, y = sj.make_cohort(
+        table.assign(died=1), id="id", event_time="time", event="died", baseline=["x", "stage", "band"]
+    )
+    saved = pd.read_parquet(io.BytesIO(X.to_parquet()), dtype_backend="pyarrow")
+    scale = make_column_transformer(
+        (StandardScaler(), ["x"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    model = make_pipeline(scale.set_output(transform="pandas"), sj.FrailtyPHRegressor()).fit(saved, y)[-1]
+    plain = sj.FrailtyPHRegressor().fit(table.set_index("id")[["x", "stage", "band"]], y)
+    assert list(model.terms_) == ["x", "stage[T.1]", "stage[T.2]", "band[T.(20, 100]]"]
+    np.testing.assert_allclose(model.coef_[1:], plain.coef_[1:], rtol=1e-6)

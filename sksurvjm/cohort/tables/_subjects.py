@@ -139,13 +139,16 @@ class Subjects:
     def cohort(self, baseline: Sequence[Hashable], history: History) -> pd.DataFrame:
         """Return `X`: the baseline columns, then the visits."""
         columns = {name: read_column(self.constant(name), codes=True) for name in baseline}
-        X = pd.DataFrame({**columns, VISITS: history_to_column(history)}, index=self.ids)
+        numbered: dict[str, list[object]] = {}
         for name, column in columns.items():
-            if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "biuf":
-                X.attrs.setdefault(LEVELS, {})[str(name)] = [
-                    column.cat.categories.tolist(),
-                    column.cat.ordered,
-                ]
+            levels = getattr(column.dtype, "categories", None)
+            if isinstance(levels, pd.IntervalIndex):  # from pd.cut; Parquet cannot hold them as levels
+                columns[name] = column.cat.rename_categories(str)
+            elif levels is not None and levels.dtype.kind in "biuf":
+                numbered[str(name)] = [levels.tolist(), column.cat.ordered]
+        X = pd.DataFrame({**columns, VISITS: history_to_column(history, numbered)}, index=self.ids)
+        if numbered:
+            X.attrs[LEVELS] = numbered
         return X
 
 
