@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import label_key, plain_column
+from sksurvjm.cohort import match_labels, plain_column
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
 
@@ -64,30 +64,11 @@ def present(labels: Labels) -> list[Level]:
 
 
 def positions(values: Sequence[Level], levels: Sequence[Level]) -> Index:
-    """Return the place of each value among the levels, or -1.
-
-    Failing an exact match, it is the one level that differs only in case, spaces or type. So the number
-    250.1 is neither of the codes "250.1" and "250.10".
-    """
+    """Return the place of each value among the levels, however it is spelled, or -1."""
     exact = {level: j for j, level in enumerate(levels)}
-    found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
-    if (found < 0).any():
-        by_key: dict[str | float | None, list[int]] = {}
-        for j, level in enumerate(levels):
-            for key in (label_key(level), _as_number(level)):
-                by_key.setdefault(key, []).append(j)
-        for k in np.flatnonzero(found < 0).tolist():
-            value = values[k]
-            matches = by_key.get(label_key(value) if isinstance(value, str) else value, [])
-            found[k] = matches[0] if len(matches) == 1 else -1
-    return found
-
-
-def _as_number(level: Level) -> float | None:
-    try:
-        return float(level)
-    except (ValueError, OverflowError):
-        return None
+    found = [exact.get(value, -1) for value in values]
+    # Scoring one patient cannot afford the Series that the general match makes.
+    return match_labels(values, levels) if -1 in found else np.array(found, dtype=np.intp)
 
 
 def compare(op: str, left: Any, right: Any) -> Flags:

@@ -24,7 +24,7 @@ from sksurvjm.prediction import Query, read_subjects
 
 # What scikit-learn's transformers learn that changes the meaning of a coefficient after them.
 _UNITS = ("scale_", "components_", "bsplines_", "bin_edges_", "quantiles_", "lambdas_")
-_SHARED = ("event_names_", "state_names_", "time_unit_", "n_causes_", "n_subjects_")
+_SHARED = ("event_names_", "state_names_", "time_unit_", "time_origin_", "n_causes_", "n_subjects_")
 
 
 def pool(models: Iterable[BaseEstimator]) -> PooledModel:
