@@ -9,7 +9,7 @@ from sksurvjm.cohort import Cohort
 from sksurvjm.inference import t_quantile
 from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction._path import Path
-from sksurvjm.prediction._predict import by_subject, question, time_index, window_ends
+from sksurvjm.prediction._predict import by_subject, question, time_index, unless_early, window_ends
 from sksurvjm.prediction._query import Landmark, Query, of_cause
 
 
@@ -38,7 +38,8 @@ def predict_survival_interval(
         Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    table = {name: part.ravel() for name, part in survival_band(query, columns, level, **options).items()}
+    found = survival_band(query, columns, level, **options)
+    table = dict(zip(found, map(np.ravel, unless_early(query, columns, *found.values())), strict=True))
     return pd.DataFrame(table, by_subject(query.ids, columns))
 
 
@@ -73,7 +74,8 @@ def risk_interval(
 ) -> pd.DataFrame:
     """Return the table of `predict_risk_interval`."""
     column, asked = query.cause(cause)
-    curves, errors = query.incidence_with_se(window_ends(query, horizon), None, **asked, **options)
+    ends = window_ends(query, horizon)
+    curves, errors = unless_early(query, ends, *query.incidence_with_se(ends, None, **asked, **options))
     risk, se = of_cause(curves, column)[:, 0], errors[:, 0 if column == "any" else int(column), 0]
     return pd.DataFrame(band(risk, se, False, level, query.df), query.ids)
 

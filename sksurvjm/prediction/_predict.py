@@ -1,5 +1,6 @@
 """Dynamic predictions as labelled tables."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import read_times
-from sksurvjm.cohort import Cohort, read_per_subject
+from sksurvjm.cohort import Cohort, later, read_per_subject
+from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._query import Landmark, Query
@@ -52,7 +54,7 @@ def predict_survival(
         Subjects by times, in the order asked.
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    curves = query.incidence(columns, **options)
+    curves = unless_early(query, columns, query.incidence(columns, **options))[0]
     table = pd.DataFrame(curves[:, 0], query.ids, columns)
     # Its complement is the risk of any event, which with a single cause answers either question.
     cause = {"cause": "any"} if curves.shape[1] > 2 else {}
@@ -81,7 +83,9 @@ def predict_incidence(
         Subjects by times, in the order asked.
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    table = pd.DataFrame(query.risk(columns, cause, **options), query.ids, columns)
+    table = pd.DataFrame(
+        *unless_early(query, columns, query.risk(columns, cause, **options)), query.ids, columns
+    )
     table.attrs = question(query, landmark, times=_Times(columns.tolist()), cause=cause)
     return table
 
@@ -115,7 +119,9 @@ def predict_risk(
         By id. Its ``attrs`` hold the landmark, horizon and cause, which the metrics check.
     """
     query = Query.prepare(model, X, landmark, path)
-    risk = pd.Series(query.risk(window_ends(query, horizon), cause, **options)[:, 0], query.ids, name="risk")
+    ends = window_ends(query, horizon)
+    (values,) = unless_early(query, ends, query.risk(ends, cause, **options))
+    risk = pd.Series(values[:, 0], query.ids, name="risk")
     risk.attrs = question(query, landmark, horizon=float(horizon), cause=cause)
     return risk
 
@@ -143,7 +149,9 @@ def predict_event_count(
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
     options |= {} if cause is None else {"event": cause}
-    return pd.DataFrame(query.expected_count(columns, **options), query.ids, columns)
+    return pd.DataFrame(
+        *unless_early(query, columns, query.expected_count(columns, **options)), query.ids, columns
+    )
 
 
 def time_index(times: ArrayLike) -> pd.Index:
@@ -160,6 +168,21 @@ def by_subject(ids: pd.Index, *levels: pd.Index) -> pd.MultiIndex:
     ids = ids.take(places[0])
     arrays = [*map(ids.get_level_values, range(ids.nlevels)), *map(pd.Index.take, levels, places[1:])]
     return pd.MultiIndex.from_arrays(arrays, names=[*ids.names, *(level.name for level in levels)])
+
+
+def unless_early(query: Query, times: ArrayLike, *answers: Array) -> list[Array]:
+    """Return answers with NaN for the subjects whose `times` all end before the training follow-up began."""
+    origin = getattr(query.estimator, "time_origin_", 0.0)
+    last = read_times(times, len(query.ids)).max(axis=1) if origin else query.landmark
+    if not (early := later(last, query.landmark) & ~later(last, origin)).any():
+        return list(answers)
+    warnings.warn(
+        f"The predictions for subjects {first_few(query.ids[early])} are NaN: they end before the earliest "
+        f"training entry, at {origin:g}. Landmarks and times are on the study clock.",
+        UndefinedWarning,
+        stacklevel=3,
+    )
+    return [np.where(early, np.nan, values.T).T for values in answers]
 
 
 def window_ends(query: Query, horizon: float) -> Array:

@@ -11,7 +11,7 @@ from sksurvjm.hazard import START
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._intervals import band
 from sksurvjm.prediction._path import Path
-from sksurvjm.prediction._predict import by_subject, time_index
+from sksurvjm.prediction._predict import by_subject, time_index, unless_early
 from sksurvjm.prediction._query import Landmark, Query, read_subjects
 
 
@@ -39,7 +39,7 @@ def predict_states(
         Indexed by id and time, with a column for each state. Each row sums to 1.
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    curves = query.incidence(columns, **_asked(query, X), **options)
+    (curves,) = unless_early(query, columns, query.incidence(columns, **_asked(query, X), **options))
     rows = curves.transpose(0, 2, 1).reshape(-1, curves.shape[1])
     return pd.DataFrame(rows, by_subject(query.ids, columns), _names(query, curves))
 
@@ -68,7 +68,7 @@ def predict_states_interval(
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
     options |= _asked(query, X)
-    estimate, se = query.incidence_with_se(columns, None, **options)
+    estimate, se = unless_early(query, columns, *query.incidence_with_se(columns, None, **options))
     held = query.incidence(query.landmark[:, None], **options) == 1
     table = {
         name: part.transpose(0, 2, 1).ravel()

@@ -33,7 +33,7 @@ def stated(parts, **options):
 
 def patient(events=(), entry=None, **options):
     subjects = pd.DataFrame({"id": [1], "time": 20.0, "death": 0, "entry": entry})
-    events = pd.DataFrame(events, columns=["time", "event"]).assign(id=1) if events else None
+    events = pd.DataFrame(events, columns=["time", "event"]).assign(id=1).reset_index() if events else None
     visits = pd.DataFrame({"id": [1], "t": 0.0, "x": 1.0})
     return sj.make_cohort(subjects, visits, **NAMES, events=events, entry_time=entry and "entry", **options)[
         0

@@ -72,7 +72,7 @@ def aalen_johansen(table, landmark, end, state):
     return held
 
 
-@pytest.mark.parametrize(("n", "steps", "entry"), [(700, 0, False), (300, 1, False), (300, 2, True)])
+@pytest.mark.parametrize(("n", "steps", "entry"), [(500, 0, False), (300, 1, False), (300, 2, True)])
 def test_without_covariates_it_is_aalen_johansen(n, steps, entry):
     table, (X, y) = draw_histories(n, 0, steps, entry)
     model = Model(formula="1").fit(X, y)
@@ -268,18 +268,19 @@ def test_a_covariate_of_a_later_state_is_needed_only_ahead_of_it(colon):
 @pytest.mark.parametrize("engine", ["frailty", "joint"])
 def test_counts_match_the_truth(engine):
     *tables, events, truth = sj.datasets.make_admissions(
-        1200, frailty="lognormal", association=engine == "joint", random_state=0, return_truth=True
+        2000, frailty="lognormal", association=engine == "joint", random_state=0, return_truth=True
     )
     X, y = sj.make_cohort(*tables, **MARKED, baseline=["x", "age"], events=events, recurrent=["admission"])
     if engine == "joint":
-        model = JointModelPredictor(["m"], baseline="weibull").fit(X[:500], y[:500])
+        model = JointModelPredictor(["m"], baseline="weibull").fit(X, y)
     else:
         model = Model("lognormal", formula="x + age").fit(X, y)
-    alive = np.flatnonzero(y["time"] > 2)[:400]
+    alive = np.flatnonzero(y["time"] > 2)[:600]
     count = sj.predict_event_count(model, X.iloc[alive], [6], landmark=2, cause="admission")[6]
     true = truth.event_count(2, 4)[alive]
     assert count.mean() == pytest.approx(true.mean(), rel=0.1)
-    assert np.polyfit(count, true, 1)[0] == pytest.approx(1, abs=0.2)
+    for half in (count < count.median(), count >= count.median()):
+        assert count[half].mean() == pytest.approx(true[half].mean(), rel=0.15)
     risk = sj.predict_risk(model, X.iloc[alive], 4, landmark=2)
     assert risk.mean() == pytest.approx(truth.risk(2, 4)[alive].mean(), abs=0.04)
 
@@ -297,7 +298,9 @@ def test_states_match_the_truth_under_delayed_entry():
 def test_counts_without_covariates_are_the_plain_mean():
     subjects, _, events = sj.datasets.make_admissions(300, random_state=1)
     subjects = subjects.assign(time=np.ceil(subjects["time"])).query("death == 1 or time > 5")
-    events = events[events["id"].isin(subjects["id"])].assign(time=np.ceil(events["time"]))
+    events = events[events["id"].isin(subjects["id"])].assign(
+        time=np.ceil(events["time"]), exact=events["time"]
+    )
     X, y = sj.make_cohort(subjects, **NAMES, baseline=[], events=events, recurrent=["admission"])
     model = Model(None).fit(X, y)
     found = sj.predict_event_count(model, X[:1], [2, 5], landmark=0).iloc[0]
@@ -309,3 +312,15 @@ def test_both_engines_are_compared_on_a_named_event(illness):
     models = {"cox": Model(), "joint": JointModelPredictor(["m"], baseline="weibull", random="1")}
     result = sj.compare_models(models, X[:300], y[:300], landmarks=[1, 2], horizon=2, cause="illness", cv=2)
     assert (result.mean_scores["auc"] > 0.6).all()
+
+
+@pytest.mark.parametrize("engine", [Model(formula="x"), JointModelPredictor(["m"], random="1")])
+def test_a_window_that_ends_before_the_earliest_entry_is_undefined(engine, illness):
+    subjects, visits, _ = illness[0]
+    late = subjects.assign(time=subjects["time"] + 50, entry=50), visits.assign(t=visits["t"] + 50)
+    X, y = sj.make_cohort(*late, **MARKED, baseline=["x"], entry_time="entry")
+    model = engine.fit(X[:150], y[:150])
+    for predict in (sj.predict_risk, sj.predict_risk_interval, predict_states, sj.predict_survival_interval):
+        with pytest.warns(sj.UndefinedWarning, match="before the earliest training entry, at 50"):
+            assert np.isnan(predict(model, X[:2], 5, landmark=0)).all(axis=None)
+    assert (sj.predict_risk(model, X[:2], 55, landmark=0) > 0).all()

@@ -125,6 +125,9 @@ def step_curve(
         variance=variance[own],
         blocks=_blocks(sets.deaths[own], jump[own]) if correlated else np.zeros(0, dtype=np.intp),
         origin=origin,
+        mean=(sets.deaths / likelihood.state.risk.total(likelihood.state.pull)[sets.first_step])[own]
+        if recurs
+        else None,
     )
 
 

@@ -137,7 +137,7 @@ class Course:
         return line.at_times(np.cumsum(~known & line.lasts, axis=1)) == 0
 
     def held(self, move: Move | None = None) -> Array:
-        """Return what each state holds, of shape (n, n_times, n_states); the first call takes no `move`."""
+        """Return what each state holds, of shape (n, n_times, n_states); the first call must have no `move`."""
         route, posteriors, n = self.route, dict(self.posteriors), len(self.paths)
         if move is not None and (key := route.frailty_of(move.hazard)) in posteriors:
             posteriors[key] = self.pasts[key].posterior(move.amounts, move.parameters)

@@ -13,7 +13,7 @@ from sksurvjm.frailty.predict._renewals import renewals
 from sksurvjm.frailty.predict._route import Route
 from sksurvjm.frailty.predict._segments import Segments, clock_of, relative_hazard
 from sksurvjm.hazard import Question, StepCurve, ragged
-from sksurvjm.numerics import Array, Flags, Index, chunk_slices
+from sksurvjm.numerics import Array, Index, chunk_slices
 
 _STEP = 1e-5
 # A later stage holds each of its lines at every time, so it takes few enough times to keep to this size.
@@ -135,7 +135,9 @@ def _single_event(course: Course) -> Array:
     """Return the hazard that one more training event would add by each time, which bounds a certainty."""
     route, line, columns = course.route, course.stages[0].line, course.route.question.columns
     out = np.zeros((len(line.row), route.question.n_columns, course.times.shape[1]))
-    lasts: Flags = line.lasts
+    # A later transition counts only as far as the first state can have been left.
+    lasts, state = line.lasts, route.chain.state
+    leaves = 1 - course.held()[..., state]
     for hazard, source, target in zip(route.hazards, route.chain.source, route.chain.target, strict=True):
         assert isinstance(hazard.curve, StepCurve)
         origin = course.origin(hazard, line.subject, course.paths.landmark)
@@ -146,6 +148,11 @@ def _single_event(course: Course) -> Array:
         if (posterior := course.posteriors.get(route.frailty_of(hazard))) is not None:
             amounts *= posterior.mean(hazard, line.design)
         bound = line.at_times(np.maximum.accumulate(amounts, axis=1))
-        for column in {columns[source], columns[target]} if columns[source] != columns[target] else ():
-            out[:, column] = np.maximum(out[:, column], bound)
+        if source == state:
+            leaves = np.minimum(leaves + bound, 1)
+        else:
+            bound = bound * leaves
+        if columns[source] != columns[target]:
+            for column in {columns[target], *[columns[source]] * (columns[source] == columns[state])}:
+                out[:, column] = np.maximum(out[:, column], bound)
     return out

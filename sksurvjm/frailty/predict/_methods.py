@@ -13,7 +13,7 @@ from sksurvjm.frailty.predict._incidence import answer, standard_error
 from sksurvjm.frailty.predict._paths import Happened, Paths, warn_undefined
 from sksurvjm.frailty.predict._posterior import Past
 from sksurvjm.frailty.predict._scores import Scores
-from sksurvjm.hazard import Question, StepCurve, check_learned, landmark_answer
+from sksurvjm.hazard import START, Question, StepCurve, check_learned, landmark_answer
 from sksurvjm.inference import normal_quantile
 from sksurvjm.numerics import Array, Index
 
@@ -24,8 +24,13 @@ class Predictions(Scores):
     @property
     def state_names_(self) -> list[str]:
         """The states in which a subject can be found: the first, those passed through, and the final ones."""
-        transitions = self._record().encoding.transitions
-        return [transitions.name(code) for code in transitions.states]
+        encoding = self._record().encoding
+        return [START, *(encoding.final or map(encoding.transitions.name, encoding.transitions.states[1:]))]
+
+    @property
+    def time_origin_(self) -> float:
+        """The study time at which the baselines begin: for all but Weibull's, the earliest training entry."""
+        return self._record().encoding.origin
 
     def predict_cumulative_incidence(
         self,
@@ -238,7 +243,8 @@ class Predictions(Scores):
         if clusters is None:
             raise ValueError(
                 'frailty="fitted" needs a model that was fitted with a frailty and a cluster, since no other '
-                'keeps ids. Give cluster="id" for a frailty of each subject.'
+                'keeps ids. Give cluster="id" for a frailty of each subject. A saved model keeps them only '
+                "with include_data=True."
             )
         features = columns.with_cluster(rows).features
         require_columns(clusters.columns, features.columns)
