@@ -45,6 +45,8 @@ class PatientDisplay:
         By marker, the fitted ``mean``, ``lower`` and ``upper`` by time.
     events : Series, optional
         The names of the events up to the landmark, by time.
+    outcome : str, default="event"
+        What the curve is the probability of being free of.
 
     Attributes
     ----------
@@ -64,11 +66,13 @@ class PatientDisplay:
         measurements: Mapping[str, pd.Series],
         trajectories: Mapping[str, pd.DataFrame] | None = None,
         events: pd.Series | None = None,
+        outcome: str = "event",
     ) -> None:
         self.survival = survival
         self.measurements = measurements
         self.trajectories = trajectories
         self.events = events
+        self.outcome = outcome
 
     @classmethod
     def from_estimator(
@@ -123,14 +127,17 @@ class PatientDisplay:
         if history_column(X) is None:
             return cls(survival, {}).plot(ax)
         events = _past_events(known := as_of(X, now))
+        # Beside other events, the curve must say which it is about.
+        named = set(split_cohort(X)[1].events().names) - {RECURRENCE}
+        outcome = " or ".join(getattr(query.estimator, "event_names_", ()) if named else ()) or "event"
         if not isinstance(query.estimator, JointModelPredictor):
-            return cls(survival, _chosen(_numeric_fields(known), fields), None, events).plot(ax)
+            return cls(survival, _chosen(_numeric_fields(known), fields), None, events, outcome).plot(ax)
         measurements = _chosen(query.estimator._measurements(query.features), fields)
         past = np.linspace(_first_time(measurements.values(), now), now, _POINTS)
         fitted = query.estimator.predict_markers(query.features, past, level or 0.95).droplevel("id")
         shown = ["mean"] if level is None else ["mean", "lower", "upper"]
         trajectories = {name: fitted.loc[name, shown] for name in measurements}
-        return cls(survival, measurements, trajectories, events).plot(ax)
+        return cls(survival, measurements, trajectories, events, outcome).plot(ax)
 
     def plot(self, ax: Axes | None = None, **line_options: Any) -> Self:
         """Draw in the space of `ax`, or on a new figure; the other keywords go to matplotlib's ``plot``."""
@@ -170,7 +177,12 @@ class PatientDisplay:
 
         self.survival_ax_ = panel = ax.inset_axes((width, 0, 1 - width, 1))
         _draw_curve(panel, self.survival, "estimate", line_options)
-        panel.set(xlim=(now, end), ylim=(0, 1.02), xlabel="Time", ylabel="Probability of no event")
+        panel.set(
+            xlim=(now, end),
+            ylim=(0, 1.02),
+            xlabel="Time",
+            ylabel=f"Probability of no {plain_text(self.outcome)}",
+        )
         panel.yaxis.set(ticks_position="right", label_position="right")
         panel.spines["left"].set(color=REFERENCE_LINE["color"], linestyle=REFERENCE_LINE["linestyle"])
         panel.set_title(f"Landmark {time_text(now)}", x=0, fontsize="medium")

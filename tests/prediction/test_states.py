@@ -241,7 +241,7 @@ def test_pipelines_searches_pickles_and_pooled_models(colon):
 def test_questions_that_a_model_cannot_answer(colon):
     X, y = colon
     model = Model().fit(X, y)
-    with pytest.raises(ValueError, match="'recurrence'.*got 'relapse'"):
+    with pytest.raises(ValueError, match=r"'recurrence'.*got 'relapse'"):
         sj.predict_risk(model, X, 100, landmark=0, cause="relapse")
     with pytest.raises(ValueError, match="recurrent event"):
         sj.predict_event_count(model, X, [100], landmark=0)

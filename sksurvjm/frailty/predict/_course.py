@@ -65,9 +65,7 @@ class Stage:
         hazards = rates[0][..., None] if len(rates) == 1 else np.stack(rates, axis=3)
         if leg.jumps is not None:
             own = self.segments[0]
-            low, high = (
-                leg.jumps.place(own.stratum, t).reshape(line.row.shape) for t in (own.start, own.stop)
-            )
+            low, high = (ends.reshape(line.row.shape) for ends in own.at_ends(leg.jumps.place))
             steps = Steps(leg.jumps.sizes, low, high)
         elif leg.cut_at and len(rates) > 1:
             steps = Steps.one_each(hazards)
@@ -137,7 +135,7 @@ class Course:
         return line.at_times(np.cumsum(~known & line.lasts, axis=1)) == 0
 
     def held(self, move: Move | None = None) -> Array:
-        """Return what each state holds, of shape (n, n_times, n_states); the first call must have no `move`."""
+        """Return what each state holds, as (n, n_times, n_states); the first call must have no `move`."""
         route, posteriors, n = self.route, dict(self.posteriors), len(self.paths)
         if move is not None and (key := route.frailty_of(move.hazard)) in posteriors:
             posteriors[key] = self.pasts[key].posterior(move.amounts, move.parameters)

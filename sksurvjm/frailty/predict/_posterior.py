@@ -72,8 +72,8 @@ class Past:
             start, stop, origin = paths.start[row], paths.stop[row], paths.origin(own, row)
             if transitions.has_history and transitions.recurs[own.place]:
                 start = np.clip(paths.entry[row], start, stop)
-            clocks = clock_of(own, start, origin), clock_of(own, stop, origin)
-            self.segments.append(Segments(own, paths, subject, row, *clocks, False))
+            edges = clock_of(own, np.column_stack([start, stop]), origin[:, None])
+            self.segments.append(Segments(own, paths, subject, row[:, None], edges))
             # A second event of one day ends a row that began in another state.
             extra = ~at_risk & (paths.events[own.place, rows] > 0)
             parts.append([(rows[chosen], owner[chosen], own) for chosen in (at_risk, extra)])

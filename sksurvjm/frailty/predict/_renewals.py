@@ -81,11 +81,10 @@ def _solve(course: Course, span: Array) -> Array:
     risk = np.diff(line.at_times(np.cumsum(relative[:, None] * atoms, axis=2)), axis=2, prepend=0)
     row = np.take_along_axis(line.row, np.maximum(line.column - 1, 0), axis=1)
     ages = width * np.maximum(np.arange(_N_BINS + 1) - 0.5, 0)
-    spans, owner = (ages[:, :-1].ravel(), ages[:, 1:].ravel()), np.repeat(everyone, _N_BINS)
     waiting, total, exposure = np.zeros(first.shape), np.zeros(first.shape[:2]), np.zeros(row.shape)
     for j in range(_N_BINS):
         if j == 0 or (row[:, j] != row[:, j - 1]).any():
-            exposure = Segments(hazard, paths, owner, row[owner, j], *spans, False).baseline.reshape(n, -1)
+            exposure = Segments(hazard, paths, everyone, row[:, [j] * _N_BINS], ages).baseline.reshape(n, -1)
         # waiting[i] is the probability that the latest event so far was in bin i.
         ended = waiting[..., :j] * -np.expm1(-risk[..., j, None] * exposure[:, None, j:0:-1])
         waiting[..., :j] -= ended

@@ -1,9 +1,11 @@
 """One hazard, summed over segments of time on which the covariates are constant."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sksurvjm.cohort import count_before, count_up_to, later, upper_edge
 from sksurvjm.frailty._record import Hazard
@@ -34,9 +36,10 @@ def relative_hazard(hazard: Hazard, paths: Paths, row: Index, clock: Array) -> A
 
 
 class Segments:
-    """A hazard over the spans ``(start, stop]`` of its own clock, each on one row of the paths.
+    """A hazard between the `edges` of some lines on its own clock, each segment on one `row` of paths.
 
-    With `counted`, a step baseline adds up expected events.
+    The shapes are (n, n_pieces + 1) and (n, n_pieces), and the attributes are flat. With `counted`, a step
+    baseline adds up expected events.
 
     Attributes
     ----------
@@ -51,29 +54,42 @@ class Segments:
     """
 
     def __init__(
-        self, hazard: Hazard, paths: Paths, owner: Index, row: Index, start: Array, stop: Array, counted: bool
+        self, hazard: Hazard, paths: Paths, subject: Index, row: Index, edges: Array, counted: bool = False
     ) -> None:
-        self.hazard, self.owner, self.start, self.stop = hazard, owner, start, stop
-        self._X, self._row, self.stratum = paths.X[hazard.place], row, paths.stratum[row]
+        self.hazard, self.owner, self._edges = hazard, np.repeat(subject, row.shape[1]), edges
+        self._strata, row = paths.stratum[row], row.ravel()
+        self._X, self._row, self.stratum = paths.X[hazard.place], row, self._strata.ravel()
         curve, effects = hazard.curve, paths.effects[hazard.place]
         self.curve = curve = curve.counting if counted and isinstance(curve, StepCurve) else curve
         self._changing, log_risk = effects.shape[1] > 1, effects[:, 0].take(row)
         if isinstance(curve, StepCurve):
-            self.low, self.high = curve.place(self.stratum, start), curve.place(self.stratum, stop)
+            self.low, self.high = self.at_ends(curve.place)
         if self._changing:
             log_risk = self._lay_out(effects)
             baseline = self._sum(np.ones((len(self._mass), 1)), self.low, self.high)[:, 0]
         elif isinstance(curve, StepCurve):
             baseline = curve.up_to(self.stratum, self.high) - curve.up_to(self.stratum, self.low)
         else:
-            ends = curve.cumulative(*self._ends)
-            baseline = ends[len(row) :] - ends[: len(row)]
+            before, after = self.at_ends(curve.cumulative)
+            baseline = after - before
         self.risk, self.baseline = np.exp(np.minimum(log_risk, _MOST_LOG)), np.clip(baseline, 0, 1e100)
         self.amounts = np.minimum(self.risk * self.baseline, _MOST)
 
-    @property
-    def _ends(self) -> tuple[Index, Array]:
-        return np.tile(self.stratum, 2), np.append(self.start, self.stop)
+    def at_ends(self, read: Callable[[Index, Array], NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return a function of the stratum and the time, at each segment's start and at its stop."""
+        return self._split(read(*self._points))
+
+    @cached_property
+    def _points(self) -> tuple[Index, Array]:
+        """The strata and times at which the baseline is read; neighbours in one stratum share theirs."""
+        strata, edges = self._strata, self._edges
+        if (strata == strata[:, :1]).all():
+            return np.repeat(strata[:, 0], edges.shape[1]), edges.ravel()
+        return np.repeat(strata, 2), np.repeat(edges, 2, axis=1)[:, 1:-1].ravel()
+
+    def _split(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        values = values.reshape(-1, self._edges.shape[1] if len(values) == self._edges.size else 2)
+        return values[:, :-1].ravel(), values[:, 1:].ravel()
 
     def slopes(self, places: Index) -> Iterator[Array]:
         """Yield the derivatives of the amounts in the parameters at some `places` of the covariance.
@@ -97,14 +113,14 @@ class Segments:
         return self.risk * self.curve.total(low, high)
 
     def _directions(self) -> Iterator[Array]:
-        curve, n = self.curve, len(self._row)
+        curve = self.curve
         if self._changing:
             basis = curve.drift if isinstance(curve, StepCurve) else self._basis
             yield from self._sum(basis, self.low, self.high).T
         elif isinstance(curve, StepCurve):
             yield from curve.directions(self.low, self.high)
         else:
-            yield from (change[n:] - change[:n] for change in curve.directions(*self._ends))
+            yield from (after - before for before, after in map(self._split, curve.directions(*self._points)))
         if isinstance(curve, StepCurve):
             for low, high in zip(curve.blocks[:-1], curve.blocks[1:], strict=True):
                 yield self.within(low, high) / np.maximum(self.risk, 1e-300)
@@ -141,13 +157,16 @@ class Segments:
         design = self.hazard.covariates.design
         breaks = [time for baseline in curve.baselines for time in baseline.breaks]
         breaks = np.unique([*breaks, *design.corners(), *design.knots()])
-        start = np.maximum(self.start, curve.baselines[0].origin)
+        start, stop = (
+            np.maximum(self._edges[:, :-1], curve.baselines[0].origin).ravel(),
+            self._edges[:, 1:].ravel(),
+        )
         first = count_up_to(breaks, start)
-        sizes = (np.maximum(count_before(breaks, self.stop) - first, 0) + 1) * later(self.stop, start)
+        sizes = (np.maximum(count_before(breaks, stop) - first, 0) + 1) * later(stop, start)
         segment, place = ragged(sizes)
         edges, at = np.pad(breaks, 1), first[segment] + place
         low = np.where(place == 0, start[segment], edges[at])
-        high = np.where(place == sizes[segment] - 1, self.stop[segment], edges[at + 1])
+        high = np.where(place == sizes[segment] - 1, stop[segment], edges[at + 1])
         depth = np.log1p((high - low) / np.maximum(low, 1e-140 * high))
         part, place = ragged(np.searchsorted(_DEPTHS, depth))
         width = (np.minimum(_DEPTHS[place + 1], depth[part]) - _DEPTHS[place])[:, None]

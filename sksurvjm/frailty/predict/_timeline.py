@@ -50,8 +50,7 @@ class Timeline:
     def segments(self, hazard: Hazard, origin: Array, counted: bool = False) -> Segments:
         """Return a hazard over the pieces, line by line; its clock counts from each line's `origin`."""
         clock = clock_of(hazard, self.edges, origin[:, None])
-        owner, start, stop = np.repeat(self.subject, self.row.shape[1]), clock[:, :-1], clock[:, 1:]
-        return Segments(hazard, self.paths, owner, self.row.ravel(), start.ravel(), stop.ravel(), counted)
+        return Segments(hazard, self.paths, self.subject, self.row, clock, counted)
 
     def at_times(self, by_piece: Array | Index) -> Array:
         """Read values at the pieces' ends, on the last axis, at the times asked for; 0 at the start."""
