@@ -2,6 +2,7 @@
 
 from sksurvjm.joint._estimator import JointModelPredictor
 from sksurvjm.joint._record import JointRecord as JointRecord, Training as Training
+from sksurvjm.joint.kernels.shapes import compile_shapes as compile_shapes
 from sksurvjm.joint.likelihood._integration import Integration as Integration, Support as Support
 from sksurvjm.joint.predict._marker_methods import RandomEffects
 from sksurvjm.joint.spec._marker import Marker

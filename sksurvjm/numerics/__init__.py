@@ -9,8 +9,10 @@ from sksurvjm.numerics._compile import (
     callback as callback,
     instruction as instruction,
     kernel as kernel,
+    kernels_are_cached as kernels_are_cached,
     routine as routine,
     scratch_kernel as scratch_kernel,
+    unused_kernels as unused_kernels,
 )
 from sksurvjm.numerics._optimise import (
     Maximum as Maximum,

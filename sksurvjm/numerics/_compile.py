@@ -18,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MATHS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _lock = Lock()
+_unused: set[Callable[..., Any]] = set()
+_uncached: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -41,7 +43,8 @@ def routine(function: Function) -> Function:
 
 def callback(function: Callable[..., Any], signature: Any) -> Callable[[], int]:
     """Return what compiles a routine by itself and gives its address, at which any kernel can call it."""
-    compiled = _lazily(partial(numba.cfunc, signature, _nrt=False, **_MATHS), function)
+    options: dict[str, Any] = {"_nrt": False, **_MATHS}
+    compiled = _lazily(partial(numba.cfunc, signature, **options), function)
     return lambda: int(compiled().address)
 
 
@@ -49,6 +52,17 @@ def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make an operation for kernels from a function of types that returns a signature and its generator."""
     function.extends_numba = True  # type: ignore[attr-defined]
     return cast(Callable[..., Any], intrinsic(function))
+
+
+def unused_kernels() -> list[str]:
+    """Name the package's kernels that this process has not needed so far."""
+    names = (f"{function.__module__}.{function.__name__}" for function in _unused)
+    return sorted(name for name in names if name.startswith("sksurvjm."))
+
+
+def kernels_are_cached() -> bool:
+    """Return whether every kernel used so far has found a cache directory."""
+    return not _uncached
 
 
 def _kernel(function: Function, **options: Any) -> Function:
@@ -59,18 +73,20 @@ def _kernel(function: Function, **options: Any) -> Function:
     def call(*arguments: Any) -> Any:
         return compiled()(*map(_writable, arguments))
 
-    overload(call, jit_options=options, strict=False)(lambda *_: function)
+    overload(call, jit_options=cast(Any, options), strict=False)(lambda *_: function)
     return cast(Function, call)
 
 
 def _lazily(decorator: Callable[..., Any], function: Callable[..., Any]) -> Callable[[], Any]:
     """Put off numba's decorator until first use, when all that the function calls has been defined."""
+    _unused.add(function)
 
     @cache
     def decorate() -> Any:
         try:
             return decorator(cache=True)(_keyed(function))
         except RuntimeError:  # No cache directory can be written.
+            _uncached.add(function)
             return decorator(cache=False)(function)
 
     def compiled() -> Any:
@@ -89,7 +105,9 @@ def _keyed(function: Any) -> FunctionType:
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     checks = "_checked" if numba.config.BOUNDSCHECK else ""  # type: ignore[attr-defined]
-    copy.__qualname__ += f"_{fingerprint(function, _MATHS)}{checks}"
+    digest, reached = fingerprint(function, _MATHS)
+    _unused.difference_update(reached)
+    copy.__qualname__ += f"_{digest}{checks}"
     return copy
 
 

@@ -5,13 +5,13 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import get_args
+from typing import get_args, get_origin
 
 import numpy as np
 
 
-def fingerprint(function: Callable[..., object], options: object = None) -> str:
-    """Return a digest of a function, the functions, classes and constants that it reaches, and `options`.
+def fingerprint(function: Callable[..., object], options: object = None) -> tuple[str, set[object]]:
+    """Return a digest of a function, all that it reaches, and `options`; and the functions and classes.
 
     It reads the code in memory, since the file may have changed after the import. Comments, docstrings and
     line numbers do not count, and neither does code outside the function's own top-level package.
@@ -33,7 +33,7 @@ def fingerprint(function: Callable[..., object], options: object = None) -> str:
         elif isinstance(item, int | float | complex | str | bytes | np.generic | None):
             digest.update(repr(item).encode())
         elif arguments := get_args(item):
-            visit(arguments)
+            visit([get_origin(item), arguments])
         elif isinstance(item, FunctionType | type):
             digest.update(item.__qualname__.encode())
             if item.__module__.partition(".")[0] == package and item not in seen:
@@ -41,7 +41,7 @@ def fingerprint(function: Callable[..., object], options: object = None) -> str:
                 visit(_class_parts(item) if isinstance(item, type) else _function_parts(item))
 
     visit([function, options])
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:16], seen
 
 
 def _class_parts(kind: type) -> list[object]:

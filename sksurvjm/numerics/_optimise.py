@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from sksurvjm.exceptions import first_few
-from sksurvjm.numerics._types import Array
+from sksurvjm.numerics._types import Array, Flags
 
 Objective = Callable[[Array], tuple[float, Array, Array]]
 
@@ -17,6 +17,10 @@ Objective = Callable[[Array], tuple[float, Array, Array]]
 # infinity: along a monotone likelihood the step tends to a constant, and at a maximum it tends to zero.
 _DIVERGING_STEP = 0.02
 _SMALLEST_CURVATURE = 1e-11
+# A parameter that goes this far while nothing is gained has no finite estimate to speak of.
+_DRIFT = 0.5
+# Nor has one that, late in a search, goes one way for this many steps with the maximum no nearer.
+_MARCH = 15
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Maximum:
     value: float
     information: Array
     converged: bool
-    diverging: NDArray[np.bool_]
+    diverging: Flags
     n_iter: int
     out_of_steps: bool = False
 
@@ -66,8 +70,9 @@ def maximise(
     first_step: float | None = None,
     last_step: float = _DIVERGING_STEP,
     least_gain: float = 0.0,
+    patience: int = 8,
     noise: float = 0.0,
-    bounded: NDArray[np.bool_] | None = None,
+    bounded: Flags | None = None,
     verbose: bool = False,
 ) -> Maximum:
     """Maximise a log-likelihood over unconstrained, standardised parameters.
@@ -88,7 +93,9 @@ def maximise(
     last_step : float
         The longest step that is taken from within `tol`, without evaluating where it ends.
     least_gain : float
-        End the search, unconverged, once two steps in a row gain less than this between them.
+    patience : int
+        The search ends once `patience` steps gain less than `least_gain` between them. It has converged if
+        little more is promised. With a `least_gain`, it also gives up sooner on steps that fail.
     noise : float
         How far the value may disagree with the gradient, as it does when both are approximate integrals.
         A loss smaller than this is accepted if the gradient shrinks.
@@ -104,15 +111,16 @@ def maximise(
     if point is None:
         raise FloatingPointError("The likelihood is not finite at the starting values.")
     value, gradient, information = point
-    step, out_of_steps, values = np.zeros_like(x), False, [value]
-    converged, n_iter, radius = False, 0, max_step if first_step is None else first_step
+    path: list[_Visit] = []
+    step, settling = np.zeros_like(x), np.ones(len(x), bool) if bounded is None else bounded
+    converged, out_of_steps, diverging, failures = False, False, None, 0
+    n_iter, radius = 0, max_step if first_step is None else first_step
     # A disabled bar still starts tqdm's monitor thread.
     rounds = trange(max_iter, desc="Newton steps", bar_format="{desc}: {n}{postfix}") if verbose else None
-    for n_iter in rounds or range(max_iter):  # noqa: B007
+    for n_iter in rounds or range(max_iter):
         curvature, root = _inverse_root(information)
         step = root @ (gradient @ root)
-        decrement = float(gradient @ step)
-        length = np.abs(step).max(initial=0, where=True if bounded is None else bounded)
+        decrement, length = float(gradient @ step), np.abs(step).max(initial=0, where=settling)
         if rounds:
             rounds.set_postfix_str(f"log-likelihood {value:.4f}, decrement {decrement:.1e}")
         settled = decrement < tol and (length < _DIVERGING_STEP or decrement < max(1e-4 * tol, 1e-12))
@@ -122,38 +130,66 @@ def maximise(
                 x, value = x + step, value + decrement / 2
             converged = True
             break
-        slack = noise + 1e-13 * abs(value)
-        for _ in range(20):
+        path.append(_Visit(x, max(value, path[-1].best) if path else value, decrement))
+        if least_gain and n_iter >= patience and path[-1].best - path[-1 - patience].best < least_gain:
+            diverging = np.maximum(np.abs(x - path[-1 - patience].x), np.abs(step)) > _DRIFT
+            converged = decrement < max(tol, 4 * least_gain)
+            break
+        if n_iter >= max(2 * _MARCH, max_iter // 3) and (marching := _marching(path) & settling).any():
+            diverging = marching
+            break
+        slack, accepted = noise + 1e-13 * abs(value), None
+        for trial in range(20):
             move = _within(
                 radius, root[:, 0] if at_saddle else step, gradient, None if at_saddle else information
             )
-            point, size = _try(evaluate, x + move), np.abs(move).max()
-            if point is not None:
-                gain, expected = point[0] - value, move @ (gradient - information @ move / 2)
-                flatter = np.sum((point[1] @ root) ** 2) < decrement
+            # Damping leaves the steep directions as they are, and the fault may lie with those.
+            move = move * 0.6**trial
+            expected, size = move @ (gradient - information @ move / 2), np.abs(move).max()
+            if (point := _try(evaluate, x + move)) is not None:
+                gain, flatter = point[0] - value, np.sum((point[1] @ root) ** 2) < decrement
                 if gain > 1e-4 * abs(expected) or (gain >= -slack and flatter):
                     if gain + slack < expected / 4:
                         radius = size / 2
                     elif gain + slack > 0.7 * expected:
                         radius = min(max(radius, 2 * size), max_step)
+                    accepted = point
                     break
-            radius = size / 3
-        else:
+            failures += 1
+            if least_gain and (
+                abs(expected) < min(least_gain, decrement) / 100 or failures > max(max_iter // 3, 20)
+            ):
+                break
+            radius = size / 2
+        if accepted is None:
             # No step gains: the maximum is reached to the precision of the objective, or not at all.
-            converged = decrement < max(tol, 1e-4)
+            converged = decrement < max(tol, 1e-4, 4 * least_gain)
+            diverging = np.abs(step) > _DRIFT if least_gain else None
             break
-        x = x + move
-        value, gradient, information = point
-        values.append(value)
-        if least_gain and len(values) > 2 and value - values[-3] < least_gain:
-            break
+        x, (value, gradient, information) = x + move, accepted
     else:
         out_of_steps = True
     if rounds:
         rounds.close()
-    return Maximum(
-        x, value, information, converged, np.abs(step) >= _DIVERGING_STEP, n_iter + 1, out_of_steps
+    diverging = np.abs(step) >= _DIVERGING_STEP if diverging is None else diverging
+    return Maximum(x, value, information, converged, diverging, n_iter + 1, out_of_steps)
+
+
+class _Visit(NamedTuple):
+    x: Array
+    best: float  # the highest value so far
+    decrement: float
+
+
+def _marching(path: list[_Visit]) -> Flags:
+    """Return the parameters that keep going one way, as when the likelihood has no upper bound."""
+    recent = path[-1 - _MARCH :]
+    moves = np.diff([visit.x for visit in recent], axis=0)
+    no_nearer = (
+        min(visit.decrement for visit in recent[-3:]) > min(visit.decrement for visit in recent[:3]) / 4
     )
+    steady = np.abs(moves.sum(axis=0)) > np.maximum(0.95 * np.abs(moves).sum(axis=0), _DRIFT / 2)
+    return steady & no_nearer
 
 
 def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: str = "") -> bool:
@@ -183,8 +219,9 @@ def _within(radius: float, step: Array, gradient: Array, information: Array | No
     if np.abs(step).max() > radius and information is not None:
         # Levenberg's damping shortens only the flat directions, where the quadratic model fails.
         curvature, axes = np.linalg.eigh(information)
+        curvature = curvature - 1.2 * min(curvature[0], 0)
         damping = np.linalg.norm(gradient) / radius * 1.3 ** np.arange(-90.0, 1)
-        steps = ((gradient @ axes) / (np.abs(curvature) + damping[:, None])) @ axes.T
+        steps = ((gradient @ axes) / (curvature + damping[:, None])) @ axes.T
         step = steps[np.argmax(np.abs(steps).max(axis=1) <= radius * 1.1)]
     return step * min(1.0, radius / np.abs(step).max())
 

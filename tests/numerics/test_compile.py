@@ -83,7 +83,7 @@ def test_the_order_of_an_arguments_fields_counts():
         def first(given: pair):
             return given.a
 
-        return fingerprint(first)
+        return fingerprint(first)[0]
 
     assert reader("a", "b") == reader("a", "b") != reader("b", "a")
 
@@ -114,3 +114,24 @@ def test_a_read_only_array_needs_no_second_compilation():
     with numba.core.event.install_recorder("numba:compile") as compiles:
         assert first(values) == 1
     assert not compiles.buffer
+
+
+def test_the_compile_command_reaches_every_kernel_and_leaves_nothing_to_compile():
+    program = """
+import runpy, sys
+from numba.core import event
+import sksurvjm as sj
+sys.argv[1:] = ["compile"]
+runpy.run_module("sksurvjm", run_name="__main__")
+names = {"id": "id", "visit_time": "year", "event_time": "years", "event": "status"}
+X, y = sj.make_cohort(
+    sj.datasets.load_pbc().query("id < 120"), **names, event_codes={0: 0, 1: 2, 2: 1}, varying=["ascites"]
+)
+with event.install_recorder("numba:compile") as compiles:
+    model = sj.JointModelPredictor([sj.Marker("ascites", family="bernoulli", random="1")]).fit(X, y)
+    sj.predict_risk_interval(model, X[:1], 2, landmark=1)
+    model.residuals(X, y)
+print(len(compiles.buffer))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["Every kernel is compiled and cached.", "0"], done.stderr

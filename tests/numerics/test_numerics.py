@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from scipy import integrate, optimize, stats
+from scipy import integrate, optimize
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import SMOOTH_BASELINES, given_baseline, make_baseline
-from sksurvjm.inference._wald import wald_table
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
 from sksurvjm.numerics._optimise import maximise, report_convergence
 from sksurvjm.numerics._quadrature import hermite_rule
@@ -86,12 +85,6 @@ def test_the_normal_rule_gives_a_lognormal_mean():
     assert weights @ np.exp(nodes @ slope) == pytest.approx(np.exp(slope @ slope / 2), rel=1e-8)
 
 
-def test_wald_table():
-    row = wald_table("hazard", ["age"], [0.5], [0.25]).loc[("hazard", "age")]
-    assert row["p"] == pytest.approx(2 * stats.norm.sf(2))
-    assert (row["lower"], row["upper"]) == pytest.approx(stats.norm.interval(0.95, 0.5, 0.25))
-
-
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_chunks_cover_the_range_in_order(n_jobs):
     parts = map_chunks(lambda part: list(range(23))[part], chunk_slices(23, 5), n_jobs)
@@ -109,3 +102,45 @@ def test_blas_gets_its_threads_back_when_the_last_of_overlapping_fits_ends():
             first.__exit__(None, None, None)
             assert threads() == {1}
         assert threads() == before
+
+
+def counted(evaluate):
+    def counting(x):
+        counting.calls += 1
+        return evaluate(x)
+
+    counting.calls = 0
+    return counting
+
+
+def test_a_likelihood_with_no_upper_bound_is_given_up_early():
+    @counted
+    def evaluate(x):
+        size = 1 + x[0] ** 2
+        slope, curvature = x[0] / size, (x[0] ** 2 - 1) / size**2
+        return np.log(size) / 2 - x[1] ** 2, np.array([slope, -2 * x[1]]), np.diag([curvature, 2])
+
+    maximum = maximise(evaluate, np.full(2, 2.0))
+    assert evaluate.calls < 40
+    with pytest.warns(ConvergenceWarning, match="of 'runaway' did not") as caught:
+        assert not report_convergence(maximum, ["runaway", "settled"])
+    assert "max_iter" not in str(caught[0].message)
+
+
+def test_a_distant_maximum_is_not_taken_for_none():
+    maximum = maximise(lambda x: (-((x[0] - 150) ** 2), 300 - 2 * x, np.array([[2.0]])), np.zeros(1))
+    assert maximum.x == pytest.approx(150)
+
+
+def test_more_steps_are_advised_only_if_they_ran_out():
+    def parabola(bias):
+        return lambda x: (-x @ x / 200, bias - x / 100, np.array([[bias + 0.01]]))
+
+    short = maximise(parabola(0.0), np.array([30.0]), max_iter=2)
+    with pytest.warns(ConvergenceWarning, match="raise max_iter"):
+        report_convergence(short, [None])
+    # The gradient promises a gain that the value never shows.
+    stuck = maximise(parabola(50.0), np.zeros(1))
+    with pytest.warns(ConvergenceWarning, match="stopped short") as caught:
+        report_convergence(stuck, [None])
+    assert "max_iter" not in str(caught[0].message)

@@ -1,13 +1,17 @@
 """The arrays that describe the integrals."""
 
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sksurvjm.joint.kernels.views import Matrix
 from sksurvjm.numerics import Array
 
 Indices = NDArray[np.int64]
+# The kernels are given two-dimensional arrays, and read them as views.
+Plain = NDArray[Any]
+Stored = TypeVar("Stored", Plain, Matrix)
 MOST_NODES, MOST_DIMENSIONS, PILOTS = range(3)
 
 
@@ -44,16 +48,19 @@ class Blocks(NamedTuple):
     size: int  # of (1, u)
 
 
-class Rules(NamedTuple):
-    """Where the integrand is evaluated. All are matrices, as the kernels read nothing else."""
+class RuleTables(NamedTuple, Generic[Stored]):
+    """Where the integrand is evaluated."""
 
     # One-dimensional rules of rising size, end to end, and then the one that `samples` draws from. A line
     # holds a node, its weight for Lebesgue measure over sqrt(2 pi), and that for the normal distribution.
-    ladder: Array
-    starts: Indices  # (1, rules + 1)
-    reach: Array  # (1, rules - 1): the largest spread of a row that each integrates well
+    ladder: Stored
+    starts: Stored  # (1, rules + 1)
+    reach: Stored  # (1, rules - 1): the largest spread of a row that each integrates well
     # The MOST_NODES of a product rule and its MOST_DIMENSIONS, beyond which `samples` are used; and how many
     # PILOTS then come first.
-    limits: Indices
-    samples: Indices  # (effects, n): quasi-random positions in the last rule
-    support: Array  # (2 + effects, n): the weights of a discrete prior, and its points (1, u); or no columns
+    limits: Stored
+    samples: Stored  # (effects, n): quasi-random positions in the last rule
+    support: Stored  # (2 + effects, n): the weights of a discrete prior, and its points (1, u); or no columns
+
+
+Rules = RuleTables[Plain]

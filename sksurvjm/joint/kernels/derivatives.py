@@ -53,7 +53,10 @@ def find_score(scratch: Matrix, unit: Unit, posterior: Posterior) -> Score:
         usual[0, j] = min(usual[0, j], 0.0)
     profile = unit.gaussian_curvature
     add_product(profile, scaled(scratch, design, usual), unit.design)
-    _add_cross(scratch, profile, design, usual[0, rows:], unit.integrand.terms)
+    if usual.columns > rows:
+        half = _cross_terms(scratch, unit.design, usual[0, rows:], unit.integrand.terms)
+        add(profile, half, 1.0)
+        add(profile, half.T, 1.0)
     mixed, root = product(scratch, loadings.T, profile), zeros(scratch, loadings.columns, loadings.columns)
     precision = root[1:, 1:]
     add(precision, product(scratch, mixed, loadings)[1:, 1:], -1.0)
@@ -91,25 +94,28 @@ def add_second_moments(
         scratch[0, 0] = kept
         part = slice(start, min(start + TILE, nodes.columns))
         some = nodes[:, part]
-        derivatives = evaluate(scratch, posterior.integrand, some, True)[1]
+        derivatives = posterior.derivatives
+        if nodes.columns > TILE:
+            derivatives = evaluate(scratch, posterior.integrand, some, True)[1]
         first = product(scratch, score.linear, some)
         add_product(first, score.rows, derivatives[:rows])
         pairs = copy(scratch, scaled(scratch, pair_products(scratch, some), posterior.mass[:, part]).T)
         add_product(moments, pair_products(scratch, first), pairs)
         add_product(second, derivatives[rows:], pairs)
     plain, profile = zeros(scratch, 2, n_pairs), zeros(scratch, 1, out.lines)
-    _add_lower(plain, posterior.moments)
+    _add_pairs(plain, posterior.moments, 0.5)
     add(plain[1], plain[0], -1.0)
     add_product(second, score.usual, plain[1])
-    _add_lower(profile, score.profile)
+    _add_pairs(profile, score.profile, 0.5)
     add_product(moments, profile.T, plain[0])
     add_product(moments, pair_products(scratch, score.rows), second[:rows])
-    kept = scratch[0, 0]
-    for pair in range(n_pairs if second.lines > rows else 0):
-        scratch[0, 0] = kept
-        square = zeros(scratch, score.rows.lines, score.rows.lines)
-        _add_cross(scratch, square, score.rows, second[rows:, pair].T, posterior.integrand.terms)
-        _add_lower(moments[:, pair].T, square)
+    if second.lines > rows:
+        by_row = copy(scratch, score.rows.T)
+        kept = scratch[0, 0]
+        for pair in range(n_pairs):
+            scratch[0, 0] = kept
+            half = _cross_terms(scratch, by_row, second[rows:, pair].T, posterior.integrand.terms)
+            _add_pairs(moments[:, pair].T, half, 1.0)
 
     basis, change = posterior.basis, zeros(scratch, n_pairs, out.columns)
     k = m = 0
@@ -125,21 +131,24 @@ def add_second_moments(
 
 
 @routine
-def _add_lower(line: Matrix, square: Matrix) -> None:
+def _add_pairs(line: Matrix, square: Matrix, factor: float) -> None:
+    """Add the lower triangle of ``factor * (square + square.T)`` to a line."""
     keep_small()
-    for i in range(square.lines):
-        add(line[0, i * (i + 1) >> 1 :], square[i, : i + 1], 1.0)
+    i = k = 0
+    for pair in range(line.columns):
+        line[0, pair] += factor * (square[i, k] + square[k, i])
+        i, k = (i, k + 1) if k < i else (i + 1, 0)
 
 
 @routine
-def _add_cross(scratch: Matrix, out: Matrix, rows: Matrix, cross: Matrix, terms: Matrix) -> None:
-    """Add the terms' cross derivatives to `out`, given the derivative of each row's predictor."""
+def _cross_terms(scratch: Matrix, rows: Matrix, cross: Matrix, terms: Matrix) -> Matrix:
+    """Return the terms' cross derivatives in κ as `A`, for ``A + A.T``; `rows` maps κ to predictors."""
     keep_small()
+    out = zeros(scratch, rows.columns, rows.columns)
     for k in range(terms.lines):
         if terms[k, CROSS_STOP] > terms[k, CROSS_START]:
-            own = rows[:, terms[k, START] : terms[k, STOP]]
-            leading = (terms[k, CROSS_STOP] - terms[k, CROSS_START]) // own.columns
-            matrix = fold(cross[0, terms[k, CROSS_START] :], leading, own.columns, own.columns)
-            half = product(scratch, own[:, :leading], product(scratch, matrix, copy(scratch, own.T)))
-            add(out, half, 1.0)
-            add(out, half.T, 1.0)
+            own = rows[terms[k, START] : terms[k, STOP]]
+            leading = (terms[k, CROSS_STOP] - terms[k, CROSS_START]) // own.lines
+            matrix = fold(cross[0, terms[k, CROSS_START] :], leading, own.lines, own.lines)
+            add_product(out, own[:leading].T, product(scratch, matrix, own))
+    return out

@@ -47,7 +47,9 @@ class Unit(NamedTuple):
 
 
 @routine
-def read_unit(scratch: Matrix, tables: Tables, unit: int, loadings: Matrix, prior_precision: float) -> Unit:
+def read_unit(
+    scratch: Matrix, tables: Tables[Matrix], unit: int, loadings: Matrix, prior_precision: float
+) -> Unit:
     """Return one unit, under the loadings of its group."""
     keep_small()
     columns, group = tables.linear.columns, tables.units[unit, GROUP]
@@ -79,7 +81,7 @@ def read_unit(scratch: Matrix, tables: Tables, unit: int, loadings: Matrix, prio
 
 @routine
 def _folded(line: Matrix, columns: int) -> Matrix:
-    return fold(line, line.columns // columns, columns, columns)  # type: ignore[no-any-return]
+    return fold(line, line.columns // columns, columns, columns)
 
 
 @routine

@@ -4,43 +4,44 @@ A *term* is a run of a unit's rows that one shape evaluates: a block, or the int
 A powered block gains a first row, whose predictor is its power.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Blocks, Indices, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Plain, Stored, Units
 from sksurvjm.joint.kernels.interval import INTERVAL
 from sksurvjm.joint.kernels.shapes import GAUSSIAN, POWERED, SHAPES
 from sksurvjm.numerics import Array, partial_integrals
 
+_Record = tuple[int | np.integer | Indices, ...]
 GROUP, SEED = range(2)
 ADDRESS, OPTION, DATA, START, STOP, CROSS_START, CROSS_STOP = range(7)
 
 
-class Tables(NamedTuple):
-    """Several units. All are matrices, as the kernels read nothing else."""
+class Tables(NamedTuple, Generic[Stored]):
+    """Several units."""
 
-    units: Indices  # (units, 2): the GROUP, and the SEED of any sample
-    gaussian: Indices  # (Gaussian blocks, 3): the first column, the columns, and the width of `gram`
-    gram: Array  # a line for each unit
-    linear: Array
-    design: Array
+    units: Stored  # (units, 2): the GROUP, and the SEED of any sample
+    gaussian: Stored  # (Gaussian blocks, 3): the first column, the columns, and the width of `gram`
+    gram: Stored  # a line for each unit
+    linear: Stored
+    design: Stored
     # For each unit, its runs of rows: the first in `design`, how many, and their first column and columns.
-    segments: Indices
+    segments: Stored
     # For each unit and term: the ADDRESS and OPTION of its shape, where its DATA begin, and the START and
     # STOP of its rows and of its cross derivatives.
-    terms: Indices
-    data: Array  # (1, n)
-    roughness: Array  # (1, terms)
-    modes: Array  # (units, 1 + effects): as last found, and so where the next search starts
+    terms: Stored
+    data: Stored  # (1, n)
+    roughness: Stored  # (1, terms)
+    modes: Stored  # (units, 1 + effects): as last found, and so where the next search starts
 
 
-def lay_out(units: Units, blocks: Blocks, seeded: bool) -> Tables:
+def lay_out(units: Units, blocks: Blocks, seeded: bool) -> Tables[Plain]:
     """Return the tables of some units; they need be `seeded` only if an integral may be sampled."""
     n, widths, design, data = len(units.group), np.diff(blocks.first), units.design, units.weight
     counts, inside = np.diff(units.bounds), _rows_inside(units)
-    segments: list[tuple[object, ...]] = []
-    terms: list[tuple[object, ...]] = []  # address, option, data, rows, cross derivatives
+    segments: list[_Record] = []
+    terms: list[_Record] = []  # address, option, data, rows, cross derivatives
     roughness = []
     for block in np.flatnonzero(blocks.shape != GAUSSIAN):
         shape, first, width = SHAPES[blocks.shape[block]], blocks.first[block], widths[block]
@@ -87,7 +88,7 @@ def lay_out(units: Units, blocks: Blocks, seeded: bool) -> Tables:
     )
 
 
-def _stack(records: list[tuple[object, ...]], n: int) -> Indices:
+def _stack(records: list[_Record], n: int) -> Indices:
     """Return the array (units, records, fields), of fields that are one number or one for each unit."""
     out = np.empty((n, len(records), len(records[0])), np.int64)
     for k, record in enumerate(records):
@@ -146,4 +147,4 @@ def _seeds(units: Units) -> Indices:
     rises[units.starts[counts > 0]] = 0
     # The sum of each rise times its place in the block, which tells their order.
     ordered = _by_block(units, rises * np.arange(len(rises))) - units.starts * _by_block(units, rises)
-    return (ordered * 1009 + counts) @ (1 + 7919 * np.arange(counts.shape[1])) * 40503 % 2147483629 + 1  # type: ignore[no-any-return]
+    return (ordered * 1009 + counts) @ (1 + 7919 * np.arange(counts.shape[1])) * 40503 % 2147483629 + 1

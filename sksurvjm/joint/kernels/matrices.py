@@ -45,7 +45,7 @@ def empty(scratch: Matrix, lines: int, columns: int) -> Matrix:
     if start + lines * width > scratch.columns:
         raise ScratchFull
     scratch[0, 0] = start + lines * width
-    return fold(scratch[0, start:], lines, columns, width)  # type: ignore[no-any-return]
+    return fold(scratch[0, start:], lines, columns, width)
 
 
 @routine

@@ -2,7 +2,7 @@
 
 import math
 
-from sksurvjm.joint.kernels.arrays import Rules
+from sksurvjm.joint.kernels.arrays import RuleTables
 from sksurvjm.joint.kernels.lanes import WIDTH
 from sksurvjm.joint.kernels.layout import START, STOP
 from sksurvjm.joint.kernels.matrices import add, add_product, column_dots, copy, product, zeros
@@ -49,7 +49,9 @@ def find_axes(
 
 
 @routine
-def choose_rules(scratch: Matrix, spread: Matrix, rules: Rules, most_nodes: int) -> tuple[Matrix, int, bool]:
+def choose_rules(
+    scratch: Matrix, spread: Matrix, rules: RuleTables[Matrix], most_nodes: int
+) -> tuple[Matrix, int, bool]:
     """Return the smallest rule that serves each spread, their product's size, and whether it falls short."""
     keep_small()
     levels, allowance, short = zeros(scratch, 1, spread.columns), 1.0, False
@@ -68,7 +70,7 @@ def choose_rules(scratch: Matrix, spread: Matrix, rules: Rules, most_nodes: int)
 
 @routine
 def place_nodes(
-    scratch: Matrix, rules: Rules, levels: Matrix, count: int, seed: int
+    scratch: Matrix, rules: RuleTables[Matrix], levels: Matrix, count: int, seed: int
 ) -> tuple[Matrix, Matrix]:
     """Return `count` nodes ``(1, z)``, padded with nodes of no weight, and their weights.
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sksurvjm.joint.kernels.arrays import MOST_DIMENSIONS, MOST_NODES, PILOTS, Rules
+from sksurvjm.joint.kernels.arrays import MOST_DIMENSIONS, MOST_NODES, PILOTS, RuleTables
 from sksurvjm.joint.kernels.integrand import Integrand, evaluate, find_mode
 from sksurvjm.joint.kernels.lanes import WIDTH, exp, if_less, load, store
 from sksurvjm.joint.kernels.matrices import add, add_product, copy, product, scaled, whiten, zeros
@@ -27,11 +27,17 @@ class Posterior(NamedTuple):
     residual: Matrix  # (1 + effects, 1 + effects): the covariance of e
     moments: Matrix  # E[(1, z) (1, z)']
     means: Matrix  # E[the terms' derivatives (1, z)']
+    derivatives: Matrix  # the terms', at the last tile of nodes
 
 
 @routine
 def integrate(
-    scratch: Matrix, integrand: Integrand, roughness: Matrix, rules: Rules, seed: int, guess: Matrix
+    scratch: Matrix,
+    integrand: Integrand,
+    roughness: Matrix,
+    rules: RuleTables[Matrix],
+    seed: int,
+    guess: Matrix,
 ) -> Posterior:
     """Return the log-likelihood and the posterior of one unit."""
     keep_small()
@@ -68,10 +74,10 @@ def integrate(
         quadratic = product(scratch, product(scratch, basis.T, integrand.quadratic), basis)
         coefficients = product(scratch, integrand.coefficients, basis)
         reduced = Integrand(quadratic, coefficients, integrand.terms, integrand.data, integrand.n_derivatives)
-        log_sum, moments, means = _weigh(scratch, reduced, nodes, mass, peak)
+        log_sum, moments, means, last = _weigh(scratch, reduced, nodes, mass, peak)
         if not pilots:
             log_sum += math.log(volume)
-            return Posterior(log_sum, rough, reduced, nodes, mass, basis, residual, moments, means)
+            return Posterior(log_sum, rough, reduced, nodes, mass, basis, residual, moments, means, last)
         # A pilot sample moves the basis to the posterior's mean and covariance. The fewer nodes carry the
         # mass, the more the covariance leans on the last one.
         lean = 2 * product(scratch, mass, copy(scratch, mass.T))[0, 0]
@@ -86,13 +92,14 @@ def integrate(
 @routine
 def _weigh(
     scratch: Matrix, integrand: Integrand, nodes: Matrix, mass: Matrix, peak: float
-) -> tuple[float, Matrix, Matrix]:
-    """Turn the weights in `mass` into posterior shares; return the log of the integral, and the means."""
+) -> tuple[float, Matrix, Matrix, Matrix]:
+    """Turn the weights in `mass` into shares; return the log integral and `Posterior`'s last three fields."""
     keep_small()
     size = nodes.lines
     sums = zeros(scratch, size + integrand.n_derivatives, size)
     # Without a mode to go by, the highest node must be among the first that are seen.
     kept, tile = scratch[0, 0], TILE if peak > -math.inf else nodes.columns
+    derivatives = sums
     for start in range(0, nodes.columns, tile):
         scratch[0, 0] = kept
         part = slice(start, min(start + tile, nodes.columns))
@@ -111,4 +118,4 @@ def _weigh(
     add(means, sums, 1 / total)
     for n in range(0, mass.columns, WIDTH):
         store(mass, 0, n, load(mass, 0, n) / total)
-    return peak + math.log(total), means[:size], means[size:]
+    return peak + math.log(total), means[:size], means[size:], derivatives

@@ -58,6 +58,12 @@ def new_shape(evaluate: Evaluate, roughness: float, heavy_tailed: bool = False) 
     return len(SHAPES)
 
 
+def compile_shapes() -> None:
+    """Compile every shape, or load it from the cache."""
+    for shape in SHAPES.values():
+        shape.address()
+
+
 @instruction
 def call_shape(typing: Any, address: Any, term: Any, option: Any, exact: Any) -> Any:
     """Call the shape at an address."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import MOST_DIMENSIONS, MOST_NODES, Blocks, Indices, Rules, Units
+from sksurvjm.joint.kernels.arrays import MOST_DIMENSIONS, MOST_NODES, Blocks, Indices, Plain, Rules, Units
 from sksurvjm.joint.kernels.derivatives import add_second_moments, find_score
 from sksurvjm.joint.kernels.integrand import read_unit
 from sksurvjm.joint.kernels.lanes import WIDTH
@@ -35,7 +35,7 @@ class _Results(NamedTuple):
 @scratch_kernel
 def _integrate_units(
     arrays: tuple[Array, Array, Array],
-    given: Tables,
+    given: Tables[Plain],
     settings: Rules,
     results: _Results,
     task: int,
@@ -87,10 +87,10 @@ def _integrate_units(
             group, pairs = tables.units[number, GROUP], columns * (columns + 1) >> 1
             second = out.second[group * pairs : (group + 1) * pairs]
             add_second_moments(scratch, posterior, score, counts[0, number], second)
-    return tables.units.lines  # type: ignore[no-any-return]
+    return tables.units.lines
 
 
-def prepare(units: Units, blocks: Blocks, rules: Rules) -> Tables:
+def prepare(units: Units, blocks: Blocks, rules: Rules) -> Tables[Plain]:
     """Return the units as the kernel reads them, under these rules or finer ones."""
     random = np.unique(blocks.column[blocks.place > 0])
     directions = np.count_nonzero(random >= blocks.first[np.count_nonzero(blocks.shape == GAUSSIAN)])
@@ -98,7 +98,7 @@ def prepare(units: Units, blocks: Blocks, rules: Rules) -> Tables:
 
 
 def _run(
-    tables: Tables,
+    tables: Tables[Plain],
     loadings: Array,
     rules: Rules,
     task: int,
@@ -136,7 +136,7 @@ def _n_pairs(size: int) -> int:
 @cache
 def _pair_numbers(size: int) -> Indices:
     high, low = np.maximum.outer(*[np.arange(size)] * 2), np.minimum.outer(*[np.arange(size)] * 2)
-    return high * (high + 1) // 2 + low  # type: ignore[no-any-return]
+    return high * (high + 1) // 2 + low
 
 
 class Derivatives(NamedTuple):
@@ -150,7 +150,7 @@ class Derivatives(NamedTuple):
 
 
 def differentiate(
-    tables: Tables, loadings: Array, blocks: Blocks, rules: Rules, counts: Array | None
+    tables: Tables[Plain], loadings: Array, blocks: Blocks, rules: Rules, counts: Array | None
 ) -> Derivatives:
     """Return each unit's log-likelihood and gradient and, given `counts` of one sign, their sum's Hessian."""
     (groups, columns, size), n, c, a = loadings.shape, len(tables.units), blocks.column, blocks.place
@@ -181,7 +181,7 @@ def differentiate(
 def _weighted_square(lines: Array, counts: Array) -> Array:
     # A matrix times its own transpose takes half the time.
     weighted = lines * np.sqrt(np.abs(counts))[:, None]
-    return np.sign(counts[0]) * (weighted.T @ weighted)  # type: ignore[no-any-return]
+    return np.sign(counts[0]) * (weighted.T @ weighted)
 
 
 class Summary(NamedTuple):

@@ -88,14 +88,14 @@ def _with(builder: ir.IRBuilder, view: ir.Value, *fields: ir.Value | None) -> ir
     return view
 
 
-def _parts(builder: ir.IRBuilder, kind: types.Type, index: ir.Value) -> list[tuple[types.Type, ir.Value]]:
-    if isinstance(kind, types.BaseTuple):
-        return [(part, builder.extract_value(index, k)) for k, part in enumerate(kind)]
+def _parts(builder: ir.IRBuilder, kind: Any, index: ir.Value) -> list[tuple[types.Type, ir.Value]]:
+    if hasattr(kind, "types"):
+        return [(part, builder.extract_value(index, k)) for k, part in enumerate(kind.types)]
     return [(kind, index)]
 
 
-def _is_element(index: types.Type) -> bool:
-    return isinstance(index, types.BaseTuple) and all(isinstance(part, types.Integer) for part in index)
+def _is_element(index: Any) -> bool:
+    return hasattr(index, "types") and all(isinstance(part, types.Integer) for part in index.types)
 
 
 @type_callable(operator.getitem)

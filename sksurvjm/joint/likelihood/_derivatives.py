@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.joint.kernels import differentiate, prepare
+from sksurvjm.joint.kernels.arrays import Plain
 from sksurvjm.joint.kernels.layout import GROUP, Tables
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._time_rule import TimeRule
@@ -23,7 +24,7 @@ _KEPT_BYTES = 2**30
 class Batch(NamedTuple):
     """Units, and how often each counts: negatively for the probability of surviving to entry."""
 
-    tables: Tables
+    tables: Tables[Plain]
     counts: Array
     subject: Index
 

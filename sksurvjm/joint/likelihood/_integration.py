@@ -24,9 +24,10 @@ _TRAPEZOID_SPREADS = (1.1, 1.35, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 6.5, 8.0, 11.0, 1
 _MOST_DIMENSIONS = 4
 _MOST_NODES, _FEWEST_NODES = 2048, 3**_MOST_DIMENSIONS
 # Heavy tails need so many nodes on each axis that sampling wins sooner. Pilot samples then find the spread.
-_MOST_HEAVY_DIMENSIONS, _PILOTS = 2, 2
-# Samples come from a logistic distribution, whose tails cover those of a skewed posterior.
-_LOGISTIC_SCALE = 0.68
+_MOST_HEAVY_DIMENSIONS, _PILOTS = 2, 3
+# Samples are ``scale * l * (1 + stretch * l**2)`` for logistic `l`, whose tails cover those of a skewed
+# posterior. Under heavy tails they are stretched, to find the far mode that an outlier can make.
+_SAMPLES, _HEAVY_SAMPLES = (0.68, 0.0), (0.68, 0.03)
 
 
 class Support(NamedTuple):
@@ -69,7 +70,7 @@ class Integration:
         )
         most_nodes = max(int(_MOST_NODES * self.resolution**2), _FEWEST_NODES)
         n_samples = int(self.n_samples) * (self.support is None and n_effects > most_dimensions)
-        ladder, starts = _ladder(n_samples)
+        ladder, starts = _ladder(n_samples, *(_HEAVY_SAMPLES if heavy else _SAMPLES))
         support = np.zeros((0, 0))
         if self.support is not None:
             weights = self.support.weights
@@ -86,7 +87,7 @@ class Integration:
 
 
 @cache
-def _ladder(n_samples: int) -> tuple[Array, Indices]:
+def _ladder(n_samples: int, scale: float, stretch: float) -> tuple[Array, Indices]:
     nodes, weights = [], []
     for size in _HERMITE_SPREADS:
         points, mass = hermite_rule(size)
@@ -100,8 +101,8 @@ def _ladder(n_samples: int) -> tuple[Array, Indices]:
         nodes.append(even * (1 + (even / 7) ** 4))
         weights.append(step * (1 + 5 * (even / 7) ** 4) / np.sqrt(2 * np.pi))
     share = (np.arange(n_samples) + 0.5) / max(n_samples, 1)
-    nodes.append(_LOGISTIC_SCALE * logit(share))
-    weights.append(_LOGISTIC_SCALE / (share * (1 - share)) / np.sqrt(2 * np.pi))
+    nodes.append(scale * logit(share) * (1 + stretch * logit(share) ** 2))
+    weights.append(scale * (1 + 3 * stretch * logit(share) ** 2) / (share * (1 - share)) / np.sqrt(2 * np.pi))
     node, weight = np.concatenate(nodes), np.concatenate(weights)
     starts = np.cumsum([[0, *map(len, nodes)]], axis=1, dtype=np.int64)
     return np.column_stack([node, weight, weight * np.exp(-(node**2) / 2)]), starts

@@ -12,6 +12,10 @@ from sksurvjm.numerics import Array
 # Degrees of freedom or a size, over this, is taken off the objective. That stops one whose limit fits best
 # at about 1e5, where the gain left is below the error of integration, and moves no other estimate.
 _BARRIER = 1e9
+# The error of one subject's integral, by which the value and the gradient can disagree.
+NOISE = 1e-3
+# With more than this share of rough integrals, nodes are most of the work.
+MOSTLY_ROUGH = 0.1
 
 
 @dataclass(frozen=True)

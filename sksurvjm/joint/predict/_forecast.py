@@ -8,12 +8,12 @@ from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.likelihood._units import build_units, past_points
-from sksurvjm.joint.spec._families import Family, Gaussian, Poisson
 from sksurvjm.joint.spec._loadings import ONE
 from sksurvjm.joint.spec._measurements import transform_of
 from sksurvjm.joint.spec._structure import MarkerPart
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec.families import Family, Gaussian, Poisson
 from sksurvjm.numerics import Array, Index, hermite_rule
 
 # A trapezoid rule for the standard normal: a distribution function is too step-like for Gauss-Hermite.

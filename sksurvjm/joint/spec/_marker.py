@@ -9,6 +9,7 @@ import numpy as np
 
 from sksurvjm.exceptions import check_choice, first_few
 from sksurvjm.joint.spec._transforms import TRANSFORMS
+from sksurvjm.joint.spec.families import FAMILIES
 
 ASSOCIATIONS = ("value", "slope", "area", "random_effects")
 
@@ -90,7 +91,7 @@ def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: 
             raise ValueError(f"The lag of {marker.name!r} must be a time of 0 or more; got {marker.lag!r}.")
         if marker.transform is not None:
             check_choice(f"The transform of {marker.name!r}", marker.transform, TRANSFORMS)
-            if marker.family not in (None, "gaussian", "student_t"):
+            if marker.family in FAMILIES and FAMILIES[marker.family].discrete:
                 raise ValueError(
                     f"The transform of {marker.name!r} needs the Gaussian or Student-t family; the "
                     f"{marker.family} family has a link of its own."

@@ -10,27 +10,11 @@ import pyarrow as pa
 
 from sksurvjm.cohort import History, Records, match_labels, parse_numbers
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.joint.spec._families import (
-    Bernoulli,
-    Family,
-    Gaussian,
-    NegativeBinomial,
-    Ordinal,
-    Poisson,
-    StudentT,
-)
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._transforms import IDENTITY, TRANSFORMS, Transform
+from sksurvjm.joint.spec.families import FAMILIES, Family, Gaussian, Ordinal
 from sksurvjm.numerics import Array, Flags, Index
 
-_FAMILIES: dict[str, type[Family]] = {
-    "gaussian": Gaussian,
-    "student_t": StudentT,
-    "bernoulli": Bernoulli,
-    "poisson": Poisson,
-    "negative_binomial": NegativeBinomial,
-    "ordinal": Ordinal,
-}
 _MOST_GRADES = 20
 
 
@@ -54,12 +38,12 @@ def transform_of(marker: Marker) -> Transform:
 def make_family(marker: Marker, grades: Sequence[float] = (), categories: Sequence[object] = ()) -> Family:
     """Return the family that a marker asks for; an ordinal one needs its grades."""
     name = "gaussian" if marker.family is None else marker.family
-    check_choice(f"The family of {marker.name!r}", name, _FAMILIES)
+    check_choice(f"The family of {marker.name!r}", name, FAMILIES)
     if marker.lower_limit is None and marker.upper_limit is None:
         return (
             Ordinal(np.array(grades, dtype=float), list(categories))
             if name == "ordinal"
-            else _FAMILIES[name]()
+            else FAMILIES[name]()
         )
     transform = transform_of(marker)
     with np.errstate(all="ignore"):

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Resolution, Transitions, check_resolution
-from sksurvjm.joint.spec._families import Family
 from sksurvjm.joint.spec._marker import Marker, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
+from sksurvjm.joint.spec.families import Family
 
 COVARIANCES = ("full", "block", "diagonal")
 

@@ -13,13 +13,13 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.formula import TIME, Association
 from sksurvjm.hazard import Spells
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
-from sksurvjm.joint.spec._families import Block, Family
 from sksurvjm.joint.spec._hazard import Hazard, Linear
 from sksurvjm.joint.spec._loadings import ONE, Factor, Loadings, Product, value_of
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._specification import MarkerSpecification, Specification
 from sksurvjm.joint.spec._subjects import Spans
 from sksurvjm.joint.spec._trajectories import CONSTANT, ELAPSED, Feature, Trajectories
+from sksurvjm.joint.spec.families import Block, Family
 from sksurvjm.numerics import Array, Flags, Index
 
 # The work per subject grows with the fourth power of the number of random effects.

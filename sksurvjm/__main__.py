@@ -1,0 +1,48 @@
+"""``python -m sksurvjm compile`` fills the cache of compiled kernels, as when building a container image."""
+
+import argparse
+import warnings
+
+import sksurvjm as sj
+from sksurvjm.joint import compile_shapes
+from sksurvjm.numerics import kernels_are_cached, unused_kernels
+
+
+def compile_kernels() -> None:
+    """Run a small fit or prediction of each kind that has kernels of its own."""
+    compile_shapes()
+    subjects, visits, events = sj.datasets.make_admissions(80, random_state=0)
+    names = {"id": "id", "visit_time": "t", "event_time": "time", "event": "death"}
+    X, y = sj.make_cohort(subjects, visits, **names, baseline=["x", "age"], varying=["m"])
+    joint = sj.JointModelPredictor(["m"], baseline="weibull").fit(X, y)
+    sj.predict_risk(joint, X, 1, landmark=1)
+    joint.score(X, y)
+    sj.LandmarkBuilder([1], 1, features=["sum", "slope"], lookback=1).fit_transform(X, y)
+
+    rows = sj.StartStopSplitter().fit_transform(X, y)
+    sj.FrailtyPHRegressor(alpha=1, l1_ratio=1).fit(rows, y)
+    X, y = sj.make_cohort(subjects, visits, **names, baseline=["x"], events=events, recurrent=["admission"])
+    sj.FrailtyPHRegressor().fit(sj.StartStopSplitter().fit_transform(X, y), y)
+    rats = sj.datasets.load_rats().rename(columns={"status": "event"})
+    for frailty in ("gamma", "lognormal"):
+        sj.FrailtyPHRegressor(frailty, cluster="litter").fit(rats[["rx", "litter"]], rats[["event", "time"]])
+
+
+def main() -> None:
+    """Read the command line, and run the command."""
+    parser = argparse.ArgumentParser(prog="python -m sksurvjm")
+    parser.add_argument("command", choices=["compile"], help="compile every kernel into numba's cache")
+    parser.parse_args()
+    with warnings.catch_warnings(action="ignore"):
+        compile_kernels()
+    if missed := unused_kernels():
+        parser.exit(1, f"compile_kernels() needs a call that reaches {', '.join(missed)}.\n")
+    if not kernels_are_cached():
+        parser.exit(
+            1, "No cache directory can be written, so nothing was kept. Set NUMBA_CACHE_DIR to one.\n"
+        )
+    print("Every kernel is compiled and cached.")
+
+
+if __name__ == "__main__":
+    main()

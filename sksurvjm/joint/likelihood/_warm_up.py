@@ -1,0 +1,85 @@
+"""The cheap steps that bring a joint fit near its maximum."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, Penalised
+from sksurvjm.joint.likelihood._scaling import Scaling
+from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.numerics import Array, Index, maximise
+
+# The first sample has this many subjects with each outcome, and the later ones grow by this factor.
+_FEWEST, _GROWTH = 300, 6
+
+
+class Start(NamedTuple):
+    """Where the warm-up ended."""
+
+    x: Array
+    costly: bool  # whether many integrals need more nodes than the coarse rules have
+    n_subjects: int  # in the last sample
+
+
+def warm_up(
+    structure: Structure,
+    subjects: Subjects,
+    weight: Array,
+    integration: Integration,
+    n_jobs: int | None,
+    scaling: Scaling,
+    ridge: Array,
+) -> Start:
+    """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
+    samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
+    while len(subjects) / stride > 2 * len(samples[0][0]):
+        samples.insert(1, _sample(subjects.event, weight, stride))
+        stride *= _GROWTH
+    x, coarse = np.zeros(structure.n_parameters), integration.coarse()
+    for number, (chosen, counts) in enumerate(samples):
+        likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
+        # A light ridge on everything keeps a sample that lacks a rare category from running off.
+        objective = Penalised(likelihood, scaling, ridge * counts.sum() / weight.sum() + 0.05, coarse)
+        climb = partial(
+            maximise,
+            max_iter=30,
+            first_step=0.5,
+            last_step=0.3,
+            patience=2,
+            noise=10 * NOISE * len(chosen),
+            bounded=np.zeros(len(x), bool),
+        )
+        if number == 0:
+            # With no association the markers and the hazard separate, and a step is far cheaper.
+            free = np.where(np.isin(np.arange(len(x)), structure.linking), 0.0, 1.0)
+            x = climb(replace(objective, free=free), x, tol=10.0, least_gain=30.0).x
+            tol = 0.1 if len(chosen) == len(subjects) else 3.0
+            x = climb(objective, x, tol=tol, least_gain=5 * tol).x
+            costly = likelihood.rough > MOSTLY_ROUGH
+        else:
+            # The last sample's maximum is this near by chance alone, and one step from there is enough.
+            tol = 3.0 * len(x) * len(chosen) / len(samples[number - 1][0])
+            exact = replace(objective, integration=integration, steering=coarse if costly else None)
+            x = climb(exact, x, tol=tol, least_gain=tol / 10).x
+    return Start(x, costly, len(chosen))
+
+
+def _sample(event: Index, weight: Array, stride: int) -> tuple[Index, Array]:
+    """Return evenly spaced subjects of each outcome, weighted to stand for the rest, with mean weight 1.
+
+    They are one in `stride`, or more of an outcome that would have fewer than `_FEWEST`.
+    """
+    stands_for = np.zeros(len(event))
+    for outcome in range(event.max() + 1):
+        members = np.flatnonzero(event == outcome)
+        widest = max(len(members) // _FEWEST, 1)
+        some = members[:: min(stride, widest)]
+        stands_for[some] = len(members) / max(len(some), 1)
+    chosen = np.flatnonzero(stands_for)
+    counts = (stands_for * weight)[chosen]
+    return chosen, counts / counts.mean()
