@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from functools import partial
 
 import sksurvjm as sj
 from sksurvjm.joint import compile_shapes
@@ -12,8 +13,10 @@ def compile_kernels() -> None:
     """Run a small fit or prediction of each kind that has kernels of its own."""
     compile_shapes()
     subjects, visits, events = sj.datasets.make_admissions(80, random_state=0)
-    names = {"id": "id", "visit_time": "t", "event_time": "time", "event": "death"}
-    X, y = sj.make_cohort(subjects, visits, **names, baseline=["x", "age"], varying=["m"])
+    cohort = partial(
+        sj.make_cohort, subjects, visits, id="id", visit_time="t", event_time="time", event="death"
+    )
+    X, y = cohort(baseline=["x", "age"], varying=["m"])
     joint = sj.JointModelPredictor(["m"], baseline="weibull").fit(X, y)
     sj.predict_risk(joint, X, 1, landmark=1)
     joint.score(X, y)
@@ -21,7 +24,7 @@ def compile_kernels() -> None:
 
     rows = sj.StartStopSplitter().fit_transform(X, y)
     sj.FrailtyPHRegressor(alpha=1, l1_ratio=1).fit(rows, y)
-    X, y = sj.make_cohort(subjects, visits, **names, baseline=["x"], events=events, recurrent=["admission"])
+    X, y = cohort(baseline=["x"], events=events, recurrent=["admission"])
     sj.FrailtyPHRegressor().fit(sj.StartStopSplitter().fit_transform(X, y), y)
     rats = sj.datasets.load_rats().rename(columns={"status": "event"})
     for frailty in ("gamma", "lognormal"):

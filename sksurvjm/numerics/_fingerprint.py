@@ -4,6 +4,7 @@ import dis
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
+from enum import Enum
 from types import CodeType, FunctionType, ModuleType
 from typing import get_args, get_origin
 
@@ -16,7 +17,8 @@ def fingerprint(function: Callable[..., object], options: object = None) -> tupl
     It reads the code in memory, since the file may have changed after the import. Comments, docstrings and
     line numbers do not count, and neither does code outside the function's own top-level package.
     """
-    package, digest, seen = function.__module__.partition(".")[0], hashlib.sha256(), set()
+    package, digest = function.__module__.partition(".")[0], hashlib.sha256()
+    seen: set[object] = set()
 
     def visit(item: object) -> None:
         item = inspect.unwrap(item) if callable(item) else item
@@ -30,7 +32,9 @@ def fingerprint(function: Callable[..., object], options: object = None) -> tupl
             visit(sorted(item, key=repr))
         elif isinstance(item, dict):
             visit(list(item.items()))
-        elif isinstance(item, int | float | complex | str | bytes | np.generic | None):
+        elif isinstance(
+            item, int | float | complex | str | bytes | np.generic | np.dtype | slice | Enum | None
+        ):
             digest.update(repr(item).encode())
         elif arguments := get_args(item):
             visit([get_origin(item), arguments])

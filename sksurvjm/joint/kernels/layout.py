@@ -120,12 +120,12 @@ def _interval_data(
             continue
         sizes = units.panel_size[first[own, None] + np.arange(count)]
         patterns, pattern = np.unique(sizes, axis=0, return_inverse=True)
-        partial = np.array([_partial_across(panels) for panels in patterns]).reshape(len(patterns), -1)
+        partial = np.array([_partial_over_panels(panels) for panels in patterns]).reshape(len(patterns), -1)
         out[offsets[own, None] + count + np.arange(count**2)] = partial[pattern.ravel()]
     return offsets, out
 
 
-def _partial_across(sizes: Indices) -> Array:
+def _partial_over_panels(sizes: Indices) -> Array:
     """Return the matrix that integrates up to each point, given the size of each point's panel."""
     out, start = np.tri(len(sizes)), 0
     while start < len(sizes):

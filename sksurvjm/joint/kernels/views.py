@@ -14,12 +14,11 @@ from typing import Any, Protocol
 
 from llvmlite import ir
 from numba import types
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     lower_builtin,
-    lower_getattr,
     make_attribute_wrapper,
     models,
+    overload_attribute,
     register_model,
     type_callable,
 )
@@ -144,17 +143,22 @@ def _set(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) ->
     return context.get_dummy_value()
 
 
-@infer_getattr
-class _Attributes(AttributeTemplate):
-    key = ViewType
+@instruction
+def _transpose(typing: Any, view: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return _with(
+            builder, arguments[0], None, *(builder.extract_value(arguments[0], k) for k in (2, 1, 4, 3))
+        )
 
-    def resolve_T(self, kind: ViewType) -> ViewType:
-        return kind
+    return view(view), generate
 
 
-@lower_getattr(ViewType, "T")
-def _transpose(context: Any, builder: ir.IRBuilder, kind: ViewType, view: ir.Value) -> ir.Value:
-    return _with(builder, view, None, *(builder.extract_value(view, k) for k in (2, 1, 4, 3)))
+@overload_attribute(ViewType, "T")
+def _transposed(view: Any) -> Any:
+    def get(view: Any) -> Any:
+        return _transpose(view)
+
+    return get
 
 
 @instruction

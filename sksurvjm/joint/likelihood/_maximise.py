@@ -161,7 +161,7 @@ def _refine(
 ) -> tuple[Maximum, Penalised, float]:
     """Correct a maximum by ever finer integrals, since rough ones have no error bound.
 
-    Returns it, the objective whose integrals will do for predictions, and the last change in the log-likelihood.
+    Returns it, an objective fine enough for predictions, and the last change in the log-likelihood.
     """
     likelihood, unit, finer = objective.likelihood, float(weight.mean()), objective
     for left in reversed(range(_REFINEMENTS)):
