@@ -55,7 +55,9 @@ class StepLikelihood:
             self.state = State(risk, self._plain_jumps(risk), self.law, x[p:])
             value = self._value()
         else:
-            value = self._maximise_jumps(risk, x) if self._patience > 0 or accuracy == EXACT else np.nan
+            value = (
+                self._maximise_jumps(risk, x, accuracy) if self._patience > 0 or accuracy == EXACT else np.nan
+            )
         value += float(sample.event_covariates @ x[:p]) + sample.event_offset
         if not np.isfinite(value):
             return np.nan, x, np.eye(len(x))
@@ -98,13 +100,10 @@ class StepLikelihood:
             start = None if guess is None else guess[:, part].copy()
             return self._solve(link[:, part].copy(), deaths, start, scale[part], accuracy)
 
-        drift, groups = np.empty_like(link), self.column_groups(link.shape[1])
-        residuals = []
-        for part, (solution, residual) in zip(groups, map_chunks(solve, groups, self.n_jobs), strict=True):
-            drift[:, part] = solution
-            residuals.append(residual)
+        solved = list(map_chunks(solve, self.column_groups(link.shape[1]), self.n_jobs))
+        drift, residual = solved[0] if len(solved) == 1 else map(np.hstack, zip(*solved, strict=True))
         # Adding the residual leaves an error of second order.
-        reduction = link.T @ drift + np.vstack([residual.T @ drift for residual in residuals])
+        reduction = (link + residual).T @ drift
         return drift, (reduction + reduction.T) / 2
 
     def column_groups(self, n_columns: int) -> list[slice]:
@@ -123,7 +122,7 @@ class StepLikelihood:
     def _value(self) -> float:
         return self.state.value + float(self.sets.step_deaths @ np.log(self.state.size)) + self._constant
 
-    def _maximise_jumps(self, risk: Risk, x: Array) -> float:
+    def _maximise_jumps(self, risk: Risk, x: Array, accuracy: float) -> float:
         """Find the best jumps by Newton's method, from where the last good point's drift leads."""
         deaths, parameters = self.sets.step_deaths, x[self.sample.X.shape[1] :]
 
@@ -137,17 +136,21 @@ class StepLikelihood:
         else:
             _, origin, jumps, drift = self._best
             value = move_to(jumps * np.exp(drift @ (x - origin)))
-        for _ in range(60):
+        enough = 1e-12
+        for n_steps in range(60):
             jumps = self.state.size
             expected = jumps * risk.total(self.state.pull)
             gradient, diagonal = deaths - expected, np.maximum(deaths, expected)
-            error = gradient @ (gradient / diagonal)
+            error = float(gradient @ (gradient / diagonal))
             if not np.isfinite(error + value):
                 break
-            if error < 1e-12:
+            if not n_steps and accuracy == ROUGH:
+                # After a long move the search is still far from its end, and needs the jumps only roughly.
+                enough = float(np.clip(1e-5 * error * min(error, 1.0), enough, 1e-3))
+            if error < enough:
                 self._unsettled = gradient
-                return value
-            goal = np.array([max(error * min(1e-2, error / deaths.sum()), 1e-13)])
+                return value + error / 2
+            goal = np.array([max(error * min(1e-2, error / deaths.sum()), enough / 10)])
             step = self._solve(gradient[:, None].copy(), diagonal, None, goal, None)[0][:, 0]
             step *= min(1.0, 3 / np.abs(step).max())
             floor = value - 1e-12 * abs(value) - 1e3 * self.law.noise
