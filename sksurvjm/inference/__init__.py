@@ -17,9 +17,7 @@ from sksurvjm.inference._rubin import (
 from sksurvjm.inference._wald import (
     Estimates as Estimates,
     baseline_estimates as baseline_estimates,
-    baseline_table as baseline_table,
     normal_quantile as normal_quantile,
     t_quantile as t_quantile,
     wald_summary as wald_summary,
-    wald_table as wald_table,
 )

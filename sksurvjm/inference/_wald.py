@@ -81,24 +81,3 @@ def baseline_estimates(
     values, jacobian, scales = baseline.report(coef)
     se = np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
     return Estimates(part, baseline.names, values, se, scales, df)
-
-
-def wald_table(
-    part: str,
-    terms: Sequence[Hashable],
-    coef: ArrayLike,
-    se: ArrayLike,
-    *,
-    level: float = 0.95,
-    scale: str = "linear",
-    df: ArrayLike = np.inf,
-) -> pd.DataFrame:
-    """Return one part of a summary."""
-    return wald_summary([Estimates(part, terms, coef, se, scale, df)], level)
-
-
-def baseline_table(
-    part: str, baseline: Baseline, coef: Array, covariance: Array, level: float, df: float = np.inf
-) -> pd.DataFrame:
-    """Return the part of a summary that holds one smooth baseline."""
-    return wald_summary([baseline_estimates(part, baseline, coef, covariance, df)], level)
