@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +95,7 @@ def ragged(sizes: Index) -> tuple[Index, Index]:
     return owner, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
 
 
-def _take(values: NDArray[np.generic], places: Index) -> NDArray[np.generic]:
+def _take(values: NDArray[Any], places: Flags | Index) -> NDArray[Any]:
     if len(values) > 1 and not values.strides[0]:
         return np.broadcast_to(values[0], len(places))
     return values[places]

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
-from sksurvjm.cohort import MissingValueError, as_frame, match_labels, read_column
+from sksurvjm.cohort import MissingValueError, as_frame, match_labels, read_column, split_cohort
 
 
 def test_a_number_is_the_one_code_that_reads_as_it():
@@ -105,3 +105,12 @@ def test_saved_categories_keep_their_levels_through_a_column_transformer():
     plain = sj.FrailtyPHRegressor().fit(table.set_index("id")[["x", "stage", "band"]], y)
     assert list(model.terms_) == ["x", "stage[T.1]", "stage[T.2]", "band[T.(20, 100]]"]
     np.testing.assert_allclose(model.coef_[1:], plain.coef_[1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_tests", [1, 20])
+def test_doses_of_one_day_add_up_even_if_equal(n_tests):
+    doses = pd.DataFrame({"t": [0, 0, 1, 1, 2], "test": "dose", "value": [5.0, 5, 1, 2, 4]})
+    others = pd.DataFrame({"t": 0, "test": [f"lab{k}" for k in range(n_tests)], "value": 1.0})
+    table = pd.concat([doses, others]).assign(id=1)
+    X = sj.nest_visits(table, id="id", visit_time="t", test="test", value="value", duplicates={"dose": "sum"})
+    assert split_cohort(X)[1].records("dose").numbers.tolist() == [10, 3, 4]

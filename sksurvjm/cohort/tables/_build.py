@@ -79,9 +79,9 @@ def make_cohort(
         The unit that dates and durations are turned into. Days, months and years are the calendar's.
     test, value : str, optional
         For results held as ``(id, time, test, value)``: the columns with the test's name and its result.
-    duplicates : {"error", "first", "last", "mean", "min", "max"} or dict, default="error"
+    duplicates : {"error", "first", "last", "mean", "min", "max", "sum"} or dict, default="error"
         What to do with different values of a field at one time; a dict gives a rule for each field that
-        needs one. "first" and "last" go by row order.
+        needs one. "first" and "last" go by row order; "sum" counts repeated rows too.
     late_visits : {"error", "drop"}, default="error"
         What to do with visits after the subject's exit.
     return_account : bool, default=False

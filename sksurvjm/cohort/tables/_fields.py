@@ -20,6 +20,8 @@ from sksurvjm.numerics import Flags, Index
 
 # Up to this many fields, each visit has a place for every one.
 _FEW = 12
+# Fewer rows than this with no value may be results that are pending.
+_FEWEST_EMPTY = 5
 _CODE = r"\d{3}(\.\d\d?)?"
 
 
@@ -35,6 +37,8 @@ class Fields:
         The rows that hold only a test that was not asked for.
     absent : list
         The names that are neither a column nor a test.
+    valueless : list
+        The tests that have several rows, and a result in none.
     history : callable
         Returns the history, from the table's `Visits` and each field's rule for duplicates.
     """
@@ -43,6 +47,7 @@ class Fields:
     filled: Flags
     other_test: Flags
     absent: list[Hashable]
+    valueless: list[Hashable]
     history: Callable[[Visits, Mapping[str, str]], History]
 
     @classmethod
@@ -51,16 +56,22 @@ class Fields:
         table, n = rows.table, len(rows.table)
         tests: dict[Hashable, Placed] = {}
         other = np.zeros(n, dtype=bool)
+        valueless: list[Hashable] = []
         if test is not None:
             which, varying, results = _read_tests(rows, varying, test, value)
-            other = which >= len(varying)
+            other, valueless = which >= len(varying), _valueless(which, varying, results)
             if len(varying) > _FEW and results.dtype.kind in "iuf" and not table.columns.isin(varying).any():
                 names, numbers = list(map(str, varying)), results.to_numpy(np.float64)
                 counts = np.bincount(which + 1, minlength=len(names) + 1)[1:]
                 absent = [name for name, count in zip(varying, counts, strict=False) if not count]
                 filled = ~other & ~np.isnan(numbers)
                 return cls(
-                    names, filled, other, absent, lambda v, rules: v.results(names, which, numbers, rules)
+                    names,
+                    filled,
+                    other,
+                    absent,
+                    valueless,
+                    lambda v, rules: v.results(names, which, numbers, rules),
                 )
             tests = _by_test(which, varying, results)
         absent = [name for name in varying if name not in tests and name not in table.columns]
@@ -77,8 +88,25 @@ class Fields:
             filled,
             other & ~filled,
             absent,
+            valueless,
             lambda v, rules: v.history(values, rules, pack=pack),
         )
+
+    def check_results(self) -> None:
+        """Refuse to learn from a test whose rows would all be dropped, as diagnoses joined to labs are."""
+        if self.valueless:
+            raise DataError(
+                f"The tests {first_few(self.valueless)} have rows but no values. If a row means that it "
+                "happened, give those rows the value 1; otherwise leave them out, or name the others in "
+                "varying=."
+            )
+
+
+def _valueless(which: Index, wanted: Sequence[Hashable], results: pd.Series) -> list[Hashable]:
+    if not (missing := results.isna().to_numpy()).any():
+        return []
+    rows, empty = (np.bincount(own + 1, minlength=len(wanted) + 1)[1:] for own in (which, which[missing]))
+    return [name for k, name in enumerate(wanted) if rows[k] == empty[k] >= _FEWEST_EMPTY]
 
 
 def distinct_labels(column: pd.Series, asked: Sequence[Hashable]) -> tuple[Index, list[Hashable]]:

@@ -18,7 +18,7 @@ from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
-DUPLICATE_RULES = ("error", "first", "last", "mean", "min", "max")
+DUPLICATE_RULES = ("error", "first", "last", "mean", "min", "max", "sum")
 FATES = ("used", "before entry", "at exit", "merged", "after exit", "other test", "empty")
 
 
@@ -136,6 +136,8 @@ class Visits:
             field.values if numeric or pa.types.is_boolean(kind) else field.values.dictionary_encode().indices
         )
         codes = coded.to_numpy(zero_copy_only=False)
+        if rule == "sum" and numeric:  # two equal doses are two doses
+            return Placed(field.place[starts], pa.array(np.add.reduceat(codes, starts)))
         low, high = np.minimum.reduceat(codes, starts), np.maximum.reduceat(codes, starts)
         clash = low != high
         if not clash.any():
