@@ -5,6 +5,7 @@ from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import as_of, from_start_stop, make_cohort, nest_visits
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
+from sksurvjm.io import ModelFileError, Recipe, load, load_recipe, save
 from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (
@@ -77,8 +78,10 @@ __all__ = [
     "LandmarkPredictor",
     "LandmarkScoreDisplay",
     "Marker",
+    "ModelFileError",
     "PatientDisplay",
     "RecalibratedPredictor",
+    "Recipe",
     "RocDisplay",
     "StartStopSplitter",
     "StateDisplay",
@@ -105,6 +108,8 @@ __all__ = [
     "from_start_stop",
     "hazard_ratio_table",
     "likelihood_ratio_test",
+    "load",
+    "load_recipe",
     "make_cohort",
     "marker_importance",
     "nest_visits",
@@ -122,6 +127,7 @@ __all__ = [
     "predict_survival",
     "predict_survival_interval",
     "risk_history",
+    "save",
     "temporal_split",
     "transition_table",
     "validate_models",

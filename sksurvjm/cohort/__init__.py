@@ -6,6 +6,7 @@ from sksurvjm.cohort._as_of import (
     read_landmark as read_landmark,
     time_at as time_at,
 )
+from sksurvjm.cohort._calendar import read_dates as read_dates, read_unit as read_unit
 from sksurvjm.cohort._columns import (
     parse_numbers as parse_numbers,
     parse_times as parse_times,
@@ -86,7 +87,7 @@ from sksurvjm.cohort._unscored import (
     unscored as unscored,
 )
 from sksurvjm.cohort.tables._build import make_cohort, nest_visits
-from sksurvjm.cohort.tables._events import EventColumns as EventColumns
+from sksurvjm.cohort.tables._events import EventColumns as EventColumns, column_pairs as column_pairs
 from sksurvjm.cohort.tables._reading import Reading as Reading
 from sksurvjm.cohort.tables._start_stop import from_start_stop
 from sksurvjm.cohort.tables._subjects import name_list as name_list

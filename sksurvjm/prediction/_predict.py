@@ -205,4 +205,5 @@ def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any
         each = query.landmark
         landmark = float(each[0]) if (each == each[0]).all() else _Times(each.tolist())
     known = {"recurrent": query.recurrent, "time_unit": query.unit}
-    return {"landmark": landmark, **asked} | {name: value for name, value in known.items() if value}
+    known = {name: value for name, value in known.items() if value}
+    return {"landmark": landmark, **asked, **known, **query.notes()}

@@ -16,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from sksurvjm.base import SurvivalEstimator, certain_before, is_search, read_times, unwrap
 from sksurvjm.cohort import (
     RECURRENCE,
+    UNSCORED,
     Cohort,
     History,
     OutcomeTable,
@@ -57,25 +58,46 @@ class Query:
         cls, model: BaseEstimator, X: Cohort, landmark: Landmark, path: Path | Plan | None = None
     ) -> Query:
         """Cut the histories at the landmark, add any planned path, and run the model's transformers."""
-        transformers, estimator = unwrap(model)
-        if is_search(estimator):
+        if is_search(estimator := unwrap(model)[1]):
             raise NotFittedError(
                 f"This {type(estimator).__name__} has no best_estimator_: fit it, with refit on."
             )
         frame, history, landmark = read_subjects(X, landmark)
-        unit, given = getattr(estimator, "time_unit_", None), None if history is None else history.unit
-        check_unit(unit, given)
-        features = X if history is None else as_of(frame, landmark)
+        check_unit(getattr(estimator, "time_unit_", None), None if history is None else history.unit)
         plan = None if path is None else Plan.read(path, frame.index)
+        if history is not None and UNSCORED in history:
+            from sksurvjm.prediction._partial import PartialQuery  # which is built on this class
+
+            return PartialQuery.start(model, frame, history, landmark, plan)
+        return cls.of(model, X, frame, history, landmark, plan)
+
+    @classmethod
+    def of(
+        cls,
+        model: BaseEstimator,
+        X: Cohort,
+        frame: pd.DataFrame,
+        history: History | None,
+        landmark: Array,
+        plan: Plan | None,
+    ) -> Query:
+        """Return the query about subjects that `prepare` has read; only the `history`'s form matters."""
+        transformers, estimator = unwrap(model)
+        features = X if history is None else as_of(frame, landmark)
         if plan is not None:
             features = plan.follow(features, landmark)
         for transformer in transformers:
             # A prediction reads only each subject's own row, so a grid of other landmarks would be waste.
             features = getattr(transformer, "transform_own", transformer.transform)(features)
-        if path is not None and history_column(features) is None and read_rows(features).kind == "flat":
+        if plan is not None and history_column(features) is None and read_rows(features).kind == "flat":
             raise DataError("path= would have no effect, because this model does not use the visit history.")
         recurrent = history is not None and RECURRENCE in history
-        return cls(estimator, features, frame.index, landmark, recurrent, unit or given, plan)
+        unit = getattr(estimator, "time_unit_", None) or (None if history is None else history.unit)
+        return cls(estimator, features, frame.index, landmark, recurrent, unit, plan)
+
+    def notes(self) -> dict[str, object]:
+        """Return what an answer's ``attrs`` should say of it, besides the question."""
+        return {}
 
     @property
     def df(self) -> float:

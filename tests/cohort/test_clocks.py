@@ -11,7 +11,17 @@ from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sksurvjm as sj
-from sksurvjm.cohort import Reading, as_it_stood, later, read_outcome, read_times, split_cohort, tied, time_at
+from sksurvjm.cohort import (
+    Reading,
+    as_it_stood,
+    later,
+    read_outcome,
+    read_times,
+    split_cohort,
+    tied,
+    time_at,
+    unscored,
+)
 from sksurvjm.cohort._time import time_order
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "died", "varying": ["m"]}
@@ -249,7 +259,7 @@ def test_new_patients_as_of_a_date_know_nothing_later():
     )
     events = pd.DataFrame({"id": [2], "time": day("2020-04-20"), "event": "relapse"})
     reading = Reading(id="id", visit_time="t", varying=["m"], origin="began", time_unit="months")
-    X, _, now = reading.nest(subjects, visits, events, at="2020-04-01")
+    X = reading.nest(subjects, visits, events, at="2020-04-01")
     history = split_cohort(X)[1]
-    assert (now.tolist(), history.landmarks().tolist()) == ([3, -1], [3, 0])
+    assert (unscored(history).tolist(), history.landmarks().tolist()) == ([None, "not yet entered"], [3, 0])
     assert (history.records("m").numbers.tolist(), len(history.events().time)) == ([1], 0)

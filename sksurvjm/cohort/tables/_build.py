@@ -171,4 +171,4 @@ def nest_visits(
         value=value,
         duplicates=duplicates,
     )
-    return reading.nest(subjects, visits, events).X
+    return reading.nest(subjects, visits, events)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ from sksurvjm.cohort._outcome import (
 )
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._types import Table
+from sksurvjm.cohort._unscored import mark_unscored
+from sksurvjm.cohort.tables._at_date import why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
 from sksurvjm.cohort.tables._fields import Fields
@@ -35,14 +37,6 @@ from sksurvjm.cohort.tables._subjects import (
 from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, Flags, Index
-
-
-class Nested(NamedTuple):
-    """New patients: their cohort, their times of entry and, if a date was given, their times at it."""
-
-    X: pd.DataFrame
-    entry: Array
-    now: Array | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,11 +136,11 @@ class Reading:
 
     def nest(
         self, subjects: Table, visits: Table | None, events: Table | EventColumns | None, at: object = None
-    ) -> Nested:
+    ) -> pd.DataFrame:
         """Return `X` for subjects whose outcome is not known; given `at`, as of that date.
 
-        A subject whose origin is after the date has a negative `now`, and is as of time 0 with nothing known
-        since the date.
+        The history then marks those who were not in follow-up. A subject whose origin is after the date is as
+        of time 0, with nothing known since the date.
         """
         people, rows, fields, clock = self._read(subjects, visits, events, [])
         if at is not None and clock.origin is None:
@@ -159,10 +153,10 @@ class Reading:
             time = np.where(later(time, now[rows.position]), np.inf, time)
         kept = np.flatnonzero(np.isfinite(time) & ~fields.other_test)
         history = self._history(Visits.group(people.ids, kept, rows.position, time), fields, clock)
-        start = entry.values
+        start = entered = entry.values
         if self.entry_at_first_visit:
-            first = _first_measurement(rows, fields, time)
-            start = np.where(np.isfinite(first), np.maximum(start, first), start)
+            entered = np.maximum(start, _first_measurement(rows, fields, time))
+            start = np.where(np.isfinite(entered), entered, start)
         if events is not None:
             happened = read_events(events, self.recurrent, people, clock, None)
             check_event_names(happened.names)
@@ -174,8 +168,9 @@ class Reading:
         if now is None:
             clock.check_used()
         else:
-            history = known_at(history, np.maximum(now, 0))
-        return Nested(people.cohort(self.baseline, history), start, now)
+            reasons = why_out(people, clock, now, entered, self.event_time, self.event, self.event_codes)
+            history = mark_unscored(known_at(history, np.maximum(now, 0)), reasons)
+        return people.cohort(self.baseline, history)
 
     @property
     def _delayed(self) -> bool:

@@ -1,0 +1,251 @@
+"""How a study's tables are read, kept so that later tables are read in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort import (
+    EventColumns,
+    Reading,
+    Table,
+    as_frame,
+    column_pairs,
+    name_list,
+    read_dates,
+    require_columns,
+)
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.io._entries import Entry, Json, Packer
+from sksurvjm.io._layout import Layout, Variable, learn_variables, units_by_test
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Reading):
+    """The keywords of :func:`make_cohort`, kept for the tables of other patients.
+
+    The first tables that it makes a cohort of also teach it their tests, levels, units and kinds of time.
+    Later tables are read to match: a missing column, an unknown level or another unit is an error that names
+    it. It holds no id and no subject's values, and so no levels of a column that has one for every few
+    subjects.
+
+    Parameters
+    ----------
+    id, visit_time, event_time, event, baseline, varying, entry_time, entry_at_first_visit, event_after
+        As for :func:`make_cohort`.
+    event_codes, recurrent, origin, time_unit, test, value, duplicates, late_visits
+        Likewise.
+    events : dict, optional
+        Events in columns of the subject table. A table of events is given to the methods instead.
+    unit : str, optional
+        With `test`, the column that gives the unit of each result.
+    new_levels : list of str, optional
+        Columns that may take levels which training lacked, and whose levels are not kept. :func:`save` adds
+        a model's `cluster`.
+    """
+
+    events: EventColumns | None = None
+    unit: str | None = None
+    new_levels: Sequence[Hashable] = ()
+    _layout: Layout | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.events, Mapping | None):
+            raise TypeError(
+                "A Recipe holds no data, so its events= is a dict of columns. Give a table of events to its "
+                "methods, as in recipe.make_cohort(subjects, visits, events=table)."
+            )
+        if self.unit is not None and self.test is None:
+            raise ValueError(
+                "unit= names the column with the unit of each result, and needs test= and value=."
+            )
+        object.__setattr__(self, "new_levels", name_list(self.new_levels))
+
+    def __repr__(self) -> str:
+        given = ((each.name, getattr(self, each.name), each.default) for each in fields(self) if each.init)
+        shown = (f"{name}={value!r}" for name, value, default in given if value not in (default, []))
+        return f"Recipe({', '.join(shown)})"
+
+    def make_cohort(
+        self,
+        subjects: Table,
+        visits: Table | None = None,
+        *,
+        events: Table | None = None,
+        return_account: bool = False,
+    ) -> tuple[Any, ...]:
+        """Return ``X, y`` as :func:`make_cohort` does; the first call learns, and later ones check.
+
+        Parameters
+        ----------
+        subjects, visits, events : dataframe
+        return_account : bool, default=False
+        """
+        if self.event is None or self.event_time is None:
+            raise ValueError("make_cohort needs a Recipe with event= and event_time=.")
+        tables = self._tables(subjects, visits, events)
+        X, y, *account = self._reading().cohort(*tables, account=return_account)
+        if self._layout is None:
+            object.__setattr__(self, "_layout", self._learn(X, y, tables))
+        else:
+            X = self._layout.conform(X, self.visit_time)
+        return X, y, *account
+
+    def nest_visits(
+        self, subjects: Table, visits: Table | None = None, *, events: Table | None = None, at: object = None
+    ) -> pd.DataFrame:
+        """Return `X` for patients whose outcome is not known, as :func:`nest_visits` does.
+
+        Parameters
+        ----------
+        subjects, visits, events : dataframe
+            The columns of the outcome may be absent.
+        at : date or str, optional
+            Cut each history at this moment, on the patient's own clock, so that ``landmark="last_visit"``
+            predicts from it. A date with no time is its midnight. It needs `origin` and `time_unit`.
+
+            The prediction functions then give NaN to those who cannot be scored, with a warning, and with
+            the reason by id in ``attrs["not_scored"]``: they had not entered, the tables show that they
+            had left, they lack a value that the model needs, or the model does not reach their time.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With a row for every patient.
+        """
+        X = self._reading().nest(*self._tables(subjects, visits, events), at)
+        return X if self._layout is None else self._layout.conform(X, self.visit_time)
+
+    def _reading(self) -> Reading:
+        """Return the keywords, with the tests of training where none were named."""
+        if self._layout is None or self.varying or self.test is None:
+            return self
+        tests, rules = list(self._layout.fields), self.duplicates
+        rules = rules if isinstance(rules, str) else {k: rule for k, rule in rules.items() if str(k) in tests}
+        return replace(self, varying=tests, duplicates=rules)
+
+    def _tables(self, subjects: Table, visits: Table | None, events: Table | None) -> tuple[Any, Any, Any]:
+        """Return the three tables as `Reading` takes them, checked against those of training."""
+        if events is not None and (self.events is not None or isinstance(events, Mapping)):
+            raise ValueError("Events in columns are named once, in Recipe(events=); here events= is a table.")
+        people, rows, happened = (None if t is None else as_frame(t) for t in (subjects, visits, events))
+        tables = people, rows, self.events if happened is None else happened
+        if (layout := self._layout) is None:
+            return tables
+        if (layout.events is None) != (happened is None):
+            raise DataError(
+                "Training had no table of events, so events= cannot be used."
+                if layout.events is None
+                else f"Training had a table of events ({first_few(layout.events, 20)}), so events= is "
+                "needed, even if it has no rows."
+            )
+        for column in self._times(tables):
+            if column.name in layout.dated and column.dtype.kind in "iuf" and column.notna().any():
+                raise DataError(
+                    f"Column {column.name!r} holds numbers, whose unit is not known, but in training it held "
+                    f"dates or durations, read in {self.time_unit}. Give it in that form."
+                )
+        layout.check_units(self._units(tables, list(layout.fields)), self.unit)
+        return tables
+
+    def _times(self, tables: tuple[Any, Any, Any]) -> Iterator[pd.Series]:
+        """Yield the columns of times that the tables have."""
+        people, rows, events = tables
+        own = [
+            self.entry_time,
+            self.event_time,
+            self.event_after,
+            *(c for _, c, _ in column_pairs(self.events)),
+        ]
+        wanted = [(people, name) for name in own] + [(people if rows is None else rows, self.visit_time)]
+        for table, name in wanted + [(events, "time")] * isinstance(events, pd.DataFrame):
+            # A name that is repeated gives a frame, which the reading refuses.
+            if name is not None and isinstance(column := table.get(name), pd.Series):
+                yield column
+
+    def _units(self, tables: tuple[Any, Any, Any], tests: list[str]) -> dict[str, str]:
+        if self.unit is None:
+            return {}
+        table = tables[0] if tables[1] is None else tables[1]
+        require_columns([self.test, self.value, self.unit], table.columns, "The visit table")
+        return units_by_test(table, self.test, self.value, self.unit, tests)
+
+    def _learn(self, X: pd.DataFrame, y: pd.DataFrame, tables: tuple[Any, Any, Any]) -> Layout:
+        baseline, by_field, history = learn_variables(X, self.new_levels)
+        kinds = [
+            (column.name, read_dates(column).dtype.kind in "mM")
+            for column in self._times(tables)
+            if column.notna().any()
+        ]
+        dated = [name for name, is_dated in kinds if is_dated and (name, False) not in kinds]
+        longest = float(y["time"].max())
+        digit = 10 ** np.floor(np.log10(longest or 1))
+        return Layout(
+            baseline,
+            by_field,
+            list(history.events().names) if isinstance(tables[2], pd.DataFrame) else None,
+            list(dict.fromkeys(dated)),
+            float(np.ceil(longest / digit) * digit) if longest and self.time_unit is None else None,
+            self._units(tables, history.names),
+        )
+
+
+def describe_recipe(packer: Packer, recipe: Recipe, clusters: Collection[Hashable]) -> Json:
+    """Describe a recipe, without the levels of any `clusters`."""
+    options = {each.name: getattr(recipe, each.name) for each in fields(recipe) if each.init}
+    read = [*recipe.baseline, *recipe.varying]
+    options["new_levels"] = name_list([*recipe.new_levels, *(name for name in clusters if name in read)])
+
+    def variables(by_name: Mapping[Any, Variable]) -> Json:
+        return [
+            {
+                "name": packer.value(name),
+                "type": variable.type,
+                "levels": None if name in clusters else packer.value(variable.levels),
+            }
+            for name, variable in by_name.items()
+        ]
+
+    layout = recipe._layout
+    return {
+        "options": {name: packer.value(value) for name, value in options.items()},
+        "tables": layout
+        and {
+            "baseline": variables(layout.baseline),
+            "fields": variables(layout.fields),
+            "events": layout.events,
+            "date_columns": packer.values(layout.dated),
+            "longest_follow_up": layout.reach,
+            "units": layout.units,
+        },
+    }
+
+
+def read_recipe(entry: Entry) -> Recipe:
+    """Return the recipe that `describe_recipe` described."""
+    recipe = Recipe(**{name: value.value() for name, value in entry["options"].named().items()})
+
+    def variables(listed: Entry) -> dict[Any, Variable]:
+        types = ("number", "text", "category", "ordered", "other")
+        return {
+            each["name"].label(): Variable(each["type"].choice(types), each["levels"].maybe(Entry.labels))
+            for each in listed.each()
+        }
+
+    if tables := entry["tables"]:
+        layout = Layout(
+            variables(tables["baseline"]),
+            variables(tables["fields"]),
+            tables["events"].maybe(Entry.texts),
+            tables["date_columns"].labels(),
+            tables["longest_follow_up"].maybe(Entry.positive),
+            {test: unit.text() for test, unit in tables["units"].named().items()},
+        )
+        tables["baseline"].require(list(layout.baseline) == recipe.baseline, "the recipe's baseline columns")
+        object.__setattr__(recipe, "_layout", layout)
+    return recipe
