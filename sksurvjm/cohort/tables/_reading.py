@@ -88,6 +88,7 @@ class Reading:
                 f"{first_few(fields.absent)} in varying= is neither a column nor a test; column "
                 f"{self.test!r} holds {first_few(rows.table[self.test].dropna().unique(), 30)}."
             )
+        fields.check_results()
         ids = people.ids
         causes = code_events(people.constant(self.event), ids, self.event_codes)
         entry, exit, after = self._follow_up(people, clock, causes)
