@@ -72,6 +72,7 @@ def risks_of(
     """Return every subject's risk within each horizon, NaN for those not at risk at the landmark."""
     question = {name: options[name] for name in ("cause", "landmark_origin") if name in options}
     study = Study(y, X, horizon=horizons[-1], **question)
+    study.check_model(model)
     window = study.window(landmark)
     risks = np.full((len(study.outcome.time), len(horizons)), np.nan)
     risks[window.subject] = predicted_risks(model, X, window.subject, window.landmark, horizons, study.cause)

@@ -11,6 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
+from sksurvjm.cohort import average_unseen_levels
 
 MARKERS = "age + log_bili + albumin"
 GAMMA = {"frailty": "gamma", "frailty_parameters": {"variance": 0.5}}
@@ -226,3 +227,20 @@ def test_a_curve_falls_from_one_and_ignores_the_batch_and_the_future(which, subj
     assert_allclose(alone, batch, rtol=1e-6, atol=1e-9)
     assert batch["estimate"].iloc[0] == 1 and batch["se"].iloc[0] == 0
     assert batch["estimate"].is_monotonic_decreasing
+
+
+def test_recurrences_cannot_be_left_out_of_a_later_prediction(cgd):
+    X, y = cgd
+    model = Model().fit(X, y)
+    assert_allclose(*(sj.predict_risk(model, own, 100, landmark=0) for own in (X, X[["interferon", "age"]])))
+    with pytest.raises(sj.DataError, match="no history"):
+        sj.predict_risk(model, X[["interferon", "age"]], 100, landmark=200)
+
+
+def test_in_a_comparison_a_stratum_that_has_ended_is_averaged(kidney):
+    X, y = kidney
+    model = Model(None, formula="age", strata="female").fit(X, y)
+    with average_unseen_levels() as seen:
+        curves = model.predict_survival_function(X[1:3].assign(age=40), [100, 562])
+    assert curves[1, 1] == pytest.approx(curves[0, 1]) and curves[1, 0] != curves[0, 0]
+    assert seen == {"female": [X["female"].iloc[2]]}

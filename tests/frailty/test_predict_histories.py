@@ -228,3 +228,17 @@ def test_a_changing_effect_on_a_smooth_baseline_is_its_integral(trial):
     expected = ((1 + past / 2) / (1 + total / 2)) ** 2
     assert_allclose(sj.predict_survival(model, patient(), [7], landmark=3), expected, rtol=1e-9)
     assert_allclose(model.predict(sj.as_of(patient(), 3)), -0.1 - np.log1p(past / 2))
+
+
+def test_a_chain_of_gap_times_on_steps_is_their_convolution():
+    rng = np.random.default_rng(0)
+    gaps = rng.exponential(size=(3, 400))
+    a, b, end = np.cumsum(gaps, axis=0)
+    table = pd.DataFrame({"id": range(400), "a": a, "b": b, "time": end, "death": 1})
+    names = NAMES | {"visit_time": None, "varying": None}
+    X, y = sj.make_cohort(table, **names, baseline=[], events={"a": ("a", "death"), "b": ("b", "death")})
+    model, both = Model(time_scale="gap").fit(X, y), np.add.outer(gaps[0], gaps[1]).ravel()
+    died = [np.searchsorted(np.sort(gaps[2]), time - both).mean() / 400 for time in (2, 4)]
+    assert_allclose(predict_states(model, X[:1], [2, 4], landmark=0)["death"], died, atol=1e-4)
+    median = sj.predict_median(model, X[:1], landmark=0).item()
+    assert np.searchsorted(np.sort(gaps[2]), median - both).mean() / 400 == pytest.approx(0.5, abs=2e-4)

@@ -114,9 +114,9 @@ def test_colon_reference(reference):
     assert list(found) == expected["columns"] and found.index.names == ["id", "time"]
     for state, values in expected["from"].items():
         assert_allclose(found.loc[state], values, atol=0.003)
-    assert_allclose(
-        predict_states(model, new[TERMS][:1], expected["times"], landmark=365), found.loc["start"]
-    )
+    assert_array_equal(*(predict_states(model, own[:1], [730], landmark=0) for own in (X, new[TERMS])))
+    with pytest.raises(sj.DataError, match="no history"):
+        predict_states(model, new[TERMS], [730], landmark=365)
 
 
 def test_joint_reference(illness, reference):

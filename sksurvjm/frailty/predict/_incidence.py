@@ -13,7 +13,7 @@ from sksurvjm.frailty.predict._renewals import renewals
 from sksurvjm.frailty.predict._route import Route
 from sksurvjm.frailty.predict._segments import Segments, clock_of, relative_hazard
 from sksurvjm.hazard import Question, StepCurve, ragged
-from sksurvjm.numerics import Array, Index, chunk_slices
+from sksurvjm.numerics import Array, Index
 
 _STEP = 1e-5
 # A later stage holds each of its lines at every time, so it takes few enough times to keep to this size.
@@ -29,9 +29,10 @@ def answer(record: FrailtyRecord, question: Question, paths: Paths, times: Array
             out[subjects, 0] = renewals(route, paths.take(subjects), times[subjects])
             continue
         if len(route.legs) > 1:
-            size = int(np.clip(_MOST_HELD // route.cost(1)[0], 1, min(size, 64)))
+            room = max(_MOST_HELD, 2 * route.cost(1)[0])
+            size = min(size, next(k for k in (64, 16, 4, 1) if route.cost(k)[0] <= room))
         for part in paths.chunks(subjects, *route.cost(size)):
-            for some in chunk_slices(times.shape[1], size):
+            for some in (slice(k, k + size) for k in range(0, times.shape[1], size)):
                 course = Course(route, paths.take(part), times[part, some])
                 values = question.answer(course.held())
                 out[part, :, some] = np.where(course.covered()[:, None], values, np.nan)

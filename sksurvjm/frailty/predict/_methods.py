@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sksurvjm.base import certain_before, read_times
 from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, require_columns
 from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.predict._incidence import answer, standard_error
 from sksurvjm.frailty.predict._paths import Happened, Paths, warn_undefined
 from sksurvjm.frailty.predict._posterior import Past
@@ -117,7 +118,9 @@ class Predictions(Scores):
             errors = standard_error(model, question, paths, grid[served], plug_in, values, own)
             return np.concatenate([values, errors], axis=2)
 
-        curves, errors = np.split(paths.over_strata(model.encoding.strata, both), [grid.shape[1]], axis=2)
+        curves, errors = np.split(
+            paths.within_follow_up(model.encoding.strata, both), [grid.shape[1]], axis=2
+        )
         ahead = later(grid[served], paths.landmark[:, None])[:, None, : None if weights is None else 1]
         errors[question.unlearned(paths.state[paths.current])[..., None] & ahead] = np.inf
         estimate = self._complete(question, rows, grid, served, curves)
@@ -215,7 +218,7 @@ class Predictions(Scores):
 
     def _answer(self, question: Question, paths: Paths, times: Array, plug_in: bool) -> Array:
         model = self.record_
-        return paths.over_strata(
+        return paths.within_follow_up(
             model.encoding.strata, lambda own: answer(model, question, own, times, plug_in)
         )
 
@@ -226,6 +229,7 @@ class Predictions(Scores):
         check_choice("frailty", frailty, ("marginal", "fitted"))
         rows, encoding = self._rows(X), self.record_.encoding
         (now, start), grid = _current_rows(rows, landmark), read_times(times, rows.n_subjects)
+        _check_has_past(self.record_, rows, start)
         served = np.arange(rows.n_subjects)
         if encoding.grid is not None:
             served = served[rows.served(encoding.grid, exactly="landmark" in encoding.columns.strata)[now]]
@@ -263,6 +267,18 @@ class Predictions(Scores):
         warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)) & ~excluded, encoding)
         out[excluded] = np.nan
         return landmark_answer(out, rows)
+
+
+def _check_has_past(model: FrailtyRecord, rows: Rows, landmark: Array) -> None:
+    """Refuse time-fixed data where the events that they leave out would change the prediction."""
+    encoding, transitions = model.encoding, model.encoding.transitions
+    recurs = transitions.recurs.any() and (model.has_frailty or encoding.columns.gap_time)
+    needed = recurs or len(transitions.states) > 1 + transitions.n_causes
+    if needed and rows.kind == "flat" and model.statistics and later(landmark, encoding.origin).any():
+        raise DataError(
+            "This model's predictions depend on the events before the landmark, and X has no history to say "
+            "what those were. Keep the cohort's visits column, or build X with nest_visits(..., events=)."
+        )
 
 
 def _current_rows(rows: Rows, landmark: PerSubject | None) -> tuple[Index, Array]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after
+from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after, unseen_levels_allowed
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.hazard import Levels, Transitions, read_features
+from sksurvjm.hazard import Levels, Transitions, ragged, read_features
 from sksurvjm.numerics import Array, Flags, Index
 
 _AT_ONCE = 250_000
@@ -193,6 +193,20 @@ class Paths:
         return strata.average(
             lambda level: predict(replace(self, stratum=np.where(unseen, level, self.stratum)))
         )
+
+    def within_follow_up(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
+        """Return `over_strata`; in a comparison, a stratum whose follow-up has ended is averaged too."""
+        values = self.over_strata(strata, predict)
+        column = tuple(strata.columns) if len(strata.columns) != 1 else strata.columns[0]
+        if strata.size == 1 or not (ended := np.isnan(values)).any() or not unseen_levels_allowed(column, []):
+            return values
+        subjects, stratum = np.flatnonzero(ended.any(axis=(1, 2))), self.stratum.copy()
+        owner, place = ragged((self.end - self.first)[subjects])
+        stratum[self.first[subjects][owner] + place] = -1
+        values = np.where(ended, replace(self, stratum=stratum).over_strata(strata, predict), values)
+        levels = np.unique(self.stratum[self.current[(ended & ~np.isnan(values)).any(axis=(1, 2))]])
+        unseen_levels_allowed(column, [strata.labels[level] for level in levels if level >= 0])
+        return values
 
     def take(self, subjects: Index) -> Paths:
         """Return the paths of some subjects."""
