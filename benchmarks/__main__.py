@@ -8,7 +8,8 @@ from functools import cache
 from importlib.metadata import packages_distributions, version
 
 from benchmarks import report
-from benchmarks.cases import CASES, PBC_SIZE, R_PACKAGES, Job
+from benchmarks.case import PBC_SIZE, R_PACKAGES, Job
+from benchmarks.cases import CASES
 from benchmarks.measure import THREADS, Budget, Measurement, measure_first_use, measure_python, measure_r
 
 NAMES = [*CASES, "first-use"]

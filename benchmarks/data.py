@@ -37,9 +37,10 @@ def pbc(n: int) -> Tables:
     """The first `n` patients, named as the simulated tables are: ``x`` is treatment, ``m1`` log bilirubin."""
     names = {"trt": "x", "years": "time", "death": "event", "year": "t"}
     names |= {"log_bili": "m1", "albumin": "m2", "ascites": "m3"}
+    names |= {"log_protime": "m4", "hepato": "m5", "spiders": "m6"}
     table = sj.datasets.load_pbc().rename(columns=names).query("id <= @n")
     subjects = table.drop_duplicates("id")[["id", "x", "age", "time", "event"]]
-    return {"subjects": subjects, "visits": table[["id", "t", "m1", "m2", "m3"]]}
+    return {"subjects": subjects, "visits": table[["id", "t", *(f"m{k}" for k in range(1, 7))]]}
 
 
 def histories(n: int) -> Tables:
@@ -54,6 +55,11 @@ def start_stop(n: int) -> Tables:
     """About `n` start-stop rows, and the tables that they come from."""
     tables = one_marker(n // 6)
     return tables | {"rows": sj.StartStopSplitter().to_table(*cohort(tables)).astype({"event": int})}
+
+
+def one_row_each(n: int) -> Tables:
+    subjects, _ = sj.datasets.make_joint(n, visit_interval=10, random_state=0)
+    return {"rows": subjects[["x", "age", "time", "event"]].astype({"event": int})}
 
 
 def gamma_clusters(n: int) -> Tables:

@@ -11,7 +11,7 @@ tasks <- list(
   gamma_frailty = function() {
     rows <- read_table("rows")
     function() {
-      fit <- coxph(with_frailty("frailty(cluster)"), rows, ties = "breslow")
+      fit <- coxph(with_frailty("frailty(cluster)"), rows)
       hazard(coef(fit), fit$var)
     }
   },
@@ -19,7 +19,7 @@ tasks <- list(
     suppressMessages(library(coxme))
     rows <- read_table("rows")
     function() {
-      fit <- coxme(with_frailty("(1 | cluster)"), rows, ties = "breslow")
+      fit <- coxme(with_frailty("(1 | cluster)"), rows)
       hazard(fixef(fit), vcov(fit))
     }
   },
@@ -31,6 +31,25 @@ tasks <- list(
       rows <- tmerge(rows, visits, id = id, m1 = tdc(t, m1))
       span <- rows$tstop - rows$tstart
       list(c(nrow(rows), sum(rows$died), sum(span), sum(span * rows$m1), sum(rows$died * rows$m1)), NULL)
+    }
+  },
+  changing_effect = function() {
+    rows <- read_table("rows")
+    function() {
+      fit <- coxph(Surv(time, event) ~ x + age + tt(age), rows, tt = function(x, t, ...) x * log(t))
+      hazard(coef(fit), vcov(fit))
+    }
+  },
+  states = function() {
+    subjects <- read_table("subjects")
+    new <- read_table("new")
+    rows <- tmerge(subjects[c("id", "x", "age")], subjects, id = id, died = event(time, death), ill = event(onset))
+    rows$to <- factor(rows$ill + 2 * rows$died, 0:2, c("none", "illness", "death"))
+    function() {
+      # Like ours, the errors are those of the model, and the probabilities come without any.
+      fit <- coxph(Surv(tstart, tstop, to) ~ x + age, rows, id = id, ties = "efron", robust = FALSE)
+      curves <- survfit(fit, new, se.fit = FALSE, stype = 1)
+      list(aperm(curves$pstate[findInterval(c(730, 1825), curves$time), , , drop = FALSE], c(3, 1, 2)), NULL)
     }
   },
   cox = function() {

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.measure import FIRST_USE_RUNS, THREADS, Measurement
 
+FIRST_FIT = 4.5  # the most that a fit with an empty cache may take, in fits of the peer
 HEADER = (
     "| Work | Ours, 1 thread | Ours, 2 threads | Peak memory | Against | Its time | Its memory "
     "| Ratio | Target | Met |\n|---|--:|--:|--:|---|--:|--:|--:|---|---|"
@@ -22,7 +23,8 @@ def case_row(case: Case, size: int, mine: Measurement, other: Measurement | None
     cells = [case.title.format(size), _median(mine, 1), _median(mine, THREADS), _memory(mine), case.against]
     is_peer = case.other.package != case.job.package
     target = f"{'at least' if is_peer else 'at most'} {case.target:g}" if case.target else ""
-    target += f"; under {case.gigabytes:g} GB" if case.gigabytes else ""
+    target += ", in memory too" * case.memory_too
+    target += f"{'; ' * bool(target)}under {case.gigabytes:g} GB" if case.gigabytes else ""
     if other is None:
         return _row(*cells, f"skipped: {case.other.package} is not installed", "", "", target, "")
     if is_peer:
@@ -31,6 +33,7 @@ def case_row(case: Case, size: int, mine: Measurement, other: Measurement | None
     else:
         ratio = mine.median() / other.median()
         text, met = f"{_figure(ratio)} times as long", ratio <= (case.target or ratio)
+    met &= not case.memory_too or mine.peak <= case.target * other.peak
     met &= case.gigabytes is None or mine.peak < 1e9 * case.gigabytes
     return _row(*cells, _median(other, THREADS), _memory(other), text, target, _met(met) if target else "")
 
@@ -38,10 +41,11 @@ def case_row(case: Case, size: int, mine: Measurement, other: Measurement | None
 def first_use_table(first: Mapping[str, float], later: Mapping[str, float], peer: Measurement | None) -> str:
     target, met = "skipped: surpyval is not installed", ""
     if peer is not None:
-        limit = 10 * peer.median()
-        target, met = f"under ten SurPyval fits, {_time(limit)}", _met(first["first fit"] < limit)
+        fits = first["first fit"] / peer.median()
+        target = f"{_figure(fits)} SurPyval fits; at most {FIRST_FIT:g}"
+        met = _met(fits <= FIRST_FIT)
     lines = [
-        "| Fresh process, PBC | Import | First fit | Second fit | Target for the first fit | Met |",
+        "| Fresh process, PBC | Import | First fit | Second fit | The first fit, and its target | Met |",
         "|---|--:|--:|--:|---|---|",
         _row("Empty cache (1)", *map(_time, first.values()), target, met),
         _row(f"Filled cache ({FIRST_USE_RUNS})", *map(_time, later.values()), "", ""),

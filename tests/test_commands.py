@@ -40,7 +40,7 @@ def test_benchmark_case_runs_and_agrees_with_its_peer(name):
     tables = case.job.make(120)
     mine = case.job.prepare(tables)(1)
     assert np.isfinite(np.concatenate(mine)).all()
-    if case.other.package in ("lifelines", "sksurv"):
+    if case.other.package in ("lifelines", "sksurv", "pandas"):
         pytest.importorskip(case.other.package)
         case.check(mine, case.other.prepare(tables)(1))
 
@@ -61,6 +61,8 @@ def test_benchmark_refuses_another_answer(theirs):
         ("joint", measured(1), measured(101), "yes"),
         ("joint", measured(1), measured(99), "**no**"),
         ("joint-million", measured(11), measured(1), "yes"),
+        ("records-wide", measured(1.4, peak=1.4e8), measured(1), "yes"),
+        ("records-wide", measured(1.4, peak=1.6e8), measured(1), "**no**"),
         ("joint-million", measured(13), measured(1), "**no**"),
         ("joint-million", measured(11, peak=5e9), measured(1), "**no**"),
     ],
@@ -71,8 +73,8 @@ def test_benchmark_verdict(name, mine, other, met):
 
 def test_first_use_verdict():
     times = {"import": 1.0, "first fit": 15.0, "second fit": 0.1}
-    assert "| yes |" in first_use_table(times, times, measured(2))
-    assert "| **no** |" in first_use_table(times, times, measured(1))
+    assert "| yes |" in first_use_table(times, times, measured(3.4))
+    assert "| **no** |" in first_use_table(times, times, measured(3.3))
 
 
 @pytest.mark.parametrize("command", [benchmark, study])
