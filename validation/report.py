@@ -67,8 +67,7 @@ def _details(figures: pd.DataFrame) -> str:
     rows = [
         [
             f"`{row.Index}`",
-            f"{row.truth:.3f}",
-            f"{row.bias:+.4f}",
+            *(("", "") if np.isnan(row.bias) else (f"{row.truth:.3f}", f"{row.bias:+.4f}")),
             *(("", "") if np.isnan(row.se) else (f"{row.sd:.4f}", f"{row.se:.4f}")),
             f"{_percent(row.coverage, *COVERAGE)} ± {row.error:.1f}",
         ]

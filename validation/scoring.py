@@ -49,9 +49,13 @@ def score_parameters(summary: pd.DataFrame, truth: Mapping[tuple[str, str], floa
     ]
 
 
+def score_interval(quantity: str, truth: ArrayLike, found: pd.DataFrame) -> Score:
+    return score(quantity, truth, found["estimate"], found["lower"], found["upper"])
+
+
 def score_risks(model: Any, X: pd.DataFrame, truth: ArrayLike) -> Score:
     found = sj.predict_risk_interval(model, X, HORIZON, landmark=LANDMARK)
-    return score("predicted risk", truth, found["estimate"], found["lower"], found["upper"])
+    return score_interval("predicted risk", truth, found)
 
 
 def true_accuracy(risk: np.ndarray) -> tuple[float, float]:

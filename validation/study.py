@@ -12,7 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 import sksurvjm as sj
+from validation import paper
 from validation.frailty import Recurrences, Truncation
+from validation.histories import Admissions, Examinations, IllnessDeath
 from validation.joint import Joint
 from validation.scoring import Replicate
 
@@ -34,6 +36,17 @@ SCENARIOS = {
     "competing": Scenario("Joint, competing causes", partial(Joint, n_causes=2), 500, 1000),
     "delayed-entry": Scenario("Joint, delayed entry", partial(Joint, max_entry=5), 500, 1000),
     "binary": Scenario("Joint, binary marker", partial(Joint, markers=["bernoulli"]), 500, 1000),
+    "trial": Scenario("Cox, tests and contrasts", paper.Trial, 500, 2000),
+    "changing": Scenario("Cox, a changing effect", paper.ChangingEffect, 500, 2000),
+    "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),
+    "few-clusters": Scenario("Cox, eight clusters", paper.FewClusters, 500, 2000),
+    "survey": Scenario("Cox, sampling weights", paper.Survey, 500, 2000),
+    "illness": Scenario("Cox, illness and death", IllnessDeath, 1000, 1000),
+    "illness-joint": Scenario("Joint, illness and death", partial(IllnessDeath, joint=True), 600, 500),
+    "admissions": Scenario("Frailty, admissions and death", Admissions, 600, 1000),
+    "admissions-joint": Scenario("Joint, admissions and death", partial(Admissions, joint=True), 500, 500),
+    "examinations": Scenario("Spline, examinations", Examinations, 1000, 1000),
+    "examinations-joint": Scenario("Joint, examinations", partial(Examinations, joint=True), 600, 1000),
 }
 
 

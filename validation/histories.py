@@ -1,0 +1,148 @@
+"""The scenarios with events before the exit, and with events that are seen only at examinations."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import sksurvjm as sj
+from validation.scoring import (
+    HORIZON,
+    LANDMARK,
+    NEW_SUBJECTS,
+    Replicate,
+    Score,
+    score_accuracy,
+    score_interval,
+    score_parameters,
+    score_risks,
+    true_accuracy,
+)
+
+POOL = 2_000  # the new subjects whose true predictions are computed, once
+
+
+class _History:
+    """A joint model of a cohort whose marker matters or, without `joint`, a model of one where it does not."""
+
+    rival = ""
+
+    def __init__(
+        self, n_subjects: int, population: int, rng: np.random.Generator, joint: bool = False
+    ) -> None:
+        self.n_subjects, self.joint = n_subjects, joint
+
+    def cohort(self, subjects: pd.DataFrame, visits: pd.DataFrame, **options: Any) -> tuple[Any, ...]:
+        marker = {"visit_time": "t", "varying": ["m"]} if self.joint else {"visit_time": None}
+        names = {"id": "id", "event_time": "time", "event": "death", "baseline": ["x", "age"]}
+        return sj.make_cohort(subjects, visits if self.joint else None, **names | marker | options)
+
+    def model(self, **options: Any) -> Any:
+        return sj.JointModelPredictor(["m"], **options) if self.joint else sj.FrailtyPHRegressor(**options)
+
+    def score_fit(self, model: Any, truth: Any, more: dict[tuple[str, str], float]) -> list[Score]:
+        known = {key: value for key, value in truth.coef.items() if self.joint or key[1] in ("x", "age")}
+        return score_parameters(model.summary(), known | more)
+
+    def true_model(self, truth: Any) -> sj.JointModelPredictor:
+        parts = list(truth.rate.index)
+        return sj.JointModelPredictor.from_parameters(
+            {part: truth.coef[part].to_dict() for part in parts},
+            marker_parameters={"m": truth.coef["m"].to_dict() | {"residual_sd": truth.sigma}},
+            baseline="weibull",
+            baseline_parameters={p: {"rate": truth.rate[p], "shape": truth.shape[p]} for p in parts},
+            random_effects_covariance=truth.covariance,
+        )
+
+
+class IllnessDeath(_History):
+    def __init__(
+        self, n_subjects: int, population: int, rng: np.random.Generator, joint: bool = False
+    ) -> None:
+        super().__init__(n_subjects, population, rng, joint)
+        X, y, events, truth = self._draw(min(population, POOL), rng)
+        alive = (y["time"] > LANDMARK).to_numpy()
+        ill = X.index.isin(events.loc[events["time"] <= LANDMARK, "id"])
+        self.new, self.ill = sj.as_of(X[alive], LANDMARK), ill[alive]
+        if joint:
+            states = sj.predict_states(
+                self.true_model(truth), self.new, LANDMARK + HORIZON, landmark=LANDMARK
+            )
+            self.states = states[["start", "illness", "death"]].to_numpy()
+        else:
+            self.states = truth.states(LANDMARK, HORIZON, ill)[alive]
+
+    def _draw(self, n: int, rng: np.random.Generator) -> tuple[Any, ...]:
+        *tables, events, truth = sj.datasets.make_illness_death(
+            n, association=float(self.joint), random_state=rng, return_truth=True
+        )
+        return *self.cohort(*tables, events=events), events, truth
+
+    def replicate(self, rng: np.random.Generator) -> Replicate:
+        X, y, events, truth = self._draw(self.n_subjects, rng)
+        model = self.model().fit(X, y)
+        scores = self.score_fit(model, truth, {})
+        for ill, state, column in ((False, "illness", 1), (False, "death", 2), (True, "death", 2)):
+            chosen = rng.choice(np.flatnonzero(self.ill == ill), NEW_SUBJECTS // 2, replace=False)
+            found = sj.predict_states_interval(
+                model, self.new.iloc[chosen], LANDMARK + HORIZON, landmark=LANDMARK
+            )
+            name = f"probability of {state}, from {'illness' if ill else 'start'}"
+            scores.append(score_interval(name, self.states[chosen, column], found.xs(state, level="state")))
+        return Replicate(model.converged_, model.at_boundary_, y["event"].sum() + len(events), scores, [])
+
+
+class Admissions(_History):
+    VARIANCE, POWER = 0.5, 0.8
+
+    def replicate(self, rng: np.random.Generator) -> Replicate:
+        *tables, events, truth = sj.datasets.make_admissions(
+            self.n_subjects,
+            frailty="lognormal" if self.joint else "gamma",
+            variance=self.VARIANCE,
+            power=self.POWER,
+            association=float(self.joint),
+            random_state=rng,
+            return_truth=True,
+        )
+        X, y = self.cohort(*tables, events=events, recurrent=["admission"])
+        model = self.model().fit(X, y)
+        frailty = {("frailty", "variance"): self.VARIANCE, ("frailty", "power"): self.POWER}
+        scores = self.score_fit(model, truth, frailty)
+        return Replicate(model.converged_, model.at_boundary_, y["event"].sum() + len(events), scores, [])
+
+
+class Examinations(_History):
+    """Examinations about two years apart."""
+
+    rival = "The examination as the time"
+
+    def __init__(
+        self, n_subjects: int, population: int, rng: np.random.Generator, joint: bool = False
+    ) -> None:
+        super().__init__(n_subjects, population, rng, joint)
+        X, y, truth = self._draw(population, rng)
+        risk = truth.risk(LANDMARK, HORIZON)
+        self.accuracy = true_accuracy(risk[truth.times > LANDMARK])
+        followed = np.flatnonzero((truth.times > LANDMARK) & (y["time"] > LANDMARK))[:POOL]
+        self.new, self.risk = sj.as_of(X.iloc[followed], LANDMARK), risk[followed]
+        if joint:
+            self.risk = sj.predict_risk(
+                self.true_model(truth), self.new, HORIZON, landmark=LANDMARK
+            ).to_numpy()
+
+    def _draw(self, n: int, rng: np.random.Generator) -> tuple[Any, ...]:
+        *tables, truth = sj.datasets.make_examinations(
+            n, association=float(self.joint), random_state=rng, return_truth=True
+        )
+        return *self.cohort(*tables, event="event", event_after="after"), truth
+
+    def replicate(self, rng: np.random.Generator) -> Replicate:
+        X, y, truth = self._draw(self.n_subjects, rng)
+        model, rival = self.model().fit(X, y), self.model().fit(X, y.drop(columns="after"))
+        chosen = rng.choice(len(self.new), NEW_SUBJECTS, replace=False)
+        risks = [score_risks(one, self.new.iloc[chosen], self.risk[chosen]) for one in (model, rival)]
+        accuracy = score_accuracy(X, y, truth.risk(LANDMARK, HORIZON), self.accuracy)
+        scores = [*self.score_fit(model, truth, {}), risks[0], *accuracy]
+        naive = score_accuracy(X, y.drop(columns="after"), truth.risk(LANDMARK, HORIZON), self.accuracy)
+        return Replicate(model.converged_, model.at_boundary_, y["event"].sum(), scores, [risks[1], *naive])
