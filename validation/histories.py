@@ -23,7 +23,7 @@ POOL = 2_000  # the new subjects whose true predictions are computed, once
 
 
 class _History:
-    """A joint model of a cohort whose marker matters or, without `joint`, a model of one where it does not."""
+    """With `joint`, the marker acts on the hazards and is modelled; otherwise it does neither."""
 
     rival = ""
 
