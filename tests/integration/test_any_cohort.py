@@ -159,6 +159,8 @@ def test_every_model_on_histories_and_intervals(kind, form, shape):
 @examples(4)
 @given(shape=shapes, baseline=st.sampled_from(["breslow", "weibull", "piecewise", "spline"]))
 def test_every_frailty_and_baseline(frailty, shape, baseline):
+    if frailty == "positive_stable" and baseline != "breslow":
+        shape = shape | {"tied": False}  # whole numbers are intervals, which take this law seconds
     (X, y), model = draw_cohort(**shape), draw_model("start-stop", shape["unit"])
     model[-1].set_params(frailty=frailty, baseline=baseline, cluster="site", pre_entry="first_value")
     check_model(model, X.assign(site=X.index % 10), y, shape["unit"], shape["marker"] == "outlier")
