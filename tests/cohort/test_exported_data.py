@@ -114,3 +114,13 @@ def test_doses_of_one_day_add_up_even_if_equal(n_tests):
     table = pd.concat([doses, others]).assign(id=1)
     X = sj.nest_visits(table, id="id", visit_time="t", test="test", value="value", duplicates={"dose": "sum"})
     assert split_cohort(X)[1].records("dose").numbers.tolist() == [10, 3, 4]
+
+
+def test_diagnoses_that_were_joined_to_results_without_a_value_are_not_dropped():
+    labs = pd.DataFrame({"id": range(6), "t": 0, "test": "hdl", "value": 1.2, "time": 3, "died": 1})
+    table = pd.concat([labs, labs.drop(columns="value").assign(test="dx")])
+    names = {"id": "id", "visit_time": "t", "test": "test", "value": "value"}
+    with pytest.raises(sj.DataError, match="'dx' have rows but no values"):
+        sj.make_cohort(table, **names, event_time="time", event="died")
+    X, _ = sj.make_cohort(table, **names, event_time="time", event="died", varying=["hdl"])
+    assert len(X) == len(sj.nest_visits(table, **names)) == 6
