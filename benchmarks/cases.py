@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks import data, histories, ours, peers, records
+from benchmarks import data, histories, ours, peers, records, shipping
 from benchmarks.case import PBC_SIZE, Case, Job, beside_peer, growth
 from benchmarks.data import Tables
 from benchmarks.measure import Work
@@ -142,4 +142,5 @@ CASES = {
     ),
     **records.CASES,
     **histories.CASES,
+    **shipping.CASES,
 }
