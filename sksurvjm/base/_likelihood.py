@@ -1,5 +1,6 @@
 """Comparing fits by their likelihood."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base._nested import unwrap
 from sksurvjm.exceptions import first_few
+from sksurvjm.formula import Design
 from sksurvjm.inference import Regression, RegressionMixin, alike
 
 # Two fits of one model can differ by this much, since each stops just short of its maximum.
@@ -123,10 +125,24 @@ def _check_comparable(small: Regression, large: Regression) -> None:
                 "way, or use compare_models."
             )
     for part, design in small.designs.items():
-        larger = set(large.designs[part].term_variables)
-        held = zip(design.terms, design.term_variables, strict=True)
-        if extra := [term for term, names in held if not any(names <= others for others in larger)]:
+        if extra := list(_not_nested(design, large.designs[part])):
             raise ValueError(
                 f"The first model must be nested in the second, which has nothing like {first_few(extra)} in "
                 f"{part!r}. Swap them, write both formulas in the same columns, or compare their aic_."
             )
+
+
+def _not_nested(small: Design, large: Design) -> Iterator[str]:
+    """Yield the terms of one design that another is seen not to span."""
+    larger = set(large.term_variables)
+    ours, theirs = ({each.factors[f].tree: each.factors[f] for f in each.offsets} for each in (small, large))
+    # An offset of only one of them must be a term of the larger, with its coefficient fixed.
+    lone = [(ours | theirs)[tree] for tree in ours.keys() ^ theirs.keys()]
+    held = [*zip(small.terms, small.term_variables, strict=True), *((f.label, f.variables) for f in lone)]
+    yield from (term for term, names in held if not any(names <= others for others in larger))
+    for factor in small.factors:
+        same = [other for other in large.factors if other.variables & factor.variables]
+        if len(same) == 1 and factor.levels is None and not factor.tree.is_test:
+            (other,) = same
+            if other.width == 1 and (factor.width > 1 or other.tree.core() != factor.tree.core()):
+                yield factor.label

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from sksurvjm.formula._bases import Spline
+from sksurvjm.formula._corners import corners
 from sksurvjm.formula._design import Design
 from sksurvjm.formula._factor import Factor
 from sksurvjm.formula._learn import Product
@@ -24,13 +25,15 @@ def hypotheses(design: Design) -> Iterator[tuple[Hashable, Array]]:
     for j, names in enumerate(design.term_variables):
         for name in names:
             holding[name].append(j)
+    flat = {name: list(_flat(design, name, columns)) for name, columns in holding.items()}
     for name, columns in holding.items():
         if columns:
-            yield name, _picking(design, columns)
+            yield name, _sparing(_picking(design, columns), flat[name])
             if len(bends := _non_linear(design, name, columns)):
                 yield f"{name} (non-linear)", bends
-    for label, columns in _interactions(design).items():
-        yield label, _picking(design, columns)
+    for names, columns in _interactions(design).items():
+        spared = [move for name in names for move in flat[name]]
+        yield ":".join(map(str, names)), _sparing(_picking(design, columns), spared)
     if columns := [j for j, names in enumerate(design.term_variables) if names]:
         yield GLOBAL, _picking(design, columns)
 
@@ -41,16 +44,53 @@ def _picking(design: Design, columns: list[int]) -> Array:
     return weights
 
 
-def _interactions(design: Design) -> dict[str, list[int]]:
+def _flat(design: Design, name: Hashable, columns: list[int]) -> Iterator[Array]:
+    """Yield the combinations of a variable's columns that do not depend on it.
+
+    The slopes of ``sex / age``, one for each sex, hold the effect of age too, and so do those of
+    ``age:I(time <= 2) + age:I(time > 2)``. That common slope is no effect of sex or time.
+    """
+    groups: dict[frozenset[tuple[int, int]], dict[int, tuple[int, int]]] = {}
+    for j in columns:
+        own = [part for part in design.products[j] if name in design.factors[part[0]].variables]
+        if len(own) == 1:
+            groups.setdefault(frozenset(design.products[j]) - {*own}, {})[j] = own[0]
+    for group in (group for group in groups.values() if len(group) > 1):
+        factors = [design.factors[f] for f, _ in group.values()]
+        whole = len(set(factors)) == 1 and len(factors[0].levels or ()) == len(group)
+        if whole or _partition(factors, name):
+            yield _picking(design, list(group)).sum(axis=0)
+
+
+def _partition(factors: list[Factor], name: Hashable) -> bool:
+    """Return whether exactly one of some conditions on a number holds, between any two of their corners."""
+    if not all(f.tree.is_test and f.levels is None and f.variables == {name} for f in factors):
+        return False
+    if not (edges := corners(factors, name)) or any(n.op == "text" for f in factors for n in f.tree.walk()):
+        return False
+    x = np.convolve([edges[0] - 1, *edges, edges[-1] + 1], [0.5, 0.5], "valid")
+    return bool((sum(factor.values({name: x}, None) for factor in factors) == np.ones(1)).all())
+
+
+def _sparing(weights: Array, moves: list[Array]) -> Array:
+    """Return the combinations of some rows that no move of the coefficients changes."""
+    for move in moves:
+        if (change := weights @ move).any():
+            pivot = np.flatnonzero(change)[0]
+            weights = np.delete(weights - np.outer(change / change[pivot], weights[pivot]), pivot, axis=0)
+    return weights
+
+
+def _interactions(design: Design) -> dict[tuple[Hashable, ...], list[int]]:
     """Return the columns of each interaction, with those of the higher ones that contain it."""
-    labels: dict[frozenset[Hashable], str] = {}
+    labels: dict[frozenset[Hashable], tuple[Hashable, ...]] = {}
     columns: dict[frozenset[Hashable], list[int]] = {}
     for j, parts in enumerate(design.products):
         groups = list(dict.fromkeys(tuple(design.factors[f].tree.variables()) for f, _ in parts))
         for size in range(2, len(groups) + 1):
             for subset in combinations(groups, size):
                 names = dict.fromkeys(name for group in subset for name in group)
-                labels.setdefault(frozenset(names), ":".join(map(str, names)))
+                labels.setdefault(frozenset(names), tuple(names))
                 columns.setdefault(frozenset(names), []).append(j)
     return {labels[key]: list(dict.fromkeys(columns[key])) for key in sorted(labels, key=len)}
 
