@@ -1,7 +1,6 @@
 """From a parsed formula and the training rows to factors, and the products of them that are columns."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations, product
 from math import prod
 from typing import NamedTuple
@@ -40,16 +39,11 @@ class Variable(NamedTuple):
 
 def with_columns(parsed: Formula, columns: Sequence[Hashable]) -> Formula:
     """Return a formula whose variables are the columns' own names, which need not be text."""
-    renamed = {str(name): name for name in columns if not isinstance(name, str)}
-
-    def rename(node: Node) -> Node:
-        if node.op == "variable":
-            return replace(node, value=renamed.get(node.value, node.value))
-        return replace(node, args=tuple(map(rename, node.args)))
-
-    if not renamed:
+    names = (name for name in columns if not isinstance(name, str))
+    if not (swaps := {Node("variable", value=str(name)): Node("variable", value=name) for name in names}):
         return parsed
-    return parsed._replace(expressions=tuple(Expression(e.label, rename(e.tree)) for e in parsed.expressions))
+    renamed = (Expression(label, tree.swapped(swaps)) for label, tree in parsed.expressions)
+    return parsed._replace(expressions=tuple(renamed))
 
 
 def with_associations(

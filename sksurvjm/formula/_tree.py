@@ -56,6 +56,16 @@ class Node:
         """Return the names that it reads, in order."""
         return list(dict.fromkeys(node.value for node in self.walk() if node.op == "variable"))
 
+    def swapped(self, swaps: Mapping[Node, Node]) -> Node:
+        """Return it with some nodes in place of others."""
+        if self in swaps:
+            return swaps[self]
+        return Node(self.op, tuple(arg.swapped(swaps) for arg in self.args), self.value)
+
+    def __hash__(self) -> int:
+        # The options of a transform are lists, which have no hash.
+        return hash((self.op, None if self.args else self.value))
+
     def core(self) -> Node:
         """Return it without any shift or change of unit."""
         varying = [arg for arg in self.args if arg.variables()]

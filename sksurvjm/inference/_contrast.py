@@ -28,11 +28,10 @@ def contrast_table(
         raise DataError(f"a has {len(first)} rows and b has {len(second)}; give as many, or one for all.")
     index = (first if len(first) >= len(second) else second).index
     first, second = (frame.iloc[np.arange(len(index)) % len(frame)] for frame in (first, second))
-    (high, high_offset), (low, low_offset) = design.at(first), design.at(second)
+    difference = regression.difference(part, first, second)
     differing = [name for name in first if name in second and _differs(first[name], second[name])]
     _check_determined(design, differing, list(first), hazard=part in regression.hazards)
-    coef, se, df = regression.estimate(regression.widen(part, high - low))
-    table = wald_rows(index, coef + high_offset - low_offset, se, df, level)
+    table = wald_rows(index, *difference, level)
     if part in regression.hazards:
         with np.errstate(over="ignore"):
             table["hazard_ratio"] = np.exp(table["coef"])

@@ -67,10 +67,12 @@ class Regression:
             [weights if name == part else np.zeros((len(weights), n)) for name, n in sizes.items()]
         )
 
-    def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
-        """Return some combinations of the coefficients, their standard errors and degrees of freedom."""
-        df = fewest_df(weights, self.covariance)
-        return weights @ self.coef, np.sqrt(variances(weights, self.covariance.matrix)), df
+    def difference(self, part: str, a: pd.DataFrame, b: pd.DataFrame) -> tuple[Array, Array, Array]:
+        """Return a part's linear predictor at `a` less that at `b`, its errors and degrees of freedom."""
+        (high, high_offset), (low, low_offset) = (self.designs[part].at(values) for values in (a, b))
+        weights = self.widen(part, high - low)
+        se, df = np.sqrt(variances(weights, self.covariance.matrix)), fewest_df(weights, self.covariance)
+        return weights @ self.coef + high_offset - low_offset, se, df
 
     def test(self, weights: Array) -> tuple[float, float]:
         """Return the Wald statistic for some combinations all being zero, and its p-value.

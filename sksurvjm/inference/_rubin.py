@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 from scipy.special import chdtrc, fdtrc
 
 from sksurvjm.exceptions import first_few
-from sksurvjm.formula import Design
+from sksurvjm.formula import recoding
 from sksurvjm.inference._covariance import Covariance
-from sksurvjm.inference._regression import Regression, alike, covariances, fewest_df, solve
+from sksurvjm.inference._regression import Regression, covariances, fewest_df, solve, variances
 from sksurvjm.inference._wald import wald_rows
 from sksurvjm.numerics import Array
 
@@ -28,18 +29,20 @@ class PooledRegression(Regression):
         The mean of the fits' covariances, with the degrees of freedom that complete data would have.
     added : ndarray
         The covariance between the `m` estimates, times ``1 + 1 / m``.
-    m : int
+    fits, recoded : list of Regression
+        Each fit in its own knots and scales, and in those of the first.
     """
 
     within: Covariance
     added: Array
-    m: int
+    fits: Sequence[Regression]
+    recoded: Sequence[Regression]
 
-    def estimate(self, weights: Array) -> tuple[Array, Array, Array]:
-        """Return some combinations, their standard errors, and Barnard and Rubin's degrees of freedom."""
-        estimate, se, _ = super().estimate(weights)
-        share = _share(np.sum(weights @ self.added * weights, axis=1), se**2)
-        return estimate, se, barnard_rubin(share, self.m, fewest_df(weights, self.within))
+    def difference(self, part: str, a: pd.DataFrame, b: pd.DataFrame) -> tuple[Array, Array, Array]:
+        """Pool each fit's own contrast, with Barnard and Rubin's degrees of freedom."""
+        estimates, errors, _ = np.stack([fit.difference(part, a, b) for fit in self.fits], axis=1)
+        weights = self.widen(part, self.designs[part].at(a)[0] - self.designs[part].at(b)[0])
+        return _rubin(estimates, errors, fewest_df(weights, self.within))[:3]
 
     def test(self, weights: Array) -> tuple[float, float]:
         """Return the D1 test for multiple imputation, as ``df`` times its F statistic.
@@ -51,7 +54,7 @@ class PooledRegression(Regression):
         within, added = (covariances(weights, matrix) for matrix in (self.within.matrix, self.added))
         increase = np.trace(solve(within, added)) / size
         chi2 = float(estimate @ solve(within, estimate) / (1 + increase))
-        share, t = increase / (1 + increase), size * (self.m - 1)
+        share, t = increase / (1 + increase), size * (len(self.fits) - 1)
         with np.errstate(divide="ignore"):
             if size > 1 and t > 4:
                 between = 4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2
@@ -73,6 +76,15 @@ def barnard_rubin(share: Array, m: int, complete: Array) -> Array:
         return 1 / (share**2 / (m - 1) + 1 / _observed_df(share, complete))
 
 
+def _rubin(estimates: Array, errors: Array, complete: Array) -> tuple[Array, Array, Array, Array]:
+    """Return pooled estimates, their errors and degrees of freedom, and the missing values' share."""
+    m = len(estimates)
+    added = (1 + 1 / m) * estimates.var(axis=0, ddof=1)
+    total = np.mean(errors**2, axis=0) + added
+    share = _share(added, total)
+    return estimates.mean(axis=0), np.sqrt(total), barnard_rubin(share, m, complete), share
+
+
 def _observed_df(share: Array, complete: Array) -> Array:
     return (1 - 2 / (complete + 3)) * complete * (1 - share)
 
@@ -84,13 +96,13 @@ def _share(added: Array, total: Array) -> Array:
 def pool_regressions(fits: Sequence[Regression], complete_df: Array) -> PooledRegression:
     """Pool fits of the same terms; `complete_df` bounds each coefficient's degrees of freedom."""
     first, m = fits[0], len(fits)
-    for fit in fits:
-        _check_alike(first, fit)
-    coefs = np.array([fit.coef for fit in fits])
+    recoded = [_recoded(fit, first) for fit in fits]
+    coefs = np.array([fit.coef for fit in recoded])
     deviations = coefs - coefs.mean(axis=0)
     added = (1 + 1 / m) * deviations.T @ deviations / (m - 1)
-    df = np.minimum(complete_df, np.mean([fit.covariance.df for fit in fits], axis=0))
-    within = Covariance(np.mean([fit.covariance.matrix for fit in fits], axis=0), first.covariance.kind, df)
+    df = np.minimum(complete_df, np.mean([fit.covariance.df for fit in recoded], axis=0))
+    matrix = np.mean([fit.covariance.matrix for fit in recoded], axis=0)
+    within = Covariance(matrix, first.covariance.kind, df)
     total = within.matrix + added
     covariance = Covariance(total, within.kind, barnard_rubin(_share(np.diag(added), np.diag(total)), m, df))
     return PooledRegression(
@@ -101,11 +113,13 @@ def pool_regressions(fits: Sequence[Regression], complete_df: Array) -> PooledRe
         spread=first.spread,
         within=within,
         added=added,
-        m=m,
+        fits=fits,
+        recoded=recoded,
     )
 
 
-def _check_alike(first: Regression, other: Regression) -> None:
+def _recoded(other: Regression, first: Regression) -> Regression:
+    """Return a fit in the knots and scales of the first; itself if they are its own."""
     if other.covariance.kind == "given":
         raise ValueError("A model from from_parameters has no standard errors, so it cannot be pooled.")
     if not first.index.equals(other.index):
@@ -114,31 +128,27 @@ def _check_alike(first: Regression, other: Regression) -> None:
             f"The models have different terms ({first_few(odd) or 'the same in another order'}), so cannot "
             "be pooled. Fit one formula to each imputation, and impute categories as categories."
         )
-    for design, twin in zip(first.designs.values(), other.designs.values(), strict=True):
-        ours, theirs = _meanings(design), _meanings(twin)
-        if differing := [label for label in ours | theirs if not alike(ours.get(label), theirs.get(label))]:
-            raise ValueError(
-                f"The models have different terms: the knots, scale, reference level or strata in "
-                f"{first_few(differing)} differ between imputations, so their coefficients do not estimate "
-                "one thing. State them in the formula, as in ns(x, knots=[2, 5], bounds=[0, 10]), "
-                "poly(x, 2, raw=True), I(x - 50) or C(x, reference='a')."
-            )
-
-
-def _meanings(design: Design) -> dict[str, object]:
-    factors = design.to_dict()["factors"]
-    return {"strata": design.strata, **{f["label"]: {**f, "shares": None} for f in factors}}
+    try:
+        blocks = [recoding(other.designs[p], each, p in first.hazards) for p, each in first.designs.items()]
+    except ValueError as error:
+        raise ValueError(
+            f"The models have different terms: {error}, so their coefficients do not estimate one thing. "
+            "State the coding in the formula, as in I(x - 50) or C(x, reference='a')."
+        ) from None
+    matrix, own = block_diag(*blocks), other.covariance
+    if np.array_equal(matrix, np.eye(len(matrix))):
+        return other
+    known = np.where(np.isnan(variances(matrix, own.matrix)), np.nan, 1)
+    covariance = matrix @ np.nan_to_num(own.matrix) @ matrix.T * np.outer(known, known)
+    df = fewest_df(matrix, own)
+    return replace(first, coef=matrix @ other.coef, covariance=Covariance(covariance, own.kind, df))
 
 
 def pool_summaries(tables: Sequence[pd.DataFrame], complete_df: Array, level: float) -> pd.DataFrame:
     """Pool the rows of some summaries, and add each one's ``df`` and fraction of missing information."""
-    m, first = len(tables), tables[0]
     coefs, errors = (np.array([table[name] for table in tables]) for name in ("coef", "se"))
-    added = (1 + 1 / m) * coefs.var(axis=0, ddof=1)
-    total = np.mean(errors**2, axis=0) + added
-    share = _share(added, total)
-    df = barnard_rubin(share, m, complete_df)
-    pooled = wald_rows(first.index, coefs.mean(axis=0), np.sqrt(total), df, level, _scales(first))
+    coef, se, df, share = _rubin(coefs, errors, complete_df)
+    pooled = wald_rows(tables[0].index, coef, se, df, level, _scales(tables[0]))
     return pooled.assign(df=df, fmi=share + (1 - share) * 2 / (df + 3))
 
 

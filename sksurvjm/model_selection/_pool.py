@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,11 +17,10 @@ from sksurvjm.base import SurvivalEstimator, fit_with, innermost, read_sample_we
 from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame
 from sksurvjm.exceptions import first_few
 from sksurvjm.inference import PooledRegression, RegressionMixin, alike, pool_regressions, pool_summaries
+from sksurvjm.model_selection._pool_units import in_common_units
 from sksurvjm.numerics import Array
 from sksurvjm.prediction import Query, read_subjects
 
-# What scikit-learn's transformers learn that changes the meaning of a coefficient after them.
-_UNITS = ("scale_", "components_", "bsplines_", "bin_edges_", "quantiles_", "lambdas_")
 _SHARED = ("event_names_", "state_names_", "time_unit_", "time_origin_", "n_causes_", "n_subjects_")
 
 
@@ -36,8 +33,8 @@ def pool(models: Iterable[BaseEstimator]) -> PooledModel:
     Parameters
     ----------
     models : list of estimator or Pipeline
-        Two or more, fitted, with the same terms. A spline or a scale of an imputed variable must be stated
-        in the formula, as in ``ns(x, knots=[2, 5], bounds=[0, 10])``, to be the same in all.
+        Two or more, fitted, with the same terms. Where they learned different scales or knots, the pooled
+        coefficients are in those of the first.
 
     Returns
     -------
@@ -79,7 +76,7 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
     def _keep(self, models: list[BaseEstimator]) -> Self:
         _check_poolable(models)
         finals = [unwrap(model)[1] for model in models]
-        _pooled(finals)
+        _pooled(models)
         self.models_ = list(models)
         self.converged_ = all(getattr(final, "converged_", True) for final in finals)
         for name in _SHARED:
@@ -95,7 +92,8 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
         return self._finals()[0]._inputs()
 
     def _regression(self) -> PooledRegression:
-        return _pooled(self._finals())
+        check_is_fitted(self, "models_")
+        return _pooled(self.models_)
 
     @property
     def inference_df_(self) -> float:
@@ -109,14 +107,18 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
         -------
         pandas.DataFrame
             As each model's summary, with ``df``, the degrees of freedom, and ``fmi``, the fraction of the
-            information that the missing values cost. Baselines are left out if outcomes were imputed too,
-            since their knots then differ.
+            information that the missing values cost. Baselines are left out if the models learned different
+            scales or knots, or outcomes were imputed too, since their parameters then differ in meaning.
         """
         finals, regression = self._finals(), self._regression()
         tables = [final.summary() for final in finals]
         index = tables[0].index
-        outcomes = [final._regression().likelihood for final in finals]
-        if not all(alike(outcome, outcomes[0]) for outcome in outcomes):
+        same = all(alike(fit.likelihood, regression.fits[0].likelihood) for fit in regression.fits)
+        for table, fit, recoded in zip(tables, regression.fits, regression.recoded, strict=True):
+            if recoded is not fit:
+                table.loc[fit.index, ["coef", "se"]] = np.column_stack([recoded.coef, recoded.covariance.se])
+                same = False
+        if not same:
             index = index[~index.get_level_values("part").str.startswith("baseline")]
         for table in tables:
             index = index[index.isin(table.index)]
@@ -212,10 +214,10 @@ def _rubin(answers: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
     return mean, np.sqrt(within / m + (1 + 1 / m) * squares / (m - 1))
 
 
-def _pooled(finals: Sequence[Any]) -> PooledRegression:
+def _pooled(models: Sequence[BaseEstimator]) -> PooledRegression:
     """Pool with the degrees of freedom of complete data: a part's events, or subjects, less its terms."""
-    fits = [final._regression() for final in finals]
-    events, subjects = fits[0].likelihood.get("events", {}), getattr(finals[0], "n_subjects_", np.inf)
+    fits, first = in_common_units(models), unwrap(models[0])[1]
+    events, subjects = fits[0].likelihood.get("events", {}), getattr(first, "n_subjects_", np.inf)
     sizes = {part: len(design.terms) for part, design in fits[0].designs.items()}
     df = [max(events.get(part, subjects) - size, 1) for part, size in sizes.items()]
     return pool_regressions(fits, np.repeat(np.array(df, dtype=np.float64), list(sizes.values())))
@@ -224,8 +226,8 @@ def _pooled(finals: Sequence[Any]) -> PooledRegression:
 def _check_poolable(models: Sequence[BaseEstimator]) -> None:
     if len(models) < 2:
         raise ValueError(f"pool needs at least two models, one for each imputation; got {len(models)}.")
-    steps, first = unwrap(models[0])
-    for before, final in map(unwrap, models):
+    first = unwrap(models[0])[1]
+    for _, final in map(unwrap, models):
         if not isinstance(final, RegressionMixin) or isinstance(final, PooledModel):
             raise ValueError(
                 f"pool takes models that end in a FrailtyPHRegressor or a JointModelPredictor; got a "
@@ -243,12 +245,6 @@ def _check_poolable(models: Sequence[BaseEstimator]) -> None:
                     f"The models must be fitted to imputations of the same subjects, but their {name} is "
                     f"{ours} and {theirs}."
                 )
-        if not alike(dict(_units(steps)), dict(_units(before))):
-            raise ValueError(
-                f"The pipelines learned different {first_few(dict(_units([*steps, *before])))}, so their "
-                "coefficients are of different terms. Leave out that step, or fit it once and wrap it in a "
-                "FrozenEstimator."
-            )
 
 
 def _parts(final: BaseEstimator) -> list[str]:
@@ -257,16 +253,3 @@ def _parts(final: BaseEstimator) -> list[str]:
 
 def _family(final: BaseEstimator) -> list[object]:
     return [getattr(final, name, None) for name in ("baseline", "frailty", "time_scale")]
-
-
-def _units(steps: Iterable[object], path: str = "") -> Iterator[tuple[str, object]]:
-    """Yield whatever some transformers learned that sets the unit of their output."""
-    for step in steps:
-        if isinstance(step, Pipeline):
-            yield from _units((inner for _, inner in step.steps), path)
-        elif isinstance(step, ColumnTransformer | FeatureUnion):
-            for name, inner, *_ in getattr(step, "transformers_", None) or step.transformer_list:
-                yield from _units([inner], f"{path}{name}: ")
-        for name in _UNITS:
-            if (value := getattr(step, name, None)) is not None:
-                yield f"{path}{type(step).__name__}.{name}", [getattr(each, "t", each) for each in value]

@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -146,10 +148,59 @@ def test_pipelines_with_a_random_imputer(pbc):
     assert_allclose(scores["brier"].iloc[0], scores["brier"].iloc[1])
 
 
+@pytest.mark.parametrize(
+    ("learned", "stated"),
+    [
+        ("scale(albumin) * sex + age", "albumin * sex + age"),
+        ("center(albumin) * log(time) + age", "albumin * log(time) + age"),
+        ("poly(albumin, 2) * sex + age", "poly(albumin, 2, raw=True) * sex + age"),
+    ],
+)
+def test_a_learned_coding_pools_as_a_stated_one(learned, stated, imputed, trial):
+    ours, theirs = (sj.pool(fits(formula, imputed, trial[1])) for formula in (learned, stated))
+    assert_allclose(ours.anova(), theirs.anova(), rtol=1e-4)
+    assert_allclose(
+        sj.hazard_ratio_table(ours, *trial)["upper"],
+        sj.hazard_ratio_table(theirs, *trial)["upper"],
+        rtol=1e-4,
+    )
+    assert_allclose(np.diag(ours.coef_covariance_), ours.summary()["se"] ** 2)
+
+
+@pytest.mark.parametrize("way", ["named", "array", "some columns"])
+def test_a_scaler_pools_in_the_units_of_the_first(way, imputed, trial):
+    copies, y = [each[["age", "albumin"]] for each in imputed], trial[1]
+    scaler = StandardScaler()
+    if way == "some columns":
+        kept = ("passthrough", ["age"])
+        scaler = make_column_transformer(kept, (scaler, ["albumin"]), verbose_feature_names_out=False)
+    scaler.set_output(transform="default" if way == "array" else "pandas")
+    model = make_pipeline(scaler, sj.FrailtyPHRegressor(baseline="weibull"))
+    ours = sj.pool([clone(model).fit(each, y) for each in copies]).summary()
+    plain = sj.pool(fits(None, copies, y, baseline="weibull")).summary().loc["hazard"]
+    unit = copies[0]["albumin"].std(ddof=0)
+    assert list(ours.index.unique("part")) == ["hazard"]
+    assert_allclose(ours.iloc[1], plain.iloc[1] * [unit, unit, unit, unit, 1, 1, 1], rtol=1e-4)
+
+
+def test_splines_on_their_own_knots(imputed, trial):
+    models = fits("ns(albumin, 3) + age", imputed, trial[1])
+    pooled, pair = sj.pool(models), ({"albumin": [2.5, 3, 4.2]}, {"albumin": 3.5})
+    tables = [model.contrast(*pair) for model in models]
+    expected = rubin([t["coef"] for t in tables], [t["se"] for t in tables], 140 - 4)
+    assert_allclose(pooled.contrast(*pair).iloc[:, :5], expected[:, :5], rtol=1e-8)
+    # The coefficients are of the first model's basis, and draw nearly the same curve.
+    knots = np.quantile(imputed[0]["albumin"], [0, 1 / 3, 2 / 3, 1]).tolist()
+    stated = sj.pool(fits(f"ns(albumin, knots={knots[1:3]}, bounds={knots[::3]}) + age", imputed, trial[1]))
+    gap = pooled.summary()["coef"].to_numpy() - stated.summary()["coef"].to_numpy()
+    assert (np.abs(gap) < 0.02 * stated.summary()["se"]).all()
+    assert_allclose(pooled.anova()["p"], stated.anova()["p"], atol=0.01)
+
+
 def test_models_that_cannot_be_pooled(imputed, trial, models):
     X, y = trial
     one = fits("age", [X], y)
-    scaled = make_pipeline(SimpleImputer(), StandardScaler(), sj.FrailtyPHRegressor())
+    scaled = make_pipeline(SimpleImputer(), PCA(), sj.FrailtyPHRegressor())
     for group, message in [
         (models[:1], "at least two"),
         (one[0], "list of fitted models"),
@@ -159,9 +210,9 @@ def test_models_that_cannot_be_pooled(imputed, trial, models):
         (one + fits("age", [X], y, strata="sex"), "strata"),
         ([*one, sj.FrailtyPHRegressor()], "not fitted"),
         ([*one, StandardScaler()], "got a StandardScaler"),
-        (fits("ns(albumin, 3)", imputed, y), r"knots.*ns\(albumin, 3\)"),
-        (fits("scale(albumin)", imputed, y), "scale"),
-        ([clone(scaled).fit(each[["albumin"]], y) for each in imputed], "StandardScaler.scale_"),
+        (fits("scale(albumin):age", imputed, y), "lacks a main effect"),
+        (fits("exp(scale(albumin))", imputed, y), "scale"),
+        ([clone(scaled).fit(each[["albumin", "age"]], y) for each in imputed], "PCA.components_"),
     ]:
         with pytest.raises(ValueError, match=message):
             sj.pool(group)
