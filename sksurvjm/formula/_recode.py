@@ -15,11 +15,11 @@ from sksurvjm.numerics import Array
 
 
 def in_units(design: Design, units: Mapping[Hashable, tuple[float, float]]) -> Design:
-    """Return a design that reads ``slope * x + shift`` for each variable with a ``(slope, shift)``."""
+    """Return a design that reads ``(x - origin) / unit`` for each variable with an ``(origin, unit)``."""
     swaps = {}
-    for name, (slope, shift) in units.items():
+    for name, (origin, unit) in units.items():
         plain = Node("variable", value=name)
-        swaps[plain] = Node("add", (Node("multiply", (plain, number(slope))), number(shift)))
+        swaps[plain] = Node("divide", (Node("subtract", (plain, number(origin))), number(unit)))
     return replace(design, factors=[replace(f, tree=f.tree.swapped(swaps)) for f in design.factors])
 
 

@@ -14,6 +14,7 @@ from sksurvjm.inference._rubin import (
     pool_regressions as pool_regressions,
     pool_summaries as pool_summaries,
 )
+from sksurvjm.inference._units import unscaled as unscaled
 from sksurvjm.inference._wald import (
     Estimates as Estimates,
     baseline_estimates as baseline_estimates,

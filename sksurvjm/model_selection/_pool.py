@@ -16,8 +16,14 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.base import SurvivalEstimator, fit_with, innermost, read_sample_weight, unwrap
 from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame
 from sksurvjm.exceptions import first_few
-from sksurvjm.inference import PooledRegression, RegressionMixin, alike, pool_regressions, pool_summaries
-from sksurvjm.model_selection._pool_units import in_common_units
+from sksurvjm.inference import (
+    PooledRegression,
+    RegressionMixin,
+    alike,
+    pool_regressions,
+    pool_summaries,
+    unscaled,
+)
 from sksurvjm.numerics import Array
 from sksurvjm.prediction import Query, read_subjects
 
@@ -216,7 +222,13 @@ def _rubin(answers: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 def _pooled(models: Sequence[BaseEstimator]) -> PooledRegression:
     """Pool with the degrees of freedom of complete data: a part's events, or subjects, less its terms."""
-    fits, first = in_common_units(models), unwrap(models[0])[1]
+    fits, _, learned = zip(*(unscaled(*unwrap(model)) for model in models), strict=True)
+    if other := [each for each in learned if not alike(each, learned[0])]:
+        raise ValueError(
+            f"The pipelines learned different {first_few(learned[0] | other[0])}, so their coefficients are "
+            "of different terms. Leave out that step, or fit it once and wrap it in a FrozenEstimator."
+        )
+    first = unwrap(models[0])[1]
     events, subjects = fits[0].likelihood.get("events", {}), getattr(first, "n_subjects_", np.inf)
     sizes = {part: len(design.terms) for part, design in fits[0].designs.items()}
     df = [max(events.get(part, subjects) - size, 1) for part, size in sizes.items()]

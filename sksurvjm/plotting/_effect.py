@@ -67,7 +67,7 @@ class EffectDisplay:
         Parameters
         ----------
         model : estimator, Pipeline, search or PooledModel
-            Fitted. The variables are the columns that reach its last step.
+            Fitted. The variables are the columns that reach its last step, with a final scaler undone.
         X : dataframe
             Subjects, usually the training data, who give the ranges and medians.
         variable : str

@@ -20,7 +20,7 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import Spells, join_outcome, transitions_of
-from sksurvjm.inference import Effects, Regression, RegressionMixin
+from sksurvjm.inference import Effects, Regression, RegressionMixin, unscaled
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import split_history
 
@@ -45,7 +45,7 @@ def hazard_ratio_table(
     Parameters
     ----------
     model : estimator, Pipeline, search or PooledModel
-        Fitted. The variables are the columns that reach its last step.
+        Fitted. The variables are the columns that reach its last step, with a final scaler undone.
     X, y : dataframe
         The subjects to count, usually the training data. Missing values count towards no level.
     at : dict, optional
@@ -86,15 +86,20 @@ def read_model(model: BaseEstimator, X: Cohort) -> tuple[Regression, Rows]:
     steps, final = unwrap(model)
     if not isinstance(final, RegressionMixin):
         raise TypeError(f"A {type(final).__name__} has no regression terms, so it gives no hazard ratios.")
-    regression = final._regression()
-    for inner in getattr(final, "models_", [])[:1]:
-        steps = [*steps, *unwrap(inner)[0]]
+    if inner := getattr(final, "models_", None):
+        before, first = unwrap(inner[0])
+        regression, units, steps = final._regression(), unscaled(before, first)[1], [*steps, *before]
+    else:
+        regression, units, _ = unscaled(steps, final)
     for step in steps:
         X = step.transform(X)
     frame = as_frame(X)
     names = final._inputs()
     if not hasattr(X, "columns") and frame.shape[1] == len(names):
         frame = frame.set_axis(names, axis=1)
+    frame = frame.copy(deep=False)
+    for name, (origin, unit) in units.items():
+        frame[name] = (frame[name] * unit + origin).round(10 - int(np.log10(abs(unit)))) + 0.0
     if history_column(frame) is None:
         return regression, read_rows(frame)
     baseline, history = split_cohort(frame)

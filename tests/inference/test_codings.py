@@ -2,6 +2,10 @@
 
 import pytest
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
 
@@ -47,3 +51,11 @@ def test_an_offset_is_nested_in_its_term(trial):
     small, large = fit("scale(age) + offset(-albumin)", trial), fit("age + albumin", trial)
     test = sj.likelihood_ratio_test(small, large)
     assert test[:2] == pytest.approx((2 * (large.log_likelihood_ - small.log_likelihood_), 1))
+
+
+def test_a_pipeline_reports_in_the_units_before_its_scaler(trial):
+    X, y = trial[0][["age", "albumin", "trt"]].astype(float), trial[1]
+    model = sj.FrailtyPHRegressor(formula="ns(age, 2) + albumin + trt * time")
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), clone(model)).fit(X, y)
+    ours, theirs = (sj.hazard_ratio_table(each, X, y) for each in (pipeline, model.fit(X, y)))
+    assert_frame_equal(ours, theirs, rtol=1e-5)

@@ -176,8 +176,10 @@ def test_a_scaler_pools_in_the_units_of_the_first(way, imputed, trial):
         scaler = make_column_transformer(kept, (scaler, ["albumin"]), verbose_feature_names_out=False)
     scaler.set_output(transform="default" if way == "array" else "pandas")
     model = make_pipeline(scaler, sj.FrailtyPHRegressor(baseline="weibull"))
-    ours = sj.pool([clone(model).fit(each, y) for each in copies]).summary()
-    plain = sj.pool(fits(None, copies, y, baseline="weibull")).summary().loc["hazard"]
+    scaled = sj.pool([clone(model).fit(each, y) for each in copies])
+    bare = sj.pool(fits(None, copies, y, baseline="weibull"))
+    ours, plain = scaled.summary(), bare.summary().loc["hazard"]
+    assert_allclose(*(sj.hazard_ratio_table(m, copies[0], y)["upper"] for m in (scaled, bare)), rtol=1e-5)
     unit = copies[0]["albumin"].std(ddof=0)
     assert list(ours.index.unique("part")) == ["hazard"]
     assert_allclose(ours.iloc[1], plain.iloc[1] * [unit, unit, unit, unit, 1, 1, 1], rtol=1e-4)

@@ -1,4 +1,4 @@
-"""The regressions at the ends of several pipelines, in the units of the first."""
+"""A regression at the end of a pipeline, in the units that its columns had before they were scaled."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,54 +9,47 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from sksurvjm.base import unwrap
-from sksurvjm.exceptions import first_few
 from sksurvjm.formula import in_units
-from sksurvjm.inference import Regression, alike
+from sksurvjm.inference._mixin import RegressionMixin
+from sksurvjm.inference._regression import Regression
 
 # What scikit-learn's transformers learn that changes the meaning of a coefficient after them.
 _LEARNED = ("scale_", "components_", "bsplines_", "bin_edges_", "quantiles_", "lambdas_")
+Units = dict[Hashable, tuple[float, float]]
 
 
-def in_common_units(models: Sequence[BaseEstimator]) -> list[Regression]:
-    """Return each model's regression as a function of the columns that reach the first one's."""
-    common, learned = _read(models[0])
-    fits = []
-    for model in models:
-        own, other = _read(model)
-        if own.keys() != common.keys() or not alike(learned, other):
-            raise ValueError(
-                f"The pipelines learned different {first_few(learned | other) or 'scales'}, so their "
-                "coefficients are of different terms. Leave out that step, or fit it once and wrap it in a "
-                "FrozenEstimator."
-            )
-        units = {
-            name: (common[name][1] / unit, (common[name][0] - origin) / unit)
-            for name, (origin, unit) in own.items()
-            if not alike((origin, unit), common[name])
-        }
-        fit = unwrap(model)[1]._regression()
-        if units:
-            hazards, means = (
-                {part: in_units(design, units) for part, design in designs.items()}
-                for designs in (fit.hazards, fit.means)
-            )
-            fit = replace(fit, hazards=hazards, means=means)
-        fits.append(fit)
-    return fits
+def unscaled(steps: Sequence[object], final: RegressionMixin) -> tuple[Regression, Units, dict[str, object]]:
+    """Undo the scalers that are the last of some steps.
 
-
-def _read(model: BaseEstimator) -> tuple[dict[Hashable, tuple[float, float]], dict[str, object]]:
-    """Return the origin and unit of each column that comes from a scaler, and all else that was learned."""
-    steps, final = unwrap(model)
-    # The variance of a random slope is in its variable's units too, and is not converted.
-    scalers = [] if getattr(final, "random", None) else list(_last_scalers(steps, 0))
-    units, names = {}, final._inputs()
+    Returns
+    -------
+    regression : Regression
+        With the same coefficients, as a function of the unscaled columns.
+    units : dict
+        The origin and the unit of each such column.
+    learned : dict
+        Whatever else the steps learned that sets the meaning of a parameter.
+    """
+    fit, names, scalers = final._regression(), final._inputs(), list(_last_scalers(steps, 0))
+    units: Units = {}
     for scaler, start in scalers:
         zero, one = scaler.inverse_transform(np.outer([0.0, 1.0], np.ones(scaler.n_features_in_)))
         for j, pair in enumerate(zip(zero, one - zero, strict=True), start):
             units[names[j] if names else f"x{j}"] = pair
-    return units, dict(_learned(steps, [scaler for scaler, _ in scalers]))
+    # The variance of a random slope is in its variable's scaled units.
+    learned = dict(_learned(steps, [] if getattr(final, "random", None) else [s for s, _ in scalers]))
+    if not units:
+        return fit, units, learned
+    # A category is matched exactly, which a value that is scaled anew would not be.
+    for factor in (factor for design in fit.designs.values() for factor in design.factors):
+        ops = {node.op for node in factor.tree.walk()}
+        if factor.levels is not None or ops & {"equal", "not_equal", "isin"}:
+            learned |= {f"scale of {name}": units.pop(name) for name in factor.variables & units.keys()}
+    hazards, means = (
+        {part: in_units(design, units) for part, design in designs.items()}
+        for designs in (fit.hazards, fit.means)
+    )
+    return replace(fit, hazards=hazards, means=means), units, learned
 
 
 def _last_scalers(steps: Sequence[object], start: int) -> Iterator[tuple[BaseEstimator, int]]:
