@@ -30,6 +30,7 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.preprocessing._records import answers_as_numbers, ticked_only
 
 Columns = list[tuple[Hashable, ArrayLike]]
 
@@ -133,6 +134,8 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         if not len(frame):
             raise DataError("X has no subjects.")
         outcome = None if y is None else read_outcome(y, baseline.index)
+        ticked = [name for name in history.names if ticked_only(history, name) and not self._keeps_text(name)]
+        history = answers_as_numbers(history, ticked)
         self._learn(baseline, history, outcome)
         self.time_unit_ = history.unit
         self._baseline_columns = list(baseline.columns)
@@ -143,15 +146,24 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         self.n_features_in_ = frame.shape[1]
         return baseline, history, outcome
 
+    def _keeps_text(self, name: str) -> bool:
+        """Return whether the options treat a field as labels, even if it holds only a word for yes."""
+        return False
+
     def _read(self, X: Cohort) -> tuple[pd.DataFrame, History]:
         """Return the baseline columns, in the order fitted, and the history."""
         check_is_fitted(self)
         baseline, history = split_cohort(as_frame(X))
         check_unit(self.time_unit_, history.unit)
         require_columns(self._baseline_columns, baseline.columns)
-        require_columns(self.fields_, history.names, VISITS)
+        if lacking := [name for name in self.fields_ if name not in history]:
+            raise DataError(
+                f"{VISITS} has no column {first_few(lacking)}; it has {first_few(history.names) or 'none'}. "
+                "A test that these subjects never had must still be named in varying=."
+            )
         labelled = [name for name in self._numeric_fields if not history.is_numeric(name)]
         measured = [name for name in labelled if len(history.records(name))]
+        history = answers_as_numbers(history, measured)
         check_numeric(measured, history, "it was when the transformer was fitted")
         return baseline[self._baseline_columns], history
 

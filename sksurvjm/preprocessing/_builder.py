@@ -36,6 +36,7 @@ from sksurvjm.preprocessing._field_features import before_event, read_features, 
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow, only_when_true
+from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS
 
 
 class LandmarkBuilder(RowTransformer):
@@ -128,10 +129,13 @@ class LandmarkBuilder(RowTransformer):
         if not len(self.landmarks_):
             raise ValueError("landmarks must hold at least one time.")
         check_duration(self.horizon, "horizon")
-        read_lookbacks(self.lookback)
+        windowed = any(read_lookbacks(self.lookback).values())
         check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
         self.features_ = read_features(self.features, history)
         self.fields_ = list(self.features_)
+        for name, summaries in self.features_.items():
+            if windowed or not set(summaries) <= set(BLIND_TO_REPEATS):
+                history.check_measurements(name)
         self.indicators_ = [name for name in self.fields_ if only_when_true(history, name)]
         self.mixed_models_ = {
             name: MixedModel.fit(name, before_event(history.records(name), outcome), baseline.index)

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort import AT_RISK, Events, History, Records, later, position_after, unseen_levels_allowed
+from sksurvjm.cohort import (
+    AT_RISK,
+    Events,
+    History,
+    Records,
+    label_key,
+    later,
+    position_after,
+    unseen_levels_allowed,
+)
 from sksurvjm.numerics import Array, Flags, Index
+
+_ANSWERS = dict.fromkeys(("y", "yes", "true", "present"), 1) | dict.fromkeys(
+    ("n", "no", "false", "absent"), 0
+)
 
 
 def pick(values: Array, record: Index, fill: float = np.nan) -> Array:
@@ -38,6 +51,24 @@ def only_when_true(history: History, name: str) -> bool:
         return bool(records.numbers[0] == 1 and (records.numbers == 1).all())
     # The training subjects of a fold may all lack a rare diagnosis.
     return pa.types.is_boolean(records.values.type) or unseen_levels_allowed(name, ())
+
+
+def ticked_only(history: History, name: str) -> bool:
+    """Return whether a text field holds nothing but a word for yes, as a tick box on a form leaves it."""
+    if history.is_numeric(name):
+        return False
+    labels = history.records(name).values.unique().to_pylist()
+    return bool(labels) and all(_ANSWERS.get(label_key(label)) for label in labels)
+
+
+def answers_as_numbers(history: History, names: Iterable[str]) -> History:
+    """Return the history with those of these text fields that hold only yes and no as 1 and 0."""
+    for name in names:
+        records = history.records(name)
+        codes, labels = pd.factorize(records.values.to_pandas())
+        if None not in (numbers := [_ANSWERS.get(label_key(label)) for label in labels]):
+            history = history.with_field(name, np.array(numbers, dtype=np.float64)[codes], records.visit)
+    return history
 
 
 def values_of(records: Records, record: Index, fill: Hashable = None) -> Array | pd.Series:

@@ -139,6 +139,9 @@ class StartStopSplitter(RowTransformer):
         found = {name: 0.0 for name in fields if only_when_true(history, name)}
         self.initial_ = {**found, **(self.initial or {})}
 
+    def _keeps_text(self, name: str) -> bool:
+        return isinstance(self.initial, Mapping) and isinstance(self.initial.get(name), str)
+
     def _steps(self, history: History) -> list[Step]:
         lag, expiry = self.lag or {}, self.expiry or {}
         return [

@@ -105,6 +105,8 @@ SUMMARIES: dict[str, Summary] = {
     "slope": lambda w: _ratio(w.moments.time_value, w.moments.time_time),
     "time_weighted_mean": lambda w: w.moments.time_weighted_mean.copy(),
 }
+# Over the whole history, these do not depend on whether a repeated value was recorded again.
+BLIND_TO_REPEATS = ("last", "first", "any", "time_since_first", "min", "max", "time_weighted_mean")
 # Of a field that is recorded only when true, these are 0 in an empty window.
 ZERO_UNTIL_TRUE = ("last", "first", "mean", "min", "max", "sd", "slope", "time_weighted_mean")
 
