@@ -13,6 +13,8 @@ from sksurvjm.numerics import Array, Index
 
 # Survival through a bin is never taken to be less, so that its logarithm is finite.
 _LEAST = 1e-12
+# The spread of the bins' log hazards about a straight line, above which they are cut again.
+_UNEVEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,8 @@ class Bins:
         times, _, rates, _ = _life_table(sample)
         rate = rates.sum(axis=0)
         hazard, last = np.cumsum(rate), len(times) - 1
-
-        def quantiles(n: int) -> Index:
-            return np.unique(np.searchsorted(hazard, hazard[-1] * (np.arange(1, n + 1) / n - 1e-9)))
-
-        ends, known = np.append(quantiles(n_bins)[:-1], last), np.flatnonzero(rate)
-        known = np.union1d(known if len(known) <= MOST_TIMES else quantiles(MOST_TIMES), ends)
+        ends, known = np.append(_quantiles(hazard, n_bins)[:-1], last), np.flatnonzero(rate)
+        known = np.union1d(known if len(known) <= MOST_TIMES else _quantiles(hazard, MOST_TIMES), ends)
         return cls(times[ends], times[known], _incidence(rates)[:, known])
 
     def adjusted(self, sample: Sample, cells: Cells, hazard: Array) -> Bins:
@@ -63,6 +61,15 @@ class Bins:
         rate = np.clip(rates.sum(axis=0), _LEAST, 1 - _LEAST)
         rates *= -np.expm1(np.log1p(-rate) / relative) / rate
         return replace(self, pooled=_incidence(rates)[:, np.searchsorted(times, self.times)])
+
+    def evened(self, incidence: Array) -> Bins | None:
+        """Return bins of equal hazard for a subject with this `incidence` at `times`, if it is uneven now."""
+        hazard, place = -np.log(np.maximum(1 - incidence, _LEAST)), np.arange(len(self))
+        level = np.log(np.maximum(np.diff(hazard[np.searchsorted(self.times, self.ends)], prepend=0), _LEAST))
+        if len(self) < 3 or np.std(level - np.polyval(np.polyfit(place, level, 1), place)) < _UNEVEN:
+            return None
+        ends = self.times[np.append(_quantiles(hazard, len(self))[:-1], -1)]
+        return None if np.array_equal(ends, self.ends) else replace(self, ends=ends)
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -166,6 +173,11 @@ class Cells(NamedTuple):
     subject: Index
     entered: Array
     last: Index
+
+
+def _quantiles(hazard: Array, n: int) -> Index:
+    """Return where a cumulative hazard reaches each of `n` equal steps."""
+    return np.unique(np.searchsorted(hazard, hazard[-1] * (np.arange(1, n + 1) / n - 1e-9)))
 
 
 def _life_table(sample: Sample) -> tuple[Array, Index, Array, Array]:

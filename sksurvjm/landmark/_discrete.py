@@ -15,22 +15,24 @@ from sklearn.ensemble import StackingClassifier
 from sksurvjm.base import innermost, unwrap
 from sksurvjm.exceptions import DataError
 from sksurvjm.landmark._bins import Bins, Cells
-from sksurvjm.landmark._calibration import Calibration
+from sksurvjm.landmark._calibration import Blend, Calibration
 from sksurvjm.landmark._folds import folds_of_subjects
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.landmark._libraries import learns_all_causes, parameters, risk_score
+from sksurvjm.landmark._libraries import learns_all_causes, parameters
 from sksurvjm.landmark._sample import Sample, take_rows
+from sksurvjm.landmark._scores import LEAST, classifier_scores, log_odds, survival_scores
 from sksurvjm.landmark._stopping import stopping_as_for
-from sksurvjm.landmark._survival import fit_survival, incidence_of_all_causes
+from sksurvjm.landmark._survival import fit_survival
 from sksurvjm.numerics import Array, Index
 
 _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 # By default a wide, long table gets fewer bins, down to three, so that it stays under about 2 GB.
 _MOST_VALUES, _FEWEST_BINS = 250_000_000, 3
 _FOLDS = 3
+# A typical subject's curve is the median of so many rows'.
+_TYPICAL_OF = 100
 # A classifier is refitted while better weights for the partly seen bins would move this share of the events.
 _REFIT_ABOVE, _MOST_FITS = 0.005, 12
-_LEAST = 1e-9
 
 Learners = list[BaseEstimator]
 
@@ -45,15 +47,18 @@ class DiscreteHazard:
     causes : list of int
         Those that occurred.
     calibration : Calibration
+    blend : Blend or None
+        None if the learner's log odds are taken as they are.
     column : str or None
         The name under which a classifier gets the bin's number, if there are several.
-    centres : ndarray of shape (n_bins, n_causes), optional
+    centres : ndarray of shape (n_bins, n_causes, n_forms), optional
         For survival learners, their mean scores in training.
     """
 
     bins: Bins
     causes: list[int]
     calibration: Calibration
+    blend: Blend | None
     column: str | None = None
     centres: Array | None = None
     interpolate = True
@@ -65,6 +70,20 @@ class DiscreteHazard:
         """Fit a classifier to a row for each subject, landmark and bin at risk."""
         affordable = max(_MOST_VALUES // (len(sample.row) * (sample.table.shape[1] + 1)), _FEWEST_BINS)
         bins = Bins.learn(sample, n_bins or _default_bins(sample, min(_BINS, affordable)))
+        learners, fitted = cls._on_bins(estimator, sample, bins, n_folds)
+        if fitted.blend is not None:
+            return learners, fitted
+        # If those at high risk leave all at once, the pooled hazard drops where nobody's own does. A
+        # regression cannot follow that with one slope on the bin, and would put it down to the features.
+        some = take_rows(sample.table, sample.row[:: len(sample.row) // _TYPICAL_OF + 1])
+        curves = fitted.incidence(learners, some, np.tile(bins.times, (len(some), 1))).sum(axis=1)
+        even = bins.evened(np.median(curves, axis=0))
+        return (learners, fitted) if even is None else cls._on_bins(estimator, sample, even, n_folds)
+
+    @classmethod
+    def _on_bins(
+        cls, estimator: BaseEstimator, sample: Sample, bins: Bins, n_folds: int | str | None
+    ) -> tuple[Learners, DiscreteHazard]:
         cells, column = bins.expand(sample), "bin" if len(bins) > 1 else None
         while column in sample.table.columns:
             column = f"_{column}"
@@ -82,34 +101,37 @@ class DiscreteHazard:
                 learner, features(chosen), cells.event[chosen], cells.subject[chosen], weight[chosen]
             )
 
-        def scores(model: BaseEstimator, chosen: Index) -> Array:
-            return _log_odds(model, features(chosen), len(sample.causes))
-
         def refitted(learner: BaseEstimator, train: Index, test: Index) -> Array:
-            return scores(fit(learner, train), test)
+            model, (rows, place) = fit(learner, train), np.unique(cells.row[test], return_inverse=True)
+            table = _with_bin(
+                sample.table, rows.repeat(len(bins)), np.tile(range(len(bins)), len(rows)), column
+            )
+            scores = classifier_scores(model, table, len(bins), len(sample.causes))
+            return scores[place * len(bins) + cells.bin[test]]
 
         every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
         for attempt in range(1, _MOST_FITS + 1):
             model = fit(estimator, every)
-            found, odds = scores(model, every), hasattr(model, "predict_proba")
+            found, odds = (
+                log_odds(model, features(every), len(sample.causes)),
+                hasattr(model, "predict_proba"),
+            )
             honest = _gives_honest_odds(model) or not np.ptp(found, axis=0).any()
             folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
             chosen = stopping_as_for(
                 getattr(model, "best_estimator_", estimator), int(np.count_nonzero(weight))
             )
             held_out = _held_out(partial(refitted, chosen), cells, folds)
-            calibrate = partial(
-                Calibration.fit,
-                found if held_out is None else held_out,
-                rescale=held_out is not None or not odds,
-                certain=-np.log(_LEAST) - 1 if odds else np.inf,
-            )
+            found, blend = found if held_out is None else held_out, None
+            if held_out is not None or not odds:
+                blend = Blend.fit(found, cells, weight, -np.log(LEAST) - 1 if odds else np.inf)
+            calibrate = partial(Calibration.fit, _blended(found, blend), rescale=blend is not None)
             if held_out is None and not honest:  # its own risks for its training rows are not to be trusted
-                return [model], cls(bins, sample.causes, calibrate(cells, weight, bins.shares), column)
+                return [model], cls(bins, sample.causes, calibrate(cells, weight, bins.shares), blend, column)
             adjusted, calibration, weight, moved = _settle(calibrate, bins, sample, cells, weight)
             if moved <= _REFIT_ABOVE or (held_out is not None and attempt > 1):
                 break
-        return [model], cls(adjusted, sample.causes, calibration, column)
+        return [model], cls(adjusted, sample.causes, calibration, blend, column)
 
     @classmethod
     def of_scores(
@@ -124,7 +146,7 @@ class DiscreteHazard:
 
         def scores(models: Learners, train: Index) -> tuple[Array, Array]:
             # A score has no natural zero, so those of different fits are compared from their means.
-            found = _survival_scores(models, table, bins.ends)
+            found = survival_scores(models, table, bins.ends)
             centres = np.average(found[place[train]], axis=0, weights=sample.weight[train])
             return found[np.searchsorted(trained, cells.row), cells.bin] - centres[cells.bin], centres
 
@@ -144,10 +166,11 @@ class DiscreteHazard:
                 "when it runs away. Use a lower learning rate, shallower trees or a stronger penalty."
             )
         weight = bins.weights(sample, cells, bins.hazard[cells.bin])
+        blend = Blend.fit(found, cells, weight)
         adjusted, calibration, *_ = _settle(
-            partial(Calibration.fit, found, rescale=True), bins, sample, cells, weight
+            partial(Calibration.fit, blend(found), rescale=True), bins, sample, cells, weight
         )
-        return cls(adjusted, sample.causes, calibration, centres=centres)
+        return cls(adjusted, sample.causes, calibration, blend, centres=centres)
 
     @property
     def times(self) -> Array:
@@ -166,11 +189,15 @@ class DiscreteHazard:
     def incidence(self, learners: Learners, features: pd.DataFrame, elapsed: Array) -> Array:
         """Return the incidence of `causes`, of shape (n, n_causes, m), at times since the landmark."""
         row, place = np.divmod(np.arange(len(features) * len(self.bins)), len(self.bins))
-        if self.centres is None:
-            scores = _log_odds(learners[0], _with_bin(features, row, place, self.column), len(self.causes))
+        if self.centres is not None:
+            scores = (survival_scores(learners, features, self.bins.ends) - self.centres)[row, place]
+        elif self.blend is None or self.blend.weights.shape[1] == 1:
+            scores = log_odds(learners[0], _with_bin(features, row, place, self.column), len(self.causes))
         else:
-            scores = (_survival_scores(learners, features, self.bins.ends) - self.centres)[row, place]
-        risk = self.calibration.risk(scores, place).reshape(len(features), len(self.bins), -1)
+            table = _with_bin(features, row, place, self.column)
+            scores = classifier_scores(learners[0], table, len(self.bins), len(self.causes))
+        risk = self.calibration.risk(_blended(scores, self.blend), place)
+        risk = risk.reshape(len(features), len(self.bins), -1)
         return self.bins.incidence(risk.swapaxes(1, 2), elapsed)
 
 
@@ -186,7 +213,7 @@ def _settle(
     for _ in range(_MOST_FITS):
         calibration = calibrate(cells, weight, bins.shares)
         risk = calibration.risk(calibrate.args[0], cells.bin).sum(axis=1)
-        hazard = -np.log1p(-np.clip(risk, _LEAST, 1 - _LEAST))
+        hazard = -np.log1p(-np.clip(risk, LEAST, 1 - LEAST))
         adjusted = bins.adjusted(sample, cells, hazard)
         weight, before = adjusted.weights(sample, cells, hazard), weight
         if np.abs(weight - before) @ risk <= _REFIT_ABOVE * (weight @ risk):
@@ -211,32 +238,8 @@ def _with_bin(table: pd.DataFrame, row: Index, place: Index, column: str | None)
     return features if column is None else pd.concat([features, pd.Series(place * 1.0, name=column)], axis=1)
 
 
-def _log_odds(model: BaseEstimator, features: pd.DataFrame, n_causes: int) -> Array:
-    """Return a classifier's score for each cause against no event: the log odds, if it has probabilities."""
-    scores = np.full((len(features), n_causes + 1), np.log(_LEAST))
-    classes = np.asarray(model.classes_, dtype=np.intp)
-    if hasattr(model, "predict_proba"):
-        scores[:, classes] = np.log(np.maximum(np.asarray(model.predict_proba(features), np.float64), _LEAST))
-    elif hasattr(model, "decision_function"):
-        margin = model.decision_function(features)
-        scores[:, classes] = margin if margin.ndim > 1 else margin[:, None] * [0, 1]
-    else:
-        raise TypeError(
-            f"{type(model).__name__} gives only classes, and no risks. Choose a classifier that has "
-            "predict_proba or decision_function."
-        )
-    return scores[:, 1:] - scores[:, :1]
-
-
-def _survival_scores(learners: Learners, features: pd.DataFrame, ends: Array) -> Array:
-    """Return survival learners' scores, of shape (n, n_bins, n_causes)."""
-    if not learns_all_causes(learners[0]):
-        scores = np.column_stack([risk_score(model, features) for model in learners])
-        return np.broadcast_to(scores[:, None], (len(scores), len(ends), len(learners)))
-    # The logarithm of each cause's share of the cumulative hazard.
-    incidence = np.maximum(incidence_of_all_causes(learners[0], features, ends), _LEAST).swapaxes(1, 2)
-    total = np.minimum(incidence.sum(axis=2, keepdims=True), 1 - _LEAST)
-    return np.log(-np.log1p(-total) * incidence / total)
+def _blended(scores: Array, blend: Blend | None) -> Array:
+    return scores[..., 0] if blend is None else blend(scores)
 
 
 def _held_out(
@@ -248,7 +251,6 @@ def _held_out(
     n_causes = cells.event.max()
     if any(len(np.unique(cells.subject[cells.event == k])) < n_folds for k in range(n_causes + 1)):
         return None
-    scores = np.empty((len(cells.row), n_causes))
-    for train, test in folds_of_subjects(n_folds, cells.event, cells.subject):
-        scores[test] = score(train, test)
-    return scores
+    folds = folds_of_subjects(n_folds, cells.event, cells.subject)
+    order = np.argsort(np.concatenate([test for _, test in folds]))
+    return np.concatenate([score(train, test) for train, test in folds])[order]

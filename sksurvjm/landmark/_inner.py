@@ -28,6 +28,7 @@ from sksurvjm.landmark._libraries import (
     risk_score,
     survival_objective,
     takes_weights,
+    without_empty_columns,
 )
 from sksurvjm.landmark._stopping import can_stop_early, fit_stopping_early, stops_early
 from sksurvjm.metrics import concordance
@@ -78,7 +79,7 @@ def _fit(
     elif comes_from(model, "xgboost"):
         fit_xgboost(model, (X, y, weight), None)
     else:
-        return _fit_with_folds(model, X, y, subject, weight, transform)
+        return _fit_with_folds(model, without_empty_columns(model, X), y, subject, weight, transform)
     return model.transform(X) if transform else None
 
 

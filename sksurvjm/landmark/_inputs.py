@@ -23,7 +23,7 @@ from sksurvjm.cohort import (
     unseen_levels_allowed,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.landmark._libraries import comes_from, everything_in, reads_categories
+from sksurvjm.landmark._libraries import comes_from, everything_in, needs_numbers, reads_categories
 from sksurvjm.landmark._sample import take_rows
 from sksurvjm.numerics import Array, Index
 
@@ -88,6 +88,11 @@ class Inputs:
                 continue
             coded = column.array if category else pd.Categorical(column.where(weight > 0))
             shares = np.bincount(coded.codes + 1, weight, len(coded.categories) + 1)[1:]
+            if needs_numbers(estimator) and infer_dtype(coded.categories) == "string":
+                # Codes such as "250.1" would be cast to one quantity, without a complaint from the learner.
+                if np.count_nonzero(shares) > 2:
+                    raise _text_error([name])
+                category = False
             if np.count_nonzero(shares) > max(
                 n_subjects / 2, 2
             ):  # an identifier, which a model must not keep
@@ -196,11 +201,15 @@ def naming_bad_features(table: pd.DataFrame, row: Index, ids: pd.Index) -> Itera
             check_finite(table.take(row), ids[row])
         text = list(table.iloc[:0].select_dtypes(exclude=["number", "bool"]))
         if text and any(word in complaint for word in ("convert", "cast", "numeric", "dtypes")):
-            raise DataError(
-                f"The learner needs numbers, but columns {first_few(text)} hold text or categories. "
-                "Code them first, for example with a OneHotEncoder."
-            ) from error
+            raise _text_error(text) from error
         raise
+
+
+def _text_error(names: list[str]) -> DataError:
+    return DataError(
+        f"The learner needs numbers, but columns {first_few(names)} hold text or categories. "
+        "Code them first, for example with a OneHotEncoder."
+    )
 
 
 def check_finite(features: pd.DataFrame, ids: pd.Index) -> None:

@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -85,6 +87,34 @@ def reads_categories(model: object) -> bool:
     """Return whether a learner splits on pandas categories itself."""
     boosts = comes_from(model, "lightgbm") or comes_from(model, "xgboost")
     return boosts or parameters(model).get("categorical_features") is not None
+
+
+def needs_numbers(model: BaseEstimator) -> bool:
+    """Return whether every column is sure to be cast to numbers, with no step to encode or drop it."""
+    for part in everything_in(model):
+        if not hasattr(part, "fit"):
+            if callable(part) and not isinstance(part, type):
+                return False
+            continue
+        library, name = type(part).__module__.partition(".")[0], type(part).__name__
+        encodes = name.endswith("Encoder") or isinstance(part, ColumnTransformer | FrozenEstimator)
+        if library not in ("sklearn", "sksurv", "hazardous") or encodes or reads_categories(part):
+            return False
+    return True
+
+
+def without_empty_columns(model: object, X: Matrix) -> Matrix:
+    """Put 0 in columns with no value, as of a rare test in a fold, for boosters that cannot bin them."""
+    if not (isinstance(model, HistGradientBoostingClassifier) or comes_from(model, "hazardous")) or issparse(
+        X
+    ):
+        return X
+    empty = np.asarray(pd.isna(X).all(axis=0))
+    if not empty.any():
+        return X
+    if isinstance(X, pd.DataFrame):
+        return X.fillna(dict.fromkeys(X.loc[:, empty].select_dtypes("number"), 0))
+    return np.where(empty, 0, X)
 
 
 def last_step(model: BaseEstimator, X: Matrix) -> tuple[BaseEstimator, Matrix]:

@@ -318,7 +318,7 @@ class LandmarkPredictor(SurvivalEstimator):
         size = max(1, _VALUES_PER_BATCH // (model.values_per_row + elapsed.shape[1]))
         for batch in gen_batches(len(source), size) if len(source) else ():
             part = features.iloc[batch].reset_index(drop=True)
-            with naming_bad_features(given, source[batch], ids):
+            with naming_bad_features(given, source, ids):
                 curves[batch, causes] = model.incidence(self.estimators_, part, elapsed[source[batch]])
         if (failed := source[np.isnan(curves).any(axis=(1, 2))]).size:
             check_finite(given.take(failed), ids[failed])

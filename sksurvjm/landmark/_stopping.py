@@ -17,7 +17,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.landmark._folds import hold_out
-from sksurvjm.landmark._libraries import Matrix, comes_from, everything_in, fit_xgboost, parameters
+from sksurvjm.landmark._libraries import (
+    Matrix,
+    comes_from,
+    everything_in,
+    fit_xgboost,
+    parameters,
+    without_empty_columns,
+)
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
 
@@ -76,7 +83,11 @@ def fit_stopping_early(model: Any, X: Matrix, y: NDArray[Any], subject: Index, w
         model.fit(*train, eval_sample_weight=[held[2]], **watched)
     elif has_fit_parameter(model, "X_val"):
         model.set_params(early_stopping=True).fit(
-            *train, X_val=held[0], y_val=held[1], sample_weight_val=held[2]
+            without_empty_columns(model, train[0]),
+            *train[1:],
+            X_val=held[0],
+            y_val=held[1],
+            sample_weight_val=held[2],
         )
         model.set_params(early_stopping=given["early_stopping"])
     elif has_fit_parameter(model, "monitor"):

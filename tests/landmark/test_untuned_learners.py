@@ -1,0 +1,76 @@
+"""Learners with their default settings, on records as a hospital keeps them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import sksurvjm as sj
+
+
+def two_groups(n, seed):
+    """One in five has a hazard of 0.4, the rest 0.04, and three features are noise."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(n, 3)), columns=["a", "b", "m"]).assign(
+        x=1.0 * (np.arange(n) % 5 == 0)
+    )
+    time = rng.exponential(1 / np.where(table["x"], 0.4, 0.04))
+    return table.assign(time=np.minimum(time, 6), event=time < 6)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "cox"])
+def test_a_booster_that_overfits_keeps_a_strong_effect(kind, nest, landmark):
+    xgboost = pytest.importorskip("xgboost")
+    learner = xgboost.XGBRegressor(objective="survival:cox") if kind == "cox" else xgboost.XGBClassifier()
+    model = landmark(learner.set_params(n_jobs=1)).fit(*nest(two_groups(1500, 0), ["x", "a", "b"]))
+    new = nest(two_groups(1000, 1), ["x", "a", "b"])[0]
+    risk = sj.predict_risk(model, new, 3, landmark=1).groupby(new["x"]).mean()
+    assert_allclose(risk, -np.expm1([-0.12, -1.2]), atol=0.06)
+
+
+def test_calibration_keeps_a_monotonic_constraint(nest, simulate, landmark):
+    X, y = nest(simulate(500))
+    learner = HistGradientBoostingClassifier(max_iter=16, learning_rate=0.4, monotonic_cst={"x": 1})
+    model = landmark(learner, n_bins=3).fit(X, y)
+    new = nest(simulate(60).assign(x=np.linspace(-3, 3, 60), m=0.0))[0]
+    risk = sj.predict_risk(model, new, 3, landmark=1).to_numpy()
+    assert np.diff(risk).min() > -1e-12
+    assert risk[-1] > risk[0] + 0.3
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+@pytest.mark.parametrize("n_tested", [0, 1])
+def test_a_test_that_nearly_nobody_had_changes_nothing(n_tested, early_stopping, nest, simulate, landmark):
+    table = simulate(300).assign(rare=[2.5] * n_tested + [np.nan] * (300 - n_tested))
+    learner = HistGradientBoostingClassifier(max_iter=4, early_stopping=early_stopping, random_state=0)
+    risks = []
+    for baseline in (["x"], ["x", "rare"]):
+        X, y = nest(table, baseline)
+        risks.append(sj.predict_risk(landmark(learner, n_bins=2).fit(X, y), X, 3, landmark=1))
+    assert_allclose(*risks)
+
+
+@pytest.mark.parametrize("dtype", ["str", "category"])
+def test_codes_are_never_read_as_a_quantity(dtype, nest, simulate, landmark):
+    table = simulate(200)
+    X, y = nest(table)
+    codes = table["site"].map({"north": "250.1", "south": "250.10", "west": "401.9"}).astype(dtype)
+    for learner in (LogisticRegression(), make_pipeline(StandardScaler(), LogisticRegression())):
+        with pytest.raises(sj.DataError, match=r"'code'.*OneHotEncoder"):
+            landmark(learner).fit(X.assign(code=codes.array), y)
+
+
+def test_a_high_risk_group_that_mostly_leaves_at_once_keeps_its_risk(nest, landmark):
+    x, quantile = np.tile([0, 1], 4000), (np.arange(8000) + 0.5) / 8000
+    failure = -np.log(quantile) / np.where(x, 0.5, 0.05)
+    censoring = np.where(x & (np.arange(8000) % 20 != 1), 0.1, 9)
+    table = pd.DataFrame(
+        {"x": x, "m": 0.0, "time": np.minimum(failure, censoring), "event": failure < censoring}
+    )
+    X, y = nest(table)
+    risk = landmark(LogisticRegression(C=100), [0]).fit(X, y).predict(X[:2])
+    assert_allclose(risk, -np.expm1([-0.15, -1.5]), atol=0.02)
