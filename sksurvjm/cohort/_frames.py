@@ -35,7 +35,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     A pandas frame is returned as it is, so the result must not be changed in place.
     """
     if isinstance(X, pd.DataFrame):
-        return _with_saved_levels(X, pd.ArrowDtype)
+        return _with_saved_ids(_with_saved_levels(X, pd.ArrowDtype), by_place=False)
     if issparse(X):
         raise DataError(
             "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
@@ -48,7 +48,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
         )
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
-        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow()), np.dtype))
+        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow()), np.dtype), by_place=True)
     elif not hasattr(X, "__array__") and not isinstance(X, list | tuple):
         raise DataError(
             f"Expected a table in memory (pandas, Polars or Arrow) or a 2-D array; got {type(X).__name__}. "
@@ -74,12 +74,14 @@ def _with_saved_levels(X: pd.DataFrame, read_as: type) -> pd.DataFrame:
     return X
 
 
-def _with_saved_ids(X: pd.DataFrame) -> pd.DataFrame:
-    """Index a cohort by its ids, which a library with no index holds as columns, so none is a covariate."""
-    history = history_column(X)
-    if history is None or X.index.names != [None]:
+def _with_saved_ids(X: pd.DataFrame, *, by_place: bool) -> pd.DataFrame:
+    """Index a cohort by its ids where they have become columns, so that none is a covariate.
+
+    `reset_index` does that, as does a library with no index, which finds them `by_place` after the history.
+    """
+    if X.index.names != [None] or not X.columns.is_unique or (history := history_column(X)) is None:
         return X
-    last = list(X.columns[X.columns.get_loc(history) + 1 :])  # where pandas saves an index
+    last = list(X.columns[X.columns.get_loc(history) + 1 :]) if by_place else []
     named = [[name] for name in X.columns if str(name).lower() == "id"]
     ends = [last[: n + 1] for n in range(len(last))]
     # The id may have been moved, and another column added at the end.

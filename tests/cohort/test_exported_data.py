@@ -124,3 +124,20 @@ def test_diagnoses_that_were_joined_to_results_without_a_value_are_not_dropped()
         sj.make_cohort(table, **names, event_time="time", event="died")
     X, _ = sj.make_cohort(table, **names, event_time="time", event="died", varying=["hdl"])
     assert len(X) == len(sj.nest_visits(table, **names)) == 6
+
+
+def test_an_id_that_became_a_column_is_no_covariate(pbc):
+    X, y = pbc
+    expected = sj.FrailtyPHRegressor(formula="age + trt + albumin").fit(X, y)
+    narrow = sj.make_cohort(
+        sj.datasets.load_pbc(),
+        id="id",
+        visit_time="year",
+        event_time="years",
+        event="death",
+        baseline=["age", "trt"],
+        varying=["albumin"],
+    )[0].reset_index()
+    model = sj.FrailtyPHRegressor().fit(narrow, y)
+    np.testing.assert_allclose(model.coef_, expected.coef_)
+    assert sj.predict_risk(model, narrow[:2], 1, landmark=0).index.tolist() == [1, 2]
