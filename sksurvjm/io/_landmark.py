@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 
 from sksurvjm.base import check_duration
 from sksurvjm.io._entries import Entry, Json, Packer, number, numbers
-from sksurvjm.landmark import Bins, Calibration, Curves, DiscreteHazard, Inputs, Labels, LandmarkPredictor
+from sksurvjm.landmark import (
+    Bins,
+    Blend,
+    Calibration,
+    Curves,
+    DiscreteHazard,
+    Inputs,
+    Labels,
+    LandmarkPredictor,
+)
 from sksurvjm.preprocessing import EventFeatures, LandmarkBuilder, MixedModel, StartStopSplitter
 
 _MOST_CAUSES = 200
@@ -135,7 +144,11 @@ def describe_predictor(packer: Packer, model: LandmarkPredictor) -> Json:
             "bin_column": answer.column,
             "pooled_incidence": packer.array(answer.bins.pooled),
             "score_centres": None if answer.centres is None else packer.array(answer.centres),
-            "score_limits": packer.array(answer.calibration.limits),
+            "blend": answer.blend
+            and {
+                name: packer.array(getattr(answer.blend, name))
+                for name in ("limits", "weights", "knots", "heights")
+            },
             "intercept": packer.array(answer.calibration.intercept),
             "slope": packer.array(answer.calibration.slope),
         }
@@ -206,14 +219,21 @@ def _read_risks(entry: Entry, n_causes: int) -> Curves | DiscreteHazard:
         return Curves(causes, times, entry["interpolate"].flag(), entry["strata"].labels(), follow_up)
     ends = entry["bin_ends"].rising(entry["bin_ends"].vector(least=0), least=1)
     shape, centres = (len(causes), len(ends)), entry["score_centres"]
+    blend = _read_blend(entry["blend"], len(causes)) if entry["blend"] else None
+    centres.require(blend or not centres, "null without a blend")
     return DiscreteHazard(
         Bins(ends, times, entry["pooled_incidence"].array(len(causes), len(times), least=0)),
         causes,
-        Calibration(
-            entry["intercept"].array(*shape),
-            entry["slope"].array(*shape),
-            entry["score_limits"].any_array(len(causes), 2),
-        ),
+        Calibration(entry["intercept"].array(*shape), entry["slope"].array(*shape)),
+        blend,
         entry["bin_column"].maybe(Entry.text),
-        centres.array(*shape[::-1]) if centres else None,
+        centres.array(len(ends), *blend.weights.shape) if blend and centres else None,
+    )
+
+
+def _read_blend(entry: Entry, n_causes: int) -> Blend:
+    weights, knots = entry["weights"].array(n_causes, None), entry["knots"].array(n_causes, None)
+    entry.require(weights.size and knots.size, "of some weights and knots")
+    return Blend(
+        entry["limits"].any_array(2, *weights.shape), weights, knots, entry["heights"].array(*knots.shape)
     )
