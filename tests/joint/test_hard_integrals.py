@@ -11,6 +11,7 @@ import sksurvjm as sj
 from sksurvjm.joint.kernels import posterior_nodes, summarise
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL
 from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._units import build_units, past_points
 from sksurvjm.joint.spec.families import FAMILIES, Block, Family
 from sksurvjm.joint.spec.families._family import Rows
@@ -102,10 +103,11 @@ def test_a_separating_covariate_is_reported_in_a_few_passes():
 
 def test_the_nodes_of_a_posterior_have_its_moments():
     X, y, _ = simulated(60)
-    model = sj.JointModelPredictor(["m1"], baseline="weibull", integration="sampling").fit(X, y)._model
+    model = sj.JointModelPredictor(["m1"], baseline="weibull").fit(X, y)._model
     subjects = model.observed(X, y)
     units = build_units(model.structure, subjects, past_points(model.time_rule, subjects))
-    problem = model.problem(units, model.parameters)
+    problem = model.problem(units, model.parameters)[:3]
+    problem += (Integration("sampling", n_samples=8192).rules(problem[2]),)
     runs, moments = list(posterior_nodes(*problem)), []
     for run in runs:
         for basis, start, stop in zip(run.basis, run.starts, run.starts[1:], strict=False):
