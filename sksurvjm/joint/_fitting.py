@@ -64,6 +64,8 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
     jacobian = sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers)
     covariance = _covariance(fit, weight, settings.alpha)
     advice = _LATE_ENTRY if past.pre_entry.any() else ""
+    if fit.maximum.diverging[list(structure.powers.values())].any():
+        advice += " The frailty's power did not settle either: try frailty=None."
     training = Training(
         columns=cohort.columns.tolist(),
         follow_up=float(subjects.end.max()),

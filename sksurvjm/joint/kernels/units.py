@@ -239,7 +239,9 @@ def posterior_nodes(units: Units, loadings: Array, blocks: Blocks, rules: Rules)
     """Yield the units' posteriors as weighted nodes, in runs that keep the memory bounded."""
     tables, first = prepare(units, blocks, rules), 0
     most = max(rules.limits[0, MOST_NODES], rules.samples.shape[1], rules.support.shape[1])
-    room = min(max(_KEPT_NUMBERS // ((1 + blocks.size) * most), 1), len(units.group)) * int(-(-most // WIDTH) * WIDTH)
+    room = min(max(_KEPT_NUMBERS // ((1 + blocks.size) * most), 1), len(units.group)) * int(
+        -(-most // WIDTH) * WIDTH
+    )
     while first < len(units.group):
         results, stop = _run(tables, loadings, rules, _POSTERIOR, room=room, first=first)
         counts, sizes = np.ascontiguousarray(results.facts[first:stop, [_NODES, _SIZE]].T, np.int64)

@@ -168,13 +168,14 @@ def _refine(
         before, finer = likelihood.integrals, replace(finer, integration=finer.integration.finer())
         with np.errstate(all="ignore"):
             value, gradient = finer.slope(maximum.x)
-        # The subjects' errors are about independent, and their sum can be small by chance.
+        # The subjects' errors are about independent, so their sum can be small, or twice as large, by chance.
         change = likelihood.integrals - before
-        error = max(abs(change.sum()), float(np.linalg.norm(change)))
+        total, typical = abs(change.sum()), float(np.linalg.norm(change))
+        error, settled = max(total, typical), _SETTLED * unit * np.sqrt(max(len(weight) / 300, 1))
         if np.abs(change).max() > _ONE_SUBJECT * unit:
             objective = finer
         step, decrement = _damped_step(gradient, maximum.information, unit)
-        if decrement < _CONFIRMED * unit and error < _SETTLED * unit * np.sqrt(max(len(weight) / 300, 1)):
+        if decrement < _CONFIRMED * unit and max(total / 2.5, typical) < settled:
             break
         if decrement > _FAR * unit and left:
             objective, maximum = finer, _climb(finer, maximum.x, search, weight, costly=True)
