@@ -14,15 +14,21 @@ from sksurvjm.numerics import Array, Flags
 _MOST_STEPS = 480
 # Times on a grid repeat. A few round numbers that all differ may as well be exact.
 _MOST_DISTINCT_SHARE = 0.8
-# In steps; it lets months pass that were stored as years with a few decimals.
-_OFF_GRID = 0.01
+# In steps. Calendar months differ in length, and chance puts no twenty times that near a grid.
+_OFF_GRID, _OFF_LONG_GRID, _LONG_GRID = 0.01, 0.15, 20
+# A few times that are known better do not make the others exact.
+_MOST_STRAY_SHARE = 0.05
 
 
 class Resolution(NamedTuple):
-    """The `step` of a grid, and the share of it `ahead` of a recorded time: 0 if times were rounded up."""
+    """The `step` of a grid, and the share of it `ahead` of a recorded time: 0 if times were rounded up.
+
+    A censored stay that is shorter than `censored_within` was rounded down, by half a step on average.
+    """
 
     step: float
     ahead: float
+    censored_within: float = 0.0
 
 
 def check_resolution(time_resolution: object) -> None:
@@ -50,35 +56,50 @@ def find_resolution(
             "time_resolution makes events intervals, but those before the exit must be exact. Leave it out, "
             "or model the final event alone."
         )
-    exact, time = _exact(outcome)
-    time, entry = time[exact], outcome.entry[exact]
-    if time_resolution is None or has_history or not len(time):
+    exact, recorded = _exact(outcome)
+    weight = np.ones(len(exact)) if weight is None else weight
+    exact, stay = exact & (weight > 0), recorded - outcome.entry
+    if time_resolution is None or has_history or not exact.any():
         return None
-    count = np.ones(len(time)) if weight is None else weight[exact]
+    count = weight[exact]
     if isinstance(time_resolution, str):
         # On the age clock, it may be the time since entry that was rounded.
-        step = _grid_step(time, count.sum()) or _grid_step(time - entry, count.sum())
+        step = _grid_step(recorded[exact], count) or _grid_step(stay[exact], count)
     else:
         step = float(time_resolution)
     if not step:
         return None
-    steps_in = (time - entry) / step
+    steps = stay / step
     # Among times rounded up, the true events on the day of entry are far fewer than those of a whole step.
-    at_entry = outcome.same_day[exact]
-    if at_entry.any() and count @ at_entry >= count @ (~at_entry & (steps_in < 1.5)) / 10:
-        return Resolution(step, 1.0)
-    return Resolution(step, 0.5 if (np.abs(steps_in % 1 - 0.5) < _OFF_GRID).all() else 0.0)
+    at_entry, next_step = exact & outcome.same_day, exact & ~outcome.same_day & (steps < 1.5)
+    if not at_entry.any() or weight @ at_entry < weight @ next_step / 10:
+        return Resolution(step, 0.5 if _mostly_whole(steps[exact] - 0.5, count, _OFF_GRID) else 0.0)
+    if np.ptp(outcome.entry) > step / 2 and _mostly_whole(
+        (outcome.entry - outcome.entry.min()) / step, weight, _OFF_GRID
+    ):
+        # If entry was rounded too, as ages in whole years are, the first step is half as long as the others.
+        first, second = weight @ at_entry / weight.sum(), weight @ next_step / (weight @ ~outcome.same_day)
+        if first < 0.75 * second:
+            return Resolution(step, 0.5)
+    # Follow-up that ends where no more events are recorded is the end of the study, and is exact.
+    within = float(stay[exact].max() + step / 2)
+    lost = (outcome.event == 0) & (stay < within)
+    rounded = lost.any() and _mostly_whole(steps[lost], weight[lost], _OFF_LONG_GRID)
+    return Resolution(step, 1.0, within * bool(rounded))
 
 
 def with_resolution(outcome: Outcome, resolution: Resolution | None) -> Outcome:
     """Return an outcome whose exact events are intervals of one step, which begin at entry or later."""
     if resolution is None:
         return outcome
-    exact, time = _exact(outcome)
-    time = time + resolution.step * np.where(outcome.same_day, 1, resolution.ahead)
-    after = np.where(later(time - resolution.step, outcome.entry), time - resolution.step, outcome.entry)
+    (exact, recorded), step = _exact(outcome), resolution.step
+    time = recorded + step * np.where(outcome.same_day, resolution.ahead or 1, resolution.ahead)
+    after = np.where(later(time - step, outcome.entry), time - step, outcome.entry)
+    lost = (outcome.event == 0) & (recorded - outcome.entry < resolution.censored_within)
     return replace(
-        outcome, time=np.where(exact, time, outcome.time), after=np.where(exact, after, outcome.after)
+        outcome,
+        time=np.select([exact, lost], [time, recorded + step / 2], outcome.time),
+        after=np.select([exact, lost], [after, recorded + step / 2], outcome.after),
     )
 
 
@@ -87,15 +108,40 @@ def _exact(outcome: Outcome) -> tuple[Flags, Array]:
     return (outcome.event > 0) & ~outcome.interval, np.where(outcome.same_day, outcome.entry, outcome.time)
 
 
-def _grid_step(time: Array, n_events: float) -> float | None:
-    """Return the step of a coarse grid that holds all the times, if there is one."""
-    span = np.ptp(time)
+def _mostly_whole(steps: Array, count: Array, tolerance: float) -> bool:
+    return bool(count @ (np.abs(steps - np.rint(steps)) > tolerance) <= _MOST_STRAY_SHARE * count.sum())
+
+
+def _grid_step(time: Array, count: Array) -> float | None:
+    """Return the step of the coarsest grid that holds all but a few of the times, if there is one."""
     if not later(time.max(), time.min()):
         return None
     # Differences of times on a far clock carry that clock's rounding.
-    distinct = np.unique(np.round((time - time.min()) / span, 7))
-    if len(distinct) > min(_MOST_STEPS + 1, _MOST_DISTINCT_SHARE * n_events):
+    _, first, place = np.unique(
+        np.round((time - time.min()) / np.ptp(time), 7), return_index=True, return_inverse=True
+    )
+    if len(first) > min(2 * _MOST_STEPS, _MOST_DISTINCT_SHARE * count.sum()):
         return None
-    steps = distinct * np.arange(1, _MOST_STEPS + 1)[:, None]
-    fits = np.flatnonzero((np.abs(steps - np.rint(steps)) < _OFF_GRID).all(axis=1))
-    return float(span / (fits[0] + 1)) if len(fits) else None
+    time, count = time[first], np.bincount(place, count)
+    # The first and the last time may be strays, which the times that repeat are not.
+    repeated = time[count >= max(2, count.sum() / 1000)]
+    found = (_step_between(time, count, ends[0], ends[-1]) for ends in (repeated, time) if len(ends) > 1)
+    return next((float(f"{step:.12g}") for step in found if step), None)
+
+
+def _step_between(time: Array, count: Array, first: float, last: float) -> float:
+    """Return the longest step that fits the distinct times and leads from `first` to `last`, or 0."""
+    sizes = np.arange(1, int(_MOST_STEPS * ((last - first) / np.ptp(time))) + 1)
+    steps = (time - first) / (last - first) * sizes[:, None]
+    nearest = np.rint(steps)
+    long = np.count_nonzero(np.diff(nearest, axis=1), axis=1) >= _LONG_GRID
+    off = np.abs(steps - nearest)
+    stray = off > np.where(long, _OFF_LONG_GRID, _OFF_GRID)[:, None]
+    # Any grid holds its ends and the commonest time, so those are no evidence for it.
+    free = ~stray & ((nearest == 0) | (nearest == sizes[:, None]) | (count == count.max()))
+    fits = np.flatnonzero(stray @ count <= _MOST_STRAY_SHARE * (~free @ count))
+    if not len(fits):
+        return 0.0
+    # Where most times are early, steps that are nearly right fit too.
+    fits = fits[sizes[fits] < 1.2 * sizes[fits[0]]]
+    return float((last - first) / sizes[fits[np.argmin(off[fits] @ count)]])

@@ -34,6 +34,11 @@ class Spline(Baseline, kind="spline"):
         if not isinstance(knots, np.ndarray):
             size = np.searchsorted([40, 100, 400, 2000], counts.sum(), "right") if knots is None else knots
             everywhere = quantiles(times, counts, np.linspace(0.025, 0.975, 2 + int(size)))
+            if knots is None and _starts_with_a_spike(times - origin, counts):
+                # Quantiles pass over a brief spike, so the first stretch is cut in three on the log scale.
+                early = origin + np.geomspace(*(everywhere[:2] - origin), 4)[1:-1]
+                seen = np.unique(times)
+                everywhere = np.union1d(everywhere, seen[np.searchsorted(seen, early, "right") - 1])
         elif len(knots) and not (times.min() < knots[0] and knots[-1] < times.max()):
             raise DataError(
                 f"The knots ({first_few(knots)}) must lie between the first and the last event, "
@@ -71,3 +76,14 @@ class Spline(Baseline, kind="spline"):
 
     def parameters(self, coef: Array) -> dict[str, Any]:
         return {"times": self.breaks.copy(), "rate": np.exp(coef), **self._stated_origin}
+
+
+def _starts_with_a_spike(elapsed: Array, counts: Array) -> bool:
+    """Return whether the first twentieth of the events came far faster than the next fifth, beyond chance."""
+    ends = quantiles(elapsed, counts, [0.05, 0.25])
+    if counts.sum() < 100 or len(ends) < 2 or elapsed.min() <= 0:
+        return False
+    # Half of the events at a tied time count as before it.
+    first, both = counts @ (1 + np.sign(ends - elapsed[:, None])) / 2
+    ratio = first / ends[0] / ((both - first) / (ends[1] - ends[0]))
+    return bool(np.log(ratio / 1.5) > 3 / np.sqrt(first))
