@@ -59,9 +59,9 @@ def occupancy(chain: Chain, hazards: Array, read: Index, steps: Steps | None = N
     out = np.zeros((*hazards.shape[:2], read.shape[1], chain.size))
     if len(chain.place) > 1 or steps is not None:
         first = np.flatnonzero(np.diff(chain.source, prepend=-1, append=-1))
-        edges = first, chain.source, chain.target, chain.counted
-        arrays = (hazards, read, *(steps or Steps.one_each(hazards)), *edges)
-        _walk(*map(np.ascontiguousarray, arrays), int(chain.state), steps is None, out)
+        edges, jumps = (first, chain.source, chain.target, chain.counted), steps or Steps.one_each(hazards)
+        hazards, read = np.ascontiguousarray(hazards), np.ascontiguousarray(read)
+        _walk(hazards, read, jumps.sizes, jumps.low, jumps.high, *edges, int(chain.state), steps is None, out)
         return out
     total = np.cumsum(np.pad(hazards.sum(axis=3), ((0, 0), (0, 0), (1, 0))), axis=2)
     total = np.take_along_axis(total, read[:, None], axis=2)

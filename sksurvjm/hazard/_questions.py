@@ -37,7 +37,8 @@ class Chain(NamedTuple):
 
     def where(self, chosen: Flags) -> Chain:
         """Return some of the transitions."""
-        return Chain(self.state, self.size, *(values[chosen] for values in self[2:]))
+        place, source, target = self.place[chosen], self.source[chosen], self.target[chosen]
+        return Chain(self.state, self.size, place, source, target, self.counted[chosen])
 
     def by_state(self) -> list[Chain]:
         """Return the ways out of each state, in order."""

@@ -124,7 +124,7 @@ class Course:
     def covered(self) -> Flags:
         """Return, for each time, whether the training follow-up reached it from this state or a later one."""
         line, route = self.stages[0].line, self.route
-        stratum, own, beyond = self.paths.stratum[line.row], [], []
+        stratum, own, beyond = self.paths.stratum[line.row], list[Flags](), list[Flags]()
         for hazard in route.hazards or self.record.hazards:
             origin = self.origin(hazard, line.subject, self.paths.origins[0][self.paths.current])
             known = hazard.curve.covers(stratum, _elapsed(line.edges[:, 1:], origin[:, None]))
@@ -148,7 +148,9 @@ class Course:
                 inflow = np.vstack([flow[..., state].reshape(-1, route.n_nodes) for _, flow in sources])
                 if number == len(self.stages):
                     self.stages.append(self._enter(leg, [stage for stage, _ in sources], inflow.sum(axis=1)))
-                mass = self.stages[number].gather @ inflow
+                gather = self.stages[number].gather
+                assert gather is not None
+                mass = gather @ inflow
             line = (stage := self.stages[number]).line
             if not leg.hazards:
                 return np.eye(leg.chain.size)[np.full(self.times.shape, state)]

@@ -71,7 +71,7 @@ def _solve(course: Course, span: Array) -> Array:
     first = -np.diff(_survival(course, edge, line), axis=2, prepend=1)
     # Given the frailty, the final event does not depend on the recurrences, and only ends their count.
     alive = np.ones(first.shape)
-    for other in np.flatnonzero(~counted):
+    for other in np.flatnonzero(~counted).tolist():
         alive = alive * _survival(course, other, line)
     alive -= np.diff(alive, axis=2, prepend=1) / 2
 
@@ -81,7 +81,7 @@ def _solve(course: Course, span: Array) -> Array:
     risk = np.diff(line.at_times(np.cumsum(relative[:, None] * atoms, axis=2)), axis=2, prepend=0)
     row = np.take_along_axis(line.row, np.maximum(line.column - 1, 0), axis=1)
     ages = width * np.maximum(np.arange(_N_BINS + 1) - 0.5, 0)
-    waiting, total, exposure = np.zeros(first.shape), np.zeros(first.shape[:2]), np.zeros(row.shape)
+    waiting, total = np.zeros(first.shape), np.zeros(first.shape[:2])
     for j in range(_N_BINS):
         if j == 0 or (row[:, j] != row[:, j - 1]).any():
             exposure = Segments(hazard, paths, everyone, row[:, [j] * _N_BINS], ages).baseline.reshape(n, -1)

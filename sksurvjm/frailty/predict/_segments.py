@@ -155,8 +155,8 @@ class Segments:
     def _quadrature(self, curve: SmoothCurve) -> tuple[Index, Array, Array]:
         """Return the segment, time and weight of Gauss nodes, on panels where the hazard is smooth."""
         design = self.hazard.covariates.design
-        breaks = [time for baseline in curve.baselines for time in baseline.breaks]
-        breaks = np.unique([*breaks, *design.corners(), *design.knots()])
+        knots = [time for baseline in curve.baselines for time in baseline.breaks]
+        breaks = np.unique([*knots, *design.corners(), *design.knots()])
         start, stop = (
             np.maximum(self._edges[:, :-1], curve.baselines[0].origin).ravel(),
             self._edges[:, 1:].ravel(),
@@ -176,8 +176,8 @@ class Segments:
 
     def _sum(self, weights: Array, low: Index, high: Index) -> Array:
         out = np.zeros((len(low), weights.shape[1]))
-        arrays = self._effects, self._centred, self._mass, weights, self._order, self._groups, low, high
-        _sum_changing(*map(np.ascontiguousarray, arrays), out)
+        effects, timing, weights = map(np.ascontiguousarray, (self._effects, self._centred, weights))
+        _sum_changing(effects, timing, self._mass, weights, self._order, self._groups, low, high, out)
         return out
 
 
