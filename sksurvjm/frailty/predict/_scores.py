@@ -14,7 +14,7 @@ from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Flags, Index
 
 # Changing effects are read at every event time or, past this many rows, at the middle of each run of them.
-_MOST_ROWS, _FEWEST_RUNS = 2_000_000, 16
+_MOST_ROWS, _FEWEST_RUNS = 500_000, 16
 
 
 class Scores(Reader):
