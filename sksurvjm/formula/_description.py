@@ -10,7 +10,7 @@ import numpy as np
 from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynomial, Spline
 from sksurvjm.formula._expressions import ASSOCIATIONS
 from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor
-from sksurvjm.formula._labels import Level, is_level
+from sksurvjm.formula._labels import Level, as_level
 from sksurvjm.formula._learn import SPREAD, Product, Variable
 from sksurvjm.formula._parse import MOST_CHARACTERS, MOST_CROSSED, MOST_TERMS
 from sksurvjm.formula._tree import MOST_DEPTH, OPERATIONS, TIME, Node, number
@@ -126,7 +126,8 @@ def _numbers(value: object, most: int) -> Array:
 
 def _levels(value: object) -> list[Level]:
     levels = _listed(value, MOST_LEVELS)
-    _require(all(map(is_level, levels)) and len(set(levels)) == len(levels), "levels are not distinct labels")
+    plain = all(isinstance(level, str | int | float) and as_level(level) == level for level in levels)
+    _require(plain and len(set(levels)) == len(levels), "levels are not distinct labels")
     return list(levels)
 
 

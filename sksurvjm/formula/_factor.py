@@ -154,28 +154,22 @@ class Factor:
         if (labels.codes < 0).any():
             raise not_finite(f"The term {self.label!r}", ids, labels.codes < 0)
         place = positions(labels.seen, levels)[labels.codes]
-        if (place < 0).any():
-            codes = np.unique(labels.codes[place < 0])
-            unseen = [labels.seen[code] for code in codes]
-            # Whether "NA" is a label or a missing value depends on the labels beside it.
-            missing = codes[
-                trimmed(pd.Series([*unseen, *levels], dtype=object)).isna().to_numpy()[: len(codes)]
-            ]
-            if len(missing):
-                what = (
-                    f"Column {self.tree.value!r}"
-                    if self.tree.op == "variable"
-                    else f"The term {self.label!r}"
-                )
-                raise not_finite(what, ids, np.isin(labels.codes, missing), column=self.tree.value)
-            if unseen_levels_allowed(_name(self.label, self.tree), unseen):
-                return place
-            who = "" if ids is None else f" (subjects {_subjects(ids, place < 0)})"
-            raise DataError(
-                f"{self.label!r} has the categories {first_few(unseen)}, unseen in training{who}; the model "
-                f"knows {first_few(levels, 10)}.{' Merge rare categories into a known one.' * bool(who)}"
-            )
-        return place
+        if not (place < 0).any():
+            return place
+        codes = np.unique(labels.codes[place < 0])
+        unseen, name = [labels.seen[code] for code in codes], _name(self.label, self.tree)
+        # Whether "NA" is a label or a missing value depends on the labels beside it.
+        blank = trimmed(pd.Series([*unseen, *levels], dtype=object)).isna().to_numpy()[: len(codes)]
+        if blank.any():
+            what = f"{'Column' if self.tree.op == 'variable' else 'The term'} {name!r}"
+            raise not_finite(what, ids, np.isin(labels.codes, codes[blank]), column=self.tree.value)
+        if unseen_levels_allowed(name, unseen):
+            return place
+        who = "" if ids is None else f" (subjects {_subjects(ids, place < 0)})"
+        raise DataError(
+            f"{self.label!r} has the categories {first_few(unseen)}, unseen in training{who}; the model "
+            f"knows {first_few(levels, 10)}.{' Merge rare categories into a known one.' * bool(who)}"
+        )
 
 
 def _name(label: str, tree: Node) -> Hashable:

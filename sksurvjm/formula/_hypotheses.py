@@ -31,9 +31,9 @@ def hypotheses(design: Design) -> Iterator[tuple[Hashable, Array]]:
             yield name, _sparing(_picking(design, columns), flat[name])
             if len(bends := _non_linear(design, name, columns)):
                 yield f"{name} (non-linear)", bends
-    for names, columns in _interactions(design).items():
-        spared = [move for name in names for move in flat[name]]
-        yield ":".join(map(str, names)), _sparing(_picking(design, columns), spared)
+    for crossed, columns in _interactions(design).items():
+        spared = [move for name in crossed for move in flat[name]]
+        yield ":".join(map(str, crossed)), _sparing(_picking(design, columns), spared)
     if columns := [j for j, names in enumerate(design.term_variables) if names]:
         yield GLOBAL, _picking(design, columns)
 
@@ -69,7 +69,7 @@ def _partition(factors: list[Factor], name: Hashable) -> bool:
     if not (edges := corners(factors, name)) or any(n.op == "text" for f in factors for n in f.tree.walk()):
         return False
     x = np.convolve([edges[0] - 1, *edges, edges[-1] + 1], [0.5, 0.5], "valid")
-    return bool((sum(factor.values({name: x}, None) for factor in factors) == np.ones(1)).all())
+    return bool(np.all(sum(factor.values({name: x}, None) for factor in factors) == 1))
 
 
 def _sparing(weights: Array, moves: list[Array]) -> Array:

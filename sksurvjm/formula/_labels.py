@@ -1,7 +1,6 @@
 """Values that are categories: reading them, and telling which are the same."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,8 +98,3 @@ def choose(condition: Any, yes: Any, no: Any) -> Labels:
     yes, no = as_labels(yes), as_labels(no)
     shifted = np.where(no.codes < 0, -1, no.codes.astype(np.intp) + len(yes.seen))
     return Labels(np.where(condition, yes.codes, shifted), yes.seen + no.seen)
-
-
-def is_level(value: object) -> bool:
-    """Return whether a value from a file can be a level."""
-    return isinstance(value, str | Real) and as_level(value) == value

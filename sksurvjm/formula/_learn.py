@@ -79,17 +79,14 @@ def time_is_clock(parsed: Formula, columns: Collection[Hashable]) -> bool:
         return False
     if TIME not in columns:
         return True
-    reads = [{v for f in term for v in _variables(parsed.expressions[f])} for term in parsed.terms]
+    names = [tree.variables() or [label] for label, tree in parsed.expressions]
+    reads = [{name for f in term for name in names[f]} for term in parsed.terms]
     if any(TIME in variables and len(variables) > 1 for variables in reads):
         raise DataError(
             "The data have a column 'time', and in a hazard's formula time is the clock. For an effect that "
             "changes with time, drop or rename the column. For the column, write `time`, in backticks."
         )
     return False  # the clock alone has no effect to estimate
-
-
-def _variables(expression: Expression) -> list[Hashable]:
-    return expression.tree.variables() or [expression.label]
 
 
 def learn_variables(

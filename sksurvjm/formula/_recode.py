@@ -38,7 +38,7 @@ def recoding(design: Design, target: Design, hazard: bool) -> Array:
     for j, parts in enumerate(design.products):
         options = [[(f, k, blends[f][k, own]) for k in np.flatnonzero(blends[f][:, own])] for f, own in parts]
         for chosen in product(*options):
-            column = frozenset((f, k - 1) for f, k, _ in chosen if k)
+            column = frozenset((f, int(k) - 1) for f, k, _ in chosen if k)
             if column in place:
                 matrix[place[column], j] += prod(weight for _, _, weight in chosen)
             elif not (hazard and all(target.factors[f].variables <= in_baseline for f, _ in column)):

@@ -50,8 +50,11 @@ class Covariance:
 
     def of(self, jacobian: Array) -> Covariance:
         """Return the covariance of ``jacobian @ estimates``; each has the fewest `df` of its parts."""
-        df = np.where(jacobian != 0, self.df, np.inf).min(axis=1, initial=np.inf)
-        return Covariance(jacobian @ self.matrix @ jacobian.T, self.kind, df)
+        return Covariance(jacobian @ self.matrix @ jacobian.T, self.kind, self.fewest_df(jacobian))
+
+    def fewest_df(self, weights: Array) -> Array:
+        """Return each combination's degrees of freedom: the fewest of the estimates that enter it."""
+        return np.where(weights != 0, self.df, np.inf).min(axis=1, initial=np.inf)
 
     def root(self) -> Array:
         """Return uncorrelated moves of one standard error, as the columns of a square root."""

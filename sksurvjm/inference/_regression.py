@@ -71,7 +71,7 @@ class Regression:
         """Return a part's linear predictor at `a` less that at `b`, its errors and degrees of freedom."""
         (high, high_offset), (low, low_offset) = (self.designs[part].at(values) for values in (a, b))
         weights = self.widen(part, high - low)
-        se, df = np.sqrt(variances(weights, self.covariance.matrix)), fewest_df(weights, self.covariance)
+        se, df = np.sqrt(variances(weights, self.covariance.matrix)), self.covariance.fewest_df(weights)
         return weights @ self.coef + high_offset - low_offset, se, df
 
     def test(self, weights: Array) -> tuple[float, float]:
@@ -80,18 +80,13 @@ class Regression:
         A covariance with few degrees of freedom makes it Hotelling's statistic. Both are NaN where the
         covariance cannot tell that many combinations apart.
         """
-        size, df = len(weights), float(fewest_df(weights, self.covariance).min())
+        size, df = len(weights), float(self.covariance.fewest_df(weights).min())
         estimate = weights @ self.coef
         chi2 = float(estimate @ solve(covariances(weights, self.covariance.matrix), estimate))
         if np.isinf(df):
             return chi2, float(chdtrc(size, chi2))
         left = df - size + 1
         return (chi2, float(fdtrc(size, left, chi2 * left / (df * size)))) if left > 0 else (np.nan, np.nan)
-
-
-def fewest_df(weights: Array, covariance: Covariance) -> Array:
-    """Return each combination's degrees of freedom: the fewest of the coefficients that enter it."""
-    return np.where(weights != 0, covariance.df, np.inf).min(axis=1, initial=np.inf)
 
 
 def variances(weights: Array, matrix: Array) -> Array:

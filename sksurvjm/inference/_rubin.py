@@ -14,7 +14,7 @@ from scipy.special import chdtrc, fdtrc
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import recoding
 from sksurvjm.inference._covariance import Covariance
-from sksurvjm.inference._regression import Regression, covariances, fewest_df, solve, variances
+from sksurvjm.inference._regression import Regression, covariances, solve, variances
 from sksurvjm.inference._wald import wald_rows
 from sksurvjm.numerics import Array
 
@@ -42,7 +42,7 @@ class PooledRegression(Regression):
         """Pool each fit's own contrast, with Barnard and Rubin's degrees of freedom."""
         estimates, errors, _ = np.stack([fit.difference(part, a, b) for fit in self.fits], axis=1)
         weights = self.widen(part, self.designs[part].at(a)[0] - self.designs[part].at(b)[0])
-        return _rubin(estimates, errors, fewest_df(weights, self.within))[:3]
+        return _rubin(estimates, errors, self.within.fewest_df(weights))[:3]
 
     def test(self, weights: Array) -> tuple[float, float]:
         """Return the D1 test for multiple imputation, as ``df`` times its F statistic.
@@ -60,7 +60,7 @@ class PooledRegression(Regression):
                 between = 4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2
             else:
                 between = t * (1 + 1 / size) / (2 * share**2)
-            complete = float(fewest_df(weights, self.within).min())
+            complete = float(self.within.fewest_df(weights).min())
             left = complete - size + 1
             if left <= 0:
                 return np.nan, np.nan
@@ -140,7 +140,7 @@ def _recoded(other: Regression, first: Regression) -> Regression:
         return other
     known = np.where(np.isnan(variances(matrix, own.matrix)), np.nan, 1)
     covariance = matrix @ np.nan_to_num(own.matrix) @ matrix.T * np.outer(known, known)
-    df = fewest_df(matrix, own)
+    df = own.fewest_df(matrix)
     return replace(first, coef=matrix @ other.coef, covariance=Covariance(covariance, own.kind, df))
 
 
