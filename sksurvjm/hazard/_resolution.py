@@ -70,21 +70,25 @@ def find_resolution(
     if not step:
         return None
     steps = stay / step
-    # Among times rounded up, the true events on the day of entry are far fewer than those of a whole step.
-    at_entry, next_step = exact & outcome.same_day, exact & ~outcome.same_day & (steps < 1.5)
-    if not at_entry.any() or weight @ at_entry < weight @ next_step / 10:
+    at_entry, next_step = outcome.same_day, ~outcome.same_day & (steps < 1.5)
+
+    def rounded_down(who: Flags) -> bool:
+        # Among times rounded up, the true exits on the day of entry are far fewer than those of a whole step.
+        return bool(0 < weight @ (who & at_entry) >= weight @ (who & next_step) / 10)
+
+    if not rounded_down(exact):
         return Resolution(step, 0.5 if _mostly_whole(steps[exact] - 0.5, count, _OFF_GRID) else 0.0)
     if np.ptp(outcome.entry) > step / 2 and _mostly_whole(
         (outcome.entry - outcome.entry.min()) / step, weight, _OFF_GRID
     ):
         # If entry was rounded too, as ages in whole years are, the first step is half as long as the others.
-        first, second = weight @ at_entry / weight.sum(), weight @ next_step / (weight @ ~outcome.same_day)
-        if first < 0.75 * second:
+        first, second = weight @ (exact & at_entry), weight @ (exact & next_step)
+        if first * (weight @ ~at_entry) < 0.75 * second * weight.sum():
             return Resolution(step, 0.5)
     # Follow-up that ends where no more events are recorded is the end of the study, and is exact.
     within = float(stay[exact].max() + step / 2)
     lost = (outcome.event == 0) & (stay < within)
-    rounded = lost.any() and _mostly_whole(steps[lost], weight[lost], _OFF_LONG_GRID)
+    rounded = rounded_down(lost) and _mostly_whole(steps[lost], weight[lost], _OFF_LONG_GRID)
     return Resolution(step, 1.0, within * bool(rounded))
 
 

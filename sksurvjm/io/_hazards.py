@@ -173,9 +173,17 @@ def read_baseline_estimates(entry: Entry, baseline: Baseline, n_rows: int) -> tu
 
 def describe_resolution(resolution: Resolution | None) -> Json:
     """Describe the grid to which event times were rounded, if there was one."""
-    return resolution and {"step": number(resolution.step), "share_ahead": number(resolution.ahead)}
+    return resolution and {
+        "step": number(resolution.step),
+        "share_ahead": number(resolution.ahead),
+        "censored_within": number(resolution.censored_within),
+    }
 
 
 def read_resolution(entry: Entry) -> Resolution | None:
     """Return the grid to which event times were rounded."""
-    return Resolution(entry["step"].positive(), entry["share_ahead"].finite(0)) if entry else None
+    if not entry:
+        return None
+    return Resolution(
+        entry["step"].positive(), entry["share_ahead"].finite(0), entry["censored_within"].finite(0)
+    )
