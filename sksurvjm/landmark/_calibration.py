@@ -63,7 +63,7 @@ class Blend:
             n_cases = len(np.unique(cells.subject[used[case]]))
             if n_cases * np.cov(X @ weights[k], aweights=mass, ddof=0) < _LEAST_CHI2:
                 weights[k] = np.arange(X.shape[1]) == X.shape[1] - 1
-                knots[k] = heights[k] = np.linspace(*limits[:, k, -1], _MOST_PIECES + 1)
+                knots[k] = heights[k] = np.linspace(limits[0, k, -1], limits[1, k, -1], _MOST_PIECES + 1)
                 continue
             score, (low, high) = X @ weights[k], np.sort(limits[:, k] @ weights[k])
             shares = np.arange(1, _MOST_PIECES) / np.clip(n_cases // _CASES_PER_PIECE, 1, _MOST_PIECES)

@@ -20,6 +20,8 @@ from sksurvjm.prediction import is_lifelines, survival_on_grid
 
 # A learner of all causes makes a whole prediction for each time at which it is read.
 _TIMES_OF_ALL_CAUSES = 24
+# Where so many complete windows were to be expected, it is no accident that there are none.
+_TOO_MANY_TO_MISS = 10
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,9 @@ def incidence_of_all_causes(model: BaseEstimator, features: pd.DataFrame, times:
 
 def fit_survival(estimator: BaseEstimator, sample: Sample, causes: list[int]) -> list[BaseEstimator]:
     """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once."""
+    if learns_all_causes(estimator) or stores_curves(estimator):
+        followed = sample.take(_can_be_followed(sample))
+        sample = followed if followed.causes == sample.causes else sample
     if learns_all_causes(estimator):
         return _fit_all_causes(estimator, sample, causes)
     estimator, features = clone(estimator, safe=False), sample.features
@@ -172,6 +177,26 @@ def _fit_all_causes(estimator: BaseEstimator, sample: Sample, causes: list[int])
     if "show_progressbar" in parameters(final := unwrap(model)[1]):  # or every prediction would draw one
         final.set_params(show_progressbar=False)
     return [model]
+
+
+def _can_be_followed(sample: Sample) -> Flags:
+    """Return the spells whose features do not rule out follow-up to the horizon, as a late entry date does.
+
+    Among the others, a learner that weights by the chance of censoring sees only events and takes them
+    to be certain, and a tree's curve stays level after its leaf's last exit. A choice by features alone
+    biases nothing.
+    """
+    features, spared = sample.features, sample.event == 0
+    complete = spared & (sample.time == sample.time.max())
+    landmark = features["landmark"].to_numpy() if "landmark" in features else np.zeros(len(features))
+    chance, keep = complete.sum() / max(spared.sum(), 1), np.ones(len(features), dtype=bool)
+    for _, column in features.select_dtypes(["number", "bool"]).items():
+        for values in (column.astype(np.float64), -column.astype(np.float64)):
+            furthest = values.where(complete).groupby(landmark).transform("max").fillna(-np.inf)
+            beyond = values > furthest
+            expected = (beyond & spared).groupby(landmark).transform("sum") * chance
+            keep &= ~(beyond & (expected > _TOO_MANY_TO_MISS)).to_numpy()
+    return keep
 
 
 def _rounded(time: Array, failed: Flags, ends: Array) -> Array:

@@ -8,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sksurv.ensemble import RandomSurvivalForest
 
 import sksurvjm as sj
 
@@ -74,3 +75,25 @@ def test_a_high_risk_group_that_mostly_leaves_at_once_keeps_its_risk(nest, landm
     X, y = nest(table)
     risk = landmark(LogisticRegression(C=100), [0]).fit(X, y).predict(X[:2])
     assert_allclose(risk, -np.expm1([-0.15, -1.5]), atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["forest", "boost"])
+def test_a_learner_of_curves_does_not_learn_the_date_of_the_extract(kind, nest, landmark):
+    rng = np.random.default_rng(0)
+    left, m = rng.integers(1, 17, 1500) / 2, rng.choice([-1.0, 1.0], 1500)
+    rate = 0.12 * np.exp(m)
+    time = rng.exponential(1 / rate)
+    X, y = nest(
+        pd.DataFrame({"x": 2024 - left, "m": m, "time": np.minimum(time, left), "event": time < left})
+    )
+    learner = RandomSurvivalForest(10, min_samples_leaf=15, random_state=0)
+    if kind == "boost":
+        options = {
+            "n_horizons_per_observation": 1,
+            "ipcw_strategy": "kaplan-meier",
+            "show_progressbar": False,
+        }
+        boost = pytest.importorskip("hazardous").SurvivalBoost
+        learner = boost(n_iter=5, learning_rate=0.5, max_leaf_nodes=6, random_state=0, **options)
+    risk = landmark(learner, [0], calibration_folds=2).fit(X, y).predict(X[left < 2])
+    assert risk.mean() == pytest.approx(-np.expm1(-3 * rate[left < 2]).mean(), abs=0.05)
