@@ -92,10 +92,6 @@ class Hazard:
     curve_places: Index
     power: int = 0
 
-    def risk(self, X: Array, offset: Array) -> Array:
-        """Return constant relative hazards, kept finite however far outside the training data they lie."""
-        return np.exp(np.minimum(X @ self.coef + offset, 300))
-
 
 @dataclass(frozen=True)
 class FitStatistics:

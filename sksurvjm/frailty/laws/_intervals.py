@@ -10,19 +10,22 @@ The frailties are integrated by a Gauss rule for the posterior that exact events
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, sum_by
-from sksurvjm.frailty.laws._mixture import Layout, Mixture, log_mean_decay
+from sksurvjm.frailty.laws._mixture import CompetingMixture, Layout, Mixture, Rule, decay_slope
 from sksurvjm.numerics import Array, Index
 
 # Of the differences in the laws' parameters.
 _STEP = 1e-3
+# The nodes for each frailty, by how many causes have one.
+_NODES = {0: 1, 1: 14, 2: 8, 3: 5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,18 +120,29 @@ class Intervals(Law):
             if left:
                 every = zip(self.laws, cells, hazard, self.parts, strict=True)
                 means = np.array([law.terms(c, h, parameters[part], ones).mean for law, c, h, part in every])
-                place = -log_mean_decay(np.sum(means[:, layout.parent] * whole, axis=0))[0]
+                total = np.sum(means[:, layout.parent] * whole, axis=0)
+                place = -decay_slope(total, -np.expm1(-total))
         return cells, hazard, place
+
+    def _mixtures(
+        self, pieces: Array, cells: list[Cells], hazard: Array, place: Array
+    ) -> Callable[[Array], Mixture]:
+        """Return the mixture as a function of the parameters, which finds each law's rule once at a point."""
+        size = _NODES.get(sum(not own.is_none for own in self.laws), 3)
+
+        @cache
+        def rule(k: int, *parameters: float) -> Rule:
+            return self.laws[k].gauss_rule(cells[k], hazard[k], np.array(parameters), size)
+
+        kind = Mixture if len(self.laws) == 1 else CompetingMixture
+        return lambda x: kind(self, pieces, place, [rule(k, *x[part]) for k, part in enumerate(self.parts)])
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
         if len(self.laws) == 1 and self.laws[0].is_none:
             return self._without_frailty(cells, hazard, weight)
         (base, pieces), layout, size = self._split(hazard), self.layout, len(parameters)
-        exact, own_weight, plain_weight = (
-            self._exact(base, pieces, parameters),
-            weight[layout.clusters],
-            weight.copy(),
-        )
+        mixture = self._mixtures(pieces, *self._exact(base, pieces, parameters))
+        own_weight, plain_weight = weight[layout.clusters], weight.copy()
         plain_weight[layout.clusters] = 0
         every = zip(self.laws, self.base, base, self.parts, strict=True)
         plain = [law.terms(own, h, parameters[part], plain_weight) for law, own, h, part in every]
@@ -146,10 +160,10 @@ class Intervals(Law):
 
         def moved(*directions: int) -> tuple[Mixture, ...]:
             step = _STEP * np.isin(np.arange(size), directions)
-            return tuple(Mixture(self, pieces, *exact, parameters + side * step) for side in (1, -1))
+            return tuple(mixture(parameters + side * step) for side in (1, -1))
 
         # The laws have few parameters, and each its own form, so these derivatives are differences.
-        centre, bends = Mixture(self, pieces, *exact, parameters), np.zeros((size, size))
+        centre, bends = mixture(parameters), np.zeros((size, size))
         for a in range(size):
             up, down = moved(a)
             scores[layout.clusters, a] = (up.value - down.value) / (2 * _STEP)
@@ -166,10 +180,7 @@ class Intervals(Law):
             (of_base, of_pieces), out = self._split(change), np.zeros_like(change)
             if size:
                 out[: base.size] = np.vstack([t.bend(own) for t, own in zip(plain, of_base, strict=True)])
-            moving = slice(0 if size else -pieces.size, None)
-            for j in range(change.shape[1]):
-                bent = centre.bend(of_base[:, layout.source, j] if size else None, of_pieces[..., j])
-                out[places[moving], j] = cell_weight[moving] * bent
+            out[places] = cell_weight[:, None] * centre.bend(of_base[:, layout.source], of_pieces)
             return out
 
         return Terms(value, mean, bend, cross, scores, hessian + bends / _STEP**2)
@@ -189,7 +200,9 @@ class Intervals(Law):
         """Return, for each cause, cells and hazards of exact events that give the same posterior means."""
         (base, pieces), layout, found = self._split(hazard), self.layout, []
         exact, ones = self._exact(base, pieces, parameters), np.ones(len(layout.clusters))
-        means = -Mixture(self, pieces, *exact, parameters).gradient()[: exact[1].size].reshape(exact[1].shape)
+        means = (
+            -self._mixtures(pieces, *exact)(parameters).gradient()[: exact[1].size].reshape(exact[1].shape)
+        )
         for k, (law, part, cells, own) in enumerate(zip(self.laws, self.parts, *exact[:2], strict=True)):
             for _ in range(4 * (len(own) == len(ones))):
                 terms = law.terms(cells, own, parameters[part], ones)

@@ -130,8 +130,8 @@ def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: 
     sample, lasso = likelihood.sample, _penalties(likelihood, settings, len(start))[1]
     tol = _TOLERANCE * float(np.mean(sample.count if len(sample.count) else sample.multiplicity))
     noise = (likelihood.law.noise + 1e-10 * (sample.timing is not None)) * np.abs(sample.weight).sum()
-    # Far from time 0, an effect and its change are nearly collinear, and their coefficients large.
-    longest = 2.0 if sample.timing is None else 1e6
+    # Nearly collinear terms, as powers or an effect and its change are, have large coefficients.
+    longest = 2.0 if sample.timing is None and likelihood.law.n_parameters else 1e6
     try:
         if lasso.any():
             return maximise_sparse(evaluate, start, lasso, tol=tol, max_iter=settings.max_iter, noise=noise)

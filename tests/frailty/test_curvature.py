@@ -1,0 +1,36 @@
+"""Second derivatives of the likelihood of intervals, and maxima that lie far from the start."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import sksurvjm as sj
+from sksurvjm.frailty.laws import LAWS, Cells, Intervals
+
+
+@pytest.mark.parametrize("frailty", [None, "gamma"])
+@pytest.mark.parametrize(("n_causes", "n_pieces"), [(1, 1), (2, 4), (3, 4)])
+def test_the_hessian_of_wide_intervals_equals_differences(frailty, n_causes, n_pieces):
+    rng = np.random.default_rng(0)
+    base = [Cells.shared(rng.poisson(1, 4).astype(float)) for _ in range(n_causes)]
+    parent, copies = np.array([0, 0, 0, 1, 3]), np.array([1.0, 2, 1, 1, 3])
+    law = Intervals([LAWS[frailty]()] * n_causes, base, parent, np.arange(5) % n_causes, copies, n_pieces)
+    hazard = rng.uniform(0.5, 1.5, len(law.cells.events)) / n_pieces / n_causes
+    change = rng.normal(size=(len(hazard), 2))
+
+    def terms(hazard):
+        return law.terms(law.cells, hazard, np.full(law.n_parameters, 0.4), np.array([1.0, 2, 1, 0.5]))
+
+    slopes = [(terms(hazard - 1e-5 * own).mean - terms(hazard + 1e-5 * own).mean) / 2e-5 for own in change.T]
+    assert_allclose(terms(hazard).bend(change), np.transpose(slopes), atol=1e-5)
+
+
+def test_raw_powers_reach_the_maximum_of_orthogonal_ones():
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame({"age": rng.uniform(50, 75, 200), "sex": rng.integers(2, size=200)})
+    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(np.sin(X["age"] / 3) * X["sex"]))})
+    raw, orthogonal = (
+        sj.FrailtyPHRegressor(formula=f"poly(age, 4, raw={raw}) * sex").fit(X, y) for raw in (True, False)
+    )
+    assert raw.log_likelihood_ == pytest.approx(orthogonal.log_likelihood_, abs=1e-5)
