@@ -26,6 +26,11 @@ def compile_kernels() -> None:
     sj.FrailtyPHRegressor(alpha=1, l1_ratio=1).fit(rows, y)
     X, y = cohort(baseline=["x"], events=events, recurrent=["admission"])
     sj.FrailtyPHRegressor().fit(sj.StartStopSplitter().fit_transform(X, y), y)
+    colon, relapse = sj.datasets.load_colon().head(200), {"relapse": ("recurrence_time", "recurrence")}
+    X, y = sj.make_cohort(
+        colon, id="id", visit_time=None, event_time="time", event="death", baseline=["age"], events=relapse
+    )
+    sj.predict_risk(sj.FrailtyPHRegressor(formula="age + age:log(time)").fit(X, y), X[:2], 365, landmark=0)
     rats = sj.datasets.load_rats().rename(columns={"status": "event"})
     for frailty in ("gamma", "lognormal"):
         sj.FrailtyPHRegressor(frailty, cluster="litter").fit(rats[["rx", "litter"]], rats[["event", "time"]])

@@ -10,6 +10,8 @@ import numba
 import numpy as np
 import pytest
 
+from sksurvjm.joint.kernels import lanes, shapes, views
+from sksurvjm.joint.kernels.units import _integrate_units
 from sksurvjm.numerics import _compile, kernel
 from sksurvjm.numerics._fingerprint import fingerprint
 
@@ -74,6 +76,13 @@ def test_kernels_run_with_nowhere_to_cache_them(run, tmp_path):
     (blocked := tmp_path / "toy" / "__pycache__").touch()
     assert run(2, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "4.0 True"
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_the_joint_kernel_depends_on_its_own_folder_and_on_no_shape():
+    reached = fingerprint(_integrate_units)[1]
+    assert {item.__module__.rpartition(".")[0] for item in reached} == {"sksurvjm.joint.kernels"}
+    assert {views._get, views.ViewType, lanes._exp} <= reached
+    assert shapes._logistic not in reached
 
 
 def test_the_order_of_an_arguments_fields_counts():

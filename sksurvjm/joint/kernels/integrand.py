@@ -16,7 +16,7 @@ from sksurvjm.joint.kernels.layout import (
     Tables,
 )
 from sksurvjm.joint.kernels.matrices import add, add_product, column_dots, copy, empty, product, whiten, zeros
-from sksurvjm.joint.kernels.shapes import Term, call_shape
+from sksurvjm.joint.kernels.terms import Term, call_shape
 from sksurvjm.joint.kernels.views import Matrix, fold, keep_small
 from sksurvjm.numerics import routine
 

@@ -11,7 +11,8 @@ the hazard is. `data` holds the points' weights, then the matrix `P` with ``-log
 """
 
 from sksurvjm.joint.kernels.lanes import WIDTH, exp, filled, if_less, load, log, store
-from sksurvjm.joint.kernels.shapes import Term, new_shape
+from sksurvjm.joint.kernels.shapes import new_shape
+from sksurvjm.joint.kernels.terms import Term
 from sksurvjm.joint.kernels.views import fold, keep_small
 from sksurvjm.numerics import routine
 

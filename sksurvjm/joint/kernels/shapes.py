@@ -7,28 +7,12 @@ and second derivatives in each row's predictor. `data` begins with the rows' wei
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from llvmlite import ir
-from numba import types
+from typing import NamedTuple
 
 from sksurvjm.joint.kernels.lanes import WIDTH, exp, filled, if_less, load, log, store
-from sksurvjm.joint.kernels.views import VIEW, Matrix, keep_small
-from sksurvjm.numerics import callback, instruction
-
-
-class Term(NamedTuple):
-    """What a shape reads and writes; all but `data` have a column for each node."""
-
-    x: Matrix
-    data: Matrix
-    total: Matrix
-    slope: Matrix
-    curvature: Matrix
-    # For rows that do not simply add up. Folded to (leading rows, rows), this and its transpose complete the
-    # diagonal `curvature` to the Hessian. It has no lines if the rows add up.
-    cross: Matrix
-    work: Matrix  # six lines for each row
+from sksurvjm.joint.kernels.terms import SIGNATURE, Evaluate, Term, call_shape
+from sksurvjm.joint.kernels.views import keep_small
+from sksurvjm.numerics import callback
 
 
 class Shape(NamedTuple):
@@ -38,11 +22,6 @@ class Shape(NamedTuple):
     roughness: float
     heavy_tailed: bool
 
-
-# The arguments are a term, a number whose meaning is the shape's own, and whether the curvature must be the
-# true one. If not, it must never be positive, and `cross` is not read.
-Evaluate = Callable[[Term, int, bool], None]
-_SIGNATURE = types.void(types.NamedUniTuple(VIEW, len(Term._fields), Term), types.int64, types.boolean)
 
 GAUSSIAN = 0  # no rows: a Gram matrix
 SHAPES: dict[int, Shape] = {}
@@ -54,7 +33,7 @@ def new_shape(evaluate: Evaluate, roughness: float, heavy_tailed: bool = False) 
     `roughness` is how fine a grid it needs, next to the exponential: singularities nearer the real line need
     a finer one. With a `heavy_tailed` shape, a posterior can be far wider than its mode suggests.
     """
-    SHAPES[len(SHAPES) + 1] = Shape(callback(evaluate, _SIGNATURE), roughness, heavy_tailed)
+    SHAPES[len(SHAPES) + 1] = Shape(callback(evaluate, SIGNATURE), roughness, heavy_tailed)
     return len(SHAPES)
 
 
@@ -62,17 +41,6 @@ def compile_shapes() -> None:
     """Compile every shape, or load it from the cache."""
     for shape in SHAPES.values():
         shape.address()
-
-
-@instruction
-def call_shape(typing: Any, address: Any, term: Any, option: Any, exact: Any) -> Any:
-    """Call the shape at an address."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        kind = ir.FunctionType(context.get_value_type(types.none), [given.type for given in arguments[1:]])
-        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-
-    return types.void(types.int64, *_SIGNATURE.args), generate
 
 
 def _exponential(term: Term, option: int, exact: bool) -> None:
