@@ -2,10 +2,12 @@
 
 from sksurvjm.base._arguments import check_duration, read_grid, read_sample_weight, read_times, read_weights
 from sksurvjm.base._estimator import SurvivalEstimator, certain_before
+from sksurvjm.base._hazards import HazardsMixin
 from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
 from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
 
 __all__ = [
+    "HazardsMixin",
     "LikelihoodMixin",
     "LikelihoodRatioTest",
     "SurvivalEstimator",

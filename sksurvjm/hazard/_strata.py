@@ -22,7 +22,7 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._baseline_setup import make_baseline
 from sksurvjm.hazard._baselines import Baseline
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 _MOST_BASELINE_TERMS = 300
 # An average over more levels than this takes the largest, which bounds its cost.
@@ -95,9 +95,7 @@ class Levels:
         codes = self.find(frame, ids)
         if (unseen := codes < 0).any():
             labels = _factorize(self.columns, frame[unseen], ids[unseen])[1]
-            if unseen_levels_allowed(
-                self.columns[0] if len(self.columns) == 1 else tuple(self.columns), labels
-            ):
+            if self._may_be_unseen(labels):
                 return codes
             raise DataError(
                 f"{first_few(self.columns)} has the levels {first_few(labels)}, unseen in training (subjects "
@@ -105,6 +103,14 @@ class Levels:
                 f"{first_few(self.labels, 10)}; merge rare levels into those."
             )
         return codes
+
+    def left_out(self, failed: Sequence[Index]) -> Flags:
+        """Return which strata a fold leaves out of its fit, and so predicts as unseen ones.
+
+        These have no event for some smooth baseline; `failed` has the strata of each hazard's events.
+        """
+        lacking = np.any([np.bincount(own, minlength=self.size) == 0 for own in failed], axis=0)
+        return lacking & (lacking.any() and not lacking.all() and self._may_be_unseen(self.index[lacking]))
 
     def average(self, predict: Callable[[int], Array]) -> Array:
         """Return the training average of a prediction over the levels for which it is defined."""
@@ -118,6 +124,11 @@ class Levels:
     def suffix(self, level: int) -> str:
         """Return the text that marks a level's parameters in a summary."""
         return f" [{self.labels[level]}]" if self.columns else ""
+
+    def _may_be_unseen(self, labels: pd.Index) -> bool:
+        return unseen_levels_allowed(
+            self.columns[0] if len(self.columns) == 1 else tuple(self.columns), labels
+        )
 
 
 def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) -> tuple[Index, pd.Index]:

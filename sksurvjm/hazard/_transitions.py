@@ -146,6 +146,11 @@ class Transitions:
             return self.labels
         return [f"{kind} {label}" if label else kind for label in self.labels]
 
+    def of(self, place: int) -> str:
+        """Return the words that name a transition in a message, such as " of cause 2"."""
+        label = self.labels[place]
+        return f" of {label!r}" if self.has_history else f" of cause {label}" * bool(label)
+
     def find(self, which: int | str) -> int:
         """Return the place of the one transition that has this part, or this event by number or by name."""
         if which in (parts := self.parts()):
@@ -200,6 +205,12 @@ class Transitions:
         table = np.bincount(cell, None if weight is None else weight[spells.subject[ends]], size**2)
         return np.array([table[state * size + event] for state, event in self.pairs], dtype=np.float64)
 
+    def ends(self, spells: Spells) -> list[Index]:
+        """Return, for each transition, the spells that end in it during follow-up."""
+        ends = np.flatnonzero((spells.event > 0) & ~spells.pre_entry)
+        states, events = spells.state[ends], spells.event[ends]
+        return [ends[(states == state) & (events == event)] for state, event in self.pairs]
+
     def check_events(self, spells: Spells, n_terms: Sequence[int] = (), where: str = "") -> None:
         """Refuse a cause that never happens, and a transition with no more events than coefficients."""
         counts = self.counts(spells)
@@ -216,6 +227,11 @@ class Transitions:
                     f"it a shorter formula, as in formula={{{label!r}: '1', ...}}, add a penalty with "
                     "alpha=, or merge its event with another."
                 )
+
+    def check_causes(self, n_causes: int) -> None:
+        """Refuse an outcome with more causes than a fitted model has."""
+        if n_causes > self.n_causes:
+            raise DataError(f"y has events of cause {n_causes}, but the model has {self.n_causes}.")
 
     def check_seen(self, spells: Spells, ids: pd.Index) -> None:
         """Refuse an event during follow-up for which a fitted model has no hazard."""

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sksurvjm.base import LikelihoodMixin, SurvivalEstimator
+from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.hazard import ByPart
 from sksurvjm.inference import Regression, RegressionMixin
@@ -26,7 +26,7 @@ from sksurvjm.numerics import one_blas_thread
 
 
 class JointModelPredictor(
-    RiskMethods, MarkerMethods, Diagnostics, RegressionMixin, LikelihoodMixin, SurvivalEstimator
+    RiskMethods, MarkerMethods, Diagnostics, RegressionMixin, HazardsMixin, LikelihoodMixin, SurvivalEstimator
 ):
     """The hazard of an event given latent marker trajectories, fitted with them by maximum likelihood.
 
@@ -296,7 +296,10 @@ class JointModelPredictor(
         return regression(self._fitted())
 
     def _keep(self, model: Model) -> Self:
-        self._model = model
+        self._model, specification = model, model.record.specification
+        coefs = [model.parameters[hazard.coef] for hazard in model.structure.hazards]
+        self._keep_hazards(specification.transitions, specification.hazards, coefs, model.record.covariance)
+        self._keep_clock(specification.origin, specification.unit, specification.time_resolution)
         for name, value in public_attributes(model).items():
             setattr(self, name, value)
         return self

@@ -56,9 +56,8 @@ def published_record(settings: Settings, given: Published, X: Cohort | None) -> 
         raise ValueError("Give either random_effects_covariance or, for discrete random effects, support.")
     _check_names("marker_parameters", given.marker_parameters, [marker.name for marker in markers])
     transitions = published_transitions(given.coef, given.recurrent)
-    coefs, stated = (
-        by_part(name, getattr(given, name), transitions) for name in ("coef", "baseline_parameters")
-    )
+    coefs = by_part("coef", given.coef, transitions)
+    stated = by_part("baseline_parameters", given.baseline_parameters, transitions, shared=True)
     baselines, base = zip(
         *(given_baseline(settings.baseline, one, settings.knots) for one in stated), strict=True
     )

@@ -17,36 +17,20 @@ from sksurvjm.numerics import Array, Index
 BASIS = "basis"
 
 
-def public_attributes(model: Model) -> dict[str, Any]:
-    """Return the fitted attributes of an estimator, by name."""
+def public_attributes(model: Model) -> dict[str, object]:
+    """Return, by name, the fitted attributes beyond those of `HazardsMixin`."""
     record, structure, transitions = model.record, model.structure, model.structure.transitions
-    terms = list(dict.fromkeys(term for hazard in structure.hazards for term in hazard.design.terms))
-    coef, place = np.zeros((len(transitions), len(terms))), {term: j for j, term in enumerate(terms)}
-    for row, hazard in zip(coef, structure.hazards, strict=True):
-        row[[place[term] for term in hazard.design.terms]] = model.parameters[hazard.coef]
-    baselines: Any = _baseline_parameters(model)
-    if transitions.has_history:
-        baselines = dict(zip(transitions.parts(), baselines, strict=True))
-    elif len(baselines) == 1:
-        baselines = baselines[0]
-    grid = record.specification.time_resolution
+    each = _baseline_parameters(model)
+    by_cause = each[0] if len(each) == 1 else each
+    baselines = dict(zip(transitions.parts(), each, strict=True)) if transitions.has_history else by_cause
     variance = float(model.parameters[structure.cholesky[0, -1, -1]] ** 2)
-    attributes = {
+    attributes: dict[str, object] = {
         "record_": record,
-        "terms_": terms,
-        "parts_": transitions.parts(),
-        "coef_": coef if len(coef) > 1 else coef[0],
-        "n_causes_": transitions.n_causes,
-        "event_names_": list(transitions.events[: transitions.n_causes]),
         "marker_parameters_": _marker_parameters(model),
         "baseline_parameters_": baselines,
         "random_effects_covariance_": _covariance_frame(model),
         "frailty_variance_": variance if record.specification.frailty else 0.0,
         "frailty_power_": _frailty_power(model),
-        "origin_": structure.origin,
-        "time_unit_": record.specification.unit,
-        "time_resolution_": None if grid is None else grid.step,
-        "inference_df_": float(record.covariance.df.min()),
     }
     if (training := record.training) is not None:
         names = "log_likelihood integration_error n_parameters n_subjects n_iter converged at_boundary"

@@ -14,7 +14,6 @@ from sksurvjm.cohort import (
     name_list,
     require_columns,
     split_cohort,
-    unseen_levels_allowed,
     upper_edge,
 )
 from sksurvjm.exceptions import DataError
@@ -23,7 +22,6 @@ from sksurvjm.hazard import (
     Baseline,
     Levels,
     Spells,
-    Transitions,
     baseline_origin,
     find_resolution,
     join_outcome,
@@ -88,14 +86,12 @@ def learn_structure(
     transitions = possible.seen(followed, baseline.index)
     transitions.check_events(followed)
 
-    ends = [
-        transitions.at_risk(followed, place) & (followed.event == event)
-        for place, (_, event) in enumerate(transitions.pairs)
-    ]
-    _leave_out_eventless(strata, stratum, [followed.subject[on] for on in ends])
+    ends = transitions.ends(followed)
+    if (eventless := strata.left_out([stratum[followed.subject[on]] for on in ends])).any():
+        raise EventlessStrata(eventless[stratum])
     formulas, designs = formulas_by_part(settings.formula, transitions.parts()), {}
     for formula in dict.fromkeys(formulas):
-        own = np.any([on for on, text in zip(ends, formulas, strict=True) if text == formula], axis=0)
+        own = np.sort(np.hstack([on for on, text in zip(ends, formulas, strict=True) if text == formula]))
         frame = _training_rows(rows, followed, default if formula is None else named)
         designs[formula] = learn_hazard(formula, frame, submodels, followed.stop[own], strata)
     hazards = [designs[formula] for formula in formulas]
@@ -104,8 +100,10 @@ def learn_structure(
 
     origin = baseline_origin(settings.baseline, outcome.entry)
     baselines = [
-        _learn_baseline(settings, strata, stratum, followed.where(on), outcome, weight, origin, label)
-        for on, label in zip(ends, _descriptions(transitions), strict=True)
+        _learn_baseline(
+            settings, strata, stratum, followed.where(on), outcome, weight, origin, transitions.of(k)
+        )
+        for k, on in enumerate(ends)
     ]
     specification = Specification(
         submodels,
@@ -156,23 +154,9 @@ def trajectory_rows(
     return covariates.frame(columns, subject, time, upper_edge(time) if covariates.steps else time)
 
 
-def _leave_out_eventless(strata: Levels, stratum: Index, failed: list[Index]) -> None:
-    lacking = np.any([np.bincount(stratum[some], minlength=strata.size) == 0 for some in failed], axis=0)
-    if lacking.any() and not lacking.all():
-        name = strata.columns[0] if len(strata.columns) == 1 else tuple(strata.columns)
-        if unseen_levels_allowed(name, strata.index[lacking]):
-            raise EventlessStrata(lacking[stratum])
-
-
 def _training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.DataFrame:
     frame = rows.features[columns]
     return frame if rows.kind == "flat" else frame.take(np.unique(followed.row))
-
-
-def _descriptions(transitions: Transitions) -> list[str]:
-    if transitions.has_history:
-        return [f" of {label!r}" for label in transitions.labels]
-    return [f" of cause {label}" * bool(label) for label in transitions.labels]
 
 
 def _learn_baseline(
@@ -210,7 +194,7 @@ def _check_ranks(structure: Structure, subjects: Subjects) -> None:
         structure.at_risk(past) & ~past.pre_entry,
         structure.ended(past),
         structure.transitions.pairs,
-        _descriptions(structure.transitions),
+        map(structure.transitions.of, range(len(structure.hazards))),
         strict=True,
     ):
         if (hazard.design, state) in checked:

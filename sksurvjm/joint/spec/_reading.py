@@ -35,10 +35,7 @@ def read_observed(
     """Return the subjects as followed to their exit."""
     transitions = specification.transitions
     check_unit(specification.unit, history.unit or outcome.unit)
-    if outcome.n_causes > transitions.n_causes:
-        raise DataError(
-            f"y has events of cause {outcome.n_causes}, but the model has {transitions.n_causes}."
-        )
+    transitions.check_causes(outcome.n_causes)
     history = up_to_exit(history, outcome)
     outcome = with_resolution(outcome, specification.time_resolution)
     rows = hazard_rows(baseline, history, specification.hazard_columns)
