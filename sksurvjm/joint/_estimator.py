@@ -220,7 +220,7 @@ class JointModelPredictor(
         coef : dict
             The hazard's coefficients by term, such as ``{"age": 0.05, "value(bili)": 1.3}``. For competing
             causes, a list with one dict per cause. For an event history, a dict by part, such as
-            ``"start -> relapse"``. Likewise for `baseline_parameters`.
+            ``"start -> relapse"``. Likewise for `baseline_parameters`, unless one dict serves all.
         marker_parameters : dict
             By marker, its fixed effects by term and its family's parameters: ``residual_sd`` (Gaussian),
             ``residual_scale`` and ``df`` (Student t), ``size`` (negative binomial), or the ``thresholds``
@@ -245,7 +245,8 @@ class JointModelPredictor(
             The cohort that the model was fitted to, for any categories, knots and scales that neither the
             formulas nor the ``basis`` of `marker_parameters` state.
         **options
-            Other parameters of the model. `markers` defaults to the keys of `marker_parameters`.
+            Other parameters of the model. `markers` defaults to the keys of `marker_parameters`. Event times
+            are exact unless `time_resolution` is a number.
 
         Returns
         -------

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.formula import Design
+from sksurvjm.formula import INTERCEPT, TIME, Design
 from sksurvjm.inference import Covariance, Estimates, Regression, baseline_estimates, wald_summary
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._structure import Structure
@@ -91,8 +90,19 @@ def regression(model: Model) -> Regression:
         covariance=Covariance(covariance.matrix[np.ix_(at, at)], covariance.kind, covariance.df[at]),
         means={one.marker.label: one.fixed for one in specification.markers},
         likelihood=likelihood,
-        spread={} if training is None else training.associations,
+        spread=_stated_spread(model) if training is None else training.associations,
     )
+
+
+def _stated_spread(model: Model) -> dict[str, tuple[float, float]]:
+    """Return the mean and standard deviation of each marker's intercept and slope, for want of data."""
+    spread, variances = {}, np.diag(_effect_covariances(model)[0])
+    for part in model.structure.parts:
+        means = dict(zip(part.fixed, model.parameters[part.beta].tolist(), strict=True))
+        for kind, term in ("value", INTERCEPT), ("slope", TIME):
+            if term in part.random and (variance := variances[part.effects[part.random.index(term)]]):
+                spread[f"{kind}({part.marker.label})"] = means.get(term, 0.0), float(np.sqrt(variance))
+    return spread
 
 
 def _errors(model: Model, jacobian: Array, at: Index) -> Array:
@@ -147,9 +157,9 @@ def _covariance_frame(model: Model) -> pd.DataFrame:
     return pd.concat(frames, keys=groups.labels, names=groups.columns) if groups.columns else frames[0]
 
 
-def _marker_parameters(model: Model) -> dict[str, dict[str, Any]]:
+def _marker_parameters(model: Model) -> dict[str, dict[str, object]]:
     """Return, by marker, its fixed effects and its family's parameters, as `from_parameters` takes them."""
-    found = {}
+    found: dict[str, dict[str, object]] = {}
     for part, one in zip(model.structure.parts, model.record.specification.markers, strict=True):
         own = part.family.report(model.parameters[part.own])[0].tolist()
         values = [
@@ -167,9 +177,10 @@ def _has_knots_or_scales(design: Design) -> bool:
     return any(f.basis is not None or re.search(r"\b(center|scale)\(", f.label) for f in design.factors)
 
 
-def _baseline_parameters(model: Model) -> list[dict[Any, Any]]:
+def _baseline_parameters(model: Model) -> list[object]:
     """Return each hazard's baseline as `from_parameters` takes it, by stratum if there are strata."""
-    strata, found = model.record.specification.strata, []
+    strata = model.record.specification.strata
+    found: list[object] = []
     for hazard in model.structure.hazards:
         # The rate at covariates of 0 overflows if a coefficient has run off, which a fit reports.
         with np.errstate(over="ignore"):

@@ -9,7 +9,7 @@ from sksurvjm.joint._model import Model, Posteriors
 from sksurvjm.joint.kernels.arrays import Units
 from sksurvjm.joint.likelihood._units import build_units, past_points
 from sksurvjm.joint.spec._loadings import ONE
-from sksurvjm.joint.spec._measurements import transform_of
+from sksurvjm.joint.spec._measurements import as_measured, transform_of
 from sksurvjm.joint.spec._structure import MarkerPart
 from sksurvjm.joint.spec._subjects import Subjects
 from sksurvjm.joint.spec._trajectories import Points
@@ -82,7 +82,7 @@ class _Predictor:
 
     def forecast(self, units: Units, posteriors: Posteriors, error: Array, half: float) -> Array:
         """Return the mean and the four limits; `error` is what the parameters add to its deviation."""
-        family, transform = self.part.family, transform_of(self.part.marker)
+        family = self.part.family
         centre, variance = self._moments(posteriors, self.subject)
         sd, scores = np.sqrt(variance), np.append(_GRID, [-half, half])
         if isinstance(family, Gaussian) or self.model.record.integration.support is not None:
@@ -104,7 +104,7 @@ class _Predictor:
             new = [centre - spread, centre + spread]
         else:
             new = [_new_quantile(family, self.own, wide[:, :-2], ndtr(side * half)) for side in (-1, 1)]
-        limits = [transform.inverse(family.record(limit)) for limit in new]
+        limits = [as_measured(self.part.marker, family, limit) for limit in new]
         return np.column_stack([mean, self._mean(wide[:, -2:]), *limits])
 
     def _mean(self, predictor: Array) -> Array:

@@ -24,7 +24,7 @@ from sksurvjm.hazard import Transitions
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.likelihood._time_rule import widening
 from sksurvjm.joint.likelihood._units import hazard_at, past_points
-from sksurvjm.joint.spec._measurements import transform_of
+from sksurvjm.joint.spec._measurements import as_measured
 from sksurvjm.joint.spec._reading import read_observed
 from sksurvjm.joint.spec._structure import MarkerPart
 from sksurvjm.joint.spec._subjects import Spans, Subjects
@@ -168,4 +168,4 @@ def _with_events(
 def _field(part: MarkerPart, values: Array) -> pa.Array:
     if categories := getattr(part.family, "categories", None):
         return pa.DictionaryArray.from_arrays(values.astype(np.int32), pa.array(categories), ordered=True)
-    return pa.array(transform_of(part.marker).inverse(part.family.record(values)))
+    return pa.array(as_measured(part.marker, part.family, values))

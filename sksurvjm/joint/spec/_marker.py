@@ -41,7 +41,7 @@ class Marker:
         Model this function of a Gaussian or Student-t marker. The trajectory and the association are on its
         scale; the likelihood, the detection limits and the forecasts stay on the measured one.
     lag : float, optional
-        The hazard at ``t`` sees the trajectory at ``max(t - lag, 0)``.
+        The hazard at ``t`` sees the trajectory at ``t - lag``, or at the model's origin if that is later.
     lower_limit, upper_limit : float, optional
         Detection limits of a Gaussian marker: a value at or beyond one is known only to lie beyond it.
     """

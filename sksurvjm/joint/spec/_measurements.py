@@ -88,8 +88,8 @@ def learn_grades(marker: Marker, history: History) -> tuple[list[float], list[ob
             f"The ordinal marker {marker.name!r} has more than {_MOST_GRADES} grades "
             f"({first_few(distinct)}). Merge some, or choose another family."
         )
-    low, high = (np.nan if limit is None else limit for limit in (marker.lower_limit, marker.upper_limit))
-    if ((values <= low) | (values >= high)).all():
+    limits = _limits(marker)
+    if ((values <= limits.lower) | (values >= limits.upper)).all():
         raise DataError(
             f"Every value of {marker.name!r} is at or beyond a detection limit; check the limits."
         )
@@ -111,9 +111,8 @@ def read_measurements(marker: Marker, family: Family, history: History, ids: pd.
         expects = f"values that are {transform.domain} under transform={marker.transform!r}"
         remedy = "give the detection limit as lower_limit= or upper_limit="
         # What lies beyond a limit is not known, so it may be recorded as anything, such as 0.
-        low, high = (np.nan if limit is None else limit for limit in (marker.lower_limit, marker.upper_limit))
         with np.errstate(all="ignore"):
-            values = transform.forward(np.fmin(np.fmax(values, low), high))
+            values = transform.forward(_at_limits(marker, values))
     if (bad := ~family.accepts(values)).any():
         raise DataError(
             f"The {marker.family or 'gaussian'} marker {marker.name!r} takes {expects}, but has "
@@ -122,6 +121,14 @@ def read_measurements(marker: Marker, family: Family, history: History, ids: pd.
             f"{remedy}."
         )
     return Measurements(subject, time, values, measured)
+
+
+def as_measured(marker: Marker, family: Family, values: Array) -> Array:
+    """Return values on the family's scale as they would be recorded."""
+    recorded = family.record(values)
+    return (
+        recorded if marker.transform is None else _at_limits(marker, transform_of(marker).inverse(recorded))
+    )
 
 
 def log_jacobian(marker: Marker, family: Family, found: Measurements) -> Array:
@@ -143,6 +150,20 @@ def check_distinct(names: Sequence[str], history: History) -> None:
         usable = len(x) > 10 and np.isfinite(x + y).all() and x.std() > 0 and y.std() > 0
         if usable and abs(np.corrcoef(x, y)[0, 1]) > 1 - 1e-10:
             raise DataError(f"The markers {a!r} and {b!r} are the same, up to their units; drop one of them.")
+
+
+def _limits(marker: Marker) -> Gaussian:
+    """Return a family that has a marker's detection limits on the measured scale."""
+    low, high = marker.lower_limit, marker.upper_limit
+    return Gaussian(-np.inf if low is None else low, np.inf if high is None else high)
+
+
+def _at_limits(marker: Marker, measured: Array) -> Array:
+    """Return measurements with the limit itself for any that is beyond it, or at it but for rounding."""
+    limits = _limits(marker)
+    with np.errstate(invalid="ignore"):
+        side = limits.kind(measured)
+    return np.select([side < 0, side > 0], [limits.lower, limits.upper], limits.record(measured))
 
 
 def _numbers(records: Records, name: str, categories: list[object]) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sksurvjm.cohort import later, position_after, sort_key
+from sksurvjm.cohort import MissingValueError, later, position_after, sort_key
+from sksurvjm.exceptions import first_few
 from sksurvjm.formula import TIME
 from sksurvjm.hazard import ragged
 from sksurvjm.joint.spec._measurements import Measurements
@@ -87,13 +88,25 @@ class Covariates(NamedTuple):
     def frame(self, columns: Iterable[Hashable], subject: Index, time: Array, known: Array) -> pd.DataFrame:
         """Return some columns at some times, with each step covariate as last recorded up to `known`."""
         data = {
-            name: self.steps[name].at(subject, known)
+            name: self._step(name, subject, known)
             if name in self.steps
             else self.baseline[name].take(subject)
             for name in columns
             if name != TIME
         }
         return pd.DataFrame({**data, TIME: time}, copy=False)
+
+    def _step(self, name: Hashable, subject: Index, known: Array) -> pd.api.extensions.ExtensionArray:
+        values = self.steps[name].at(subject, known)
+        if (unknown := pd.isna(values)).any():
+            ids = self.ids[subject[unknown]].unique()
+            message = (
+                f"The step covariate {name!r} is needed before it is first recorded, for subjects "
+                f"{first_few(ids)}: by a lag, by an area, which counts from time 0, or for a time asked for. "
+                'Record its earlier values or, if it is known at entry, choose pre_entry="first_value".'
+            )
+            raise MissingValueError(message, name, ids)
+        return values
 
     def changes(self) -> tuple[Index, Array]:
         """Return the subjects and times, in order, at which any step covariate changes."""
