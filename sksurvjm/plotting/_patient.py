@@ -22,7 +22,7 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import first_few
 from sksurvjm.joint import JointModelPredictor
 from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text, time_text, times_ahead
-from sksurvjm.prediction import Landmark, Query, predict_survival, predict_survival_interval
+from sksurvjm.prediction import Landmark, Query, predict_survival, predict_survival_interval, risk_band
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,6 +82,7 @@ class PatientDisplay:
         times: ArrayLike,
         *,
         landmark: Landmark,
+        cause: int | str | None = None,
         level: float | None = 0.95,
         fields: Sequence[str] | None = None,
         ax: Axes | None = None,
@@ -100,6 +101,8 @@ class PatientDisplay:
         times : float or array of shape (n_times,)
             On the study clock: where the survival curve ends, or every time at which to evaluate it.
         landmark : float, pandas.Series or "last_visit"
+        cause : int or str, optional
+            One cause, or an event of the history: the curve is then 1 minus its cumulative incidence.
         level : float or None, default=0.95
             The coverage of the pointwise bands, for a model that gives intervals. None draws no band.
         fields : list of str, optional
@@ -117,19 +120,24 @@ class PatientDisplay:
         fitted_errors = all(
             hasattr(query.estimator, name) for name in ("converged_", "predict_cumulative_incidence_se")
         )
-        if level is not None and fitted_errors:
+        if cause is not None:
+            query = Query.prepare(estimator, X, now, options.pop("path", None))
+            survival = _free_of(query, grid, cause, level if fitted_errors else None, **options)
+        elif level is not None and fitted_errors:
             survival = predict_survival_interval(estimator, X, grid, landmark=now, level=level, **options)
         else:
             survival = predict_survival(estimator, X, grid, landmark=now, **options).T
             survival.columns = pd.Index(["estimate"])
         survival = survival.set_axis(pd.Index(grid, name="time"))
 
+        asked = None if cause in (None, "any") else cause if isinstance(cause, str) else f"cause {cause}"
         if history_column(X) is None:
-            return cls(survival, {}).plot(ax)
+            return cls(survival, {}, outcome=asked or "event").plot(ax)
         events = _past_events(known := as_of(X, now))
         # Beside other events, the curve must say which it is about.
         named = set(split_cohort(X)[1].events().names) - {RECURRENCE}
-        outcome = " or ".join(getattr(query.estimator, "event_names_", ()) if named else ()) or "event"
+        final = " or ".join(getattr(query.estimator, "event_names_", ()) if named else ())
+        outcome = asked or final or "event"
         if not isinstance(query.estimator, JointModelPredictor):
             return cls(survival, _chosen(_numeric_fields(known), fields), None, events, outcome).plot(ax)
         measurements = _chosen(query.estimator._measurements(query.features), fields)
@@ -187,6 +195,23 @@ class PatientDisplay:
         panel.spines["left"].set(color=REFERENCE_LINE["color"], linestyle=REFERENCE_LINE["linestyle"])
         panel.set_title(f"Landmark {time_text(now)}", x=0, fontsize="medium")
         return self
+
+
+def _free_of(
+    query: Query, times: ArrayLike, cause: int | str, level: float | None, **options: Any
+) -> pd.DataFrame:
+    if level is None:
+        table = pd.DataFrame({"estimate": 1 - query.risk(times, cause, **options)[0]})
+    else:
+        risk = risk_band(query, times, cause, level, **options)
+        sides = {"estimate": "estimate", "lower": "upper", "upper": "lower"}
+        table = pd.DataFrame({name: 1 - risk[other][0] for name, other in sides.items()})
+    if table["estimate"][1:].isna().all():
+        raise ValueError(
+            f"This patient has no risk of {cause!r} at the landmark, as after an event that does not recur. "
+            "Take an earlier landmark, or another cause."
+        )
+    return table
 
 
 def _draw_curve(ax: Axes, table: pd.DataFrame, column: str, line_options: Mapping[str, Any]) -> None:

@@ -7,7 +7,11 @@ from sksurvjm.prediction._hazard_ratios import (
     read_model as read_model,
     subject_shares as subject_shares,
 )
-from sksurvjm.prediction._intervals import predict_risk_interval, predict_survival_interval
+from sksurvjm.prediction._intervals import (
+    predict_risk_interval,
+    predict_survival_interval,
+    risk_band as risk_band,
+)
 from sksurvjm.prediction._median import predict_median, predict_median_interval
 from sksurvjm.prediction._predict import (
     predict_event_count,

@@ -73,11 +73,18 @@ def risk_interval(
     query: Query, horizon: float, cause: int | str, level: float, **options: object
 ) -> pd.DataFrame:
     """Return the table of `predict_risk_interval`."""
+    columns = risk_band(query, window_ends(query, horizon), cause, level, **options)
+    return pd.DataFrame({name: values[:, 0] for name, values in columns.items()}, query.ids)
+
+
+def risk_band(
+    query: Query, times: ArrayLike, cause: int | str, level: float, **options: object
+) -> dict[str, Array]:
+    """Return the columns of `survival_band` for the cumulative incidence of one cause."""
     column, asked = query.cause(cause)
-    ends = window_ends(query, horizon)
-    curves, errors = unless_early(query, ends, *query.incidence_with_se(ends, None, **asked, **options))
-    risk, se = of_cause(curves, column)[:, 0], errors[:, 0 if column == "any" else int(column), 0]
-    return pd.DataFrame(band(risk, se, False, level, query.df), query.ids)
+    curves, errors = unless_early(query, times, *query.incidence_with_se(times, None, **asked, **options))
+    se = errors[:, 0 if column == "any" else int(column)]
+    return band(of_cause(curves, column), se, False, level, query.df)
 
 
 def survival_band(query: Query, times: ArrayLike, level: float, **options: object) -> dict[str, Array]:

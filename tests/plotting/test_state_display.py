@@ -46,3 +46,17 @@ def test_a_patient_is_shown_with_their_events_and_their_survival_from_that_state
     assert_allclose(
         display.survival["estimate"], predict_states(model, ill, [3, 4, 6], landmark=3)["illness"]
     )
+
+
+@pytest.mark.parametrize("level", [0.95, None])
+def test_a_patient_is_shown_free_of_a_named_event(fitted, level):
+    model, _, ill = fitted
+    options = {"cause": "illness", "level": level, "ax": Figure().subplots()}
+    display = sj.PatientDisplay.from_estimator(model, ill, [2, 4], landmark=0, **options)
+    risk = sj.predict_risk_interval(model, ill, 4, landmark=0, cause="illness").iloc[0]
+    assert display.survival_ax_.get_ylabel() == "Probability of no illness"
+    assert_allclose(display.survival.loc[[0, 4], "estimate"], [1, 1 - risk["estimate"]])
+    if level:
+        assert_allclose(display.survival.loc[4, ["lower", "upper"]], 1 - risk[["upper", "lower"]], atol=1e-3)
+    with pytest.raises(ValueError, match="no risk of 'illness'"):
+        sj.PatientDisplay.from_estimator(model, ill, 6, landmark=3, **options)
