@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from sksurvjm.cohort import count_before, count_up_to, later, sort_key, upper_edge
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
+
+_MANY_JUMPS = 2000
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,10 @@ class StepCurve:
 
 
 class Jumps:
-    """The jumps of several step curves on one clock, as the columns of `sizes`, by stratum and time."""
+    """The jumps of several step curves on one clock, as the columns of `sizes`, by stratum and time.
+
+    Where they are many, further lines hold their sums by fours, by sixteens and so on, from each of `levels`.
+    """
 
     def __init__(self, curves: Sequence[StepCurve]) -> None:
         keys = [sort_key(curve.stratum, curve.time) for curve in curves]
@@ -147,6 +153,10 @@ class Jumps:
         self.sizes = np.zeros((len(self._keys), len(curves)))
         for column, own, curve in zip(self.sizes.T, keys, curves, strict=True):
             column[np.searchsorted(self._keys, own)] = curve.jump
+        sums = [self.sizes]
+        while len(self._keys) > _MANY_JUMPS and len(sums[-1]) >= 4:
+            sums.append(np.add.reduceat(sums[-1], np.arange(0, len(sums[-1]), 4)))
+        self.sizes, self.levels = np.vstack(sums), tuple(accumulate(map(len, sums[:-1]), initial=0))
 
     def place(self, stratum: Index, time: Array) -> Index:
         """Return the line just past a stratum's jumps up to each time."""

@@ -9,6 +9,9 @@ from sksurvjm.numerics import Array, Flags, Index, kernel
 
 # Below this hazard, six terms of the exponential series are exact in double precision.
 _SMALL = 5e-3
+# Of very many jumps, competing causes take neighbours together while their hazard is below this. Only their
+# order is lost, which moves a probability by a few millionths.
+_MERGED = 2e-3
 
 
 class Steps(NamedTuple):
@@ -17,6 +20,7 @@ class Steps(NamedTuple):
     sizes: Array  # (n_jumps, n_transitions)
     low: Index  # (n, n_pieces)
     high: Index
+    levels: tuple[int, ...] = (0,)  # as `Jumps.levels`
 
     @classmethod
     def one_each(cls, hazards: Array) -> "Steps":
@@ -61,7 +65,9 @@ def occupancy(chain: Chain, hazards: Array, read: Index, steps: Steps | None = N
         first = np.flatnonzero(np.diff(chain.source, prepend=-1, append=-1))
         edges, jumps = (first, chain.source, chain.target, chain.counted), steps or Steps.one_each(hazards)
         hazards, read = np.ascontiguousarray(hazards), np.ascontiguousarray(read)
-        _walk(hazards, read, jumps.sizes, jumps.low, jumps.high, *edges, int(chain.state), steps is None, out)
+        competing = len(first) == 2 and not chain.counted.any()
+        lines = jumps.sizes, jumps.low, jumps.high, np.array(jumps.levels if competing else (0,), np.intp)
+        _walk(hazards, read, *lines, *edges, int(chain.state), steps is None, out)
         return out
     total = np.cumsum(np.pad(hazards.sum(axis=3), ((0, 0), (0, 0), (1, 0))), axis=2)
     total = np.take_along_axis(total, read[:, None], axis=2)
@@ -78,6 +84,7 @@ def _walk(
     sizes: Array,
     low: Index,
     high: Index,
+    levels: Index,
     first: Index,
     source: Index,
     target: Index,
@@ -96,7 +103,19 @@ def _walk(
                 held[s], arrived[s] = s == state, 0.0
                 after[0, s] = held[s]
             for piece in range(n_pieces):
-                for j in range(low[i, piece], high[i, piece]):
+                at = low[i, piece]
+                while at < high[i, piece]:
+                    j, span = at, 1
+                    for level in range(1, len(levels)):
+                        if at & (4 * span - 1) or at + 4 * span > high[i, piece]:
+                            break
+                        line, total = levels[level] + (at >> 2 * level), 0.0
+                        for k in range(len(source)):
+                            total += hazards[i, node, piece, k] * sizes[line, k]
+                        if total * total * held[state] > _MERGED**2:
+                            break
+                        j, span = line, 4 * span
+                    at += span
                     for g in range(len(first) - 1):
                         s, total = source[first[g]], 0.0
                         for k in range(first[g], first[g + 1]):

@@ -117,6 +117,8 @@ def test_colon_reference(reference):
     assert_array_equal(*(predict_states(model, own[:1], [730], landmark=0) for own in (X, new[TERMS])))
     with pytest.raises(sj.DataError, match="no history"):
         predict_states(model, new[TERMS], [730], landmark=365)
+    with pytest.raises(sj.DataError, match="no history"):
+        model.score(new[TERMS], new[["death", "time"]].rename(columns={"death": "event"}))
 
 
 def test_joint_reference(illness, reference):

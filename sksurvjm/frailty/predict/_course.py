@@ -66,7 +66,7 @@ class Stage:
         if leg.jumps is not None:
             own = self.segments[0]
             low, high = (ends.reshape(line.row.shape) for ends in own.at_ends(leg.jumps.place))
-            steps = Steps(leg.jumps.sizes, low, high)
+            steps = Steps(leg.jumps.sizes, low, high, leg.jumps.levels)
         elif leg.cut_at and len(rates) > 1:
             steps = Steps.one_each(hazards)
         every = np.broadcast_to(np.arange(line.edges.shape[1]), line.edges.shape)

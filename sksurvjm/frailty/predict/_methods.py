@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from sksurvjm.base import certain_before, read_times
 from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, require_columns
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.predict._incidence import answer, standard_error
-from sksurvjm.frailty.predict._paths import Happened, Paths, warn_undefined
+from sksurvjm.frailty.predict._paths import Happened, Paths, check_has_past, warn_undefined
 from sksurvjm.frailty.predict._posterior import Past
 from sksurvjm.frailty.predict._scores import Scores
 from sksurvjm.hazard import START, Question, StepCurve, check_learned, landmark_answer
@@ -229,7 +228,7 @@ class Predictions(Scores):
         check_choice("frailty", frailty, ("marginal", "fitted"))
         rows, encoding = self._rows(X), self.record_.encoding
         (now, start), grid = _current_rows(rows, landmark), read_times(times, rows.n_subjects)
-        _check_has_past(self.record_, rows, start)
+        check_has_past(self.record_, rows, start)
         served = np.arange(rows.n_subjects)
         if encoding.grid is not None:
             served = served[rows.served(encoding.grid, exactly="landmark" in encoding.columns.strata)[now]]
@@ -267,18 +266,6 @@ class Predictions(Scores):
         warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)) & ~excluded, encoding)
         out[excluded] = np.nan
         return landmark_answer(out, rows)
-
-
-def _check_has_past(model: FrailtyRecord, rows: Rows, landmark: Array) -> None:
-    """Refuse time-fixed data where the events that they leave out would change the prediction."""
-    encoding, transitions = model.encoding, model.encoding.transitions
-    recurs = transitions.recurs.any() and (model.has_frailty or encoding.columns.gap_time)
-    needed = recurs or len(transitions.states) > 1 + transitions.n_causes
-    if needed and rows.kind == "flat" and model.statistics and later(landmark, encoding.origin).any():
-        raise DataError(
-            "This model's predictions depend on the events before the landmark, and X has no history to say "
-            "what those were. Keep the cohort's visits column, or build X with nest_visits(..., events=)."
-        )
 
 
 def _current_rows(rows: Rows, landmark: PerSubject | None) -> tuple[Index, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after, unseen_levels_allowed
-from sksurvjm.exceptions import UndefinedWarning, first_few
+from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.hazard import Levels, Transitions, ragged, read_features
@@ -251,6 +251,18 @@ def _encode(
         effects[-1][:, 0] += offset
     pairs = zip(record.hazards, transitions.pairs, strict=True)
     return [coded[id(hazard.covariates), source][0] for hazard, (source, _) in pairs], effects
+
+
+def check_has_past(model: FrailtyRecord, rows: Rows, landmark: Array) -> None:
+    """Refuse time-fixed data where the events that they leave out would change the prediction."""
+    encoding, transitions = model.encoding, model.encoding.transitions
+    recurs = transitions.recurs.any() and (model.has_frailty or encoding.columns.gap_time)
+    needed = recurs or len(transitions.states) > 1 + transitions.n_causes
+    if needed and rows.kind == "flat" and model.statistics and later(landmark, encoding.origin).any():
+        raise DataError(
+            "This model's predictions depend on the events before the landmark, and X has no history to say "
+            "what those were. Keep the cohort's visits column, or build X with nest_visits(..., events=)."
+        )
 
 
 def warn_undefined(ids: pd.Index, undefined: Flags, encoding: Encoding) -> None:

@@ -125,8 +125,22 @@ class Route:
             if curves and len(edges)
         )
         n_jumps = sum(len(times) for _, times in cut_at)
+        competing = not (leads_on or recurs.any() or chain.counted.any() or np.ptp(chain.source))
+        if first and competing and not self.rough and n_jumps > _MOST_JUMPS:
+            # Each hazard stays exact over a piece, and only the order of the causes within it is lost.
+            cuts = _thinned(curves)
+            return replace(leg, cut_at=((0, cuts),), n_cuts=len(cuts))
         if curves and n_jumps <= (2 * _ROUGH if self.rough else np.inf if first else _MOST_JUMPS // fewer**2):
             return replace(leg, cut_at=cut_at, n_cuts=n_jumps)
         return replace(
             leg, n_cuts=_ROUGH if self.rough else _FINE if first or (curves and fewer == 1) else _LATER
         )
+
+
+def _thinned(curves: list[StepCurve]) -> Array:
+    """Return some of the jumps' times: at equal steps of hazard, and on both sides of a big jump."""
+    time, place = np.unique(np.concatenate([curve.time for curve in curves]), return_inverse=True)
+    shares = [curve.jump / np.bincount(curve.stratum, curve.jump)[curve.stratum] for curve in curves]
+    share = np.cumsum(np.bincount(place, np.concatenate(shares)))
+    crossed = np.diff(np.floor(4 * _MOST_JUMPS * share / share[-1]), prepend=0)
+    return time[(crossed > 0) | (np.append(crossed[1:], 2) > 1)]

@@ -6,7 +6,7 @@ from sksurvjm.base import read_sample_weight
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, just_before, later, require_columns
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.frailty.predict._paths import Happened, Paths
+from sksurvjm.frailty.predict._paths import Happened, Paths, check_has_past
 from sksurvjm.frailty.predict._posterior import Past
 from sksurvjm.frailty.predict._segments import relative_hazard
 from sksurvjm.hazard import Levels, StepCurve, join_outcome, read_features
@@ -104,6 +104,8 @@ class Scores(Reader):
         encoding, columns, outcome = model.encoding, model.encoding.columns, rows.outcome(y)
         if rows.kind == "flat":
             outcome.require_history()
+        if rows.kind == "flat" and len(encoding.transitions.states) > 1 + encoding.transitions.n_causes:
+            check_has_past(model, rows, outcome.time)
         transitions = Happened.read(rows, encoding.transitions).transitions
         spells = join_outcome(rows, outcome, transitions if transitions.has_history else None)
         spells, weight = spells.where(~spells.pre_entry), read_sample_weight(sample_weight, outcome.ids)
