@@ -33,7 +33,7 @@ RATES = [0.05, 0.08, 0.12]
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
-def model_of(parts, lag):
+def model_of(parts, lag, **options):
     coef, rates = [dict(zip(TERMS, row, strict=True)) for row in COEF], [{"rate": rate} for rate in RATES]
     return sj.JointModelPredictor.from_parameters(
         dict(zip(parts, coef, strict=False)),
@@ -46,14 +46,15 @@ def model_of(parts, lag):
         formula=FORMULA,
         trajectory="time * dose",
         lag=lag,
+        **options,
     )
 
 
-def subject(event, events=None, visits=VISITS, n=1):
+def subject(event, events=None, visits=VISITS, n=1, **options):
     table = visits.merge(pd.DataFrame({"id": range(1, n + 1)}), how="cross")
     table = table.assign(x=X_VALUE, entry=ENTRY, exit=EXIT, death=event)
     names = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "death", "entry_time": "entry"}
-    options = {"events": events, "event_codes": {code: code for code in range(event + 1)}}
+    options |= {"events": events, "event_codes": {code: code for code in range(event + 1)}}
     return sj.make_cohort(table, **names, baseline=["x"], varying=["m", "dose"], **options)
 
 
@@ -135,6 +136,24 @@ def test_illness_and_death_with_delayed_entry(lag):
     alive = posterior @ Truth(lag, *PLANNED).survival([2], 3, 6) / posterior.sum()
     risk = sj.predict_risk(model, X, horizon=3, landmark=3, path=PLAN)
     assert risk.item() == pytest.approx(1 - alive, abs=1e-4)
+
+
+def test_recurrences_with_a_frailty_and_delayed_entry():
+    frailty, truth = {"variance": 0.5, "power": 0.7}, Truth(0.5)
+    model = model_of(["stay", "death"], 0.5, recurrent=["stay"], frailty_parameters=frailty)
+    X, y = subject(1, pd.DataFrame({"id": 1, "time": [1.5, ILL], "event": "stay"}), recurrent=["stay"])
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    z = np.exp(nodes * 0.5**0.5)[:, None]
+    stays = z**2 * truth.hazard(0, 1.5) * truth.hazard(0, ILL) * truth.survival([0], ENTRY, EXIT) ** z
+    death = z**0.7 * truth.hazard(1, EXIT) * truth.survival([1], 0, EXIT) ** z**0.7
+    entered = weights @ truth.survival([1], 0, ENTRY) ** z**0.7 @ MASS
+    expected = np.log(weights @ (stays * death) @ truth.measured(EXIT) / entered)
+    assert model.log_likelihood(X, y).item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_one_published_baseline_serves_every_cause():
+    model = line_model([{"value(m)": 0.8}, {"value(m)": 0.1}])
+    assert model.baseline_parameters_ == [pytest.approx({"rate": 0.05, "shape": 1.4})] * 2
 
 
 def test_simulated_histories_have_the_probabilities_of_the_model():
