@@ -37,7 +37,10 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
         The same subjects and columns, whether or not they were still at risk.
     """
     X = as_frame(X)
-    return with_history(X, known_at(split_cohort(X)[1], read_landmark(landmark, X.index)))
+    history, times = split_cohort(X)[1], read_landmark(landmark, X.index)
+    events = history.events()
+    hides = history.hides_events or bool(later(events.time, times[events.subject]).any())
+    return with_history(X, replace(known_at(history, times), hides_events=hides))
 
 
 def known_at(history: History, times: Array) -> History:

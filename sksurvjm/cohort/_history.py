@@ -42,6 +42,8 @@ class History:
         The unit of time, if the cohort was told it.
     changes_only : tuple of str
         The fields that lost values equal to the one before, some of which may have been measurements.
+    hides_events : bool
+        Whether `as_of` dropped events that came after the landmarks.
     """
 
     offsets: Index
@@ -50,6 +52,7 @@ class History:
     unit: str | None = None
     changes_only: tuple[str, ...] = ()
     packed: Packed | None = None
+    hides_events: bool = False
 
     def __contains__(self, name: object) -> bool:
         return name in self._kinds
@@ -94,6 +97,14 @@ class History:
                 f"{name!r} came from start-stop rows, where a value that repeats is no new measurement, so "
                 "only its changes were kept. Build the cohort from the measurements themselves, with "
                 "make_cohort."
+            )
+
+    def check_whole(self, exit: Array) -> None:
+        """Refuse a history that may have lost events before the subjects' `exit`."""
+        if self.hides_events and later(exit, self.landmarks()).any():
+            raise DataError(
+                "X was cut by as_of, which hid later events, but y follows its subjects beyond that. Pass "
+                "the whole cohort as X: predictions and metrics cut it at their landmark themselves."
             )
 
     def flag(self, name: str) -> Flags:

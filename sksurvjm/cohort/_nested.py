@@ -42,6 +42,7 @@ def history_to_column(
     notes = {
         "unit": history.unit,
         "changes_only": history.changes_only,
+        "hides_events": history.hides_events,
         "packed": {name: _kind_of(kind.type) for name, kind in kinds.items()},
         "levels": {
             name: [field.dictionary.to_pylist(), field.type.ordered]
@@ -86,7 +87,8 @@ def split_cohort(X: object) -> tuple[pd.DataFrame, History]:
             if field in holder:
                 holder[field] = with_levels(holder[field], pa.array(levels), ordered)
     packed = None if results is None else Packed(results, kinds)
-    history = History(offsets, time, fields, notes.get("unit"), tuple(notes.get("changes_only", ())), packed)
+    thinned, hides = tuple(notes["changes_only"]), notes["hides_events"]
+    history = History(offsets, time, fields, notes.get("unit"), thinned, packed, hides)
     return X.drop(columns=name), history
 
 
@@ -108,7 +110,8 @@ def _read_notes(column: pa.ChunkedArray) -> dict[str, Any]:
             f"X joins cohorts with times in {first_few(sorted(units))}; build them with one time_unit=."
         )
     thinned = [name for each in notes for name in each.get("changes_only", ())]
-    return notes[0] | {"changes_only": list(dict.fromkeys(thinned))}
+    hides = any(each.get("hides_events") for each in notes)
+    return notes[0] | {"changes_only": list(dict.fromkeys(thinned)), "hides_events": hides}
 
 
 def _packed_kinds(results: pa.Array, noted: dict[str, str]) -> dict[str, pa.Array]:

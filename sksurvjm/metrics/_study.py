@@ -92,6 +92,8 @@ class Study:
         self.unit = self._read_unit()
         self._events = Events.none() if self.history is None else self.history.events()
         self.cause = self._read_cause(cause)
+        if self.history is not None and {self.cause, RECURRENCE} & set(self._events.names):
+            self.history.check_whole(self.outcome.time)
         self.groups = None if groups is None else self._read_groups(groups)
         self.follow_up_end = None
         if follow_up_end is not None:

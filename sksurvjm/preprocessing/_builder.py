@@ -142,6 +142,8 @@ class LandmarkBuilder(RowTransformer):
             for name, summaries in self.features_.items()
             if set(summaries) & set(MIXED)
         }
+        if outcome is not None:
+            history.check_whole(outcome.time)
         self._has_entries = ENTRY in history
         self._first_entry = float(history.entries().min()) if self.landmark_origin == "zero" else 0.0
         events = history.events()

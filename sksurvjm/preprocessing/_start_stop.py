@@ -86,6 +86,7 @@ def split_steps(
         changes.append((np.repeat(everyone, len(cuts)), np.tile(cuts, len(everyone))))
     subject, start, stop, visits = _spans(history, changes)
     if outcome is not None:
+        history.check_whole(outcome.time)
         exit = outcome.time[subject]
         stop = np.where(later(exit, stop), stop, exit)
         if not (followed := later(exit, start)).all():

@@ -83,6 +83,7 @@ def hazard_rows(baseline: pd.DataFrame, history: History, columns: Sequence[Hash
 
 def up_to_exit(history: History, outcome: Outcome) -> History:
     """Keep the visits up to and at the exit."""
+    history.check_whole(outcome.time)
     keep = ~later(history.time, outcome.time[history.subject]) & ~history.flag(PLANNED)
     return history if keep.all() else history.select(keep)
 
