@@ -30,7 +30,6 @@ _ROWS = (
     "X_fit_",
     "X_",
     "X_train_",
-    "y_train",
     "y_train_",
     "support_vectors_",
     "component_indices_",
@@ -48,7 +47,7 @@ _LEFTOVERS = (
     "cv_results_",
     "_checked_cv_orig",
 )
-_KNOWN_PACKAGES = ("sklearn", "sksurv", "xgboost", "lightgbm", "scipy", "numpy")
+_KNOWN_PACKAGES = ("sklearn", "sksurv", "xgboost", "lightgbm", "hazardous", "scipy", "numpy")
 # An array this long in an unknown class may be rows; a survival tree with more times keeps the exact ones.
 _MANY_ROWS, _MANY_TIMES = 20, 40
 _OPAQUE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, pd.DataFrame, pd.Series, pd.Index)
@@ -93,6 +92,8 @@ def _check_part(step: object, part: object, include_data: bool) -> None:
             f"{name} holds a lambda or a local function, and a model file holds no code. Use a function "
             "that can be imported, such as numpy.log1p, or write the transform in a formula."
         )
+    if _package(part) == "hazardous":  # the training outcomes, in a form that skops cannot hold
+        vars(part).pop("weighted_targets_", None)
     if include_data or isinstance(part, _OPAQUE) or not hasattr(part, "__dict__"):
         return
     state = vars(part)
@@ -102,8 +103,9 @@ def _check_part(step: object, part: object, include_data: bool) -> None:
         else:
             state.pop(leftover, None)
     if kept := next((key for key, value in state.items() if _holds_rows(part, key, value)), None):
+        where = name if part is step else f"{type(part).__name__}, inside {name},"
         raise ValueError(
-            f"{type(part).__name__} keeps training rows (in {kept}), so the file would reveal subjects' "
+            f"{where} keeps training rows (in {kept}), so the file would reveal subjects' "
             "data. Choose another step, or pass include_data=True to save them."
         )
 
