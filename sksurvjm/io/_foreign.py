@@ -5,6 +5,7 @@ import importlib
 import io
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -51,7 +52,7 @@ _KNOWN_PACKAGES = ("sklearn", "sksurv", "xgboost", "lightgbm", "hazardous", "sci
 # An array this long in an unknown class may be rows; a survival tree with more times keeps the exact ones.
 _MANY_ROWS, _MANY_TIMES = 20, 40
 _OPAQUE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, pd.DataFrame, pd.Series, pd.Index)
-_PANDAS = "sksurvjm: pandas"
+_STAND_IN = "sksurvjm: stands for"
 
 
 def _skops(doing: str) -> ModuleType:
@@ -74,7 +75,7 @@ def dump_steps(steps: list[object], include_data: bool) -> bytes:
         for part in _parts(step, set()):
             _check_part(step, part, include_data)
     try:
-        return skops.dumps(_replaced(steps, _plain_pandas, set()))
+        return skops.dumps(_replaced(steps, _plain, set()))
     except Exception as error:  # whatever another package's object raises when asked for its state
         raise TypeError(f"skops cannot save one of {names}: {error}") from error
 
@@ -162,16 +163,18 @@ def _replaced(value: Any, change: Callable[[Any], Any], seen: set[int]) -> Any:
     return value
 
 
-def _plain_pandas(value: object) -> object:
-    """Return a pandas object as arrays, since skops takes none and their insides change between versions."""
+def _plain(value: object) -> object:
+    """Return a stand-in for what skops cannot hold: a member of an enumeration, or a pandas object."""
+    if isinstance(value, Enum):
+        return {_STAND_IN: "member", "values": type(value), "name": value.name}
     if isinstance(value, pd.Index):
         levels = [np.asarray(value.get_level_values(k)) for k in range(value.nlevels)]
-        return {_PANDAS: "index", "values": levels, "names": list(value.names)}
+        return {_STAND_IN: "index", "values": levels, "names": list(value.names)}
     if isinstance(value, pd.Series):
-        return {_PANDAS: "series", "values": np.asarray(value), "name": value.name, **_axes(value)}
+        return {_STAND_IN: "series", "values": np.asarray(value), "name": value.name, **_axes(value)}
     if isinstance(value, pd.DataFrame):
         return {
-            _PANDAS: "frame",
+            _STAND_IN: "frame",
             "values": [np.asarray(column) for _, column in value.items()],
             **_axes(value),
         }
@@ -179,19 +182,21 @@ def _plain_pandas(value: object) -> object:
 
 
 def _axes(table: pd.Series | pd.DataFrame) -> dict[str, object]:
-    return {"axes": [_plain_pandas(axis) for axis in table.axes]}
+    return {"axes": [_plain(axis) for axis in table.axes]}
 
 
-def _with_pandas(value: Any) -> Any:
-    if type(value) is not dict or _PANDAS not in value:
+def _restored(value: Any) -> Any:
+    if type(value) is not dict or _STAND_IN not in value:
         return value
     values = value["values"]
-    if value[_PANDAS] == "index":
+    if value[_STAND_IN] == "member":
+        return values.__members__[value["name"]]
+    if value[_STAND_IN] == "index":
         if len(values) > 1:
             return pd.MultiIndex.from_arrays(values, names=value["names"])
         return pd.Index(values[0], name=value["names"][0], tupleize_cols=False)
-    axes = [_with_pandas(axis) for axis in value["axes"]]
-    if value[_PANDAS] == "series":
+    axes = [_restored(axis) for axis in value["axes"]]
+    if value[_STAND_IN] == "series":
         return pd.Series(values, axes[0], name=value["name"])
     return pd.DataFrame(dict(enumerate(values)), axes[0]).set_axis(axes[1], axis=1)
 
@@ -213,7 +218,7 @@ def load_steps(content: bytes | None, trusted: Sequence[str | type] | None) -> l
         needed = skops.get_untrusted_types(data=content)
         if trusted is not None:
             _check_trust(needed, trusted)
-        steps = _replaced(skops.loads(content, trusted=needed), _with_pandas, set())
+        steps = _replaced(skops.loads(content, trusted=needed), _restored, set())
     except ModelFileError:
         raise
     except ImportError as error:
