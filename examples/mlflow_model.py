@@ -20,8 +20,8 @@ from mlflow.types import ParamSchema, ParamSpec
 
 import sksurvjm as sj
 
-# A dict of tables has no type hint that MLflow knows, and an input example would log patients' rows.
-warnings.filterwarnings("ignore", r".*(Add type hints|An input example was not provided)")
+# MLflow asks for type hints, which a dict of tables cannot have, and for an example, which would log rows.
+warnings.filterwarnings("ignore", category=UserWarning, module="mlflow")
 
 
 class RiskModel(mlflow.pyfunc.PythonModel):

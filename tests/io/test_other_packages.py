@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import sksurvjm as sj
-from tests.io.zoo import N, NAMES, QUESTION, TRAINING, cox, fitted, make_recipe, reloaded, saved, score
+from tests.io.zoo import NAMES, QUESTION, TRAINING, N, cox, fitted, make_recipe, reloaded, saved, score
 
 
 def landmark_model(learner, *steps):
