@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sksurvjm.cohort._outcome import code_events
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._unscored import Reasons
 from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._subjects import Subjects
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags, Index
 
 
 def why_out(
@@ -32,12 +33,22 @@ def why_out(
     left = later(now, exit.values) if exit.day_end is None else ~later(exit.day_end, now)
     reasons[left & np.isfinite(exit.values)] = f"follow-up ended before the date, by {event_time!r}"
     if event in columns:
-        status = people.constant(event)
         # An outcome after the date is not read at all; one with no time may have been at any.
-        stated = (status.notna() & (status.astype(str).str.strip() != "")).to_numpy()
-        past = np.flatnonzero(stated & ~(np.isfinite(exit.values) & later(exit.values, now)))
+        past = np.flatnonzero(~(np.isfinite(exit.values) & later(exit.values, now)))
         if len(past):
-            causes = code_events(status.iloc[past], people.ids[past], event_codes)
-            reasons[past[causes > 0]] = f"already had the final event, by {event!r}"
+            had = _is_event(people, event, event_codes, past)
+            reasons[past[had]] = f"already had the final event, by {event!r}"
     reasons[np.isinf(entry) | later(entry, now)] = "not yet entered"
     return reasons
+
+
+def _is_event(people: Subjects, event: str | None, codes: Mapping[Any, int] | None, chosen: Index) -> Flags:
+    """Return whether the status of each chosen subject is an event; an empty one is not."""
+    one_row_each = len(people.table) == len(people.ids)
+    status = people.table[event] if one_row_each else people.constant(event)
+    value, seen = pd.factorize(status.array.take(chosen))
+    stated = np.flatnonzero([bool(str(each).strip()) for each in seen])
+    is_event = np.zeros(len(seen) + 1, dtype=bool)
+    if len(stated):
+        is_event[stated] = code_events(pd.Series(seen[stated], name=event), people.ids, codes) > 0
+    return is_event[value]
