@@ -22,6 +22,10 @@ from sksurvjm.landmark import (
 from sksurvjm.preprocessing import EventFeatures, LandmarkBuilder, MixedModel, StartStopSplitter
 
 _MOST_CAUSES = 200
+_SUMMARIES = (
+    *("last", "first", "count", "any", "time_since_last", "time_since_first"),
+    *("sum", "mean", "min", "max", "sd", "slope", "time_weighted_mean", "mixed_value", "mixed_slope"),
+)
 
 
 def name_array(names: list[Hashable]) -> NDArray[np.object_]:
@@ -99,7 +103,10 @@ def read_builder(entry: Entry, options: dict[str, Any]) -> LandmarkBuilder:
     _read_columns(entry, step)
     check_duration(step.horizon, "horizon")
     fields = dict(zip(step.fields_, entry["fields"].each(), strict=True))
-    step.features_ = {name: field["summaries"].texts() for name, field in fields.items()}
+    step.features_ = {
+        name: [each.choice(_SUMMARIES) for each in field["summaries"].each()]
+        for name, field in fields.items()
+    }
     step.indicators_ = [name for name, field in fields.items() if field["only_when_true"].flag()]
     step.mixed_models_ = {
         name: _read_mixed(field["mixed_model"])
@@ -113,6 +120,12 @@ def read_builder(entry: Entry, options: dict[str, Any]) -> LandmarkBuilder:
     step.outcome_, step._event_features = entry["target"].choice([None, *step._event_names]), None
     if features := entry["event_features"]:
         means = {name: mean.finite() for name, mean in features["means"].named().items()}
+        known = {"time_in_state"} | {
+            f"{prefix}_{name}"
+            for name, recurs in zip(step._event_names, step._recurrent, strict=True)
+            for prefix in (["n"] if recurs else ["state", "had"])
+        }
+        features["means"].require(means.keys() <= known, "of features of the events")
         step._event_features = EventFeatures(means, features["states"].texts())
     return step
 

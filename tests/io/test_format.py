@@ -12,7 +12,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
-from tests.io.zoo import CASES, NAMES, TODAY, fitted, score
+from tests.io.zoo import CASES, NAMES, TODAY, Case, fitted, score
 
 FOLDER = Path(__file__).parent / "version_1"
 KEPT = sorted(path.stem for path in FOLDER.glob("*.sjm"))
@@ -113,6 +113,6 @@ print(sorted({each.data["dispatcher"].py_func.__name__ for _, each in compiled.b
 
 def test_nothing_is_compiled_after_the_compile_command():
     subprocess.run([sys.executable, "-m", "sksurvjm", "compile"], check=True, capture_output=True)
-    names = [name + f":{CASES[name].event}" * bool(name in CASES and CASES[name].event) for name in KEPT]
+    names = [f"{name}:{CASES.get(name, Case(None)).event or ''}" for name in KEPT]
     command = [sys.executable, "-c", SERVICE, str(FOLDER), TODAY, *names]
     assert subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip() == "[]"

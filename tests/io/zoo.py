@@ -121,7 +121,7 @@ def cox(**options):
     return PH(formula="age + trt", **options)
 
 
-def logistic():
+def logistic(**options):
     columns = make_column_transformer(
         (OneHotEncoder(sparse_output=False), ["sex"]),
         (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
@@ -129,7 +129,7 @@ def logistic():
     return make_pipeline(
         sj.LandmarkBuilder([0, 1, 2], 2, {"level": ["last", "slope", "mixed_value"], "flag": "any"}),
         columns.set_output(transform="pandas"),
-        sj.LandmarkPredictor(LogisticRegression(), n_bins=3),
+        sj.LandmarkPredictor(LogisticRegression(), n_bins=3, **options),
     )
 
 
@@ -147,6 +147,7 @@ CASES = {
     "vanished": Case(cox(cluster="sex", baseline="exponential")),
     "random": Case(cox(cluster="centre", random="1 + trt", baseline="exponential")),
     "intervals": Case(PH(formula="age", strata=["sex", "trt"], knots=0), {"event_after": "examined"}),
+    "rounded": Case(cox(baseline="weibull", time_resolution=1), {"time_unit": "days"}),
     "states": Case(cox(time_scale="gap"), event="relapse", cause="relapse"),
     "recurrences": Case(cox(baseline="weibull"), **ADMISSIONS, cause="admission"),
     "published": Case(
@@ -176,6 +177,7 @@ CASES = {
     ),
     "landmark_states": Case(make_pipeline(sj.LandmarkBuilder([0, 1, 2], 2), PH()), NUMERIC, event="relapse"),
     "landmark": Case(logistic(), COMPETING),
+    "landmark_rescaled": Case(logistic(calibration_folds=2)),
     "joint": Case(
         Joint(
             [LEVEL],

@@ -46,7 +46,7 @@ def _is_event(people: Subjects, event: str | None, codes: Mapping[Any, int] | No
     """Return whether the status of each chosen subject is an event; an empty one is not."""
     one_row_each = len(people.table) == len(people.ids)
     status = people.table[event] if one_row_each else people.constant(event)
-    value, seen = pd.factorize(status.array.take(chosen))
+    value, seen = pd.factorize(status.take(chosen))
     stated = np.flatnonzero([bool(str(each).strip()) for each in seen])
     is_event = np.zeros(len(seen) + 1, dtype=bool)
     if len(stated):
