@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sksurvjm.base import LikelihoodMixin, SurvivalEstimator, read_weights
+from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, read_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, history_column
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
@@ -30,7 +30,7 @@ from sksurvjm.numerics import one_blas_thread, report_convergence
 _EVENTS_PER_PARAMETER = 10
 
 
-class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator):
+class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, SurvivalEstimator):
     """Proportional hazards given a frailty: ``h(t) = Z * h0(t) * exp(x(t-) @ coef)``.
 
     The frailty ``Z`` is an unobserved multiplier, one per subject or cluster, which the likelihood integrates
@@ -288,19 +288,10 @@ class FrailtyPHRegressor(Predictions, Checks, LikelihoodMixin, SurvivalEstimator
         if record.named:
             self.feature_names_in_ = np.asarray(record.features, dtype=object)
         designs = [hazard.covariates.design for hazard in record.hazards]
-        self.terms_ = list(dict.fromkeys(term for design in designs for term in design.terms))
-        self.parts_, self.n_causes_ = transitions.parts(), transitions.n_causes
-        self.event_names_ = list(encoding.final or transitions.events[: transitions.n_causes])
-        self.origin_, self.time_unit_ = encoding.origin, encoding.unit
-        self.time_resolution_ = None if encoding.resolution is None else encoding.resolution.step
-        self.inference_df_ = float(record.covariance.df.min(initial=np.inf))
-        coef, column = (
-            np.zeros((len(designs), len(self.terms_))),
-            {term: j for j, term in enumerate(self.terms_)},
-        )
-        for row, hazard, design in zip(coef, record.hazards, designs, strict=True):
-            row[[column[term] for term in design.terms]] = hazard.coef / hazard.covariates.scale
-        self.coef_ = coef[0] if len(coef) == 1 else coef
+        coefs = [hazard.coef / hazard.covariates.scale for hazard in record.hazards]
+        self._keep_hazards(transitions, designs, coefs, record.covariance)
+        self._keep_clock(encoding.origin, encoding.unit, encoding.resolution)
+        self.event_names_ = list(encoding.final or self.event_names_)
         laws = [frailty.asked.describe(frailty.stated) for frailty in record.frailties]
         self.frailty_parameters_ = laws[0] if len(laws) == 1 else laws
         self.frailty_variance_ = (

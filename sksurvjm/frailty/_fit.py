@@ -139,8 +139,7 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
         study.stratum[part.chosen],
         study.spell_weight(part.chosen),
     )
-    label = transitions.labels[place]
-    of = f" of {label!r}" if transitions.has_history else f" of cause {label}" * bool(label)
+    of = transitions.of(place)
     origin = _origin(study, place, settings.baseline)
     times, exposure = spells.stop[failed], weight * (spells.stop - spells.start) * ~spells.pre_entry
     if spells.uncertain.any():

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Rows, unseen_levels_allowed
+from sksurvjm.cohort import RECURRENCE, Outcome, Rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._encoding import Columns, Covariates, Encoding
@@ -121,10 +121,9 @@ class Study:
         used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
         frame = _features(rows, spells, used, columns)
         strata, stratum = Levels.learn(columns.strata, frame, ids)
-        if (
-            settings.baseline != "breslow"
-            and not (kept := _with_events(transitions, spells, strata, stratum)).all()
-        ):
+        smooth = settings.baseline != "breslow"
+        if smooth and (eventless := strata.left_out([stratum[on] for on in transitions.ends(spells)])).any():
+            kept = ~eventless[stratum]
             spells, frame, ids = spells.where(kept), frame[kept].reset_index(drop=True), ids[kept]
             share = None if share is None else share[kept]
             strata, stratum = Levels.learn(columns.strata, frame, ids)
@@ -176,10 +175,8 @@ class Study:
     def read(cls, rows: Rows, outcome: Outcome, weights: tuple[Array, bool], record: FrailtyRecord) -> Study:
         """Encode data as a fitted model does."""
         encoding, columns, transitions = record.encoding, record.encoding.columns, record.encoding.transitions
-        if outcome.n_causes > transitions.n_causes and encoding.target is None:
-            raise DataError(
-                f"y has events of cause {outcome.n_causes}, but the model has {transitions.n_causes}."
-            )
+        if encoding.target is None:
+            transitions.check_causes(outcome.n_causes)
         if not transitions.has_history:
             # One hazard serves an event whether or not it recurs in these data.
             recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
@@ -246,17 +243,6 @@ def _join(
         return spells, share
     counted: Flags = (weight > 0)[spells.subject]
     return spells.where(counted), None if share is None else share[counted]
-
-
-def _with_events(transitions: Transitions, spells: Spells, strata: Levels, stratum: Index) -> Flags:
-    """Return the spells to fit: in a fold, strata that lack an event are left out, and so count as unseen."""
-    ends, lacking = _failed(spells), np.zeros(strata.size, dtype=bool)
-    for state, event in transitions.pairs:
-        own = ends[(spells.state[ends] == state) & (spells.event[ends] == event)]
-        lacking |= np.bincount(stratum[own], minlength=strata.size) == 0
-    name = strata.columns[0] if len(strata.columns) == 1 else tuple(strata.columns)
-    dropped = lacking.any() and not lacking.all() and unseen_levels_allowed(name, strata.index[lacking])
-    return ~(lacking & dropped)[stratum]
 
 
 def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: Columns) -> pd.DataFrame:

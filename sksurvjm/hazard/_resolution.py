@@ -126,7 +126,7 @@ def _grid_step(time: Array, count: Array) -> float | None:
     )
     if len(first) > min(2 * _MOST_STEPS, _MOST_DISTINCT_SHARE * count.sum()):
         return None
-    time, count = time[first], np.bincount(place, count)
+    time, count = time[first], np.bincount(place, count).astype(float)
     # The first and the last time may be strays, which the times that repeat are not.
     repeated = time[count >= max(2, count.sum() / 1000)]
     found = (_step_between(time, count, ends[0], ends[-1]) for ends in (repeated, time) if len(ends) > 1)

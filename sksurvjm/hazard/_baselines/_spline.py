@@ -36,7 +36,7 @@ class Spline(Baseline, kind="spline"):
             everywhere = quantiles(times, counts, np.linspace(0.025, 0.975, 2 + int(size)))
             if knots is None and _starts_with_a_spike(times - origin, counts):
                 # Quantiles pass over a brief spike, so the first stretch is cut in three on the log scale.
-                early = origin + np.geomspace(*(everywhere[:2] - origin), 4)[1:-1]
+                early = origin + np.geomspace(everywhere[0] - origin, everywhere[1] - origin, 4)[1:-1]
                 seen = np.unique(times)
                 everywhere = np.union1d(everywhere, seen[np.searchsorted(seen, early, "right") - 1])
         elif len(knots) and not (times.min() < knots[0] and knots[-1] < times.max()):
