@@ -120,10 +120,7 @@ def make_subjects(
     """
     ids, rule = baseline.index, specification.pre_entry
     require_columns([one.marker.name for one in specification.markers], history.names, VISITS)
-    # A value from inside an event's interval may show the event. Leaving it out biases nothing.
-    unsure = outcome.interval[history.subject] & later(history.time, outcome.after[history.subject])
-    before = history.select(~unsure) if unsure.any() and not predicting else history
-    measurements = [read_measurements(one.marker, one.family, before, ids) for one in specification.markers]
+    measurements = [read_measurements(one.marker, one.family, history, ids) for one in specification.markers]
     names, known_by = specification.hazard_columns, outcome.time if predicting else outcome.entry
     covariates = read_covariates(specification.trajectory_columns, baseline, history, known_by, rule)
     spells = selecting(spells, rule, specification.origin).since(specification.origin)
