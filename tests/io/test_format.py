@@ -90,7 +90,7 @@ def test_a_cox_risk_from_the_file_alone(tmp_path):
 
 
 SERVICE = """
-import sys, warnings
+import json, sys, warnings
 from pathlib import Path
 import pandas as pd
 from numba.core import event
@@ -102,17 +102,18 @@ visits = pd.read_csv(folder / "visits.csv", parse_dates=["taken"])
 events = pd.read_csv(folder / "events.csv", parse_dates=["time"])
 warnings.simplefilter("ignore")
 with event.install_recorder("numba:compile") as compiled:
-    for name, kind in [each.partition(":")[::2] for each in sys.argv[3:]]:
+    for name, (kind, cause) in json.loads(sys.argv[3]).items():
         model, recipe = sj.load(folder / f"{name}.sjm"), sj.load_recipe(folder / f"{name}.sjm")
         happened = events[events["event"] == kind] if kind else None
         today = recipe.nest_visits(subjects, visits, events=happened, at=sys.argv[2])
-        assert sj.predict_risk(model, today, 1, landmark="last_visit").notna().any()
+        assert sj.predict_risk(model, today, 1, landmark="last_visit", cause=cause).notna().any()
 print(sorted({each.data["dispatcher"].py_func.__name__ for _, each in compiled.buffer}))
 """
 
 
 def test_nothing_is_compiled_after_the_compile_command():
     subprocess.run([sys.executable, "-m", "sksurvjm", "compile"], check=True, capture_output=True)
-    names = [f"{name}:{CASES.get(name, Case(None)).event or ''}" for name in KEPT]
-    command = [sys.executable, "-c", SERVICE, str(FOLDER), TODAY, *names]
+    cases = {name: CASES.get(name, Case(None)) for name in KEPT}
+    asked = json.dumps({name: (case.event, case.cause) for name, case in cases.items()})
+    command = [sys.executable, "-c", SERVICE, str(FOLDER), TODAY, asked]
     assert subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip() == "[]"

@@ -224,7 +224,8 @@ def test_spelling_types_and_other_libraries_make_no_difference():
     _, model, recipe, _, _ = fitted("landmark")
     subjects, visits, _ = NEW
     expected = score_cohort(model, recipe.nest_visits(subjects, visits, at=TODAY))
-    untidy = subjects.assign(sex=" " + subjects["sex"].str.upper(), trt=subjects["trt"].astype(str))
+    untidy = subjects.assign(status=subjects["status"].str.title().astype("string"))
+    untidy = untidy.assign(sex=" " + subjects["sex"].str.upper(), trt=subjects["trt"].astype(str))
     for tables in [(untidy, visits[::-1]), (pl.from_pandas(subjects), pl.from_pandas(visits))]:
         assert_frame_equal(score_cohort(model, recipe.nest_visits(*tables, at=TODAY)), expected)
     # What is recorded after the date is not read, even if it would be refused.

@@ -46,9 +46,8 @@ def _is_event(people: Subjects, event: str | None, codes: Mapping[Any, int] | No
     """Return whether the status of each chosen subject is an event; an empty one is not."""
     one_row_each = len(people.table) == len(people.ids)
     status = people.table[event] if one_row_each else people.constant(event)
-    value, seen = pd.factorize(status.take(chosen))
-    stated = np.flatnonzero([bool(str(each).strip()) for each in seen])
-    is_event = np.zeros(len(seen) + 1, dtype=bool)
-    if len(stated):
-        is_event[stated] = code_events(pd.Series(seen[stated], name=event), people.ids, codes) > 0
-    return is_event[value]
+    value, seen = pd.factorize(np.asarray(status, dtype=object)[chosen])
+    causes = dict(codes or {0: 0, 1: 1})
+    if others := [each for each in seen if each not in causes and str(each).strip()]:
+        causes |= zip(others, code_events(pd.Series(others, name=event), people.ids, codes), strict=True)
+    return np.array([*(causes.get(each, 0) > 0 for each in seen), False])[value]
