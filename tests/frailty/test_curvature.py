@@ -34,3 +34,13 @@ def test_raw_powers_reach_the_maximum_of_orthogonal_ones():
         sj.FrailtyPHRegressor(formula=f"poly(age, 4, raw={raw}) * sex").fit(X, y) for raw in (True, False)
     )
     assert raw.log_likelihood_ == pytest.approx(orthogonal.log_likelihood_, abs=1e-5)
+
+
+@pytest.mark.parametrize("alpha", [0.9, 0.6, 0.3])
+def test_a_left_censored_pair_keeps_the_heavy_tail(alpha):
+    X = pd.DataFrame({"x": [0.0, 0], "pair": 0})
+    y = pd.DataFrame({"event": True, "after": 0.0, "time": [1.0, 3]})
+    stated = {"frailty": "positive_stable", "frailty_parameters": {"alpha": alpha}, "cluster": "pair"}
+    model = sj.FrailtyPHRegressor.from_parameters({"x": 0.5}, baseline_parameters={"rate": 1}, **stated)
+    both = np.exp(-(np.array([0, 1, 3, 4]) ** alpha)) @ [1, -1, -1, 1]
+    assert model.log_likelihood(X, y).sum() == pytest.approx(np.log(both), abs=1e-5)

@@ -18,8 +18,10 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
+from sksurvjm.frailty.laws._continuous import GRID
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, sum_by
-from sksurvjm.frailty.laws._mixture import CompetingMixture, Layout, Mixture, Rule, decay_slope
+from sksurvjm.frailty.laws._mixture import CompetingMixture, Layout, Mixture, Rule, check_size, decay_slope
+from sksurvjm.frailty.laws._positive_stable import PositiveStable
 from sksurvjm.numerics import Array, Index
 
 # Of the differences in the laws' parameters.
@@ -128,11 +130,17 @@ class Intervals(Law):
         self, pieces: Array, cells: list[Cells], hazard: Array, place: Array
     ) -> Callable[[Array], Mixture]:
         """Return the mixture as a function of the parameters, which finds each law's rule once at a point."""
+        if len(self.laws) == 1 and isinstance(law := self.laws[0], PositiveStable):
+            check_size(pieces, len(GRID))
+            # Exact events would cut off the heavy tail, which a cluster that fails at once keeps.
+            own = hazard[0] - sum_by(self.layout.parent, self.copies * place * pieces[0, 0], hazard.shape[1])
+            return lambda x: Mixture(self, pieces, 0 * place, [law.grid_rule(cells[0], own, x)])
         size = _NODES.get(sum(not own.is_none for own in self.laws), 3)
 
         @cache
         def rule(k: int, *parameters: float) -> Rule:
-            return self.laws[k].gauss_rule(cells[k], hazard[k], np.array(parameters), size)
+            value, nodes, shares = self.laws[k].gauss_rule(cells[k], hazard[k], np.array(parameters), size)
+            return nodes, value[:, None] + np.log(np.maximum(shares, 1e-300))
 
         kind = Mixture if len(self.laws) == 1 else CompetingMixture
         return lambda x: kind(self, pieces, place, [rule(k, *x[part]) for k, part in enumerate(self.parts)])

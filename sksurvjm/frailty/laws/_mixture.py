@@ -16,7 +16,8 @@ from sksurvjm.numerics import Array, Index
 if TYPE_CHECKING:
     from sksurvjm.frailty.laws._intervals import Intervals
 
-Rule = tuple[Array, Array, Array]
+# The cells' multipliers at each node, and the logs of the nodes' parts of each cluster's integral.
+Rule = tuple[Array, Array]
 _MOST_VALUES = 30_000_000
 
 
@@ -35,26 +36,21 @@ class Layout:
 class Mixture:
     """The clusters that hold an interval of the only cause, summed over nodes.
 
-    Arrays are (cause or piece, event, node). `rules` holds each cause's `Law.gauss_rule`.
+    Arrays are (cause or piece, event, node). `rules` has one for each cause.
     """
 
     def __init__(self, law: Intervals, pieces: Array, place: Array, rules: list[Rule]) -> None:
         self.law, layout = law, law.layout
-        shape = [shares.shape[1] for _, _, shares in rules]
-        if np.prod(shape) * pieces[0].size > _MOST_VALUES:
-            raise DataError(
-                f"{len(place)} events in intervals are too many for these frailties, whose limit is "
-                f"{_MOST_VALUES // (np.prod(shape) * law.n_pieces)}. Use fewer causes or random terms, or "
-                "frailty=None with a cluster, which gives sandwich standard errors."
-            )
+        shape = [logs.shape[1] for _, logs in rules]
+        check_size(pieces, int(np.prod(shape)))
         nodes = np.indices(shape).reshape(len(shape), -1)
-        self.of_cells = np.array([rule[1].take(own, axis=1) for rule, own in zip(rules, nodes, strict=True)])
+        self.of_cells = np.array([rule[0].take(own, axis=1) for rule, own in zip(rules, nodes, strict=True)])
         self.multiplier = self.of_cells.take(layout.parent, axis=1)
         self.own = self.multiplier[law.cause, np.arange(len(place))]
         survived = np.einsum("kj,kjn->jn", place * pieces.sum(axis=1), self.multiplier)
         height = layout.members @ (np.log(self._probability(pieces) / self.own) + survived)
-        for (value, _, shares), own in zip(rules, nodes, strict=True):
-            height += value[:, None] + np.log(np.maximum(shares, 1e-300)).take(own, axis=1)
+        for (_, logs), own in zip(rules, nodes, strict=True):
+            height += logs.take(own, axis=1)
         peak = height.max(axis=1, keepdims=True)
         self.share = np.exp(height - peak)
         total = self.share.sum(axis=1, keepdims=True)
@@ -170,6 +166,16 @@ class CompetingMixture(Mixture):
             of_base = -(self.of_cells.swapaxes(0, 1) @ height[layout.cells.cluster]).swapaxes(0, 1)
         bent = bent.swapaxes(1, 2) - (slopes @ change).reshape(size, n_causes, n_pieces, width)
         return np.vstack([of_base.reshape(-1, width), bent.transpose(1, 2, 0, 3).reshape(-1, width)])
+
+
+def check_size(pieces: Array, n_nodes: int) -> None:
+    """Refuse more intervals than memory holds at every node."""
+    if n_nodes * pieces[0].size > _MOST_VALUES:
+        raise DataError(
+            f"{pieces.shape[2]} events in intervals are too many for these frailties, whose limit is "
+            f"{_MOST_VALUES // (n_nodes * pieces.shape[1])}. Use fewer causes or random terms, or "
+            "frailty=None with a cluster, which gives sandwich standard errors."
+        )
 
 
 def _components(n_pieces: int) -> tuple[Array, Array, Array, Array]:

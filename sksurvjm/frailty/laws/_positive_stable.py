@@ -13,6 +13,8 @@ from sksurvjm.inference import Covariance, Estimates
 from sksurvjm.numerics import Array, Index
 
 _MOST_EVENTS = 2000
+# At this log frailty, an event is certain in any interval.
+_CERTAIN = 18.0
 
 
 class PositiveStable(Continuous, name="positive_stable"):
@@ -81,6 +83,15 @@ class PositiveStable(Continuous, name="positive_stable"):
         edges = log_a[0] - 5 + 4 * np.sinh((GRID + 1) / 2 * np.arcsinh(5 / (1 - alpha)))
         below = np.exp(-np.exp(np.minimum(log_a - edges[:, None], 700))) @ rest
         return np.clip(sigma**2 * edges, -300, 300), np.log(np.maximum(np.diff(below), 1e-300))
+
+    def grid_rule(self, cells: Cells, hazard: Array, parameters: Array) -> tuple[Array, Array]:
+        """Return frailties that reach far into the tail, and the logs of their parts of the integral."""
+        edges, prior = self.histogram(max(abs(parameters[0]), 1e-6))
+        logs, mass = np.minimum((edges[1:] + edges[:-1]) / 2, _CERTAIN), np.exp(prior)
+        # Taking off the second difference turns the bins' masses into densities at their middles.
+        mass = np.maximum(mass - np.diff(mass, 2, prepend=mass[0], append=mass[-1]) / 24, 1e-300)
+        height = np.log(mass / mass.sum()) + np.outer(cells.events, logs) - np.outer(hazard, np.exp(logs))
+        return np.broadcast_to(np.exp(logs), height.shape), height
 
     def describe(self, parameters: Array) -> dict[str, Any]:
         alpha = float(1 / (1 + parameters[0] ** 2))
