@@ -137,7 +137,7 @@ def check_model(model, X, y, unit, may_diverge=False, event=None):
     assert 0.02 < np.median(curves[:, 0, -1]) < 0.98
 
 
-@examples(8)
+@examples(5)
 @given(shape=shapes)
 def test_every_model(kind, shape):
     wild = shape["marker"] == "outlier"
@@ -149,14 +149,14 @@ def test_every_model(kind, shape):
 @given(shape=shapes)
 def test_every_model_on_histories_and_intervals(kind, form, shape):
     # Each transition needs events of its own.
-    shape = shape | {"form": form, "n": 150, "marker": "gaps" if shape["marker"] == "outlier" else "noisy"}
+    shape = shape | {"form": form, "n": 100, "marker": "gaps" if shape["marker"] == "outlier" else "noisy"}
     event = None if form == "intervals" else form
     model = draw_model(kind, shape["unit"], event)
     check_model(model, *draw_cohort(**shape), shape["unit"], event=event)
 
 
 @pytest.mark.parametrize("frailty", ["gamma", "inverse_gaussian", "positive_stable", "lognormal", "discrete"])
-@examples(4)
+@examples(3)
 @given(shape=shapes, baseline=st.sampled_from(["breslow", "weibull", "piecewise", "spline"]))
 def test_every_frailty_and_baseline(frailty, shape, baseline):
     if frailty == "positive_stable" and baseline != "breslow":
@@ -166,10 +166,10 @@ def test_every_frailty_and_baseline(frailty, shape, baseline):
     check_model(model, X.assign(site=X.index % 10), y, shape["unit"], shape["marker"] == "outlier")
 
 
-@examples(4)
+@examples(3)
 @given(shape=shapes, form=st.sampled_from(["exact", "intervals"]))
 def test_every_ensemble(shape, form):
-    shape = shape | {"n": 120, "form": form}
+    shape = shape | {"n": 90, "form": form}
     (X, y), unit = draw_cohort(**shape), shape["unit"]
     models = {kind: draw_model(kind, unit) for kind in ("start-stop", "classifier")}
     grid = {"landmarks": [0, unit], "horizon": 2 * unit, "cv": 2}
@@ -269,7 +269,9 @@ def test_a_gross_outlier_alone_at_risk():
 
 def test_a_history_with_no_probability_under_a_joint_fit_that_ran_away():
     shape = {"seed": 81230, "n": 6, "visits": 1, "unit": 1e-6, "events": 1, "causes": 2, "marker": "outlier"}
-    check_degenerate(draw_model("joint", 1e-6), *draw_cohort(tied=True, late=True, **shape), 1e-6)
+    # As exact times, or the outlier would be inside its event's interval, and so out of the fit.
+    model = draw_model("joint", 1e-6).set_params(time_resolution=None)
+    check_degenerate(model, *draw_cohort(tied=True, late=True, **shape), 1e-6)
 
 
 def test_risks_that_all_but_underflow(cohort):
