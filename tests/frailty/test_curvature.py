@@ -44,3 +44,12 @@ def test_a_left_censored_pair_keeps_the_heavy_tail(alpha):
     model = sj.FrailtyPHRegressor.from_parameters({"x": 0.5}, baseline_parameters={"rate": 1}, **stated)
     both = np.exp(-(np.array([0, 1, 3, 4]) ** alpha)) @ [1, -1, -1, 1]
     assert model.log_likelihood(X, y).sum() == pytest.approx(np.log(both), abs=1e-5)
+
+
+def test_a_left_censored_pair_with_a_wide_lognormal_frailty():
+    X, normal = pd.DataFrame({"x": [0.0, 0], "pair": 0}), np.linspace(-9, 9, 2001)
+    y = pd.DataFrame({"event": [True, True], "after": 0.0, "time": 1.0})
+    stated = {"frailty": "lognormal", "frailty_parameters": {"variance": 4}, "cluster": "pair"}
+    model = sj.FrailtyPHRegressor.from_parameters({"x": 0.5}, baseline_parameters={"rate": 1}, **stated)
+    both = np.average(np.expm1(-np.exp(2 * normal)) ** 2, weights=np.exp(-(normal**2) / 2))
+    assert model.log_likelihood(X, y).sum() == pytest.approx(np.log(both), abs=1e-7)

@@ -5,7 +5,8 @@ Given the frailties, such an event of cause ``k`` has the probability ``I``: the
 interval is cut into pieces, within each of which the causes' hazards are taken to keep their ratio, and the
 error of that is extrapolated away.
 
-The frailties are integrated by a Gauss rule for the posterior that exact events in the intervals would give.
+The frailties are integrated by a Gauss rule for the posterior that exact events in the intervals would give,
+or on a grid if their tail is heavy.
 """
 
 from __future__ import annotations
@@ -18,10 +19,16 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from sksurvjm.frailty.laws._continuous import GRID
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, sum_by
-from sksurvjm.frailty.laws._mixture import CompetingMixture, Layout, Mixture, Rule, check_size, decay_slope
-from sksurvjm.frailty.laws._positive_stable import PositiveStable
+from sksurvjm.frailty.laws._mixture import (
+    MOST_VALUES,
+    CompetingMixture,
+    Layout,
+    Mixture,
+    Rule,
+    check_size,
+    decay_slope,
+)
 from sksurvjm.numerics import Array, Index
 
 # Of the differences in the laws' parameters.
@@ -127,19 +134,23 @@ class Intervals(Law):
         return cells, hazard, place
 
     def _mixtures(
-        self, pieces: Array, cells: list[Cells], hazard: Array, place: Array
+        self, parameters: Array, pieces: Array, cells: list[Cells], hazard: Array, place: Array
     ) -> Callable[[Array], Mixture]:
-        """Return the mixture as a function of the parameters, which finds each law's rule once at a point."""
-        if len(self.laws) == 1 and isinstance(law := self.laws[0], PositiveStable):
-            check_size(pieces, len(GRID))
+        """Return the mixture as a function of parameters near these, which finds each rule once."""
+        if len(self.laws) == 1 and (
+            n_nodes := self.laws[0].grid_size(cells[0], parameters, MOST_VALUES // len(place))
+        ):
+            check_size(pieces, n_nodes)
             # Exact events would cut off the heavy tail, which a cluster that fails at once keeps.
             own = hazard[0] - sum_by(self.layout.parent, self.copies * place * pieces[0, 0], hazard.shape[1])
-            return lambda x: Mixture(self, pieces, 0 * place, [law.grid_rule(cells[0], own, x)])
+            return lambda x: Mixture(
+                self, pieces, 0 * place, [self.laws[0].grid_rule(cells[0], own, x, n_nodes)]
+            )
         size = _NODES.get(sum(not own.is_none for own in self.laws), 3)
 
         @cache
-        def rule(k: int, *parameters: float) -> Rule:
-            value, nodes, shares = self.laws[k].gauss_rule(cells[k], hazard[k], np.array(parameters), size)
+        def rule(k: int, *own: float) -> Rule:
+            value, nodes, shares = self.laws[k].gauss_rule(cells[k], hazard[k], np.array(own), size)
             return nodes, value[:, None] + np.log(np.maximum(shares, 1e-300))
 
         kind = Mixture if len(self.laws) == 1 else CompetingMixture
@@ -149,7 +160,7 @@ class Intervals(Law):
         if len(self.laws) == 1 and self.laws[0].is_none:
             return self._without_frailty(cells, hazard, weight)
         (base, pieces), layout, size = self._split(hazard), self.layout, len(parameters)
-        mixture = self._mixtures(pieces, *self._exact(base, pieces, parameters))
+        mixture = self._mixtures(parameters, pieces, *self._exact(base, pieces, parameters))
         own_weight, plain_weight = weight[layout.clusters], weight.copy()
         plain_weight[layout.clusters] = 0
         every = zip(self.laws, self.base, base, self.parts, strict=True)
@@ -209,7 +220,9 @@ class Intervals(Law):
         (base, pieces), layout, found = self._split(hazard), self.layout, []
         exact, ones = self._exact(base, pieces, parameters), np.ones(len(layout.clusters))
         means = (
-            -self._mixtures(pieces, *exact)(parameters).gradient()[: exact[1].size].reshape(exact[1].shape)
+            -self._mixtures(parameters, pieces, *exact)(parameters)
+            .gradient()[: exact[1].size]
+            .reshape(exact[1].shape)
         )
         for k, (law, part, cells, own) in enumerate(zip(self.laws, self.parts, *exact[:2], strict=True)):
             for _ in range(4 * (len(own) == len(ones))):

@@ -226,6 +226,14 @@ class Law:
         """
         return -cells.total(hazard), np.ones((len(hazard), 1)), np.ones((len(cells.first), 1))
 
+    def grid_size(self, cells: Cells, parameters: Array, room: int) -> int:
+        """Return the nodes of `grid_rule`, or 0 for a Gauss rule; memory has `room` for so many."""
+        return 0
+
+    def grid_rule(self, cells: Cells, hazard: Array, parameters: Array, size: int) -> tuple[Array, Array]:
+        """Return frailties that reach far into a heavy tail, and the logs of their parts of the integral."""
+        raise NotImplementedError
+
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
         """Return each cluster's posterior mean and central interval."""
         tails = np.array([1 - level, 1 + level]) / 2

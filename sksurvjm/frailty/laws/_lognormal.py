@@ -5,7 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from sksurvjm.frailty.laws._continuous import GRID, Continuous
+from sksurvjm.frailty.laws._law import Cells
 from sksurvjm.numerics import Array, kernel
+
+# A grid's half-width, in standard deviations. Large clusters would need more nodes, and have no heavy tail.
+_REACH, _MOST_NODES = 8.0, 200
 
 
 class LogNormal(Continuous, name="lognormal"):
@@ -23,6 +27,17 @@ class LogNormal(Continuous, name="lognormal"):
 
     def histogram(self, sigma: float) -> tuple[Array, Array]:
         return 10 * sigma * GRID, -((5 * (GRID[1:] + GRID[:-1])) ** 2) / 2
+
+    def grid_size(self, cells: Cells, parameters: Array, room: int) -> int:
+        most = cells.events.max()
+        size = 2 * _REACH * np.sqrt(1.5 + parameters[0] ** 2 * (6 + 1.5 * most)) + 1
+        return int(size) if size <= min(room, _MOST_NODES) and most <= 20 else 0
+
+    def grid_rule(self, cells: Cells, hazard: Array, parameters: Array, size: int) -> tuple[Array, Array]:
+        normal, step = np.linspace(-_REACH, _REACH, size, retstep=True)
+        logs, prior = abs(parameters[0]) * normal, np.log(step / np.sqrt(2 * np.pi)) - normal**2 / 2
+        height = prior + np.outer(cells.events, logs) - np.outer(hazard, np.exp(logs))
+        return np.broadcast_to(np.exp(logs), height.shape), height
 
 
 @kernel

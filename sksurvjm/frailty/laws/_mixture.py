@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # The cells' multipliers at each node, and the logs of the nodes' parts of each cluster's integral.
 Rule = tuple[Array, Array]
-_MOST_VALUES = 30_000_000
+MOST_VALUES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -170,10 +170,10 @@ class CompetingMixture(Mixture):
 
 def check_size(pieces: Array, n_nodes: int) -> None:
     """Refuse more intervals than memory holds at every node."""
-    if n_nodes * pieces[0].size > _MOST_VALUES:
+    if n_nodes * pieces[0].size > MOST_VALUES:
         raise DataError(
             f"{pieces.shape[2]} events in intervals are too many for these frailties, whose limit is "
-            f"{_MOST_VALUES // (n_nodes * pieces.shape[1])}. Use fewer causes or random terms, or "
+            f"{MOST_VALUES // (n_nodes * pieces.shape[1])}. Use fewer causes or random terms, or "
             "frailty=None with a cluster, which gives sandwich standard errors."
         )
 

@@ -84,8 +84,10 @@ class PositiveStable(Continuous, name="positive_stable"):
         below = np.exp(-np.exp(np.minimum(log_a - edges[:, None], 700))) @ rest
         return np.clip(sigma**2 * edges, -300, 300), np.log(np.maximum(np.diff(below), 1e-300))
 
-    def grid_rule(self, cells: Cells, hazard: Array, parameters: Array) -> tuple[Array, Array]:
-        """Return frailties that reach far into the tail, and the logs of their parts of the integral."""
+    def grid_size(self, cells: Cells, parameters: Array, room: int) -> int:
+        return len(GRID) - 1
+
+    def grid_rule(self, cells: Cells, hazard: Array, parameters: Array, size: int) -> tuple[Array, Array]:
         edges, prior = self.histogram(max(abs(parameters[0]), 1e-6))
         logs, mass = np.minimum((edges[1:] + edges[:-1]) / 2, _CERTAIN), np.exp(prior)
         # Taking off the second difference turns the bins' masses into densities at their middles.
