@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test check-bounds check-bounds-quick lint docs figures check-wheel test-oldest test-newest install-dev clean
+.PHONY: demo test check-bounds check-bounds-quick lint docs figures check-wheel check-shipping test-oldest test-newest install-dev clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python examples/pbc_demo.py
@@ -49,6 +49,18 @@ check-wheel:
 	"$$python" $(INSTALL) "$$work"/*.whl; \
 	awk '/^```/ { code = ($$0 == "```python"); next } code' README.md > "$$work/example.py"; \
 	cd "$$work"; MPLBACKEND=Agg "$$python" -W error example.py
+
+# Models trained from the wheel under each major version of pandas score new tables under the other.
+check-shipping: $(BIN)/uv
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(BIN)/uv build --quiet --wheel --out-dir "$$work"; \
+	for major in 2 3; do \
+		$(BIN)/uv venv --quiet --python $(PYTHON) "$$work/$$major"; \
+		$(BIN)/uv pip install --quiet --python "$$work/$$major" "$$work"/*.whl skops "pandas==$$major.*"; \
+		$(ONE_THREAD) "$$work/$$major/bin/python" -W error tests/io/two_environments.py train "$$work/$$major"; \
+	done; \
+	"$$work/3/bin/python" -W error tests/io/two_environments.py score "$$work/2"; \
+	"$$work/2/bin/python" -W error tests/io/two_environments.py score "$$work/3"
 
 # The lower bounds of pyproject.toml, which have wheels for Python 3.11. Newer pyparsing makes old
 # matplotlib warn, and the tests take a warning for an error.
