@@ -27,7 +27,7 @@ from sksurvjm.inference import (
 from sksurvjm.numerics import Array
 from sksurvjm.prediction import Query, read_subjects
 
-_SHARED = ("event_names_", "state_names_", "time_unit_", "time_origin_", "n_causes_", "n_subjects_")
+_SHARED = ("event_names_", "state_names_", "time_unit_", "origin_", "n_causes_", "n_subjects_")
 
 
 def pool(models: Iterable[BaseEstimator]) -> PooledModel:

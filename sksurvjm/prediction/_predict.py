@@ -172,7 +172,7 @@ def by_subject(ids: pd.Index, *levels: pd.Index) -> pd.MultiIndex:
 
 def unless_early(query: Query, times: ArrayLike, *answers: Array) -> list[Array]:
     """Return answers with NaN for the subjects whose `times` all end before the training follow-up began."""
-    origin = getattr(query.estimator, "time_origin_", 0.0)
+    origin = getattr(query.estimator, "origin_", 0.0)
     last = read_times(times, len(query.ids)).max(axis=1) if origin else query.landmark
     if not (early := later(last, query.landmark) & ~later(last, origin)).any():
         return list(answers)

@@ -27,11 +27,6 @@ class Predictions(Scores):
         encoding = self._record().encoding
         return [START, *(encoding.final or map(encoding.transitions.name, encoding.transitions.states[1:]))]
 
-    @property
-    def time_origin_(self) -> float:
-        """The study time at which the baselines begin: for all but Weibull's, the earliest training entry."""
-        return self._record().encoding.origin
-
     def predict_cumulative_incidence(
         self,
         X: Cohort,

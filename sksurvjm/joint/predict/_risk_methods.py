@@ -22,11 +22,6 @@ class RiskMethods(HasModel):
         transitions = self._fitted().structure.transitions
         return [transitions.name(code) for code in transitions.states]
 
-    @property
-    def time_origin_(self) -> float:
-        """The study time at which the baselines begin: for all but Weibull's, the earliest training entry."""
-        return self._fitted().structure.origin
-
     def predict(self, X: Cohort, cause: int | str = 1) -> Array:
         """Predict each subject's log hazard ratio at their landmark, averaged over their random effects.
 
