@@ -118,6 +118,15 @@ class Recipe(Reading):
         pandas.DataFrame
             With a row for every patient.
         """
+        try:
+            return self._nest(subjects, visits, events, at)
+        except DataError:
+            if at is None or self.origin is None:
+                raise
+        # Later rows change no value, so they are worth a second reading only if one may have been refused.
+        return self._nest(*self._as_they_stood(subjects, visits, events, at), at)
+
+    def _nest(self, subjects: Table, visits: Table | None, events: Table | None, at: object) -> pd.DataFrame:
         X = self._reading().nest(*self._tables(subjects, visits, events), at)
         return X if self._layout is None else self._layout.conform(X, self.visit_time)
 

@@ -264,6 +264,52 @@ def test_tests_units_and_duplicate_rules_are_kept():
             recipe.nest_visits(subjects, rows)
 
 
+@pytest.mark.parametrize("joined", [False, True], ids=["two tables", "one table"])
+def test_a_row_is_refused_only_once_the_date_reaches_it(joined):
+    recipe = make_recipe(varying=(), test="test", value="value", unit="unit")
+    recipe.make_cohort(TRAINING[0], long_form(TRAINING[1]), events=TRAINING[2].query("event == 'relapse'"))
+    subjects, visits = in_clinic()
+    subjects, visits = subjects[:2], long_form(visits[visits["id"].isin(subjects["id"][:2])])
+    events = pd.DataFrame({"id": ["followed"], "time": day(["2015-06-01"]), "event": "relapse"})
+
+    def nest(visits, events, at):
+        tables = [visits.merge(subjects)] if joined else [subjects, visits]
+        return recipe.nest_visits(*tables, events=events, at=at)
+
+    expected = nest(visits[visits["taken"] <= TODAY], events, TODAY)
+    result = visits.query("test == 'level' and id == 'followed'")[:1].assign(taken=day("2016-04-01"))
+    event = events.assign(time=day("2016-04-01"))
+    for results, happened, message in [
+        (result.assign(unit="umol/L"), None, "umol/L"),
+        (result.assign(value="haemolysed"), None, "haemolysed"),
+        (result.assign(test="stage", value="huge", unit=None), None, "huge"),
+        (None, event.assign(event="stroke"), "stroke"),
+        (None, event, "more than once"),
+    ]:
+        tables = pd.concat([visits, results]), pd.concat([events, happened])
+        assert_frame_equal(nest(*tables, TODAY), expected)
+        with pytest.raises(sj.DataError, match=message):
+            nest(*tables, "2016-04-01")
+
+
+@pytest.mark.parametrize("column", ["enrolled", "referred"])
+@pytest.mark.parametrize("first", [0, 2], ids=["among others", "alone"])
+def test_a_patient_with_no_date_of_entry_has_not_entered(column, first):
+    subjects, visits = in_clinic()
+    subjects = subjects.assign(referred=subjects["enrolled"])[first:3]
+    visits, recipe = visits[visits["id"].isin(subjects["id"])], make_recipe(entry_time="referred")
+    waiting = subjects.assign(**{column: subjects[column].mask(subjects["id"] == "not enrolled")})
+    given, model = waiting.copy(), fitted("published")[1]
+    with pytest.warns(sj.UndefinedWarning):
+        risk, expected = (
+            sj.predict_risk(model, recipe.nest_visits(table, visits, at=TODAY), 1, **NOW)
+            for table in (waiting, subjects)
+        )
+    assert risk.attrs["not_scored"] == {"not enrolled": "not yet entered"}
+    assert_series_equal(risk, expected)
+    assert_frame_equal(waiting, given)
+
+
 def test_one_patient_gets_the_categories_of_training():
     grades = pd.CategoricalDtype([2, 0, 1], ordered=True)
     recipe = make_recipe()
