@@ -49,6 +49,8 @@ _LEFTOVERS = (
     "_checked_cv_orig",
 )
 _KNOWN_PACKAGES = ("sklearn", "sksurv", "xgboost", "lightgbm", "hazardous", "scipy", "numpy")
+# Where their estimators hold whatever the user gave them.
+_USERS_OWN = ("kw_args", "inv_kw_args")
 # An array this long in an unknown class may be rows; a survival tree with more times keeps the exact ones.
 _MANY_ROWS, _MANY_TIMES = 20, 40
 _OPAQUE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, pd.DataFrame, pd.Series, pd.Index)
@@ -120,11 +122,23 @@ def _holds_rows(part: object, key: str, value: Any) -> bool:
         return len(value) > _MANY_TIMES
     if type(value).__name__ in ("KDTree", "BallTree"):
         return True
-    if _package(part) in _KNOWN_PACKAGES or not (isinstance(value, list) or len(getattr(value, "shape", ()))):
+    if _package(part) in _KNOWN_PACKAGES and key not in _USERS_OWN:
         return False
-    size = len(value) if isinstance(value, list) else value.shape[0]
-    models = isinstance(value, list) and all(hasattr(item, "fit") for item in value)
-    return size >= _MANY_ROWS and size != getattr(part, "n_features_in_", None) and not models
+    return _is_long(value, getattr(part, "n_features_in_", None), set())
+
+
+def _is_long(value: Any, n_features: int | None, seen: set[int]) -> bool:
+    """Return whether an array or a collection, or one inside it, may have an entry for each subject."""
+    if not isinstance(value, list | tuple | set | frozenset | dict):
+        shape = getattr(value, "shape", ())
+        return isinstance(shape, tuple) and len(shape) > 0 and _MANY_ROWS <= shape[0] != n_features
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    items = value.values() if isinstance(value, dict) else value
+    if _MANY_ROWS <= len(items) != n_features and not all(hasattr(item, "fit") for item in items):
+        return True
+    return any(_is_long(item, n_features, seen) for item in items)
 
 
 def _parts(value: object, seen: set[int]) -> Iterator[object]:

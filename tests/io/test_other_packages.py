@@ -1,5 +1,6 @@
 """Steps from other packages: trust, and the training rows that they keep."""
 
+import importlib
 import io
 import sys
 import zipfile
@@ -125,6 +126,41 @@ def test_a_step_that_keeps_rows_is_saved_only_if_asked(name):
         saved(model)
     loaded, _ = trusting(saved(model, include_data=True))
     assert_frame_equal(score("", loaded, recipe), score("", model, recipe))
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda ages: (ages, None), lambda ages: {"train": [ages]}, dict, lambda ages: set(ages.index)],
+    ids=["tuple", "nested", "by id", "ids"],
+)
+def test_rows_inside_a_collection_are_found(keep):
+    ages, own = TRAINING[0].set_index("id")["age"], Remembering()
+    for held, refused in [(keep(ages), True), (keep(ages[:3]), False)]:
+        own.rows_ = held
+        for step in (own, FunctionTransformer(kw_args={"table": held})):
+            model = make_pipeline(step, fitted("published")[1])
+            if refused:
+                with pytest.raises(ValueError, match="keeps training rows"):
+                    saved(model)
+            else:
+                assert b"patient-0-050" not in everything_in(saved(model))
+
+
+def test_a_module_that_a_file_names_is_not_imported_unless_trusted(tmp_path, monkeypatch):
+    (tmp_path / "own_steps.py").write_text("def same(X):\n    return X\n\nclass Note:\n    pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    own = importlib.import_module("own_steps")
+    steps = [
+        FunctionTransformer(own.same),
+        *(FunctionTransformer(kw_args={"a": a}) for a in (own.Note, own.Note())),
+    ]
+    files = [saved(make_pipeline(step, fitted("published")[1]), recipe=make_recipe()) for step in steps]
+    del sys.modules["own_steps"]
+    for content in files:
+        with pytest.raises(sj.ModelFileError, match="own_steps"):
+            sj.load(io.BytesIO(content))
+        sj.load_recipe(io.BytesIO(content))
+        assert "own_steps" not in sys.modules
 
 
 def test_a_survival_forest_on_exact_times_keeps_the_outcomes():
