@@ -269,8 +269,7 @@ def test_a_gross_outlier_alone_at_risk():
 
 def test_a_history_with_no_probability_under_a_joint_fit_that_ran_away():
     shape = {"seed": 81230, "n": 6, "visits": 1, "unit": 1e-6, "events": 1, "causes": 2, "marker": "outlier"}
-    # As exact times, or the outlier would be inside its event's interval, and so out of the fit.
-    model = draw_model("joint", 1e-6).set_params(time_resolution=None)
+    model = draw_model("joint", 1e-6)
     check_degenerate(model, *draw_cohort(tied=True, late=True, **shape), 1e-6)
 
 
