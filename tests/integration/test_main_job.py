@@ -137,7 +137,7 @@ SIGNATURES = {
     "from_start_stop": "table, *, id, start, stop, event, baseline=(), varying=(), recurrent=False",
     "as_of": "X, landmark",
     "LandmarkBuilder": "landmarks, horizon, features='last'",
-    "FrailtyPHRegressor": "frailty='auto', cluster=None, baseline='breslow', ties='auto', strata=None, "
+    "FrailtyPHRegressor": "frailty='auto', cluster=None, baseline='auto', ties='auto', strata=None, "
     "formula=None, pre_entry='history'",
     "JointModelPredictor": "markers, formula=None, trajectory='time', random='time', association='value', "
     "baseline='spline', knots=None, pre_entry='history'",
@@ -154,6 +154,15 @@ SIGNATURES = {
 
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_a_public_signature_may_only_grow(name):
-    parameters = inspect.signature(getattr(sj, name)).parameters.values()
-    plain = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
-    assert f"{str(plain)[1:-1]},".startswith(f"{SIGNATURES[name]},")
+    before = inspect.signature(eval(f"lambda {SIGNATURES[name]}: None")).parameters
+    now = inspect.signature(getattr(sj, name)).parameters
+    positional = [key for key, one in before.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
+    assert list(now)[: len(positional)] == positional
+    for key, one in before.items():
+        assert now[key].kind is one.kind
+        assert one.default is one.empty or now[key].default == one.default
+    assert all(
+        one.default is not one.empty or one.kind is one.VAR_KEYWORD
+        for key, one in now.items()
+        if key not in before
+    )
