@@ -142,13 +142,9 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     of = transitions.of(place)
     origin = _origin(study, place, settings.baseline)
     times, exposure = spells.stop[failed], weight * (spells.stop - spells.start) * ~spells.pre_entry
-    if spells.uncertain.any():
-        exposure[spells.uncertain] /= 2
-        # Default knots go by the intervals' middles, but a piecewise hazard is best cut where they end.
-        if settings.baseline != "piecewise" and (knots is None or np.ndim(knots) == 0):
-            width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)
-            times = times - width[spells.subject[failed]] / 2
-    events = stratum[failed], times, weight[failed]
+    exposure[spells.uncertain] /= 2
+    width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)[spells.subject[failed]]
+    events = stratum[failed], times, width, weight[failed]
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
     if part.offset is not None:
         exposure *= np.exp(part.offset)

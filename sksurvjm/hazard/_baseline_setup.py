@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import check_choice
-from sksurvjm.hazard._baselines import BASELINES, Baseline, Knots, read_increasing
+from sksurvjm.hazard._baselines import BASELINES, Baseline, EventTimes, Knots, read_increasing
 from sksurvjm.numerics import Array
 
 SMOOTH_BASELINES = tuple(sorted(BASELINES))
@@ -30,8 +30,9 @@ def make_baseline(
     knots: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     origin: float = 0.0,
+    widths: ArrayLike = 0.0,
 ) -> Baseline:
-    """Set up a baseline for the given event times, each counted `weights` times.
+    """Set up a baseline for events that lie within `widths` before their times, each counted `weights` times.
 
     `knots` lists the interior knots, or is their number. By default that grows with the events, so that a
     small fold stays stable. Knots that are not listed sit at quantiles of the event times.
@@ -39,7 +40,8 @@ def make_baseline(
     times = np.asarray(event_times, dtype=np.float64)
     counts = np.ones(len(times)) if weights is None else np.asarray(weights, dtype=np.float64)
     wanted = read_knots(kind, knots)
-    return BASELINES[kind].learn(times[counts > 0], counts[counts > 0], wanted, origin)
+    events = (values[counts > 0] for values in (times, np.broadcast_to(widths, len(times)), counts))
+    return BASELINES[kind].learn(EventTimes(*events), wanted, origin)
 
 
 def given_baseline(

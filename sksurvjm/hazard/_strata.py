@@ -152,6 +152,7 @@ def stratum_baselines(
     strata: Levels,
     stratum: Index,
     time: Array,
+    width: Array,
     count: Array,
     *,
     knots: ArrayLike | None,
@@ -161,7 +162,8 @@ def stratum_baselines(
 ) -> list[Baseline]:
     """Return each stratum's smooth baseline, given the `stratum`, `time` and `count` of a hazard's events.
 
-    `of` names the hazard in errors, as " of cause 2" does. With `shared`, all strata have the same knots.
+    An event lies within `width` before its time. `of` names the hazard in errors, as " of cause 2" does. With
+    `shared`, all strata have the same knots.
     """
     events = np.bincount(stratum, count, minlength=strata.size)
     if not events.all():
@@ -171,10 +173,12 @@ def stratum_baselines(
         )
     if shared:
         # The smallest stratum decides how many knots the events can bear.
-        return [make_baseline(kind, time, knots, count * (events.min() / events.sum()), origin)] * strata.size
+        share = events.min() / events.sum()
+        return [make_baseline(kind, time, knots, count * share, origin, width)] * strata.size
     baselines: list[Baseline] = []
     for level in range(strata.size):
-        baselines.append(make_baseline(kind, time[stratum == level], knots, count[stratum == level], origin))
+        own = stratum == level
+        baselines.append(make_baseline(kind, time[own], knots, count[own], origin, width[own]))
         if sum(baseline.n_parameters for baseline in baselines) > _MOST_BASELINE_TERMS:
             raise DataError(
                 f"A smooth baseline in each of {strata.size} strata has over {_MOST_BASELINE_TERMS} terms. "

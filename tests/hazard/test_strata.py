@@ -45,3 +45,11 @@ def test_a_flexible_baseline_does_not_know_its_origin(kind):
     np.testing.assert_allclose(far.cumulative(coef, 1e6 + grid)[0], expected, rtol=1e-7)
     again, own = given_baseline(kind, far.parameters(coef), far.breaks if kind == "piecewise" else None)
     np.testing.assert_allclose(again.cumulative(own, 1e6 + grid)[0], expected, rtol=1e-7)
+
+
+def test_default_knots_are_no_closer_than_intervals_can_tell_apart():
+    times = 2 + np.random.default_rng(0).exponential(2, size=3000)
+    exact, examined = (make_baseline("spline", times, widths=width).breaks for width in (0.0, 2.0))
+    assert np.diff(exact).min() < 1 <= np.diff(examined).min()
+    np.testing.assert_allclose(examined[[0, -1]], exact[[0, -1]] - 1)
+    assert len(make_baseline("spline", times, 4, widths=2.0).breaks) == 6

@@ -6,6 +6,7 @@ from pkgutil import iter_modules
 from sksurvjm.hazard._baselines._base import (
     BASELINES as BASELINES,
     Baseline as Baseline,
+    EventTimes as EventTimes,
     Knots as Knots,
     read_increasing as read_increasing,
 )

@@ -7,7 +7,7 @@ covariates. Time is standardised inside `design`; the hazard is per unit of the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,19 @@ from sksurvjm.numerics import Array, legendre_rule
 # The interior knots, or their number, or None to choose them.
 Knots = Array | int | None
 BASELINES: dict[str, type[Baseline]] = {}
+
+
+class EventTimes(NamedTuple):
+    """Events that each lie within `width` before their `time`, and how often each counts."""
+
+    time: Array
+    width: Array
+    weight: Array
+
+    @property
+    def middle(self) -> Array:
+        """The middle of each event's interval."""
+        return self.time - self.width / 2
 
 
 class Baseline:
@@ -47,8 +60,8 @@ class Baseline:
         BASELINES[kind] = cls
 
     @classmethod
-    def learn(cls, times: Array, counts: Array, knots: Knots, origin: float) -> Baseline:
-        """Return a baseline that suits some event times, each counted `counts` times."""
+    def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
+        """Return a baseline that suits some events."""
         raise NotImplementedError
 
     @classmethod

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard._baselines._base import Baseline, Knots, knot_labels, quantiles
+from sksurvjm.hazard._baselines._base import Baseline, EventTimes, Knots, knot_labels, quantiles
 from sksurvjm.numerics import Array, count_before
 
 
@@ -24,7 +24,9 @@ class Piecewise(Baseline, kind="piecewise"):
     flexible = True
 
     @classmethod
-    def learn(cls, times: Array, counts: Array, knots: Knots, origin: float) -> Baseline:
+    def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
+        # A piece that ended in the middle of the events' intervals could not be told from the next.
+        times, counts = events.time, events.weight
         if not isinstance(knots, np.ndarray):
             pieces = int(np.clip(counts.sum() // 15, 1, 8)) if knots is None else knots + 1
             interior = quantiles(times, counts, np.arange(1, pieces) / pieces)
@@ -63,5 +65,5 @@ class Exponential(Piecewise, kind="exponential"):
     flexible = False
 
     @classmethod
-    def learn(cls, times: Array, counts: Array, knots: Knots, origin: float) -> Baseline:
+    def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
         return Piecewise(np.zeros(0))

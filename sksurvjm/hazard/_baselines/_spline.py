@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard._baselines._base import Baseline, Knots, knot_labels, quantiles, read_increasing
+from sksurvjm.hazard._baselines._base import (
+    Baseline,
+    EventTimes,
+    Knots,
+    knot_labels,
+    quantiles,
+    read_increasing,
+)
 from sksurvjm.hazard._baselines._piecewise import Piecewise
 from sksurvjm.numerics import Array
 
@@ -30,7 +37,8 @@ class Spline(Baseline, kind="spline"):
     _n_nodes = 8
 
     @classmethod
-    def learn(cls, times: Array, counts: Array, knots: Knots, origin: float) -> Baseline:
+    def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
+        times, counts = events.time if isinstance(knots, np.ndarray) else events.middle, events.weight
         if not isinstance(knots, np.ndarray):
             size = np.searchsorted([40, 100, 400, 2000], counts.sum(), "right") if knots is None else knots
             everywhere = quantiles(times, counts, np.linspace(0.025, 0.975, 2 + int(size)))
@@ -39,6 +47,9 @@ class Spline(Baseline, kind="spline"):
                 early = origin + np.geomspace(everywhere[0] - origin, everywhere[1] - origin, 4)[1:-1]
                 seen = np.unique(times)
                 everywhere = np.union1d(everywhere, seen[np.searchsorted(seen, early, "right") - 1])
+            if knots is None:
+                # Intervals hide any shape that is much finer than they are.
+                everywhere = _apart(everywhere, quantiles(events.width, counts, 0.5)[0] / 2)
         elif len(knots) and not (times.min() < knots[0] and knots[-1] < times.max()):
             raise DataError(
                 f"The knots ({first_few(knots)}) must lie between the first and the last event, "
@@ -76,6 +87,15 @@ class Spline(Baseline, kind="spline"):
 
     def parameters(self, coef: Array) -> dict[str, Any]:
         return {"times": self.breaks.copy(), "rate": np.exp(coef), **self._stated_origin}
+
+
+def _apart(knots: Array, least: float) -> Array:
+    """Return the outer knots, and those between that are at least some way from their neighbours."""
+    kept = [knots[0]]
+    for knot in knots[1:-1]:
+        if min(knot - kept[-1], knots[-1] - knot) >= least:
+            kept.append(knot)
+    return np.unique([*kept, knots[-1]])
 
 
 def _starts_with_a_spike(elapsed: Array, counts: Array) -> bool:

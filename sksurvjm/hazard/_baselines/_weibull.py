@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksurvjm.hazard._baselines._base import Baseline, Knots, quantiles
+from sksurvjm.hazard._baselines._base import Baseline, EventTimes, Knots, quantiles
 from sksurvjm.numerics import Array
 
 
@@ -23,8 +23,8 @@ class Weibull(Baseline, kind="weibull"):
     takes = ("rate", "shape")
 
     @classmethod
-    def learn(cls, times: Array, counts: Array, knots: Knots, origin: float) -> Baseline:
-        return cls(float(quantiles(times, counts, 0.5)[0]))
+    def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
+        return cls(float(quantiles(events.middle, events.weight, 0.5)[0]))
 
     @classmethod
     def given(cls, parameters: Mapping[str, Any], knots: Knots, origin: float) -> tuple[Baseline, Array]:

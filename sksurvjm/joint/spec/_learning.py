@@ -169,15 +169,12 @@ def _learn_baseline(
     origin: float,
     of: str,
 ) -> Baseline:
-    # A spline's knots go where the events are: mid-interval. A piece of a step function that ended there
-    # could not be told from the next.
-    halved = ends.uncertain & (settings.baseline != "piecewise")
-    time = np.where(halved, (outcome.after[ends.subject] + ends.stop) / 2, ends.stop)
     return stratum_baselines(
         settings.baseline,
         strata,
         stratum[ends.subject],
-        time,
+        ends.stop,
+        (ends.stop - outcome.after[ends.subject]) * ends.uncertain,
         weight[ends.subject],
         knots=settings.knots,
         origin=origin,
