@@ -29,7 +29,7 @@ _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 # By default a wide, long table gets fewer bins, down to three, so that it stays under about 2 GB.
 _MOST_VALUES, _FEWEST_BINS = 250_000_000, 3
 _FOLDS = 3
-# A typical subject's curve is the median of so many rows'.
+# A typical subject's curve is the median of so many rows', at even quantiles of the risk.
 _TYPICAL_OF = 100
 # A classifier is refitted while better weights for the partly seen bins would move this share of the events.
 _REFIT_ABOVE, _MOST_FITS = 0.005, 12
@@ -75,7 +75,12 @@ class DiscreteHazard:
             return learners, fitted
         # If those at high risk leave all at once, the pooled hazard drops where nobody's own does. A
         # regression cannot follow that with one slope on the bin, and would put it down to the features.
-        some = take_rows(sample.table, sample.row[:: len(sample.row) // _TYPICAL_OF + 1])
+        midway = np.full((len(sample.row), 1), bins.ends[len(bins) // 2])
+        risk = fitted.incidence(learners, take_rows(sample.table, sample.row), midway).sum(axis=(1, 2))
+        order = np.argsort(risk)
+        below = np.cumsum(sample.weight[order]) / sample.weight.sum()
+        levels = (np.arange(_TYPICAL_OF) + 0.5) / _TYPICAL_OF
+        some = take_rows(sample.table, sample.row[order[np.searchsorted(below, levels)]])
         curves = fitted.incidence(learners, some, np.tile(bins.times, (len(some), 1))).sum(axis=1)
         even = bins.evened(np.median(curves, axis=0))
         return (learners, fitted) if even is None else cls._on_bins(estimator, sample, even, n_folds)
