@@ -82,13 +82,15 @@ class IllnessDeath(_History):
         X, y, events, truth = self._draw(self.n_subjects, rng)
         model = self.model().fit(X, y)
         scores = self.score_fit(model, truth, {})
-        for ill, state, column in ((False, "illness", 1), (False, "death", 2), (True, "death", 2)):
-            chosen = rng.choice(np.flatnonzero(self.ill == ill), NEW_SUBJECTS // 2, replace=False)
-            found = sj.predict_states_interval(
-                model, self.new.iloc[chosen], LANDMARK + HORIZON, landmark=LANDMARK
-            )
+        groups = [
+            rng.choice(np.flatnonzero(self.ill == ill), NEW_SUBJECTS // 2, replace=False) for ill in (0, 1)
+        ]
+        new = self.new.iloc[np.concatenate(groups)]
+        found = sj.predict_states_interval(model, new, LANDMARK + HORIZON, landmark=LANDMARK)
+        for ill, state, column in ((0, "illness", 1), (0, "death", 2), (1, "death", 2)):
+            own = found.xs(state, level="state").loc[self.new.index[groups[ill]]]
             name = f"probability of {state}, from {'illness' if ill else 'start'}"
-            scores.append(score_interval(name, self.states[chosen, column], found.xs(state, level="state")))
+            scores.append(score_interval(name, self.states[groups[ill], column], own))
         return Replicate(model.converged_, model.at_boundary_, y["event"].sum() + len(events), scores, [])
 
 
