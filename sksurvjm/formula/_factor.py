@@ -137,9 +137,8 @@ class Factor:
                 values = values[:, None] if self.basis is None else self.basis(values)
         if not np.isfinite(values).all():
             inputs = {name: data[name] for name in self.tree.variables()}
-            raise not_finite(
-                f"The term {self.label!r}", ids, np.asarray(~np.isfinite(values).all(axis=1)), inputs
-            )
+            rows = np.asarray(~np.isfinite(values).all(axis=1))
+            raise not_finite(f"The term {self.label!r}", ids, rows, inputs, column=self.label)
         return values
 
     def column(self, values: NDArray[Any], j: int) -> NDArray[Any]:

@@ -24,13 +24,13 @@ def shipped(recipe, model=None):
 
 
 def in_clinic():
-    """Patients of whom the first two can be scored on 1 March 2016."""
+    """Patients of whom the first two, and the one last seen earlier, can be scored on 1 March 2016."""
     rows = [
         ("followed", "2015-03-01", None, None, 61),
         ("dies later", "2014-03-01", "2016-03-02", "dead", 70),
         ("not enrolled", "2016-03-02", None, None, 50),
         ("died", "2015-01-01", "2016-03-01", "dead", 55),
-        ("lost", "2015-01-01", "2016-02-29", "alive", 56),
+        ("last seen earlier", "2015-01-01", "2016-02-29", "alive", 56),
         ("unmeasured", "2016-02-01", "2016-03-01", "alive", 57),
         ("no age", "2015-01-01", None, "alive", None),
         ("veteran", "2001-01-01", None, "alive", 58),
@@ -82,7 +82,8 @@ def test_a_date_is_each_patients_own_landmark(name):
     assert list(found.index) == list(subjects["id"])
     assert_frame_equal(found.loc[followed["id"]], expected, rtol=1e-9)
     assert 0 < len(followed) < len(subjects)
-    assert found.drop(followed["id"]).isna().all(axis=None)
+    out = subjects[(subjects["status"] != "alive") & (subjects["left"] <= TODAY)]
+    assert len(out) and found.loc[out["id"]].isna().all(axis=None)
 
 
 def test_those_who_cannot_be_scored_get_nan_and_a_reason():
@@ -94,15 +95,28 @@ def test_those_who_cannot_be_scored_get_nan_and_a_reason():
     assert risk.attrs["not_scored"] == {
         "not enrolled": "not yet entered",
         "died": "already had the final event, by 'status'",
-        "lost": "follow-up ended before the date, by 'left'",
         "unmeasured": "no value of 'level'",
         "no age": "no value of 'age'",
         "veteran": "past the follow-up, the landmarks or the states that the model was fitted to",
     }
     assert any("no value of 'age' ('no age')" in str(each.message) for each in caught)
-    assert risk.dropna().index.tolist() == ["followed", "dies later"]
+    assert risk.dropna().index.tolist() == ["followed", "dies later", "last seen earlier"]
+    no_status = recipe.nest_visits(subjects.drop(columns="status"), visits, at=TODAY)
+    with pytest.warns(sj.UndefinedWarning):
+        reasons = sj.predict_risk(model, no_status, 3, **NOW).attrs["not_scored"]
+    assert reasons["last seen earlier"] == "follow-up ended before the date, by 'left'"
     alone = recipe.nest_visits(subjects[:2], visits[visits["id"].isin(risk.index[:2])])
     assert_series_equal(risk[:2], sj.predict_risk(model, alone, 3, landmark=[1, 2]))
+
+
+def test_one_value_outside_a_terms_domain_does_not_stop_the_batch():
+    _, _, recipe, X, y = fitted("cox")
+    subjects, visits = (table[table["id"].isin(["followed", "dies later"])] for table in in_clinic())
+    today = recipe.nest_visits(subjects.assign(age=[61, 0]), visits, at=TODAY)
+    with pytest.warns(sj.UndefinedWarning):
+        risk = sj.predict_risk(sj.FrailtyPHRegressor(formula="log(age)").fit(X, y), today, 3, **NOW)
+    assert risk.attrs["not_scored"] == {"dies later": "no value of 'log(age)'"}
+    assert 0 < risk["followed"] < 1
 
 
 @pytest.mark.filterwarnings("ignore::sksurvjm.UndefinedWarning")
@@ -161,7 +175,7 @@ def test_reasons_from_a_grid_an_event_and_another_package():
         )
     assert risk.attrs["not_scored"]["followed"] == "already had 'relapse'"
     assert risk.attrs["not_scored"]["veteran"].startswith("outside the landmarks")
-    assert risk.dropna().index.tolist() == ["dies later"]
+    assert risk.dropna().index.tolist() == ["dies later", "last seen earlier"]
 
     _, _, recipe, X, y = fitted("start_stop")
     for between in ([], [PCA(2).set_output(transform="pandas")]):
@@ -171,7 +185,11 @@ def test_reasons_from_a_grid_an_event_and_another_package():
         with pytest.warns(sj.UndefinedWarning):
             risk = sj.predict_risk(model.fit(X, y), recipe.nest_visits(subjects, visits, at=TODAY), 1, **NOW)
         assert risk.attrs["not_scored"]["unmeasured"] == "no value of 'level'"
-        assert risk.dropna().index.tolist() == ["followed", "dies later"]
+        assert risk.dropna().index.tolist() == ["followed", "dies later", "last seen earlier"]
+    no_status = recipe.nest_visits(subjects.drop(columns="status"), visits, at=TODAY)
+    with pytest.warns(sj.UndefinedWarning):
+        reasons = sj.predict_risk(model, no_status, 3, **NOW).attrs["not_scored"]
+    assert reasons["last seen earlier"] == "follow-up ended before the date, by 'left'"
 
 
 def test_entry_counts_and_the_marks_survive_parquet(tmp_path):

@@ -25,19 +25,21 @@ def why_out(
 ) -> Reasons:
     """Return why each subject was not at risk at their time `now`, or None.
 
-    Either column of the outcome may be absent, or empty for those who are still followed.
+    Either column of the outcome may be absent, or empty for those who are still followed. An exit without the
+    event is only the last contact, which in a live table is always in the past.
     """
     reasons, columns = np.full(len(now), None), people.table.columns
     exit = clock.times(people.constant(event_time)) if event_time in columns else Times(now * np.nan)
-    # Someone last seen on the day itself is known to have got there.
-    left = later(now, exit.values) if exit.day_end is None else ~later(exit.day_end, now)
-    reasons[left & np.isfinite(exit.values)] = f"follow-up ended before the date, by {event_time!r}"
     if event in columns:
         # An outcome after the date is not read at all; one with no time may have been at any.
         past = np.flatnonzero(~(np.isfinite(exit.values) & later(exit.values, now)))
         if len(past):
             had = _is_event(people, event, event_codes, past)
             reasons[past[had]] = f"already had the final event, by {event!r}"
+    else:
+        # Without a status, an exit on an earlier day may have been the event.
+        left = later(now, exit.values) if exit.day_end is None else ~later(exit.day_end, now)
+        reasons[left & np.isfinite(exit.values)] = f"follow-up ended before the date, by {event_time!r}"
     reasons[np.isinf(entry) | later(entry, now)] = "not yet entered"
     return reasons
 
