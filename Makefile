@@ -11,10 +11,13 @@ unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test check-bounds check-bounds-quick lint docs figures check-wheel check-shipping test-oldest test-newest install-dev clean
+.PHONY: demo compile test check-bounds check-bounds-quick lint docs figures check-wheel check-shipping test-oldest test-newest install-dev clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python examples/pbc_demo.py
+
+compile: $(VENV)/has-package
+	$(BIN)/python -m sksurvjm compile
 
 test: $(VENV)/has-test
 	$(ONE_THREAD) $(BIN)/python $(PYTEST)
