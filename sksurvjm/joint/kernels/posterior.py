@@ -26,7 +26,7 @@ class Posterior(NamedTuple):
     basis: Matrix  # (1 + effects, 1 + dimensions)
     residual: Matrix  # (1 + effects, 1 + effects): the covariance of e
     moments: Matrix  # E[(1, z) (1, z)']
-    means: Matrix  # E[the terms' derivatives (1, z)']
+    means: Matrix  # E[the terms' derivatives (1, z)'], if they were asked for
     derivatives: Matrix  # the terms', at the last tile of nodes
 
 
@@ -38,6 +38,7 @@ def integrate(
     rules: RuleTables[Matrix],
     seed: int,
     guess: Matrix,
+    with_means: bool,
 ) -> Posterior:
     """Return the log-likelihood and the posterior of one unit."""
     keep_small()
@@ -74,7 +75,7 @@ def integrate(
         quadratic = product(scratch, product(scratch, basis.T, integrand.quadratic), basis)
         coefficients = product(scratch, integrand.coefficients, basis)
         reduced = Integrand(quadratic, coefficients, integrand.terms, integrand.data, integrand.n_derivatives)
-        log_sum, moments, means, last = _weigh(scratch, reduced, nodes, mass, peak)
+        log_sum, moments, means, last = _weigh(scratch, reduced, nodes, mass, peak, with_means)
         if not pilots:
             log_sum += math.log(volume)
             return Posterior(log_sum, rough, reduced, nodes, mass, basis, residual, moments, means, last)
@@ -91,7 +92,7 @@ def integrate(
 
 @routine
 def _weigh(
-    scratch: Matrix, integrand: Integrand, nodes: Matrix, mass: Matrix, peak: float
+    scratch: Matrix, integrand: Integrand, nodes: Matrix, mass: Matrix, peak: float, with_means: bool
 ) -> tuple[float, Matrix, Matrix, Matrix]:
     """Turn the weights in `mass` into shares; return the log integral and `Posterior`'s last three fields."""
     keep_small()
@@ -113,7 +114,8 @@ def _weigh(
             store(share, 0, n, load(share, 0, n) * if_less(relative, -200.0, 0.0, exp(relative)))
         weighted = copy(scratch, scaled(scratch, some, share).T)
         add_product(sums, some, weighted)
-        add_product(sums[size:], derivatives, weighted)
+        if with_means:
+            add_product(sums[size:], derivatives, weighted)
     total, means = sums[0, 0], zeros(scratch, sums.lines, size)
     add(means, sums, 1 / total)
     for n in range(0, mass.columns, WIDTH):

@@ -46,12 +46,12 @@ def _integrate_units(
     scratch, loadings, counts = as_views(arrays)
     tables, rules, out = as_views(given), as_views(settings), as_views(results)
     size, columns, used = loadings.columns, tables.linear.columns, 0
+    with_means = task != _POSTERIOR or out.slopes.lines > 0
     for number in range(first, tables.units.lines):
         scratch[0, 0] = WIDTH
         unit = read_unit(scratch, tables, number, loadings, 0.0 if rules.support.columns else 1.0)
-        posterior = integrate(
-            scratch, unit.integrand, tables.roughness, rules, tables.units[number, SEED], tables.modes[number]
-        )
+        seed, guess = tables.units[number, SEED], tables.modes[number]
+        posterior = integrate(scratch, unit.integrand, tables.roughness, rules, seed, guess, with_means)
         nodes, matrices = (
             posterior.nodes,
             fold(out.matrices[number], out.matrices.columns // size, size, size),
