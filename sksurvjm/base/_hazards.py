@@ -1,8 +1,10 @@
-"""The fitted attributes that describe the hazards of either likelihood engine."""
+"""The fitted attributes and input tags that the hazards of both likelihood engines share."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
 from sksurvjm.formula import Design
 from sksurvjm.hazard import Resolution, Transitions
@@ -10,7 +12,7 @@ from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
 
-class HazardsMixin:
+class HazardsMixin(BaseEstimator):
     """For an estimator with a log-linear hazard for each transition."""
 
     def _keep_hazards(
@@ -34,3 +36,8 @@ class HazardsMixin:
         """Set where the hazards' clock starts, its unit, and the step of any grid of event times."""
         self.origin_, self.time_unit_ = origin, unit
         self.time_resolution_ = None if resolution is None else resolution.step
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = True
+        return tags

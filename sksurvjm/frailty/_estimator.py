@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, read_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, history_column
@@ -307,11 +306,6 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
             self.n_iter_, self.converged_ = fit.n_iter, fit.converged
             self.at_boundary_ = any(frailty.at_boundary for frailty in record.frailties)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.string = True
-        return tags
 
 
 def _boundary_message(record: FrailtyRecord) -> str:

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
@@ -304,8 +303,3 @@ class JointModelPredictor(
         for name, value in public_attributes(model).items():
             setattr(self, name, value)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.string = True
-        return tags
