@@ -74,7 +74,8 @@ def test_the_date_of_entry_is_not_learned_as_risk(simulate, nest, landmark):
     left = np.linspace(0.05, 8, 200).repeat(15)
     table = table.assign(x=2024 - left, event=table["time"] < left, time=np.minimum(table["time"], left))
     X, y = nest(table)
-    fitted = landmark(HistGradientBoostingClassifier(max_depth=2, max_iter=20), [0]).fit(X, y)
+    learner = HistGradientBoostingClassifier(max_depth=2, max_iter=20, random_state=0)
+    fitted = landmark(learner, [0]).fit(X, y)
     assert fitted.predict(X[left < 2]).mean() == pytest.approx(-np.expm1(-0.36), abs=0.04)
 
 
