@@ -1,5 +1,7 @@
 """Generated tables give a valid cohort or one of our own errors, and agree with a plain Python reading."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from hypothesis import given, settings, strategies as st
@@ -109,21 +111,26 @@ BUILDERS = [
 ]
 
 
-@settings(quick, max_examples=3 * quick.max_examples)
-@given(damaged_tables(), st.sampled_from(BUILDERS))
-def test_damaged_tables_give_a_valid_cohort_or_our_own_error(table, build):
-    try:
-        X, y = build(table)
-    except sj.DataError:
-        return
+def check_cohort(X, y):
     baseline, history = split_cohort(X)
     outcome = read_outcome(y, X.index)
     assert X.index.is_unique
     assert np.isfinite(history.time).all()
     assert not later(history.time, outcome.time[history.subject]).any()
     assert later(history.time[1:], history.time[:-1])[np.diff(history.subject) == 0].all()
-    try:
-        matrix = Design.learn(None, baseline).matrix(baseline)
-    except sj.DataError:
-        return
-    assert np.isfinite(matrix).all()
+    assert np.isfinite(Design.learn(None, baseline).matrix(baseline)).all()
+
+
+def test_damaged_tables_give_a_valid_cohort_or_our_own_error():
+    accepted = []
+
+    @settings(quick, max_examples=3 * quick.max_examples)
+    @given(damaged_tables(), st.sampled_from(BUILDERS))
+    def check(table, build):
+        with suppress(sj.DataError):
+            check_cohort(*build(table))
+            accepted.append(build)
+
+    check()
+    # Much of the damage is harmless, or is in a column that the call does not use.
+    assert all(accepted.count(build) >= 3 for build in BUILDERS)
