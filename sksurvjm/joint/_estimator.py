@@ -127,6 +127,27 @@ class JointModelPredictor(
     n_parameters_, n_subjects_, inference_df_ : float
     n_features_in_ : int
     feature_names_in_ : ndarray of object
+
+    References
+    ----------
+    Wulfsohn and Tsiatis (1997). A joint model for survival and longitudinal data measured with error.
+    Biometrics 53, 330-339.
+
+    Rizopoulos (2011). Dynamic predictions and prospective accuracy in joint models for longitudinal and
+    time-to-event data. Biometrics 67, 819-829.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(
+    ...     sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years", event="death",
+    ...     baseline=["age"], varying=["log_bili"],
+    ... )
+    >>> model = sj.JointModelPredictor(["log_bili"]).fit(X, y)
+    >>> model.terms_, model.coef_.round(1).tolist()
+    (['age', 'value(log_bili)'], [0.1, 1.4])
+    >>> sj.predict_risk(model, X.loc[[2, 4]], horizon=2, landmark=3).round(1).tolist()
+    [0.1, 0.2]
     """
 
     def __init__(
@@ -250,6 +271,18 @@ class JointModelPredictor(
         Returns
         -------
         JointModelPredictor
+
+        Examples
+        --------
+        >>> import sksurvjm as sj
+        >>> model = sj.JointModelPredictor.from_parameters(
+        ...     {"age": 0.06, "value(log_bili)": 1.3},
+        ...     marker_parameters={"log_bili": {"Intercept": 0.5, "time": 0.2, "residual_sd": 0.35}},
+        ...     baseline_parameters={"rate": 0.0005},
+        ...     random_effects_covariance=[[1.0, 0.07], [0.07, 0.03]],
+        ... )
+        >>> model.terms_
+        ['age', 'value(log_bili)']
         """
         model = cls(baseline=baseline, **{"markers": list(marker_parameters), **options})
         effects = random_effects_covariance, support, weights

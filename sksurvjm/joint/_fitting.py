@@ -25,14 +25,14 @@ from sksurvjm.joint._model import Model
 from sksurvjm.joint._record import JointRecord, Training
 from sksurvjm.joint._summary import parameter_names
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._maximise import Fit, Search, fit_parameters
-from sksurvjm.joint.likelihood._scaling import association_moments
+from sksurvjm.joint.likelihood._maximise import JointEstimate, SearchSettings, fit_parameters
+from sksurvjm.joint.likelihood._standardise import association_moments
 from sksurvjm.joint.predict._support import learn_ranges
 from sksurvjm.joint.spec._learning import EventlessStrata, learn_structure
 from sksurvjm.joint.spec._measurements import log_jacobian
-from sksurvjm.joint.spec._specification import Settings
+from sksurvjm.joint.spec._specification import JointSettings
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Flags, report_convergence
 
 _LATE_ENTRY = (
@@ -43,7 +43,7 @@ _LATE_ENTRY = (
 _FEWEST_EVENTS, _EVENTS_PER_TERM = 30, 5
 
 
-def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None) -> Model:
+def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None) -> Model:
     """Return the model that an estimator's settings describe, fitted, having warned of any trouble."""
     check_scalar(settings.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left")
     check_scalar(settings.max_iter, "max_iter", Integral, min_val=1)
@@ -54,7 +54,7 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
     outcome = read_outcome(y, cohort.index)
     weight, sampled = read_weights(sample_weight, outcome.ids)
     structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
-    search = Search(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
+    search = SearchSettings(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
     fit = fit_parameters(structure, subjects, weight, integration, search)
 
     past = subjects.past
@@ -90,8 +90,8 @@ def fit_model(settings: Settings, X: Cohort, y: OutcomeTable, sample_weight: Per
 
 
 def _read(
-    settings: Settings, cohort: pd.DataFrame, outcome: Outcome, weight: Array, kept: Flags
-) -> tuple[Structure, Subjects, Array]:
+    settings: JointSettings, cohort: pd.DataFrame, outcome: Outcome, weight: Array, kept: Flags
+) -> tuple[Structure, JointSubjects, Array]:
     """Return the structure, and the subjects and weights of those who are `kept`."""
     if not kept.all():
         names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
@@ -104,7 +104,7 @@ def _read(
 
 
 def _typical_associations(
-    structure: Structure, subjects: Subjects, weight: Array, parameters: Array
+    structure: Structure, subjects: JointSubjects, weight: Array, parameters: Array
 ) -> dict[str, tuple[float, float]]:
     """Return each association's mean and standard deviation: as measured, or halfway through follow-up."""
     halfway = replace(subjects, end=(structure.origin + subjects.end) / 2)
@@ -117,14 +117,14 @@ def _typical_associations(
     return moments
 
 
-def _covariance(fit: Fit, weight: Array, alpha: float) -> Covariance:
+def _covariance(fit: JointEstimate, weight: Array, alpha: float) -> Covariance:
     if fit.scores is None:
         return Covariance.normal(fit.root @ fit.root.T, "penalised" if alpha else "information")
     # In coordinates where the information is the identity, no parameter's units cost another its digits.
     return sandwich(np.eye(len(fit.root)), weight[:, None] * fit.scores @ fit.root).of(fit.root)
 
 
-def _steps(fit: Fit, covariance: Covariance) -> Array:
+def _steps(fit: JointEstimate, covariance: Covariance) -> Array:
     """Return steps along the covariance's root that are short in the optimiser's own coordinates too."""
     if not np.isfinite(covariance.matrix).all():
         return fit.steps

@@ -15,14 +15,14 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.inference import delta_method
 from sksurvjm.joint._record import JointRecord
 from sksurvjm.joint.kernels import summarise
-from sksurvjm.joint.kernels.arrays import Blocks, Rules, Units
-from sksurvjm.joint.likelihood._derivatives import batch_slices
-from sksurvjm.joint.likelihood._time_rule import TimeRule
-from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Rules
+from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
+from sksurvjm.joint.likelihood._log_likelihood import batch_slices
+from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
 from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._reading import read_at_landmark, read_observed
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, map_chunks
 
 
@@ -53,17 +53,17 @@ class Model:
         return self.record.integration.rules(self.structure.loadings.blocks)
 
     @cached_property
-    def time_rule(self) -> TimeRule:
-        return TimeRule(self.structure, self.record.integration.resolution, self.parameters)
+    def time_quadrature(self) -> TimeQuadrature:
+        return TimeQuadrature(self.structure, self.record.integration.resolution, self.parameters)
 
-    def at_landmark(self, X: Cohort) -> Subjects:
+    def at_landmark(self, X: Cohort) -> JointSubjects:
         """Read subjects as they are known at their own landmarks."""
         cohort = as_frame(X)
         if not len(cohort):
             raise DataError("X has no subjects.")
         return read_at_landmark(self.record.specification, *split_cohort(cohort))
 
-    def observed(self, X: Cohort, y: OutcomeTable) -> Subjects:
+    def observed(self, X: Cohort, y: OutcomeTable) -> JointSubjects:
         """Read subjects as they were followed to their exit."""
         baseline, history = split_cohort(as_frame(X))
         return read_observed(self.record.specification, baseline, history, read_outcome(y, baseline.index))
@@ -76,9 +76,14 @@ class Model:
         # With no clock of its own, the model allows for a reach that is far too long.
         return np.where(reach > origin, (reach - origin) / 128, 1)
 
-    def problem(self, units: Units, parameters: Array) -> tuple[Units, Array, Blocks, Rules]:
+    def problem(self, integrands: Integrands, parameters: Array) -> tuple[Integrands, Array, Blocks, Rules]:
         """Return the first arguments of the kernels."""
-        return units, self.loadings(parameters, units.group), self.structure.loadings.blocks, self.rules
+        return (
+            integrands,
+            self.loadings(parameters, integrands.group),
+            self.structure.loadings.blocks,
+            self.rules,
+        )
 
     def loadings(self, parameters: Array, group: Index) -> Array:
         """Return the loadings of every group, as far as `group` needs them."""
@@ -109,8 +114,8 @@ class Model:
 
     def in_batches(
         self,
-        work: Callable[[Subjects, slice], tuple[NDArray[Any], ...]],
-        subjects: Subjects,
+        work: Callable[[JointSubjects, slice], tuple[NDArray[Any], ...]],
+        subjects: JointSubjects,
         n_jobs: int | None,
         rows_each: int = 1,
     ) -> list[NDArray[Any]]:
@@ -135,16 +140,17 @@ class Model:
         assert self.record.training is not None
         return delta_method(function, self.parameters, root, self.record.training.steps)
 
-    def posteriors(self, subjects: Subjects, n_jobs: int | None) -> Posteriors:
+    def posteriors(self, subjects: JointSubjects, n_jobs: int | None) -> Posteriors:
         """Return every subject's posterior."""
 
-        def work(some: Subjects, _: slice) -> Posteriors:
-            points = past_points(self.time_rule, some)
-            units = build_units(self.structure, some, points)
-            found = self.summarise(units, self.parameters)
+        def work(some: JointSubjects, _: slice) -> Posteriors:
+            points = follow_up_points(self.time_quadrature, some)
+            integrands = build_integrands(self.structure, some, points)
+            found = self.summarise(integrands, self.parameters)
             hazard, point = np.nonzero(points.at_risk.T)
             terms = (
-                found.exposure[len(units.weight) - len(point) :] * ~some.past.pre_entry[points.span[point]]
+                found.exposure[len(integrands.weight) - len(point) :]
+                * ~some.past.pre_entry[points.span[point]]
             )
             size = len(self.structure.hazards)
             exposure = -np.bincount(points.subject[point] * size + hazard, terms, len(some) * size)
@@ -152,17 +158,17 @@ class Model:
 
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
 
-    def summarise(self, units: Units, parameters: Array) -> Posteriors:
+    def summarise(self, integrands: Integrands, parameters: Array) -> Posteriors:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""
-        value, moments, rows, mass = summarise(*self.problem(units, parameters))
+        value, moments, rows, mass = summarise(*self.problem(integrands, parameters))
         mean = moments[:, 1:, :1]
         covariance = moments[:, 1:, 1:] - mean * mean.transpose(0, 2, 1)
-        factor = self.factors(parameters, units.group)
+        factor = self.factors(parameters, integrands.group)
         return Posteriors(
             value, (factor @ mean)[:, :, 0], factor @ covariance @ factor.transpose(0, 2, 1), mass, rows
         )
 
-    def log_likelihood(self, subjects: Subjects, n_jobs: int | None) -> Array:
+    def log_likelihood(self, subjects: JointSubjects, n_jobs: int | None) -> Array:
         """Return each subject's log-likelihood, given how they reached their entry."""
         value = self.posteriors(subjects, n_jobs).log_likelihood
         for part, found in zip(self.structure.parts, subjects.measurements, strict=True):

@@ -18,8 +18,8 @@ from sksurvjm.joint.likelihood._integration import Integration, Support
 from sksurvjm.joint.spec._learning import trajectory_rows
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker
 from sksurvjm.joint.spec._specification import (
+    JointSettings,
     MarkerSpecification,
-    Settings,
     Specification,
     has_frailty,
     learn_hazard,
@@ -47,7 +47,7 @@ class Published(NamedTuple):
     frailty: Named | None
 
 
-def published_record(settings: Settings, given: Published, X: Cohort | None) -> JointRecord:
+def published_record(settings: JointSettings, given: Published, X: Cohort | None) -> JointRecord:
     """Return the record of a model with these settings and values; `X` only shows how columns are coded."""
     markers = read_markers(settings)
     if settings.strata is not None or settings.covariance_by is not None:

@@ -10,11 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 import sksurvjm as sj
 from sksurvjm.joint.kernels import posterior_nodes, summarise
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL
-from sksurvjm.joint.likelihood._derivatives import Likelihood
+from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._units import build_units, past_points
-from sksurvjm.joint.spec.families import FAMILIES, Block, Family
-from sksurvjm.joint.spec.families._family import Rows
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
+from sksurvjm.joint.spec.families import FAMILIES, DensityTerm, Family
+from sksurvjm.joint.spec.families._family import DensityRows
 from tests.joint.brute_force import cumulative, effects_grid, weibull
 from tests.joint.cohorts import line_model, one_subject, simulated
 
@@ -22,7 +22,7 @@ from tests.joint.cohorts import line_model, one_subject, simulated
 @contextmanager
 def passes():
     """Record each pass over the subjects, as its nodes per subject and whether it found the information."""
-    seen, call = [], Likelihood.__call__
+    seen, call = [], JointLikelihood.__call__
 
     def recording(self, parameters, integration=None, with_information=True):
         result = call(self, parameters, integration, with_information)
@@ -30,7 +30,7 @@ def passes():
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Likelihood, "__call__", recording)
+        patch.setattr(JointLikelihood, "__call__", recording)
         yield seen
 
 
@@ -105,7 +105,7 @@ def test_the_nodes_of_a_posterior_have_its_moments():
     X, y, _ = simulated(60)
     model = sj.JointModelPredictor(["m1"], baseline="weibull").fit(X, y)._model
     subjects = model.observed(X, y)
-    units = build_units(model.structure, subjects, past_points(model.time_rule, subjects))
+    units = build_integrands(model.structure, subjects, follow_up_points(model.time_quadrature, subjects))
     problem = model.problem(units, model.parameters)[:3]
     problem += (Integration("sampling", n_samples=8192).rules(problem[2]),)
     runs, moments = list(posterior_nodes(*problem)), []
@@ -126,10 +126,10 @@ def test_a_new_family_needs_only_its_class(monkeypatch):
         discrete = False
 
         def blocks(self, own):
-            return [Block(EXPONENTIAL)]
+            return [DensityTerm(EXPONENTIAL)]
 
         def rows(self, y):
-            return [Rows(np.arange(len(y)), -1.0, 0.0, y)]
+            return [DensityRows(np.arange(len(y)), -1.0, 0.0, y)]
 
         def tilt(self, y):
             return -np.ones(len(y))

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate
 
 from sksurvjm.joint.kernels import differentiate, prepare, summarise
-from sksurvjm.joint.kernels.arrays import Blocks, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Integrands
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.numerics import legendre_rule
@@ -32,7 +32,7 @@ def problem(n_causes, cause, after, edges):
     weight = np.concatenate([(b - a) * legendre_rule(size)[1] for a, b, size in panels])
     sizes = np.concatenate([np.full(size, size * (k > 0)) for k, (_, _, size) in enumerate(panels)])
     bounds = len(time) * np.arange(n_causes + 1)[None]
-    units = Units(
+    units = Integrands(
         np.zeros((1, 0, 0)),
         np.zeros((1, 2 * n_causes)),
         np.tile(np.column_stack([np.ones(len(time)), time]), (n_causes, 1)),

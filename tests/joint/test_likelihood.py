@@ -7,9 +7,9 @@ from scipy import special, stats
 
 import sksurvjm as sj
 from sksurvjm.cohort._outcome import read_outcome
-from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._scaling import make_scaling
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
+from sksurvjm.joint.likelihood._standardise import standardise_parameters
 from sksurvjm.joint.spec._learning import learn_structure
 from tests.joint.brute_force import cumulative, effects_grid, weibull
 from tests.joint.cohorts import cohort, line_model, one_subject, simulated
@@ -236,8 +236,8 @@ def test_derivatives_equal_finite_differences(name):
     X, y = with_a_dose(**data)
     weight = 1.0 + np.arange(len(y)) % 2
     structure, subjects = learn_structure(sj.JointModelPredictor(**settings), X, read_outcome(y), weight)
-    scaling = make_scaling(structure, subjects, weight)
-    likelihood = Likelihood(structure, subjects, weight, Integration(resolution=4), None)
+    scaling = standardise_parameters(structure, subjects, weight)
+    likelihood = JointLikelihood(structure, subjects, weight, Integration(resolution=4), None)
     rng = np.random.default_rng(0)
     at = scaling(rng.normal(0, 0.15, structure.n_parameters))
     _, gradient, information = likelihood(at)
@@ -280,10 +280,10 @@ def test_each_subjects_score_is_the_gradient_of_their_own_likelihood(name):
     X, y = with_a_dose(**data)
     weight = 1.0 + np.arange(len(y)) % 2
     structure, subjects = learn_structure(sj.JointModelPredictor(**settings), X, read_outcome(y), weight)
-    scaling, fine = make_scaling(structure, subjects, weight), Integration(resolution=4)
+    scaling, fine = standardise_parameters(structure, subjects, weight), Integration(resolution=4)
     at, move = scaling.start, scaling.axes @ np.random.default_rng(0).normal(size=structure.n_parameters)
-    scores = Likelihood(structure, subjects, weight, fine, None).scores(at)
+    scores = JointLikelihood(structure, subjects, weight, fine, None).scores(at)
     for subject in (0, 31, 59):
-        alone = Likelihood(structure, subjects.take(np.array([subject])), np.ones(1), fine, None)
+        alone = JointLikelihood(structure, subjects.take(np.array([subject])), np.ones(1), fine, None)
         numeric = (alone(at + 1e-4 * move)[0] - alone(at - 1e-4 * move)[0]) / 2e-4
         assert scores[subject] @ move == pytest.approx(numeric, abs=1e-4)

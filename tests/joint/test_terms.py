@@ -221,3 +221,18 @@ def test_a_value_outside_the_domain_names_its_subjects_unless_it_is_below_a_limi
     for marker in Marker("m", transform="cube"), Marker("m", transform="log", family="poisson"):
         with pytest.raises(ValueError, match="transform of 'm'"):
             JointModelPredictor([marker]).fit(X, y)
+
+
+@pytest.mark.parametrize("lag", [0.0, 0.7])
+@pytest.mark.parametrize("term", ["I(1.0 * (time > 2))", "I(1.0 * (time >= 2))", "maximum(time - 2, 0)"])
+def test_a_slope_at_a_corner_is_the_one_on_its_own_side(term, lag):
+    marker = {"trajectory": f"time + {term}", "association": "slope", "lag": lag}
+    model = line_model({"slope(m)": 1.5}, own={term: 0.8, "residual_sd": 0.4}, marker=marker)
+    corner = 2 + lag
+    at, before = (
+        model.log_likelihood(*one_subject(T[:2], time, m=Y[:2])).item() for time in (corner, corner - 1e-3)
+    )
+    assert at == pytest.approx(before, abs=2e-3)
+    X = one_subject(T[:2], 4.0, m=Y[:2])[0]
+    at, after = (model.predict(sj.as_of(X, time)).item() for time in (corner, corner + 1e-3))
+    assert at == pytest.approx(after, abs=2e-3)

@@ -15,7 +15,7 @@ Stored = TypeVar("Stored", Plain, Matrix)
 MOST_NODES, MOST_DIMENSIONS, PILOTS = range(3)
 
 
-class Units(NamedTuple):
+class Integrands(NamedTuple):
     """The data of several integrals; a block's columns are stored from position 0.
 
     The rows of an interval that holds an event are the last of their blocks, at the same points in each.

@@ -23,7 +23,7 @@ from sksurvjm.joint.kernels.matrices import (
     whiten,
     zeros,
 )
-from sksurvjm.joint.kernels.posterior import TILE, Posterior
+from sksurvjm.joint.kernels.posterior import TILE, UnitPosterior
 from sksurvjm.joint.kernels.views import Matrix, fold, keep_small
 from sksurvjm.numerics import routine
 
@@ -43,7 +43,7 @@ class Score(NamedTuple):
 
 
 @routine
-def find_score(scratch: Matrix, unit: Unit, posterior: Posterior) -> Score:
+def find_score(scratch: Matrix, unit: Unit, posterior: UnitPosterior) -> Score:
     """Return the complete-data score, whose `mean` plus `shift` is the gradient. It uses up `unit`."""
     keep_small()
     loadings, rows = unit.loadings, unit.design.lines
@@ -78,7 +78,7 @@ def find_score(scratch: Matrix, unit: Unit, posterior: Posterior) -> Score:
 
 @routine
 def add_second_moments(
-    scratch: Matrix, posterior: Posterior, score: Score, count: float, out: Matrix
+    scratch: Matrix, posterior: UnitPosterior, score: Score, count: float, out: Matrix
 ) -> None:
     """Add ``count * E[(score[c] score[d] + second derivative[c, d]) t[a] t[b]]`` to ``out[cd, ab]``.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Blocks, Indices, Rules, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Integrands, Rules
 from sksurvjm.joint.kernels.lanes import WIDTH, exp, filled, if_less, load, store
 from sksurvjm.joint.kernels.matrices import add, add_product, copy, empty, product, with_scratch, zeros
 from sksurvjm.joint.kernels.units import Nodes, posterior_nodes
@@ -27,7 +27,7 @@ class Future(NamedTuple):
 
 
 def incidence(
-    units: Units,
+    units: Integrands,
     loadings: Array,
     blocks: Blocks,
     rules: Rules,

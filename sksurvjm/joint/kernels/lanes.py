@@ -28,7 +28,7 @@ class _LanesType(types.Type):
 
 
 @register_model(_LanesType)
-class _Model(models.PrimitiveModel):
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _LanesType) -> None:
         super().__init__(manager, kind, _FLOATS)
 

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Blocks, Indices, Plain, Stored, Units
+from sksurvjm.joint.kernels.arrays import Blocks, Indices, Integrands, Plain, Stored
 from sksurvjm.joint.kernels.interval import INTERVAL
 from sksurvjm.joint.kernels.shapes import GAUSSIAN, POWERED, SHAPES
 from sksurvjm.numerics import Array, partial_integrals
@@ -36,7 +36,7 @@ class Tables(NamedTuple, Generic[Stored]):
     modes: Stored  # (units, 1 + effects): as last found, and so where the next search starts
 
 
-def lay_out(units: Units, blocks: Blocks, seeded: bool) -> Tables[Plain]:
+def lay_out(units: Integrands, blocks: Blocks, seeded: bool) -> Tables[Plain]:
     """Return the tables of some units; they need be `seeded` only if an integral may be sampled."""
     n, widths, design, data = len(units.group), np.diff(blocks.first), units.design, units.weight
     counts, inside = np.diff(units.bounds), _rows_inside(units)
@@ -97,18 +97,18 @@ def _stack(records: list[_Record], n: int) -> Indices:
     return out
 
 
-def _by_block(units: Units, values: Indices) -> Indices:
+def _by_block(units: Integrands, values: Indices) -> Indices:
     """Return the sums of the rows' values, by unit and block."""
     before = np.append(0, np.cumsum(values))
     return before[units.starts + np.diff(units.bounds)] - before[units.starts]
 
 
-def _rows_inside(units: Units) -> Indices:
+def _rows_inside(units: Integrands) -> Indices:
     return _by_block(units, 1 * (units.panel_size > 0)) if units.panel_size.size else 0 * units.starts
 
 
 def _interval_data(
-    units: Units, first: Indices, points: Indices, competing: Indices
+    units: Integrands, first: Indices, points: Indices, competing: Indices
 ) -> tuple[Indices, Array]:
     """Return where each unit's data begin, and those data: weights, then any matrix of partial integrals."""
     lengths = points * (1 + competing * points)
@@ -134,7 +134,7 @@ def _partial_over_panels(sizes: Indices) -> Array:
     return out
 
 
-def _seeds(units: Units) -> Indices:
+def _seeds(units: Integrands) -> Indices:
     """Return a seed that differs between most units, but depends on neither their order nor their scale.
 
     It is a hash of how many rows each block has, and of where their design rises from one to the next.

@@ -15,7 +15,7 @@ from sksurvjm.numerics import routine
 TILE = 64
 
 
-class Posterior(NamedTuple):
+class UnitPosterior(NamedTuple):
     """One unit's posterior: ``(1, u) = basis @ (1, z) + e``, with normal `e` that no row depends on."""
 
     log_likelihood: float
@@ -39,7 +39,7 @@ def integrate(
     seed: int,
     guess: Matrix,
     with_means: bool,
-) -> Posterior:
+) -> UnitPosterior:
     """Return the log-likelihood and the posterior of one unit."""
     keep_small()
     size, count = integrand.quadratic.lines, rules.support.columns
@@ -78,7 +78,7 @@ def integrate(
         log_sum, moments, means, last = _weigh(scratch, reduced, nodes, mass, peak, with_means)
         if not pilots:
             log_sum += math.log(volume)
-            return Posterior(log_sum, rough, reduced, nodes, mass, basis, residual, moments, means, last)
+            return UnitPosterior(log_sum, rough, reduced, nodes, mass, basis, residual, moments, means, last)
         # A pilot sample moves the basis to the posterior's mean and covariance. The fewer nodes carry the
         # mass, the more the covariance leans on the last one.
         lean = 2 * product(scratch, mass, copy(scratch, mass.T))[0, 0]
@@ -94,7 +94,7 @@ def integrate(
 def _weigh(
     scratch: Matrix, integrand: Integrand, nodes: Matrix, mass: Matrix, peak: float, with_means: bool
 ) -> tuple[float, Matrix, Matrix, Matrix]:
-    """Turn the weights in `mass` into shares; return the log integral and `Posterior`'s last three fields."""
+    """Turn the weights in `mass` into shares; return the log integral and the posterior's last fields."""
     keep_small()
     size = nodes.lines
     sums = zeros(scratch, size + integrand.n_derivatives, size)

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import MOST_DIMENSIONS, MOST_NODES, Blocks, Indices, Plain, Rules, Units
+from sksurvjm.joint.kernels.arrays import (
+    MOST_DIMENSIONS,
+    MOST_NODES,
+    Blocks,
+    Indices,
+    Integrands,
+    Plain,
+    Rules,
+)
 from sksurvjm.joint.kernels.derivatives import add_second_moments, find_score
 from sksurvjm.joint.kernels.integrand import read_unit
 from sksurvjm.joint.kernels.lanes import WIDTH
@@ -90,7 +98,7 @@ def _integrate_units(
     return tables.units.lines
 
 
-def prepare(units: Units, blocks: Blocks, rules: Rules) -> Tables[Plain]:
+def prepare(units: Integrands, blocks: Blocks, rules: Rules) -> Tables[Plain]:
     """Return the units as the kernel reads them, under these rules or finer ones."""
     random = np.unique(blocks.column[blocks.place > 0])
     directions = np.count_nonzero(random >= blocks.first[np.count_nonzero(blocks.shape == GAUSSIAN)])
@@ -184,7 +192,7 @@ def _weighted_square(lines: Array, counts: Array) -> Array:
     return np.sign(counts[0]) * (weighted.T @ weighted)
 
 
-class Summary(NamedTuple):
+class PosteriorMoments(NamedTuple):
     """Of some units' posteriors."""
 
     log_likelihood: Array  # (units,)
@@ -195,7 +203,7 @@ class Summary(NamedTuple):
     support_mass: Array  # (units, points of a discrete prior)
 
 
-def summarise(units: Units, loadings: Array, blocks: Blocks, rules: Rules) -> Summary:
+def summarise(units: Integrands, loadings: Array, blocks: Blocks, rules: Rules) -> PosteriorMoments:
     """Return the moments of each unit's posterior."""
     n, padded = len(units.group), rules.support.shape[1]
     results = _run(prepare(units, blocks, rules), loadings, rules, _POSTERIOR, slopes=True, room=n * padded)[
@@ -210,7 +218,7 @@ def summarise(units: Units, loadings: Array, blocks: Blocks, rules: Rules) -> Su
         counts = np.diff(units.bounds)[everyone, block]
         last = (units.starts[everyone, block] + counts - 1)[counts > 0]
         rows[last] -= units.panel_size[last] > 0
-    return Summary(
+    return PosteriorMoments(
         results.facts[:, _LOG_LIKELIHOOD], basis @ moments @ basis.transpose(0, 2, 1) + residual, rows, mass
     )
 
@@ -235,7 +243,7 @@ class Nodes(NamedTuple):
     sizes: Indices  # (units,): how many lines of `points`, and columns of `basis`, are not 0
 
 
-def posterior_nodes(units: Units, loadings: Array, blocks: Blocks, rules: Rules) -> Iterator[Nodes]:
+def posterior_nodes(units: Integrands, loadings: Array, blocks: Blocks, rules: Rules) -> Iterator[Nodes]:
     """Yield the units' posteriors as weighted nodes, in runs that keep the memory bounded."""
     tables, first = prepare(units, blocks, rules), 0
     most = max(rules.limits[0, MOST_NODES], rules.samples.shape[1], rules.support.shape[1])

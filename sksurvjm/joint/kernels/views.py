@@ -55,7 +55,7 @@ VIEW = ViewType(types.float64)
 
 
 @register_model(ViewType)
-class _Model(models.StructModel):
+class _ViewModel(models.StructModel):
     def __init__(self, manager: Any, kind: ViewType) -> None:
         members = [("data", types.CPointer(kind.dtype)), *((name, types.int64) for name in _FIELDS)]
         super().__init__(manager, kind, members)

@@ -1,4 +1,9 @@
-"""The numerical settings of the integrals, as the tables that the kernels read."""
+"""The rules by which the random effects are integrated out.
+
+An integral of few dimensions gets adaptive quadrature: a product of one-dimensional rules, centred at the
+subject's posterior mode. One of many dimensions gets quasi-random importance sampling. This file builds the
+nodes and weights of both, from which the kernels choose for each subject.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +44,7 @@ class Support(NamedTuple):
 
 @dataclass(frozen=True)
 class Integration:
-    """How the random effects are integrated out."""
+    """The estimator's `integration`, `resolution` and `n_samples`, and any discrete random effects."""
 
     method: str = "auto"
     resolution: float = 1.0
@@ -62,7 +67,7 @@ class Integration:
         return replace(self, resolution=min(2 * self.resolution, 8), n_samples=min(4 * self.n_samples, 2**16))
 
     def rules(self, blocks: Blocks) -> Rules:
-        """Return the kernels' tables."""
+        """Return the nodes, weights and limits from which the kernels build each subject's rule."""
         n_effects = blocks.size - 1
         heavy = any(SHAPES[shape].heavy_tailed for shape in blocks.shape if shape != GAUSSIAN)
         most_dimensions = (
@@ -88,6 +93,7 @@ class Integration:
 
 @cache
 def _ladder(n_samples: int, scale: float, stretch: float) -> tuple[Array, Indices]:
+    """Return the one-dimensional rules end to end, from the smallest to the sampler's, and their starts."""
     nodes, weights = [], []
     for size in _HERMITE_SPREADS:
         points, mass = hermite_rule(size)

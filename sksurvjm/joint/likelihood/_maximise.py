@@ -1,4 +1,9 @@
-"""Maximum likelihood for the joint model: cheap steps first, and exact ones to finish."""
+"""Maximum likelihood for the joint model, by Newton's method.
+
+An exact evaluation on a whole cohort is dear, so the search makes few. It starts at the maximum for a sample
+of the subjects, moves on with a cheap approximation of the information, and ends with exact steps. Integrals
+that were sampled have no error bound, so the maximum is then checked against finer ones.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, Penalised
-from sksurvjm.joint.likelihood._scaling import Scaling, make_scaling
-from sksurvjm.joint.likelihood._warm_up import Start, warm_up
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
+from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, PenalisedLikelihood
+from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
+from sksurvjm.joint.likelihood._warm_up import WarmStart, warm_up
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Maximum, maximise
 
 # The last, unchecked Newton step starts within the root of the tolerance, in standard errors, from the
@@ -34,8 +39,8 @@ _NO_VARIANCE = 2e-3
 _LEAST_GAIN = 5e-3
 
 
-class Search(NamedTuple):
-    """The optimiser's settings."""
+class SearchSettings(NamedTuple):
+    """The estimator's settings for the search, and whether a sandwich needs each subject's `scores`."""
 
     alpha: float
     max_iter: int
@@ -44,8 +49,12 @@ class Search(NamedTuple):
     scores: bool = False
 
 
-class Fit(NamedTuple):
-    """A finished search; `maximum` is in standardised coordinates."""
+class JointEstimate(NamedTuple):
+    """The estimates, with their information; `maximum` is the optimiser's own, in standardised coordinates.
+
+    `integration` is a rule fine enough for predictions, `n_parameters` is the effective number under a
+    penalty, and `spare_effects` names the random effects that have no variance of their own.
+    """
 
     maximum: Maximum
     parameters: Array
@@ -60,24 +69,28 @@ class Fit(NamedTuple):
 
 
 def fit_parameters(
-    structure: Structure, subjects: Subjects, weight: Array, integration: Integration, search: Search
-) -> Fit:
+    structure: Structure,
+    subjects: JointSubjects,
+    weight: Array,
+    integration: Integration,
+    search: SearchSettings,
+) -> JointEstimate:
     """Maximise the joint likelihood, less the ridge penalty on the standardised hazard terms."""
-    scaling = make_scaling(structure, subjects, weight)
+    scaling = standardise_parameters(structure, subjects, weight)
     ridge = np.zeros(structure.n_parameters)
     ridge[structure.penalised] = search.alpha
     # The tolerance is in standard errors, which weights that are not counts would distort.
     unit = float(weight.mean())
     start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge / unit)
-    likelihood = Likelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
-    objective, error = Penalised(likelihood, scaling, ridge, integration), np.nan
-    maximum = _climb(objective, _approach(objective, start, weight), search, weight, start.costly)
-    # Finer integrals would only follow a search that is running off.
-    if likelihood.rough and not _runs_off(maximum, structure):
-        maximum, objective, error = _refine(objective, maximum, search, weight)
+    likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
+    objective, error = PenalisedLikelihood(likelihood, scaling, ridge, integration), np.nan
+    maximum = _newton(objective, _quasi_newton(objective, start, weight), search, weight, start.costly)
+    # Finer integrals cannot help a search that diverges.
+    if likelihood.rough and not _diverges(maximum, structure):
+        maximum, objective, error = _check_with_finer_rules(objective, maximum, search, weight)
     parameters, root = scaling(maximum.x), maximum.root()
     steps = np.minimum(0.1, 0.01 / np.linalg.norm(root, axis=0))
-    return Fit(
+    return JointEstimate(
         maximum,
         parameters,
         objective.integration,
@@ -91,8 +104,8 @@ def fit_parameters(
     )
 
 
-def _spare_effects(structure: Structure, parameters: Array, scaling: Scaling) -> list[str]:
-    """Name the random effects that are linear in the earlier ones."""
+def _spare_effects(structure: Structure, parameters: Array, scaling: Standardisation) -> list[str]:
+    """Name the random effects that make the covariance singular, being linear in the earlier ones."""
     factors = np.linalg.solve(scaling.effects, structure.factor(parameters))
     least = np.abs(np.diagonal(factors, axis1=1, axis2=2)).min(axis=0)
     names = [f"{marker}: {term}" for marker, term in structure.effect_names]
@@ -100,10 +113,12 @@ def _spare_effects(structure: Structure, parameters: Array, scaling: Scaling) ->
 
 
 def _tolerance(weight: Array) -> float:
+    """Return the Newton decrement, a squared distance in standard errors, at which the search ends."""
     return float(np.clip(_TOLERANCE_EACH * len(weight) ** 2, *_TOLERANCES) * weight.mean())
 
 
-def _runs_off(maximum: Maximum, structure: Structure) -> bool:
+def _diverges(maximum: Maximum, structure: Structure) -> bool:
+    """Return whether the search ran out of steps, or a coefficient is heading to infinity."""
     return maximum.out_of_steps or bool(np.delete(maximum.diverging, structure.may_drift).any())
 
 
@@ -114,7 +129,7 @@ def _damped_step(gradient: Array, information: Array, unit: float) -> tuple[Arra
     return step, float(gradient @ step)
 
 
-def _approach(objective: Penalised, start: Start, weight: Array) -> Array:
+def _quasi_newton(objective: PenalisedLikelihood, start: WarmStart, weight: Array) -> Array:
     """Step from a sample's maximum towards the whole cohort's, with one coarse information for all steps."""
     x, last, before, n, tolerance = start.x, start.x, np.inf, len(weight), _tolerance(weight) / 2
     # A full Newton step turns a decrement d into about d**2 / n. If one will do, it had better be exact.
@@ -130,12 +145,14 @@ def _approach(objective: Penalised, start: Start, weight: Array) -> Array:
             if before < np.inf and decrement**2 / before < tolerance:
                 return x + step
             x, last, before = x + step, x, decrement
-            gradient = objective.slope(x)[1]
+            gradient = objective.gradient(x)[1]
     return last
 
 
-def _climb(objective: Penalised, x: Array, search: Search, weight: Array, costly: bool) -> Maximum:
-    """Search from near the maximum; if nodes are `costly`, steer by coarse integrals until the last steps."""
+def _newton(
+    objective: PenalisedLikelihood, x: Array, search: SearchSettings, weight: Array, costly: bool
+) -> Maximum:
+    """Take Newton steps to the maximum; if nodes are `costly`, the first use a coarse information."""
     likelihood, unit = objective.likelihood, float(weight.mean())
     climb = partial(
         maximise,
@@ -149,16 +166,16 @@ def _climb(objective: Penalised, x: Array, search: Search, weight: Array, costly
     if not costly:
         return climb(objective, x, tol=_tolerance(weight))
     near = climb(replace(objective, steering=objective.integration.coarse()), x, tol=_LOOSE * unit)
-    if _runs_off(near, likelihood.structure):
+    if _diverges(near, likelihood.structure):
         return near
     if likelihood.rough > MOSTLY_ROUGH:
         return climb(objective, near.x, tol=4 * _LOOSE * unit, last_step=0.0)
     return climb(objective, near.x, tol=_tolerance(weight))
 
 
-def _refine(
-    objective: Penalised, maximum: Maximum, search: Search, weight: Array
-) -> tuple[Maximum, Penalised, float]:
+def _check_with_finer_rules(
+    objective: PenalisedLikelihood, maximum: Maximum, search: SearchSettings, weight: Array
+) -> tuple[Maximum, PenalisedLikelihood, float]:
     """Correct a maximum by ever finer integrals, since rough ones have no error bound.
 
     Returns it, an objective fine enough for predictions, and the last change in the log-likelihood.
@@ -167,7 +184,7 @@ def _refine(
     for left in reversed(range(_REFINEMENTS)):
         before, finer = likelihood.integrals, replace(finer, integration=finer.integration.finer())
         with np.errstate(all="ignore"):
-            value, gradient = finer.slope(maximum.x)
+            value, gradient = finer.gradient(maximum.x)
         # The subjects' errors are about independent, so their sum can be small, or twice as large, by chance.
         change = likelihood.integrals - before
         total, typical = abs(change.sum()), float(np.linalg.norm(change))
@@ -178,8 +195,8 @@ def _refine(
         if decrement < _CONFIRMED * unit and max(total / 2.5, typical) < settled:
             break
         if decrement > _FAR * unit and left:
-            objective, maximum = finer, _climb(finer, maximum.x, search, weight, costly=True)
-            if not maximum.converged or _runs_off(maximum, likelihood.structure):
+            objective, maximum = finer, _newton(finer, maximum.x, search, weight, costly=True)
+            if not maximum.converged or _diverges(maximum, likelihood.structure):
                 return maximum, objective, error
     if not decrement <= _FAR * unit:
         return replace(maximum, converged=False), objective, error

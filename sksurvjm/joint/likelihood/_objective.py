@@ -1,12 +1,12 @@
-"""What the optimiser maximises for a joint model, in standardised coordinates."""
+"""The function that a fit maximises: the log-likelihood in standardised coordinates, less any penalty."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._scaling import Scaling
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
+from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.numerics import Array
 
 # Degrees of freedom or a size, over this, is taken off the objective. That stops one whose limit fits best
@@ -19,15 +19,15 @@ MOSTLY_ROUGH = 0.1
 
 
 @dataclass(frozen=True)
-class Penalised:
+class PenalisedLikelihood:
     """The log-likelihood less a ridge penalty, with the random effects integrated out by `integration`.
 
-    The information costs several times the gradient at each node, and need not be as exact to steer by. If
-    `steering` is given, the information is integrated by that. Parameters whose `free` is 0 do not count.
+    The information costs several times the gradient, and Newton's method needs it only roughly, so `steering`
+    may name a coarser rule for it. Parameters whose `free` is 0 are held where they are.
     """
 
-    likelihood: Likelihood
-    scaling: Scaling
+    likelihood: JointLikelihood
+    scaling: Standardisation
     ridge: Array
     integration: Integration
     steering: Integration | None = None
@@ -38,9 +38,9 @@ class Penalised:
         if self.steering is None:
             return self._evaluate(x, self.integration, True)
         information = self._evaluate(x, self.steering, True)[2]
-        return *self.slope(x), information
+        return *self.gradient(x), information
 
-    def slope(self, x: Array) -> tuple[float, Array]:
+    def gradient(self, x: Array) -> tuple[float, Array]:
         """Return the value and the gradient."""
         return self._evaluate(x, self.integration, False)[:2]
 
@@ -60,6 +60,7 @@ class Penalised:
         )
 
     def _barrier(self, x: Array) -> Array:
+        """Return the slight penalty that keeps a Student-t `df` or a negative binomial `size` finite."""
         limits = [part.own[-1] for part in self.likelihood.structure.parts if part.family.has_limit]
         barrier = np.zeros(len(x))
         barrier[limits] = np.exp(self.scaling(x)[limits]) / _BARRIER

@@ -1,4 +1,8 @@
-"""The cheap steps that bring a joint fit near its maximum."""
+"""The first stage of a fit: Newton steps on growing samples of the subjects.
+
+The markers and the hazard are first fitted apart, with no association. Each later sample starts at the last
+one's maximum, so that the whole cohort needs only a step or two.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.likelihood._derivatives import Likelihood
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, Penalised
-from sksurvjm.joint.likelihood._scaling import Scaling
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
+from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, PenalisedLikelihood
+from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, maximise
 
 # The first sample has this many subjects with each outcome, and the later ones grow by this factor.
 _FEWEST, _GROWTH = 300, 6
 
 
-class Start(NamedTuple):
-    """Where the warm-up ended."""
+class WarmStart(NamedTuple):
+    """The maximum `x` for the last sample, in standardised coordinates."""
 
     x: Array
     costly: bool  # whether many integrals need more nodes than the coarse rules have
@@ -28,13 +32,13 @@ class Start(NamedTuple):
 
 def warm_up(
     structure: Structure,
-    subjects: Subjects,
+    subjects: JointSubjects,
     weight: Array,
     integration: Integration,
     n_jobs: int | None,
-    scaling: Scaling,
+    scaling: Standardisation,
     ridge: Array,
-) -> Start:
+) -> WarmStart:
     """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
     samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
     while len(subjects) / stride > 2 * len(samples[0][0]):
@@ -42,9 +46,11 @@ def warm_up(
         stride *= _GROWTH
     x, coarse = np.zeros(structure.n_parameters), integration.coarse()
     for number, (chosen, counts) in enumerate(samples):
-        likelihood = Likelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
+        likelihood = JointLikelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
-        objective = Penalised(likelihood, scaling, ridge * counts.sum() / weight.sum() + 0.05, coarse)
+        objective = PenalisedLikelihood(
+            likelihood, scaling, ridge * counts.sum() / weight.sum() + 0.05, coarse
+        )
         climb = partial(
             maximise,
             max_iter=30,
@@ -66,7 +72,7 @@ def warm_up(
             tol = 3.0 * len(x) * len(chosen) / len(samples[number - 1][0])
             exact = replace(objective, integration=integration, steering=coarse if costly else None)
             x = climb(exact, x, tol=tol, least_gain=tol / 10).x
-    return Start(x, costly, len(chosen))
+    return WarmStart(x, costly, len(chosen))
 
 
 def _sample(event: Index, weight: Array, stride: int) -> tuple[Index, Array]:

@@ -6,13 +6,13 @@ from scipy.special import ndtr
 
 from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
-from sksurvjm.joint.kernels.arrays import Units
-from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.kernels.arrays import Integrands
+from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.spec._loadings import ONE
 from sksurvjm.joint.spec._measurements import as_measured, transform_of
 from sksurvjm.joint.spec._structure import MarkerPart
-from sksurvjm.joint.spec._subjects import Subjects
-from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec._subjects import JointSubjects
+from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.joint.spec.families import Family, Gaussian, Poisson
 from sksurvjm.numerics import Array, Index, hermite_rule
 
@@ -24,26 +24,26 @@ _TILTS = np.array([-6, -4.2, -2.8, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.8, 4.2, 6]
 
 
 def forecast_markers(
-    model: Model, subjects: Subjects, times: Array, level: float, n_jobs: int | None
+    model: Model, subjects: JointSubjects, times: Array, level: float, n_jobs: int | None
 ) -> pd.DataFrame:
     """Return the expected measurement with its two intervals, by subject, marker and time."""
     structure, half = model.structure, float(t_quantile(level, model.record.covariance.df.min()))
 
-    def work(some: Subjects, chosen: slice) -> tuple[Array]:
-        units = build_units(structure, some, past_points(model.time_rule, some))
-        points = Points(
+    def work(some: JointSubjects, chosen: slice) -> tuple[Array]:
+        integrands = build_integrands(structure, some, follow_up_points(model.time_quadrature, some))
+        points = SubjectTimes(
             some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel()
         )
-        predictors = [_Predictor(model, part, points) for part in structure.parts]
+        predictors = [_MarkerPredictor(model, part, points) for part in structure.parts]
 
         def centres(parameters: Array) -> Array:
-            effects = model.summarise(units, parameters).mean
+            effects = model.summarise(integrands, parameters).mean
             return np.array([predictor.at(parameters, effects) for predictor in predictors])
 
-        posteriors = model.summarise(units, model.parameters)
+        posteriors = model.summarise(integrands, model.parameters)
         errors = model.standard_error(centres) if model.record.training else np.zeros(len(predictors))
         pairs = zip(predictors, errors, strict=True)
-        tables = [predictor.forecast(units, posteriors, error, half) for predictor, error in pairs]
+        tables = [predictor.forecast(integrands, posteriors, error, half) for predictor, error in pairs]
         return (np.stack([table.reshape(len(some), -1, 5) for table in tables], axis=1),)
 
     (values,) = model.in_batches(work, subjects, n_jobs, times.shape[1] * len(_GRID) // 4)
@@ -54,11 +54,13 @@ def forecast_markers(
     return pd.DataFrame(values.reshape(-1, 5), index, ["mean", "lower", "upper", "new_lower", "new_upper"])
 
 
-def marker_residuals(model: Model, subjects: Subjects, n_jobs: int | None) -> pd.DataFrame:
+def marker_residuals(model: Model, subjects: JointSubjects, n_jobs: int | None) -> pd.DataFrame:
     """Return each measurement beside its fitted values, with and without the subject's random effects."""
     effects, ids, tables = model.posteriors(subjects, n_jobs).mean, subjects.ids.to_flat_index(), []
     for part, found in zip(model.structure.parts, subjects.measurements, strict=True):
-        predictor = _Predictor(model, part, Points(subjects.covariates, found.subject, found.time))
+        predictor = _MarkerPredictor(
+            model, part, SubjectTimes(subjects.covariates, found.subject, found.time)
+        )
         own, table = model.parameters[part.own], {"observed": found.value}
         for prefix, known in (("", effects), ("population_", 0 * effects)):
             table[f"{prefix}fitted"] = part.family.mean(own, predictor.at(model.parameters, known))
@@ -68,10 +70,10 @@ def marker_residuals(model: Model, subjects: Subjects, n_jobs: int | None) -> pd
     return pd.concat(tables)
 
 
-class _Predictor:
+class _MarkerPredictor:
     """One marker's linear predictor at some points."""
 
-    def __init__(self, model: Model, part: MarkerPart, points: Points) -> None:
+    def __init__(self, model: Model, part: MarkerPart, points: SubjectTimes) -> None:
         self.model, self.part, self.subject = model, part, points.subject
         self.basis = model.structure.trajectories.values(part.basis, points)
         self.own = model.parameters[part.own]
@@ -80,7 +82,7 @@ class _Predictor:
         """Return it, given each subject's random effects."""
         return self.part.predictor(self.basis, parameters, effects[self.subject])
 
-    def forecast(self, units: Units, posteriors: Posteriors, error: Array, half: float) -> Array:
+    def forecast(self, integrands: Integrands, posteriors: Posteriors, error: Array, half: float) -> Array:
         """Return the mean and the four limits; `error` is what the parameters add to its deviation."""
         family = self.part.family
         centre, variance = self._moments(posteriors, self.subject)
@@ -88,13 +90,13 @@ class _Predictor:
         if isinstance(family, Gaussian) or self.model.record.integration.support is not None:
             shape = np.broadcast_to(scores, (len(sd), len(scores)))
         else:
-            shape = self._quantiles(units, posteriors, centre, sd, scores)
+            shape = self._quantiles(integrands, posteriors, centre, sd, scores)
         if (support := self.model.record.integration.support) is not None:
             points = [self.part.predictor(self.basis, self.model.parameters, b[None]) for b in support.points]
             mean = np.sum(self._mean(np.column_stack(points)) * posteriors.support_mass[self.subject], axis=1)
         elif isinstance(family, Poisson):
             # A count's mean is set by a tail that quantiles barely reach, but it is a ratio of integrals.
-            mean = np.exp(self._tilted(units, posteriors, np.ones(len(sd)))[0])
+            mean = np.exp(self._tilted(integrands, posteriors, np.ones(len(sd)))[0])
         else:
             mean = self._mean(centre[:, None] + sd[:, None] * shape[:, :-2]) @ _MASS
         total = np.hypot(sd, error)
@@ -126,13 +128,15 @@ class _Predictor:
         mean = self.part.predictor(self.basis, self.model.parameters, posteriors.mean[unit])
         return mean, np.maximum(np.einsum("na,nab,nb->n", random, covariance, random), 0)
 
-    def _tilted(self, units: Units, posteriors: Posteriors, tilt: Array) -> tuple[Array, Array, Array]:
+    def _tilted(
+        self, integrands: Integrands, posteriors: Posteriors, tilt: Array
+    ) -> tuple[Array, Array, Array]:
         """Return the cumulant generating function at `tilt` for each point, and its two derivatives."""
         structure, block = self.model.structure, self.part.blocks[0]
         own = structure.marker_blocks.index(([p is self.part for p in structure.parts].index(True), 0))
         scale = 1.0 if block.scale == ONE else np.exp(self.own[0])
         per_unit = ("gram", "linear", "starts", "bounds", "group")
-        copies = units._replace(**{name: getattr(units, name)[self.subject] for name in per_unit})
+        copies = integrands._replace(**{name: getattr(integrands, name)[self.subject] for name in per_unit})
         copies.linear[:, structure.columns(own)][:, : self.basis.shape[1]] += (
             tilt[:, None] / scale * self.basis
         )
@@ -141,7 +145,7 @@ class _Predictor:
         return gain, *self._moments(tilted, np.arange(len(tilt)))
 
     def _quantiles(
-        self, units: Units, posteriors: Posteriors, centre: Array, sd: Array, scores: Array
+        self, integrands: Integrands, posteriors: Posteriors, centre: Array, sd: Array, scores: Array
     ) -> Array:
         """Return the standardised quantiles of a skewed posterior at some normal scores.
 
@@ -150,7 +154,7 @@ class _Predictor:
         scale = np.where(sd > 0, sd, 1.0)
         reached, quantiles = np.empty((2, len(sd), len(_TILTS)))
         for k, size in enumerate(_TILTS):
-            gain, mean, variance = self._tilted(units, posteriors, size / scale)
+            gain, mean, variance = self._tilted(integrands, posteriors, size / scale)
             with np.errstate(all="ignore"):
                 root = np.sign(size) * np.sqrt(2 * (size / scale * mean - gain))
                 reached[:, k] = root + np.log(size / scale * np.sqrt(variance) / root) / root

@@ -8,23 +8,28 @@ from sksurvjm.cohort import later, sort_key
 from sksurvjm.hazard import Question
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.kernels import Future, incidence
-from sksurvjm.joint.kernels.arrays import Units
-from sksurvjm.joint.likelihood._time_rule import widening
-from sksurvjm.joint.likelihood._units import HazardPoints, build_units, hazard_at, past_points
+from sksurvjm.joint.kernels.arrays import Integrands
+from sksurvjm.joint.likelihood._integrands import (
+    HazardPoints,
+    build_integrands,
+    follow_up_points,
+    hazard_design,
+)
+from sksurvjm.joint.likelihood._time_quadrature import cut_geometrically
 from sksurvjm.joint.predict._states import N_CUTS, N_POINTS, walk_states
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, legendre_rule
 
 # Dividing the events among causes needs survival inside a panel, so their first panel is shorter by this.
 _SHORTER_FOR_CAUSES = 8
-# About how many panels `widening` adds; it only sizes the batches.
+# About how many panels `cut_geometrically` adds; it only sizes the batches.
 _WIDENED_PANELS = 8
 
 
 def predict_incidence(
     model: Model,
     question: Question,
-    subjects: Subjects,
+    subjects: JointSubjects,
     times: Array,
     n_jobs: int | None,
     *,
@@ -35,14 +40,14 @@ def predict_incidence(
     """Return the array (subjects, columns, times), or its weighted sum, and perhaps its standard error."""
     walked = question.transitions.has_history or question.counts
 
-    def work(some: Subjects, part: slice) -> tuple[Array, ...]:
+    def work(some: JointSubjects, part: slice) -> tuple[Array, ...]:
         # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
         reach = np.maximum(np.maximum(times[part].max(axis=1), model.follow_up), some.end)
-        units = build_units(model.structure, some, _with_lookahead(model, some, reach))
+        integrands = build_integrands(model.structure, some, _with_lookahead(model, some, reach))
         if walked:
-            each = walk_states(model, question, some, units, times[part], plug_in)
+            each = walk_states(model, question, some, integrands, times[part], plug_in)
         else:
-            each = _first_event(model, some, units, times[part], reach, plug_in)
+            each = _first_event(model, some, integrands, times[part], reach, plug_in)
 
         def curves(parameters: Array) -> Array:
             if weights is None:
@@ -51,18 +56,20 @@ def predict_incidence(
 
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
-    rows_each = model.time_rule.most_points * (times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS)
+    rows_each = model.time_quadrature.most_points * (
+        times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS
+    )
     rows_each += walked * N_CUTS * N_POINTS * len(model.structure.hazards)
     return model.in_batches(work, subjects, n_jobs, rows_each)
 
 
 def _first_event(
-    model: Model, subjects: Subjects, units: Units, times: Array, reach: Array, plug_in: bool
+    model: Model, subjects: JointSubjects, integrands: Integrands, times: Array, reach: Array, plug_in: bool
 ) -> Callable[[Array], Array]:
     """Lay out the future once, and return competing causes' curves as a function of the parameters."""
-    structure, rule = model.structure, model.time_rule
+    structure, rule = model.structure, model.time_quadrature
     first = model.time_scale(reach) / (_SHORTER_FOR_CAUSES if structure.n_causes > 1 else 1)
-    future = widening(subjects.future, subjects.end, first, reach)
+    future = cut_geometrically(subjects.future, subjects.end, first, reach)
     span, start, stop = rule.panels(future)
     owner = future.subject[span]
     request = np.flatnonzero(later(times, subjects.end[:, None]))
@@ -84,7 +91,7 @@ def _first_event(
     nodes, weights = legendre_rule(size)
     time, weight = rule.scale(start[panel], stop, nodes, weights, np.arange(len(panel))[:, None])
     covariates = future.covariates.take(np.repeat(span[panel], size), axis=0)
-    design = hazard_at(structure, subjects, np.repeat(owner[panel], size), time.ravel(), covariates)
+    design = hazard_design(structure, subjects, np.repeat(owner[panel], size), time.ravel(), covariates)
     design = design.reshape(structure.n_causes, len(panel), size, design.shape[-1])
     starts = np.searchsorted(owner[panel], np.arange(len(subjects) + 1)).astype(np.int64)
     ahead = Future(structure.block(0) + np.arange(structure.n_causes), starts, design, weight, target)
@@ -92,15 +99,15 @@ def _first_event(
     def curves(parameters: Array) -> Array:
         out = np.zeros((times.size, 1 + structure.n_causes))
         out[:, 0] = 1
-        incidence(*model.problem(units, parameters), ahead, out, plug_in)
+        incidence(*model.problem(integrands, parameters), ahead, out, plug_in)
         return out.reshape(*times.shape, -1).transpose(0, 2, 1)
 
     return curves
 
 
-def _with_lookahead(model: Model, subjects: Subjects, reach: Array) -> HazardPoints:
+def _with_lookahead(model: Model, subjects: JointSubjects, reach: Array) -> HazardPoints:
     """Add rows of no weight in the future, so that the nodes resolve all that the future hazard sees."""
-    past, n = past_points(model.time_rule, subjects), len(subjects)
+    past, n = follow_up_points(model.time_quadrature, subjects), len(subjects)
     shares = np.linspace(0.02, 1, 4 * model.structure.bends) ** 2
     subject = np.repeat(np.arange(n), len(shares))
     time = (subjects.end[:, None] + (reach - subjects.end)[:, None] * shares).ravel()

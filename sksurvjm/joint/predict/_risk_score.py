@@ -8,8 +8,8 @@ import numpy as np
 from sksurvjm.cohort import just_before, later
 from sksurvjm.exceptions import first_few
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.spec._subjects import Spans, Subjects
-from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
+from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
 
@@ -17,7 +17,7 @@ from sksurvjm.numerics import Array, Index
 _MOST_UPDATES = 64
 
 
-def risk_score(model: Model, subjects: Subjects, cause: int | str, n_jobs: int | None) -> Array:
+def risk_score(model: Model, subjects: JointSubjects, cause: int | str, n_jobs: int | None) -> Array:
     """Return the posterior mean of an event's log hazard just after each landmark, less the baseline."""
     transitions = model.structure.transitions
     if isinstance(cause, str) and cause in transitions.events:
@@ -34,7 +34,7 @@ def risk_score(model: Model, subjects: Subjects, cause: int | str, n_jobs: int |
 
 
 def _log_ratios(
-    model: Model, subjects: Subjects, spans: Spans, event: int, n_jobs: int | None, *, after: bool
+    model: Model, subjects: JointSubjects, spans: CodedSpells, event: int, n_jobs: int | None, *, after: bool
 ) -> Array:
     """Return the score at the subject's `end` under each span's state and covariates; NaN if it has none."""
     structure, parameters = model.structure, model.parameters
@@ -43,7 +43,7 @@ def _log_ratios(
         subjects.end[spans.subject],
         np.maximum(subjects.end, model.follow_up or structure.origin + 1),
     )
-    points = Points(subjects.covariates, spans.subject, time)
+    points = SubjectTimes(subjects.covariates, spans.subject, time)
     features = structure.trajectories.features(structure.features, points, scale, after)
     # A term such as x:log(time) has no value at 0, but ranks the subjects just after it.
     time = np.where(time > 0, time, 1e-6 * scale[spans.subject])
@@ -59,7 +59,7 @@ def _log_ratios(
     return scores
 
 
-def running_concordance(model: Model, subjects: Subjects, weight: Array, n_jobs: int | None) -> float:
+def running_concordance(model: Model, subjects: JointSubjects, weight: Array, n_jobs: int | None) -> float:
     """Compare each event of cause 1 with those then at risk, by scores from what was known before it."""
     past, pairs = subjects.past, model.structure.transitions.pairs
     counted = np.isin(past.state, [state for state, event in pairs if event == 1]) & ~past.pre_entry
@@ -84,7 +84,7 @@ def running_concordance(model: Model, subjects: Subjects, weight: Array, n_jobs:
     return concordance(*(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
-def _known_before(subjects: Subjects, time: float) -> Subjects:
+def _known_before(subjects: JointSubjects, time: float) -> JointSubjects:
     """Return the subjects as they were known just before a time at which all are still followed."""
     earlier = [found.where(later(time, found.time)) for found in subjects.measurements]
     past = subjects.past.where((subjects.past.start < time) & ~subjects.past.uncertain)

@@ -22,13 +22,13 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import Transitions
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.likelihood._time_rule import widening
-from sksurvjm.joint.likelihood._units import hazard_at, past_points
+from sksurvjm.joint.likelihood._integrands import follow_up_points, hazard_design
+from sksurvjm.joint.likelihood._time_quadrature import cut_geometrically
 from sksurvjm.joint.spec._measurements import as_measured
 from sksurvjm.joint.spec._reading import read_observed
 from sksurvjm.joint.spec._structure import MarkerPart
-from sksurvjm.joint.spec._subjects import Spans, Subjects
-from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
+from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.numerics import Array, Index
 
 _MOST_EVENTS = 1000
@@ -66,7 +66,7 @@ def simulate_cohort(
 
     history = history.select(~later(history.time, exit[history.subject]))
     effects = np.einsum("nab,nb->na", model.factors(model.parameters, subjects.group), u)[history.subject]
-    points = Points(subjects.covariates, history.subject, history.time)
+    points = SubjectTimes(subjects.covariates, history.subject, history.time)
     for part in structure.parts:
         predictor = part.predictor(
             structure.trajectories.values(part.basis, points), model.parameters, effects
@@ -84,7 +84,7 @@ def simulate_cohort(
 
 
 def _draw_events(
-    model: Model, subjects: Subjects, u: Array, rng: np.random.Generator
+    model: Model, subjects: JointSubjects, u: Array, rng: np.random.Generator
 ) -> tuple[Index, Array, Index]:
     """Return the subject, time and number of every event, drawing each subject's next until none is left."""
     transitions, n = model.structure.transitions, len(subjects)
@@ -110,7 +110,7 @@ def _draw_events(
 
 
 def _next_event(
-    model: Model, now: Array, state: Index, u: Array, draws: Array, subjects: Subjects, part: slice
+    model: Model, now: Array, state: Index, u: Array, draws: Array, subjects: JointSubjects, part: slice
 ) -> tuple[Array, Index]:
     """Return when the hazard since `now` adds up to the first draw, and the hazard that the second picks."""
     from scipy.optimize.elementwise import find_root
@@ -118,16 +118,18 @@ def _next_event(
     now, state, u, draws = now[part], state[part], u[part], draws[part]
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
     kappa = (model.loadings(model.parameters, subjects.group)[subjects.group] @ t[:, :, None])[:, :, 0]
-    spans = widening(subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end)
+    spans = cut_geometrically(
+        subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end
+    )
     spans = spans._replace(start=np.maximum(spans.start, now[spans.subject]), state=state[spans.subject])
 
     def hazards(subject: Index, time: Array, covariates: Array) -> Array:
-        designs = hazard_at(structure, subjects, subject, time, covariates)
+        designs = hazard_design(structure, subjects, subject, time, covariates)
         own = [kappa[:, structure.columns(structure.block(place))][subject] for place in range(len(designs))]
         logs = [np.sum(design[:, : k.shape[1]] * k, axis=1) for design, k in zip(designs, own, strict=True)]
         return np.exp(np.minimum(logs, 300))
 
-    def up_to(time: Array, chosen: Index) -> Spans:
+    def up_to(time: Array, chosen: Index) -> CodedSpells:
         limit = np.zeros(len(subjects))
         limit[chosen] = time
         past = spans._replace(stop=np.minimum(spans.stop, limit[spans.subject]))
@@ -136,7 +138,7 @@ def _next_event(
     def excess(time: Array, chosen: Index) -> Array:
         end = subjects.end.copy()
         end[chosen] = time
-        points = past_points(model.time_rule, replace(subjects, end=end, past=up_to(time, chosen)))
+        points = follow_up_points(model.time_quadrature, replace(subjects, end=end, past=up_to(time, chosen)))
         total = np.sum(hazards(points.subject, points.time, points.covariates) * points.at_risk.T, axis=0)
         reached = np.bincount(points.subject, total * points.weight, minlength=len(subjects))[chosen]
         return np.log1p(reached) - np.log1p(draws[chosen, 0])

@@ -8,9 +8,9 @@ from sksurvjm.cohort import later, position_after
 from sksurvjm.hazard import Question, occupancy, spread
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.kernels import posterior_nodes
-from sksurvjm.joint.kernels.arrays import Units
-from sksurvjm.joint.likelihood._units import hazard_at
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.kernels.arrays import Integrands
+from sksurvjm.joint.likelihood._integrands import hazard_design
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, chunk_slices, legendre_rule
 
 # Each Gauss point is a piece of time, so the cumulative hazards have the accuracy of the rule, and only their
@@ -20,10 +20,15 @@ _AT_ONCE = 200_000
 
 
 def walk_states(
-    model: Model, question: Question, subjects: Subjects, units: Units, times: Array, plug_in: bool
+    model: Model,
+    question: Question,
+    subjects: JointSubjects,
+    integrands: Integrands,
+    times: Array,
+    plug_in: bool,
 ) -> Callable[[Array], Array]:
     """Lay out the future once, and return the answer to a question as a function of the parameters."""
-    structure, rule, n = model.structure, model.time_rule, len(subjects)
+    structure, rule, n = model.structure, model.time_quadrature, len(subjects)
     times = np.maximum(times, subjects.end[:, None])
     cuts = np.sort(np.hstack([times, spread(subjects.end, times, N_CUTS)]), axis=1)
     fresh = later(cuts, np.column_stack([subjects.end, cuts[:, :-1]]))
@@ -32,7 +37,7 @@ def walk_states(
     span, start, stop = rule.panels(future)
     time, weight = rule.scale(start, stop, *legendre_rule(N_POINTS), np.arange(len(span))[:, None])
     span, weight, owner = np.repeat(span, N_POINTS), weight.ravel(), future.subject[span]
-    design = hazard_at(structure, subjects, future.subject[span], time.ravel(), future.covariates[span])
+    design = hazard_design(structure, subjects, future.subject[span], time.ravel(), future.covariates[span])
     first = N_POINTS * np.searchsorted(owner, np.arange(n + 1))
     asked = position_after(owner, stop, np.repeat(np.arange(n), times.shape[1]), times.ravel())
     read = N_POINTS * asked.reshape(times.shape) - first[:-1, None]
@@ -54,7 +59,7 @@ def walk_states(
         return held
 
     def curves(parameters: Array) -> Array:
-        problem, held = model.problem(units, parameters), []
+        problem, held = model.problem(integrands, parameters), []
         for nodes in posterior_nodes(*problem):
             for k, i in enumerate(range(nodes.units.start, nodes.units.stop)):
                 own, size = np.arange(*nodes.starts[k : k + 2]), nodes.sizes[k]
@@ -62,7 +67,9 @@ def walk_states(
                 points, mass = nodes.points[:size, own], nodes.mass[own]
                 if plug_in:
                     points, mass = (points @ mass)[:, None], np.ones(1)
-                held.append(average(i, problem[1][units.group[i]] @ nodes.basis[k, :, :size], points, mass))
+                held.append(
+                    average(i, problem[1][integrands.group[i]] @ nodes.basis[k, :, :size], points, mass)
+                )
         return question.answer(np.array(held))
 
     return curves

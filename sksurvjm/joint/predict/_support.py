@@ -9,7 +9,7 @@ import pandas as pd
 from sksurvjm.cohort import later
 from sksurvjm.formula import TIME
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index
 
 Ranges = list[tuple[str, object, float, float]]
@@ -22,7 +22,7 @@ class _Values(NamedTuple):
     values: Array
 
 
-def learn_ranges(structure: Structure, subjects: Subjects) -> Ranges:
+def learn_ranges(structure: Structure, subjects: JointSubjects) -> Ranges:
     """Return the smallest and largest training value of each covariate, marker and time."""
     found = (v for v in _values(structure, subjects) if len(v.values))
     ranges = [(v.kind, v.name, float(v.values.min()), float(v.values.max())) for v in found]
@@ -32,7 +32,7 @@ def learn_ranges(structure: Structure, subjects: Subjects) -> Ranges:
 
 
 def outside_ranges(
-    structure: Structure, ranges: Ranges, subjects: Subjects, times: Array | None
+    structure: Structure, ranges: Ranges, subjects: JointSubjects, times: Array | None
 ) -> pd.DataFrame:
     """Return, for each subject and quantity, the value that lies farthest outside its range."""
     everyone = np.arange(len(subjects))
@@ -54,7 +54,7 @@ def outside_ranges(
     return table.set_axis(subjects.ids[table.index])
 
 
-def _values(structure: Structure, subjects: Subjects) -> Iterator[_Values]:
+def _values(structure: Structure, subjects: JointSubjects) -> Iterator[_Values]:
     subject = np.append(subjects.past.subject, subjects.future.subject)
     covariates = np.vstack([subjects.past.covariates, subjects.future.covariates])
     seen = set()

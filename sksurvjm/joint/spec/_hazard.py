@@ -12,7 +12,7 @@ from sksurvjm.hazard import Baseline
 from sksurvjm.numerics import Array, Index
 
 
-class Linear(NamedTuple):
+class LinearForm(NamedTuple):
     """A sum of columns times fixed and random effects, as pairs (column, parameter) and (column, effect)."""
 
     fixed: list[tuple[int, int]]
@@ -28,7 +28,7 @@ class Linear(NamedTuple):
         return total
 
 
-class Hazard:
+class LogHazard:
     """The baseline's columns, then each distinct product of a modifier and a feature of the trajectories.
 
     A term is its *modifier*, which is covariates times a function of time, times any association. Terms share
@@ -62,7 +62,7 @@ class Hazard:
         baseline: Baseline,
         coef: Index,
         base: Index,
-        summaries: Sequence[Linear | None],
+        summaries: Sequence[LinearForm | None],
         covariates: slice,
         frailty: bool,
     ) -> None:
@@ -75,13 +75,13 @@ class Hazard:
         self.modifiers = [keys.index(key) if key else None for key in keys]
         self._columns: dict[tuple[int | None, int], int] = {}
         self.width = baseline.n_parameters
-        self.terms: list[Linear | int] = []
+        self.terms: list[LinearForm | int] = []
         for modifier, summary in zip(self.modifiers, summaries, strict=True):
             if summary is None:
                 self.terms.append(self._column(modifier, 0))
             else:
                 sums = ([(self._column(modifier, feature), at) for feature, at in pairs] for pairs in summary)
-                self.terms.append(Linear(*sums))
+                self.terms.append(LinearForm(*sums))
         self.frailty = self._column(None, 0) if frailty else None
         self.offset = self.width if design.offsets else None
         self.width += bool(design.offsets)

@@ -33,8 +33,8 @@ from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._measurements import check_distinct, learn_grades
 from sksurvjm.joint.spec._reading import check_steps, hazard_rows, make_subjects, read_covariates, up_to_exit
 from sksurvjm.joint.spec._specification import (
+    JointSettings,
     MarkerSpecification,
-    Settings,
     Specification,
     has_frailty,
     learn_hazard,
@@ -43,7 +43,7 @@ from sksurvjm.joint.spec._specification import (
     trajectory_formulas,
 )
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Flags, Index
 
 _MOST_LEVELS = 50
@@ -57,8 +57,8 @@ class EventlessStrata(Exception):
 
 
 def learn_structure(
-    settings: Settings, X: Cohort, outcome: Outcome, weight: Array
-) -> tuple[Structure, Subjects]:
+    settings: JointSettings, X: Cohort, outcome: Outcome, weight: Array
+) -> tuple[Structure, JointSubjects]:
     """Return the structure that an estimator's settings ask for, and the cohort as it reads it."""
     markers, (baseline, history) = read_markers(settings), split_cohort(X)
     require_columns([marker.name for marker in markers], history.names, VISITS)
@@ -160,7 +160,7 @@ def _training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.
 
 
 def _learn_baseline(
-    settings: Settings,
+    settings: JointSettings,
     strata: Levels,
     stratum: Index,
     ends: Spells,
@@ -183,7 +183,7 @@ def _learn_baseline(
     )[0]
 
 
-def _check_ranks(structure: Structure, subjects: Subjects) -> None:
+def _check_ranks(structure: Structure, subjects: JointSubjects) -> None:
     """Name any term of a hazard that has no effect of its own among those at risk of it."""
     past, specification, checked = subjects.past, structure.specification, set()
     for hazard, at_risk, ended, (state, _), of in zip(

@@ -44,6 +44,14 @@ class Marker:
         The hazard at ``t`` sees the trajectory at ``t - lag``, or at the model's origin if that is later.
     lower_limit, upper_limit : float, optional
         Detection limits of a Gaussian marker: a value at or beyond one is known only to lie beyond it.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> bilirubin = sj.Marker("bili", transform="log", association=["value", "slope"])
+    >>> model = sj.JointModelPredictor([bilirubin, sj.Marker("ascites", family="bernoulli", random="1")])
+    >>> bilirubin.label
+    'log(bili)'
     """
 
     name: str

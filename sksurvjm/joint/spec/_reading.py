@@ -24,14 +24,14 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import Spells, check_known, join_outcome, read_features, selecting, with_resolution
 from sksurvjm.joint.spec._measurements import read_measurements
 from sksurvjm.joint.spec._specification import Specification
-from sksurvjm.joint.spec._subjects import Covariates, Spans, Steps, Subjects
+from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects, StepCovariate, TrajectoryCovariates
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import split_history
 
 
 def read_observed(
     specification: Specification, baseline: pd.DataFrame, history: History, outcome: Outcome
-) -> Subjects:
+) -> JointSubjects:
     """Return the subjects as followed to their exit."""
     transitions = specification.transitions
     check_unit(specification.unit, history.unit or outcome.unit)
@@ -44,7 +44,7 @@ def read_observed(
     return make_subjects(specification, baseline, history, outcome, rows, spells)
 
 
-def read_at_landmark(specification: Specification, baseline: pd.DataFrame, history: History) -> Subjects:
+def read_at_landmark(specification: Specification, baseline: pd.DataFrame, history: History) -> JointSubjects:
     """Return the subjects as known at their own landmarks, with their future."""
     transitions, n = specification.transitions, len(baseline)
     check_unit(specification.unit, history.unit)
@@ -90,7 +90,7 @@ def up_to_exit(history: History, outcome: Outcome) -> History:
 
 def read_covariates(
     columns: Sequence[Hashable], baseline: pd.DataFrame, history: History, known_by: Array, pre_entry: str
-) -> Covariates:
+) -> TrajectoryCovariates:
     """Return some of the baseline columns and visit fields, for the trajectories."""
     require_columns(columns, [*baseline.columns, *history.names])
     steps = {}
@@ -101,8 +101,10 @@ def read_covariates(
         changes = first | (np.diff(pd.factorize(column)[0], prepend=-1) != 0)
         held_before = first & ~later(records.time, known_by[records.subject]) & (pre_entry == "first_value")
         time = np.where(held_before, -np.inf, records.time)
-        steps[name] = Steps(records.subject[changes], time[changes], column.array[changes])
-    return Covariates(baseline.index, {n: baseline[n].array for n in columns if n not in steps}, steps)
+        steps[name] = StepCovariate(records.subject[changes], time[changes], column.array[changes])
+    return TrajectoryCovariates(
+        baseline.index, {n: baseline[n].array for n in columns if n not in steps}, steps
+    )
 
 
 def make_subjects(
@@ -113,7 +115,7 @@ def make_subjects(
     rows: Rows,
     spells: Spells,
     predicting: bool = False,
-) -> Subjects:
+) -> JointSubjects:
     """Return the subjects, given their `hazard_rows` and the spells of those.
 
     For a prediction, `pre_entry` also says what to do with a covariate that was first recorded after entry.
@@ -135,10 +137,14 @@ def make_subjects(
     for found in measurements:
         check_steps(covariates, found.subject, found.time)
     group = _groups(specification, baseline)
-    return Subjects(covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0]))
+    return JointSubjects(
+        covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0])
+    )
 
 
-def check_steps(covariates: Covariates, subject: Index, time: Array, pre_entry: Flags | bool = False) -> None:
+def check_steps(
+    covariates: TrajectoryCovariates, subject: Index, time: Array, pre_entry: Flags | bool = False
+) -> None:
     """Refuse a step covariate of the trajectories that has no value at some times."""
     for name, steps in covariates.steps.items():
         unknown = pd.isna(steps.at(subject, upper_edge(time)))
@@ -175,8 +181,8 @@ def _groups(specification: Specification, baseline: pd.DataFrame) -> Index:
 
 
 def _spans(
-    specification: Specification, rows: Rows, spells: Spells, covariates: Covariates, early: Flags
-) -> Spans:
+    specification: Specification, rows: Rows, spells: Spells, covariates: TrajectoryCovariates, early: Flags
+) -> CodedSpells:
     """Return spells with the hazards' covariates, cut wherever these or the trajectories' change.
 
     The `early` rows are those that may take a covariate's first value for an unknown one.
@@ -194,7 +200,9 @@ def _spans(
     matrix = np.column_stack(columns)
     if len(matrix) < len(spells):
         matrix = matrix[np.cumsum(coded) - 1]
-    spans = Spans._make([*(np.array(getattr(spells, name)) for name in Spans._fields[:-1]), matrix])
+    spans = CodedSpells._make(
+        [*(np.array(getattr(spells, name)) for name in CodedSpells._fields[:-1]), matrix]
+    )
     if rows.kind != "flat":
         spans = _joined(spans)
     if covariates.steps:
@@ -204,7 +212,7 @@ def _spans(
     return spans
 
 
-def _joined(spans: Spans) -> Spans:
+def _joined(spans: CodedSpells) -> CodedSpells:
     """Join neighbours that do not differ. Rows are split at every visit, and each span costs points."""
     fresh = np.ones(len(spans.subject), dtype=bool)
     fresh[1:] = (spans.covariates[1:] != spans.covariates[:-1]).any(axis=1) | (spans.event[:-1] > 0)

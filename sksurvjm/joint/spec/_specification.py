@@ -21,7 +21,7 @@ from sksurvjm.joint.spec.families import Family
 COVARIANCES = ("full", "block", "diagonal")
 
 
-class Settings(Protocol):
+class JointSettings(Protocol):
     """The parameters of a `JointModelPredictor` that describe the model."""
 
     markers: Sequence[str | Marker]
@@ -137,7 +137,7 @@ class Specification:
         return {design: slice(ends[k], ends[k + 1]) for k, design in enumerate(designs)}
 
 
-def read_markers(settings: Settings) -> list[Marker]:
+def read_markers(settings: JointSettings) -> list[Marker]:
     """Check the settings that need no data, and return the markers."""
     check_choice("covariance", settings.covariance, COVARIANCES)
     check_choice("pre_entry", settings.pre_entry, PRE_ENTRY)
@@ -147,7 +147,7 @@ def read_markers(settings: Settings) -> list[Marker]:
     return resolve_markers(settings.markers, **defaults)
 
 
-def has_frailty(settings: Settings, transitions: Transitions) -> bool:
+def has_frailty(settings: JointSettings, transitions: Transitions) -> bool:
     """Return whether the hazards share a frailty: by default, if an event recurs."""
     if settings.frailty == "lognormal" and not (transitions.has_history or transitions.recurs.any()):
         raise DataError(

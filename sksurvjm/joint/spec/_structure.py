@@ -13,13 +13,13 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.formula import TIME, Association
 from sksurvjm.hazard import Spells
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
-from sksurvjm.joint.spec._hazard import Hazard, Linear
+from sksurvjm.joint.spec._hazard import LinearForm, LogHazard
 from sksurvjm.joint.spec._loadings import ONE, Factor, Loadings, Product, value_of
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._specification import MarkerSpecification, Specification
-from sksurvjm.joint.spec._subjects import Spans
+from sksurvjm.joint.spec._subjects import CodedSpells
 from sksurvjm.joint.spec._trajectories import CONSTANT, ELAPSED, Feature, Trajectories
-from sksurvjm.joint.spec.families import Block, Family
+from sksurvjm.joint.spec.families import DensityTerm, Family
 from sksurvjm.numerics import Array, Flags, Index
 
 # The work per subject grows with the fourth power of the number of random effects.
@@ -50,7 +50,7 @@ class MarkerPart:
         return [list(dict.fromkeys(self.fixed + self.random)).index(term) for term in self.random]
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[DensityTerm]:
         return self.family.blocks(self.own.tolist())
 
     def predictor(self, basis: Array, parameters: Array, effects: Array) -> Array:
@@ -149,12 +149,12 @@ class Structure:
         """Return the lowest power of time that any cumulative baseline hazard follows near 0."""
         return min(h.baseline.shape(parameters[at]) for h in self.hazards for at in h.base)
 
-    def at_risk(self, spans: Spans) -> Flags:
+    def at_risk(self, spans: CodedSpells) -> Flags:
         """Return, for each hazard and span, whether it acts there."""
         spells = cast(Spells, spans)  # they have the fields that the rule reads
         return np.array([self.transitions.at_risk(spells, place) for place in range(len(self.hazards))])
 
-    def ended(self, spans: Spans) -> Flags:
+    def ended(self, spans: CodedSpells) -> Flags:
         """Return, for each hazard and span, whether its event ends the span."""
         return self.at_risk(spans) & (spans.event == np.array(self.transitions.pairs)[:, 1:])
 
@@ -195,13 +195,13 @@ class Structure:
             cholesky[:, size, size] = self._take(1)
         return cholesky
 
-    def _add_hazards(self) -> Iterator[Hazard]:
+    def _add_hazards(self) -> Iterator[LogHazard]:
         specification = self.specification
         coefs = [self._take(len(design.terms)) for design in specification.hazards]
         for place, (design, baseline) in enumerate(
             zip(specification.hazards, specification.baselines, strict=True)
         ):
-            yield Hazard(
+            yield LogHazard(
                 design,
                 baseline,
                 coefs[place],
@@ -211,11 +211,11 @@ class Structure:
                 specification.frailty,
             )
 
-    def _summary(self, association: Association) -> Linear:
+    def _summary(self, association: Association) -> LinearForm:
         """Return an association as a sum over `features`."""
         if association.kind == "random_effects":
             names = [f"{marker}: {term}" for marker, term in self.effect_names]
-            return Linear([], [(0, names.index(association.marker))])
+            return LinearForm([], [(0, names.index(association.marker))])
         part = next(part for part in self.parts if part.marker.label == association.marker)
         lag, seen = float(part.marker.lag or 0), {}
         for column, term in enumerate(part.basis):
@@ -224,7 +224,7 @@ class Structure:
                     self.features.append(feature)
                 seen[column] = self.features.index(feature)
         random = zip(part.random_columns, part.effects.tolist(), strict=True)
-        return Linear(
+        return LinearForm(
             [(seen[column], at) for column, at in enumerate(part.beta.tolist()) if column in seen],
             [(seen[column], effect) for column, effect in random if column in seen],
         )
@@ -238,7 +238,7 @@ class Structure:
         def add(column: int, factor: Factor, coefficient: float = 1.0) -> None:
             products.extend((group, column, 0, coefficient, factor, ONE) for group, _ in groups)
 
-        def add_linear(first: int, linear: Linear, scale: Factor) -> None:
+        def add_linear(first: int, linear: LinearForm, scale: Factor) -> None:
             for group, (_, factor) in groups:
                 products.extend((group, first + c, 0, 1.0, scale, value_of(p)) for c, p in linear.fixed)
                 products.extend(
@@ -252,7 +252,7 @@ class Structure:
         for k, j in self.marker_blocks:
             part, block = self.parts[k], self.parts[k].blocks[j]
             random = list(zip(part.random_columns, part.effects, strict=True))
-            add_linear(first, Linear(list(enumerate(part.beta)), random), block.scale)
+            add_linear(first, LinearForm(list(enumerate(part.beta)), random), block.scale)
             for c, factor in enumerate(block.extras, first + len(part.basis)):
                 add(c, factor)
             size = len(part.basis) + len(block.extras)
@@ -266,7 +266,7 @@ class Structure:
                 own = enumerate(hazard.base[stratum], first)
                 products.extend((group, column, 0, 1.0, value_of(p), ONE) for column, p in own)
             for term, p in zip(hazard.terms, hazard.coef, strict=True):
-                if isinstance(term, Linear):
+                if isinstance(term, LinearForm):
                     add_linear(first, term, value_of(p))
                 else:
                     add(first + term, value_of(p))
@@ -274,7 +274,7 @@ class Structure:
                 add(first + hazard.offset, ONE)
             if hazard.frailty is not None:
                 power = value_of(self.powers[event]) if event in self.powers else ONE
-                add_linear(first, Linear([], [(hazard.frailty, self.n_effects - 1)]), power)
+                add_linear(first, LinearForm([], [(hazard.frailty, self.n_effects - 1)]), power)
             blocks.append((EXPONENTIAL, hazard.width, False))
             first += hazard.width
         return Loadings(blocks, products, len(groups), self.n_effects)

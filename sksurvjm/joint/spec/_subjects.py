@@ -18,7 +18,7 @@ from sksurvjm.joint.spec._measurements import Measurements
 from sksurvjm.numerics import Array, Flags, Index
 
 
-class Spans(NamedTuple):
+class CodedSpells(NamedTuple):
     """Stretches ``(start, stop]`` with constant state and covariates, sorted by subject and time.
 
     The fields are those of `Spells`, and `covariates` holds the covariates' part of every hazard's terms.
@@ -33,8 +33,8 @@ class Spans(NamedTuple):
     uncertain: Flags
     covariates: Array
 
-    def where(self, keep: Flags | Index) -> Spans:
-        return Spans._make(values[keep] for values in self)
+    def where(self, keep: Flags | Index) -> CodedSpells:
+        return CodedSpells._make(values[keep] for values in self)
 
     def last(self, subject: Index) -> Index:
         """Return the position of the last span of each of some subjects."""
@@ -44,7 +44,7 @@ class Spans(NamedTuple):
         """Return the position of the last span to have started by each time, for subjects that have one."""
         return position_after(self.subject, self.start, subject, time) - 1
 
-    def cut(self, subject: Index, time: Array) -> Spans:
+    def cut(self, subject: Index, time: Array) -> CodedSpells:
         """Cut the spans at those of some times, sorted by subject and time, that lie inside them."""
         if not len(self.subject):
             return self
@@ -57,7 +57,7 @@ class Spans(NamedTuple):
         return spans
 
 
-class Steps(NamedTuple):
+class StepCovariate(NamedTuple):
     """The changes of a step covariate of the trajectories, sorted by subject and time."""
 
     subject: Index
@@ -71,15 +71,15 @@ class Steps(NamedTuple):
         return self.value.take(np.where(own, last, -1), allow_fill=True)
 
 
-class Covariates(NamedTuple):
+class TrajectoryCovariates(NamedTuple):
     """What a trajectory can depend on besides time: baseline columns, and visit fields as step functions."""
 
     ids: pd.Index
     baseline: dict[Hashable, pd.api.extensions.ExtensionArray]
-    steps: dict[Hashable, Steps]
+    steps: dict[Hashable, StepCovariate]
 
-    def take(self, chosen: Index) -> Covariates:
-        return Covariates(
+    def take(self, chosen: Index) -> TrajectoryCovariates:
+        return TrajectoryCovariates(
             self.ids[chosen],
             {name: values.take(chosen) for name, values in self.baseline.items()},
             {name: _take(steps, chosen) for name, steps in self.steps.items()},
@@ -116,11 +116,11 @@ class Covariates(NamedTuple):
         return keys.real.astype(np.intp), keys.imag
 
 
-Ragged = TypeVar("Ragged", Spans, Measurements, Steps)
+Ragged = TypeVar("Ragged", CodedSpells, Measurements, StepCovariate)
 
 
 @dataclass(frozen=True)
-class Subjects:
+class JointSubjects:
     """What is known of each subject up to `end`: their exit or, for a prediction, their landmark.
 
     Attributes
@@ -135,13 +135,13 @@ class Subjects:
         For a prediction, from the landmark to infinity, in the state held at the landmark.
     """
 
-    covariates: Covariates
+    covariates: TrajectoryCovariates
     group: NDArray[np.int64]
     end: Array
     event: NDArray[np.int64]
     measurements: list[Measurements]
-    past: Spans
-    future: Spans
+    past: CodedSpells
+    future: CodedSpells
 
     def __len__(self) -> int:
         return len(self.end)
@@ -150,11 +150,11 @@ class Subjects:
     def ids(self) -> pd.Index:
         return self.covariates.ids
 
-    def take(self, chosen: Index) -> Subjects:
+    def take(self, chosen: Index) -> JointSubjects:
         """Return the subjects at some positions."""
         if len(chosen) == len(self) and np.array_equal(chosen, np.arange(len(self))):
             return self
-        return Subjects(
+        return JointSubjects(
             self.covariates.take(chosen),
             self.group[chosen],
             self.end[chosen],
@@ -164,7 +164,7 @@ class Subjects:
             _take(self.future, chosen),
         )
 
-    def at_entry(self) -> tuple[Index, Subjects]:
+    def at_entry(self) -> tuple[Index, JointSubjects]:
         """Return the late entrants, with nothing known of them but how they reached their entry."""
         before = self.past.where(self.past.pre_entry)
         late = np.unique(before.subject)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sksurvjm.cohort import just_before, position_after, upper_edge
 from sksurvjm.formula import INTERCEPT, TIME, Design
-from sksurvjm.joint.spec._subjects import Covariates
+from sksurvjm.joint.spec._subjects import TrajectoryCovariates
 from sksurvjm.numerics import Array, Index, legendre_rule
 
 # The term `time` of a default trajectory whose model has an origin after 0. No formula gives this label.
@@ -27,10 +27,10 @@ class Feature(NamedTuple):
 CONSTANT = Feature("value", 0.0, INTERCEPT)
 
 
-class Points(NamedTuple):
+class SubjectTimes(NamedTuple):
     """Times at which to evaluate terms, each for one subject of `covariates`."""
 
-    covariates: Covariates
+    covariates: TrajectoryCovariates
     subject: Index
     time: Array
 
@@ -66,7 +66,7 @@ class Trajectories:
         later = [time for time in times if time > self.origin] + [self.origin] * (feature.lag > 0)
         return np.array(later) + feature.lag
 
-    def values(self, terms: Sequence[str], points: Points, known: Array | None = None) -> Array:
+    def values(self, terms: Sequence[str], points: SubjectTimes, known: Array | None = None) -> Array:
         """Return the terms at the points.
 
         A step covariate has the last value recorded up to `known`: by default, up to the point itself.
@@ -85,7 +85,9 @@ class Trajectories:
             out[:, j] = matrices[design][:, column]
         return out
 
-    def features(self, features: Sequence[Feature], points: Points, end: Array, after: bool = False) -> Array:
+    def features(
+        self, features: Sequence[Feature], points: SubjectTimes, end: Array, after: bool = False
+    ) -> Array:
         """Return the features as the hazard sees them at the points or, if `after`, just after them.
 
         `end` is a typical time for each subject.
@@ -103,17 +105,27 @@ class Trajectories:
             if kind == "value":
                 out[:, chosen] = self.values(terms, seen, known)
             elif kind == "slope":
-                # Forward differences never leave the times at which a term such as sqrt(time) is defined.
                 scale = np.maximum(end[points.subject], points.time) - self.origin
-                step = 1e-5 * np.where(scale > 0, scale, 1.0)[:, None]
-                step = (seen.time[:, None] + step) - seen.time[:, None]
-                times, weights = seen.time[:, None] + step * [0, 1, 2], np.array([-1.5, 2, -0.5]) / step
-                out[:, chosen] = self._sum(terms, points, times, weights, known)
+                out[:, chosen] = self._slopes(terms, seen, np.where(scale > 0, scale, 1.0), known, after)
             else:
                 out[:, chosen] = self._areas(terms, seen)
         return out
 
-    def _areas(self, terms: Sequence[str], points: Points) -> Array:
+    def _slopes(
+        self, terms: Sequence[str], points: SubjectTimes, scale: Array, known: Array, after: bool
+    ) -> Array:
+        """Differentiate by differences on one side of each point, so that none spans a jump or a corner.
+
+        They go forwards, where a term such as sqrt(time) is defined, unless a corner is just ahead. At the
+        corner itself the slope is the one before it or, if `after`, the one after it.
+        """
+        time, step = points.time, 1e-5 * scale
+        corners = np.array([*(corner for corner in self._corners(terms) if corner > self.origin), np.inf])
+        ahead = corners[np.searchsorted(corners, upper_edge(time) if after else just_before(time))]
+        step = (time + np.where(ahead < time + 4 * step, -step, step) - time)[:, None]
+        return self._sum(terms, points, time[:, None] + step * [1, 2, 3], [-2.5, 4, -1.5] / step, known)
+
+    def _areas(self, terms: Sequence[str], points: SubjectTimes) -> Array:
         """Integrate from 0, piece by piece between the changes of the step covariates."""
         if not points.covariates.steps:
             return self._integrate(terms, points, np.zeros(len(points.time)))
@@ -124,14 +136,14 @@ class Trajectories:
         subject, start = np.insert(subject, first, everyone), np.insert(time, first, 0.0)
         ended = np.flatnonzero(start > 0)
         whole = np.zeros((len(start), len(terms)))
-        before = Points(points.covariates, subject[ended], start[ended])
+        before = SubjectTimes(points.covariates, subject[ended], start[ended])
         whole[ended] = self._integrate(terms, before, start[ended - 1])
         # Restarted for each subject: differences of one long sum would depend on the rest of the batch.
         reached = pd.DataFrame(whole).groupby(subject).cumsum().to_numpy()
         piece = position_after(subject, start, points.subject, points.time) - 1
         return reached[piece] + self._integrate(terms, points, start[piece])
 
-    def _integrate(self, terms: Sequence[str], points: Points, start: Array) -> Array:
+    def _integrate(self, terms: Sequence[str], points: SubjectTimes, start: Array) -> Array:
         """Integrate from `start` to each point, with the step covariates as they are at `start`."""
         nodes, mass = legendre_rule(2 if set(terms) <= set(_STRAIGHT) else 8 + 4 * self.bends)
         corners = [0.0, *(time for time in self._corners(terms) if time > 0), np.inf]
@@ -142,9 +154,11 @@ class Trajectories:
             terms, points, times, np.kron(width, mass).astype(np.float64, copy=False), upper_edge(start)
         )
 
-    def _sum(self, terms: Sequence[str], points: Points, times: Array, weights: Array, known: Array) -> Array:
+    def _sum(
+        self, terms: Sequence[str], points: SubjectTimes, times: Array, weights: Array, known: Array
+    ) -> Array:
         """Return, for each point, the weighted sum of the terms at some times of its own."""
-        around = Points(points.covariates, np.repeat(points.subject, times.shape[1]), times.ravel())
+        around = SubjectTimes(points.covariates, np.repeat(points.subject, times.shape[1]), times.ravel())
         values = self.values(terms, around, np.repeat(known, times.shape[1]))
         return np.einsum("nk,nkp->np", weights, values.reshape(*times.shape, len(terms)))
 

@@ -2,5 +2,9 @@
 
 from sksurvjm.joint.spec.families._continuous import Gaussian as Gaussian
 from sksurvjm.joint.spec.families._counts import Poisson as Poisson
-from sksurvjm.joint.spec.families._family import FAMILIES as FAMILIES, Block as Block, Family as Family
+from sksurvjm.joint.spec.families._family import (
+    FAMILIES as FAMILIES,
+    DensityTerm as DensityTerm,
+    Family as Family,
+)
 from sksurvjm.joint.spec.families._grades import Ordinal as Ordinal

@@ -11,7 +11,7 @@ from scipy import special
 
 from sksurvjm.joint.kernels.shapes import CAUCHY, GAUSSIAN, PROBIT
 from sksurvjm.joint.spec._loadings import ONE, exp_of
-from sksurvjm.joint.spec.families._family import Block, Constant, Family, Rows, log_rising
+from sksurvjm.joint.spec.families._family import Constant, DensityRows, DensityTerm, Family, log_rising
 from sksurvjm.numerics import Array
 
 
@@ -24,14 +24,17 @@ class Gaussian(Family, name="gaussian"):
     names = ("residual_sd",)
     discrete = False
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
         shapes = [GAUSSIAN, PROBIT] if np.isfinite([self.lower, self.upper]).any() else [GAUSSIAN]
-        return [Block(shape, exp_of(own[0]), [exp_of(own[0])]) for shape in shapes]
+        return [DensityTerm(shape, exp_of(own[0]), [exp_of(own[0])]) for shape in shapes]
 
-    def rows(self, y: Array) -> list[Rows]:
+    def rows(self, y: Array) -> list[DensityRows]:
         side = self.kind(y)
         seen, hidden = np.flatnonzero(side == 0), np.flatnonzero(side)
-        return [Rows(seen, 1.0, y[seen, None]), Rows(hidden, side[hidden], self.record(y[hidden, None]))]
+        return [
+            DensityRows(seen, 1.0, y[seen, None]),
+            DensityRows(hidden, side[hidden], self.record(y[hidden, None])),
+        ]
 
     def kind(self, y: Array) -> Array:
         # The margin keeps a value that was stored as the limit in single precision at the limit.
@@ -71,11 +74,11 @@ class StudentT(Family, name="student_t"):
     has_limit = True
     discrete = False
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
-        return [Block(CAUCHY, exp_of(own[0]), [exp_of(own[0])], [(0.5, ONE), (0.5, exp_of(own[1]))])]
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
+        return [DensityTerm(CAUCHY, exp_of(own[0]), [exp_of(own[0])], [(0.5, ONE), (0.5, exp_of(own[1]))])]
 
-    def rows(self, y: Array) -> list[Rows]:
-        return [Rows(np.arange(len(y)), 1.0, y[:, None])]
+    def rows(self, y: Array) -> list[DensityRows]:
+        return [DensityRows(np.arange(len(y)), 1.0, y[:, None])]
 
     def constant(self, own: Array, kind: Array) -> Constant:
         value, first, second = log_rising(np.exp(own[1]) / 2, np.array(0.5))

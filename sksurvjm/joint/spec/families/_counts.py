@@ -9,7 +9,7 @@ from scipy import special
 
 from sksurvjm.joint.kernels.shapes import EXPONENTIAL, LOGISTIC
 from sksurvjm.joint.spec._loadings import ONE, exp_of, value_of
-from sksurvjm.joint.spec.families._family import Block, Constant, Family, Rows, log_rising
+from sksurvjm.joint.spec.families._family import Constant, DensityRows, DensityTerm, Family, log_rising
 from sksurvjm.numerics import Array, Flags
 
 
@@ -21,11 +21,11 @@ class Poisson(Family, name="poisson"):
     def accepts(self, y: Array) -> Flags:
         return np.isfinite(y) & (y >= 0) & (y == np.round(y))
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
-        return [Block(EXPONENTIAL)]
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
+        return [DensityTerm(EXPONENTIAL)]
 
-    def rows(self, y: Array) -> list[Rows]:
-        return [Rows(np.arange(len(y)))]
+    def rows(self, y: Array) -> list[DensityRows]:
+        return [DensityRows(np.arange(len(y)))]
 
     def tilt(self, y: Array) -> Array | None:
         return y
@@ -58,13 +58,13 @@ class NegativeBinomial(Poisson, name="negative_binomial"):
     names = ("size",)
     has_limit = True
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
-        shifted = Block(LOGISTIC, ONE, [value_of(own[0])])
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
+        shifted = DensityTerm(LOGISTIC, ONE, [value_of(own[0])])
         return [shifted, shifted._replace(power=[(1.0, exp_of(own[0]))])]
 
-    def rows(self, y: Array) -> list[Rows]:
+    def rows(self, y: Array) -> list[DensityRows]:
         some = np.flatnonzero(y)
-        return [Rows(some, 1.0, 1.0, y[some]), Rows(np.arange(len(y)), -1.0, 1.0)]
+        return [DensityRows(some, 1.0, 1.0, y[some]), DensityRows(np.arange(len(y)), -1.0, 1.0)]
 
     def tilt(self, y: Array) -> Array | None:
         return None

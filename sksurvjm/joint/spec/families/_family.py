@@ -22,7 +22,7 @@ FAMILIES: dict[str, type[Family]] = {}
 Constant = tuple[Array | float, Array | float, Array | float]
 
 
-class Block(NamedTuple):
+class DensityTerm(NamedTuple):
     """A sum over rows of ``power * weight * shape(sign * (scale * predictor - extra @ extras))``."""
 
     shape: int
@@ -31,8 +31,8 @@ class Block(NamedTuple):
     power: Sum = ()
 
 
-class Rows(NamedTuple):
-    """The data of one `Block`; `measurement` holds each row's position, in order."""
+class DensityRows(NamedTuple):
+    """The data of one `DensityTerm`; `measurement` holds each row's position, in order."""
 
     measurement: Index
     sign: Array | float = 1.0
@@ -63,11 +63,11 @@ class Family:
     def accepts(self, y: Array) -> Flags:
         return np.isfinite(y)
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
         """Return the blocks, given the positions of the family's parameters."""
         raise NotImplementedError
 
-    def rows(self, y: Array) -> list[Rows]:
+    def rows(self, y: Array) -> list[DensityRows]:
         raise NotImplementedError
 
     def tilt(self, y: Array) -> Array | None:

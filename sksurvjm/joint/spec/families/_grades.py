@@ -11,7 +11,7 @@ from scipy import special
 
 from sksurvjm.joint.kernels.shapes import LOGISTIC
 from sksurvjm.joint.spec._loadings import ONE, exp_of
-from sksurvjm.joint.spec.families._family import Block, Constant, Family, Rows
+from sksurvjm.joint.spec.families._family import Constant, DensityRows, DensityTerm, Family
 from sksurvjm.numerics import Array, Flags
 
 
@@ -23,11 +23,11 @@ class Bernoulli(Family, name="bernoulli"):
     def accepts(self, y: Array) -> Flags:
         return (y == 0) | (y == 1)
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
-        return [Block(LOGISTIC)]
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
+        return [DensityTerm(LOGISTIC)]
 
-    def rows(self, y: Array) -> list[Rows]:
-        return [Rows(np.arange(len(y)), 2 * y - 1)]
+    def rows(self, y: Array) -> list[DensityRows]:
+        return [DensityRows(np.arange(len(y)), 2 * y - 1)]
 
     def link(self, y: Array) -> Array:
         return 6 * y - 3
@@ -68,15 +68,15 @@ class Ordinal(Family, name="ordinal"):
     def accepts(self, y: Array) -> Flags:
         return np.isclose(y, self.grades[self.kind(y).astype(int)], rtol=1e-6, atol=0)
 
-    def blocks(self, own: Sequence[int]) -> list[Block]:
-        return [Block(LOGISTIC, ONE, [exp_of(p) for p in own])]
+    def blocks(self, own: Sequence[int]) -> list[DensityTerm]:
+        return [DensityTerm(LOGISTIC, ONE, [exp_of(p) for p in own])]
 
-    def rows(self, y: Array) -> list[Rows]:
+    def rows(self, y: Array) -> list[DensityRows]:
         # expit(a) - expit(b) = expit(a) * expit(-b) * (1 - exp(b - a)): two rows and a constant.
         threshold = (self.kind(y)[:, None] + [0, 1]).ravel()
         used = np.flatnonzero((threshold > 0) & (threshold < len(self.grades)))
         gaps = threshold[used, None] > np.arange(1, len(self.grades) - 1)
-        return [Rows(used // 2, 1 - 2.0 * (used % 2), gaps.astype(np.float64))]
+        return [DensityRows(used // 2, 1 - 2.0 * (used % 2), gaps.astype(np.float64))]
 
     def kind(self, y: Array) -> Array:
         return np.searchsorted((self.grades[1:] + self.grades[:-1]) / 2, y).astype(np.float64)

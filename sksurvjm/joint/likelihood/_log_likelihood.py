@@ -1,4 +1,9 @@
-"""The joint log-likelihood of a cohort, with its gradient and information."""
+"""The joint log-likelihood of a cohort, with its gradient and observed information.
+
+The kernels integrate over each subject's random effects, and differentiate in the *loadings*: the matrix that
+turns standard normal random effects into the coefficients of each marker's mean and each log hazard. Here
+their results are added over batches of subjects, and the chain rule gives derivatives in the parameters.
+"""
 
 from functools import reduce
 from operator import add
@@ -10,19 +15,23 @@ import pandas as pd
 from sksurvjm.joint.kernels import differentiate, prepare
 from sksurvjm.joint.kernels.arrays import Plain
 from sksurvjm.joint.kernels.layout import GROUP, Tables
+from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._time_rule import TimeRule
-from sksurvjm.joint.likelihood._units import build_units, past_points
+from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
+from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
 # Batches are kept between passes up to this many bytes; the rest are built again on each pass.
 _KEPT_BYTES = 2**30
 
 
-class Batch(NamedTuple):
-    """Units, and how often each counts: negatively for the probability of surviving to entry."""
+class IntegrandBatch(NamedTuple):
+    """Some subjects' integrands as the kernels read them, with each one's weight and subject.
+
+    The weights in `counts` are negative for the probability of surviving to a delayed entry, by which a
+    subject's likelihood is divided.
+    """
 
     tables: Tables[Plain]
     counts: Array
@@ -35,11 +44,12 @@ def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice
     return chunk_slices(n, max(min(largest, max(-(-n // 2), 64), 2**19 // rows_each), 1))
 
 
-class Likelihood:
+class JointLikelihood:
     """The sum over subjects of ``log P(measurements, exit) - log P(survival to entry)``.
 
-    The time integrals are laid out once, by `integration` and for parameters like those in `near`. Each call
-    may integrate over the random effects by settings of its own.
+    The quadrature over time is fixed when this is built: `integration` sets its resolution, and the
+    parameters `near` say how steep a Weibull baseline is at 0. Each call may name another rule for the random
+    effects, so that a search can mix cheap and exact evaluations.
 
     Attributes
     ----------
@@ -54,7 +64,7 @@ class Likelihood:
     def __init__(
         self,
         structure: Structure,
-        subjects: Subjects,
+        subjects: JointSubjects,
         weight: Array,
         integration: Integration,
         n_jobs: int | None,
@@ -64,9 +74,9 @@ class Likelihood:
         self.integrals, self.rough, self.n_nodes = np.zeros(0), 0.0, 0.0
         self._subjects, self._weight = subjects, weight
         self._rules = integration.rules(structure.loadings.blocks)
-        self._time_rule = TimeRule(structure, integration.resolution, near)
+        self._time_quadrature = TimeQuadrature(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
-        self._kept: dict[int, list[Batch]] = {}
+        self._kept: dict[int, list[IntegrandBatch]] = {}
         self._kinds = []
         for part, found in zip(structure.parts, subjects.measurements, strict=True):
             codes, kinds = pd.factorize(part.family.kind(found.value))
@@ -75,7 +85,7 @@ class Likelihood:
     def __call__(
         self, parameters: Array, integration: Integration | None = None, with_information: bool = True
     ) -> tuple[float, Array, Array]:
-        """Return the value, the gradient and the information, which means nothing unless it is asked for."""
+        """Return the log-likelihood, its gradient, and the information (valid only `with_information`)."""
         loadings = self.structure.loadings
         if self.structure.singular and self.structure.least_shape(parameters) <= 0:
             # The cumulative hazard is infinite, which no sum over points would show.
@@ -125,7 +135,8 @@ class Likelihood:
             np.add.at(out, (found.subject[:, None], marker.own), first)
         return out
 
-    def _batches(self, number: int) -> list[Batch]:
+    def _batches(self, number: int) -> list[IntegrandBatch]:
+        """Return one slice of the subjects' integrands, and those of any late entrants among them."""
         if number in self._kept:
             return self._kept[number]
         chosen = np.arange(self._slices[number].start, self._slices[number].stop)
@@ -136,9 +147,11 @@ class Likelihood:
             parts.append((entrants, -weight[late], chosen[late]))
         batches = []
         for some, counts, subject in parts:
-            units = build_units(self.structure, some, past_points(self._time_rule, some))
+            integrands = build_integrands(self.structure, some, follow_up_points(self._time_quadrature, some))
             batches.append(
-                Batch(prepare(units, self.structure.loadings.blocks, self._rules), counts, subject)
+                IntegrandBatch(
+                    prepare(integrands, self.structure.loadings.blocks, self._rules), counts, subject
+                )
             )
         if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < _KEPT_BYTES:
             self._kept[number] = batches

@@ -1,21 +1,29 @@
-"""Subjects as the arrays that the kernels integrate."""
+"""Each subject's likelihood given their random effects, as the arrays that the kernels integrate.
+
+Gaussian measurements enter through their cross-products, and an exact event through its log hazard, which is
+linear in the random effects. Everything else is a row of a design matrix: one for each measurement of another
+family, and one for each quadrature point of each cumulative hazard.
+"""
 
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.joint.kernels.arrays import Units
+from sksurvjm.joint.kernels.arrays import Integrands
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
-from sksurvjm.joint.likelihood._time_rule import TimeRule
+from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Subjects
-from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec._subjects import JointSubjects
+from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.numerics import Array, Flags, Index
 
 
 class HazardPoints(NamedTuple):
-    """The rows of the cumulative hazards, sorted by subject."""
+    """The quadrature points of the cumulative hazards, sorted by subject.
+
+    Each has the spell that holds it (`span`), its time and weight, and the covariates then in force.
+    """
 
     span: Index
     subject: Index
@@ -26,7 +34,7 @@ class HazardPoints(NamedTuple):
     panel_size: Index  # the points in its panel if the event may have happened there, otherwise 0
 
 
-def past_points(rule: TimeRule, subjects: Subjects) -> HazardPoints:
+def follow_up_points(rule: TimeQuadrature, subjects: JointSubjects) -> HazardPoints:
     """Return the points that integrate the hazards over the time survived."""
     past = subjects.past
     span, time, weight, size = rule.points(past, subjects.end)
@@ -39,16 +47,16 @@ def past_points(rule: TimeRule, subjects: Subjects) -> HazardPoints:
     )
 
 
-def features_at(structure: Structure, subjects: Subjects, subject: Index, time: Array) -> Array:
-    """Return what the hazards see of the trajectories' terms at some points."""
-    points = Points(subjects.covariates, subject, time)
+def features_at(structure: Structure, subjects: JointSubjects, subject: Index, time: Array) -> Array:
+    """Return the values, slopes and areas of the trajectories' terms that enter a hazard, at some times."""
+    points = SubjectTimes(subjects.covariates, subject, time)
     return structure.trajectories.features(structure.features, points, subjects.end)
 
 
-def hazard_at(
-    structure: Structure, subjects: Subjects, subject: Index, time: Array, covariates: Array
+def hazard_design(
+    structure: Structure, subjects: JointSubjects, subject: Index, time: Array, covariates: Array
 ) -> Array:
-    """Return each hazard's columns at some points, padded with zeros to the widest."""
+    """Return the design matrix of each log hazard at some times, padded with zeros to the widest."""
     features = features_at(structure, subjects, subject, time)
     out = np.zeros((len(structure.hazards), len(time), max(hazard.width for hazard in structure.hazards)))
     for hazard, target in zip(structure.hazards, out, strict=True):
@@ -56,17 +64,19 @@ def hazard_at(
     return out
 
 
-def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) -> Units:
-    """Return one unit per subject: their measurements, the hazards at `points`, and their events.
+def build_integrands(structure: Structure, subjects: JointSubjects, points: HazardPoints) -> Integrands:
+    """Return one integrand per subject: their measurements, the hazards at `points`, and their events.
 
-    The rows are those of the markers' blocks, then those of each hazard in turn.
+    The rows of the design are those of the markers that are not Gaussian, then those of each hazard in turn.
     """
     n, loadings = len(subjects), structure.loadings
     first, sizes = loadings.blocks.first, np.diff(loadings.blocks.first)
     gram = np.zeros((n, first[loadings.n_gaussian], sizes[: loadings.n_gaussian].max(initial=0)))
     linear = np.zeros((n, first[-1]))
     bases = [
-        structure.trajectories.values(part.basis, Points(subjects.covariates, found.subject, found.time))
+        structure.trajectories.values(
+            part.basis, SubjectTimes(subjects.covariates, found.subject, found.time)
+        )
         for part, found in zip(structure.parts, subjects.measurements, strict=True)
     ]
     by_marker = [
@@ -106,19 +116,19 @@ def build_units(structure: Structure, subjects: Subjects, points: HazardPoints) 
         hazard.fill(design[own], points.time[on], points.covariates[on], features[on])
         weight[own] = points.weight[on]
     event_block = _add_events(structure, subjects, linear)
-    units = Units(gram, linear, design, weight, offsets[:-1] + edges[:-1], bounds, subjects.group)
+    integrands = Integrands(gram, linear, design, weight, offsets[:-1] + edges[:-1], bounds, subjects.group)
     if not points.panel_size.any():
-        return units
+        return integrands
     panels = [np.zeros(offsets[structure.block(0)], np.int64), *(points.panel_size[on] for on in acting)]
-    return units._replace(panel_size=np.concatenate(panels), event_block=event_block)
+    return integrands._replace(panel_size=np.concatenate(panels), event_block=event_block)
 
 
-def _add_events(structure: Structure, subjects: Subjects, linear: Array) -> Index:
-    """Add the log hazards of the exact events to `linear`, and return the block of each other event."""
+def _add_events(structure: Structure, subjects: JointSubjects, linear: Array) -> Index:
+    """Add the log hazards of exact events to `linear`; return which hazard ends each censoring interval."""
     spans = subjects.past.where(np.flatnonzero(subjects.past.event))
     event_block = np.zeros(len(subjects), dtype=np.int64)
     if len(spans.subject):
-        designs = hazard_at(structure, subjects, spans.subject, spans.stop, spans.covariates)
+        designs = hazard_design(structure, subjects, spans.subject, spans.stop, spans.covariates)
         for place, (hazard, ended) in enumerate(zip(structure.hazards, structure.ended(spans), strict=True)):
             block, exact = structure.block(place), ended & ~spans.uncertain
             np.add.at(

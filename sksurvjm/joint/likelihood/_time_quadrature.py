@@ -1,4 +1,7 @@
-"""The points and weights by which hazards are integrated over time."""
+"""Quadrature over time, which turns a hazard into a cumulative hazard.
+
+Follow-up is cut into panels on which the hazard is smooth, and each panel gets Gauss-Legendre points.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +11,7 @@ import numpy as np
 from sksurvjm.cohort import count_before, count_up_to
 from sksurvjm.hazard import ragged
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import Spans
+from sksurvjm.joint.spec._subjects import CodedSpells
 from sksurvjm.numerics import Array, Index, legendre_rule
 
 _FEWEST_POINTS = 3
@@ -19,15 +22,15 @@ _USUAL_ROOT, _HIGHEST_ROOT = 3, 50
 _WIDENING = 1.5
 
 
-class Panels(NamedTuple):
-    """Pieces of spans on which the hazard is smooth."""
+class SmoothPanels(NamedTuple):
+    """Pieces of follow-up on which the hazard is smooth, each with the spell (`span`) that it is part of."""
 
     span: Index
     start: Array
     stop: Array
 
 
-class TimeRule:
+class TimeQuadrature:
     """Gauss-Legendre points on each panel; a `resolution` above 1 scales their number.
 
     A Weibull hazard behaves as a power of time at 0, which polynomials fit badly. The rule is then laid out
@@ -46,16 +49,16 @@ class TimeRule:
             resolution *= np.sqrt(self.power / 2)
         self.most_points = _FEWEST_POINTS + round((6 + 3 * structure.bends) * resolution)
 
-    def panels(self, spans: Spans) -> Panels:
+    def panels(self, spans: CodedSpells) -> SmoothPanels:
         """Cut the spans at the times where the hazard is not smooth."""
         low = count_up_to(self.breaks, spans.start)
         counts = np.maximum(count_before(self.breaks, spans.stop) - low, 0) + 1
         span, place = ragged(counts)
         edges, at = np.concatenate([[0], self.breaks, [0]]), low[span] + place
         start = np.where(place == 0, spans.start[span], edges[at])
-        return Panels(span, start, np.where(place == counts[span] - 1, spans.stop[span], edges[at + 1]))
+        return SmoothPanels(span, start, np.where(place == counts[span] - 1, spans.stop[span], edges[at + 1]))
 
-    def points(self, spans: Spans, end: Array) -> tuple[Index, Array, Array, Index]:
+    def points(self, spans: CodedSpells, end: Array) -> tuple[Index, Array, Array, Index]:
         """Return the span, time and weight of each point, and the points in its panel.
 
         `end` is the end of each subject's whole follow-up.
@@ -89,7 +92,7 @@ class TimeRule:
         return slope * root, self.power * slope * width * weights
 
 
-def widening(spans: Spans, origin: Array, first: Array, reach: Array) -> Spans:
+def cut_geometrically(spans: CodedSpells, origin: Array, first: Array, reach: Array) -> CodedSpells:
     """Cut each subject's spans at `first` after their `origin`, then ever farther apart, up to `reach`.
 
     One panel cannot follow a hazard that grows or dies away by many orders of magnitude. In these, each is

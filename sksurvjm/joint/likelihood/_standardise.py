@@ -1,4 +1,9 @@
-"""Starting values, and coordinates in which the optimiser sees no units."""
+"""Starting values, and standardised coordinates for the parameters.
+
+Least squares starts each marker, and a constant rate each hazard. Every term is centred and scaled, so that
+the optimiser's steps and tolerances mean the same whatever the units of the data. A marker or a term that
+cannot be estimated is refused here, by name.
+"""
 
 from typing import NamedTuple
 
@@ -6,11 +11,11 @@ import numpy as np
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
-from sksurvjm.joint.spec._hazard import Hazard
+from sksurvjm.joint.spec._hazard import LogHazard
 from sksurvjm.joint.spec._measurements import Measurements
 from sksurvjm.joint.spec._structure import MarkerPart, Structure
-from sksurvjm.joint.spec._subjects import Spans, Subjects
-from sksurvjm.joint.spec._trajectories import Points
+from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
+from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.numerics import Array
 
 # The test for a marker without noise looks at the subjects behind this many measurements.
@@ -19,7 +24,7 @@ _LOOKED_AT = 400
 _FEWEST_REPEATS = 20
 
 
-class Scaling(NamedTuple):
+class Standardisation(NamedTuple):
     """The parameters are ``start + axes @ x``, for `x` of order 1.
 
     `effects` is the lower triangular matrix that turns random effects of order 1 into the model's own.
@@ -33,10 +38,10 @@ class Scaling(NamedTuple):
         return self.start + self.axes @ x
 
 
-def make_scaling(structure: Structure, subjects: Subjects, weight: Array) -> Scaling:
+def standardise_parameters(structure: Structure, subjects: JointSubjects, weight: Array) -> Standardisation:
     """Return a start from least squares and constant hazards, having checked that every term varies."""
     size, q = structure.n_parameters, structure.n_effects
-    scaling = Scaling(np.zeros(size), np.eye(size), np.eye(q))
+    scaling = Standardisation(np.zeros(size), np.eye(size), np.eye(q))
     for part, found in zip(structure.parts, subjects.measurements, strict=True):
         try:
             _scale_marker(structure, part, subjects, found, weight[found.subject], scaling)
@@ -60,12 +65,15 @@ def make_scaling(structure: Structure, subjects: Subjects, weight: Array) -> Sca
 def _scale_marker(
     structure: Structure,
     part: MarkerPart,
-    subjects: Subjects,
+    subjects: JointSubjects,
     found: Measurements,
     weight: Array,
-    scaling: Scaling,
+    scaling: Standardisation,
 ) -> None:
-    basis = structure.trajectories.values(part.basis, Points(subjects.covariates, found.subject, found.time))
+    """Start one marker at its least-squares fit, and make its fixed and random terms orthonormal."""
+    basis = structure.trajectories.values(
+        part.basis, SubjectTimes(subjects.covariates, found.subject, found.time)
+    )
     fixed, random = list(range(len(part.fixed))), part.random_columns
     for terms, columns in {tuple(part.fixed): fixed, tuple(part.random): random}.items():
         if terms:
@@ -95,6 +103,7 @@ def _scale_marker(
 
 
 def _never_changes(found: Measurements) -> bool:
+    """Return whether every subject keeps their first value, over enough repeats for that to be no chance."""
     repeated = np.diff(found.subject) == 0
     return bool(repeated.sum() >= _FEWEST_REPEATS and not np.diff(found.value)[repeated].any())
 
@@ -130,10 +139,10 @@ def _inverse_root(lower: Array) -> Array:
 
 
 def association_moments(
-    structure: Structure, subjects: Subjects, weight: Array, parameters: Array
+    structure: Structure, subjects: JointSubjects, weight: Array, parameters: Array
 ) -> dict[str, tuple[float, float]]:
     """Return the mean and standard deviation of each association at the subjects' exits, under the prior."""
-    points = Points(subjects.covariates, np.arange(len(subjects)), subjects.end)
+    points = SubjectTimes(subjects.covariates, np.arange(len(subjects)), subjects.end)
     features = structure.trajectories.features(structure.features, points, subjects.end)
     share, factor, moments = weight / weight.sum(), structure.factor(parameters)[0], {}
     for hazard in structure.hazards:
@@ -149,7 +158,10 @@ def association_moments(
     return moments
 
 
-def _scale_hazards(structure: Structure, subjects: Subjects, weight: Array, scaling: Scaling) -> None:
+def _scale_hazards(
+    structure: Structure, subjects: JointSubjects, weight: Array, scaling: Standardisation
+) -> None:
+    """Start each baseline at its stratum's event rate, and standardise the hazards' terms."""
     moments = association_moments(structure, subjects, weight, scaling.start)
     for label, (mean, sd) in moments.items():
         if sd <= 1e-7 * abs(mean):
@@ -174,7 +186,7 @@ def _scale_hazards(structure: Structure, subjects: Subjects, weight: Array, scal
 
 
 def _scale_terms(
-    hazard: Hazard, spans: Spans, share: Array, moments: dict[str, tuple[float, float]], axes: Array
+    hazard: LogHazard, spans: CodedSpells, share: Array, moments: dict[str, tuple[float, float]], axes: Array
 ) -> None:
     """Make each coefficient that of its centred and standardised term."""
     modifiers = hazard.modifier_values(spans.stop, spans.covariates)
