@@ -1,7 +1,7 @@
 """How well a risk predicts the window after a landmark, with standard errors.
 
-Inside the package, a `Study` cuts a `Window` at each landmark, `predicted_risks` fills it from a model, and a
-`Metric` turns the two into an `Estimate`.
+Inside the package, a `ValidationStudy` cuts a `Window` at each landmark, `predicted_risks` fills it from a
+model, and a `Metric` turns the two into an `Estimate`.
 """
 
 from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, null_brier as null_brier
@@ -44,9 +44,9 @@ from sksurvjm.metrics._registry import (
 from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
 from sksurvjm.metrics._study import (
     Cause as Cause,
-    Labels as Labels,
+    GroupLabels as GroupLabels,
     Origin as Origin,
-    Study as Study,
+    ValidationStudy as ValidationStudy,
     check_question as check_question,
     read_landmarks as read_landmarks,
 )

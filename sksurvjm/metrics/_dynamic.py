@@ -12,11 +12,11 @@ from sklearn.base import BaseEstimator
 from sksurvjm.base import read_grid
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import _curves
-from sksurvjm.metrics._estimate import Estimate, Result
+from sksurvjm.metrics._estimate import Estimate, MetricResult
 from sksurvjm.metrics._inputs import Risk, as_probability, read_risk, subgroup_rows
 from sksurvjm.metrics._registry import METRICS, check_threshold, warn_undefined
 from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
-from sksurvjm.metrics._study import Cause, Labels, Origin, Study
+from sksurvjm.metrics._study import Cause, GroupLabels, Origin, ValidationStudy
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array
 
@@ -25,12 +25,12 @@ class Options(TypedDict, total=False):
     """The keywords that every metric takes, as :func:`dynamic_auc` describes them."""
 
     X: Cohort | None
-    by: Labels | None
+    by: GroupLabels | None
     censoring: BaseEstimator | None
     landmark_origin: Origin
     sample_weight: PerSubject | None
     follow_up_end: PerSubject | str | None
-    groups: Labels | None
+    groups: GroupLabels | None
 
 
 def dynamic_auc(
@@ -41,12 +41,12 @@ def dynamic_auc(
     horizon: float,
     cause: Cause = 1,
     X: Cohort | None = None,
-    by: Labels | None = None,
+    by: GroupLabels | None = None,
     censoring: BaseEstimator | None = None,
     landmark_origin: Origin = "zero",
     sample_weight: PerSubject | None = None,
     follow_up_end: PerSubject | str | None = None,
-    groups: Labels | None = None,
+    groups: GroupLabels | None = None,
 ) -> Estimate | Subgroups:
     """Estimate the probability that a case has a higher risk than a control.
 
@@ -290,7 +290,7 @@ def assess(
     horizon: float,
     cause: Cause,
     options: Options,
-    compute: Callable[[Window, Array], Result] | None = None,
+    compute: Callable[[Window, Array], MetricResult] | None = None,
     horizons: Array | None = None,
     label: str | None = None,
 ) -> Any:
@@ -298,7 +298,7 @@ def assess(
     question: dict[str, Any] = dict(options)
     metric, by = METRICS[name], question.pop("by", None)
     compute, label = compute or metric.estimate, label or name
-    study = Study(y, horizon=horizon, cause=cause, **question)
+    study = ValidationStudy(y, horizon=horizon, cause=cause, **question)
     study.require_cause()
     window = study.window(landmark)
     if study.groups is None and window.background is None:

@@ -30,7 +30,7 @@ class Counts(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result:
+class MetricResult:
     """What every result has: its counts, and the reason if it is undefined."""
 
     counts: Counts
@@ -67,7 +67,7 @@ class Result:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Estimate(Result):
+class Estimate(MetricResult):
     """One metric with its sampling uncertainty.
 
     Attributes

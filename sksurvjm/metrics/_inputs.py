@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from sksurvjm.cohort import Cohort, PerSubject, count_before, count_up_to, has_ids, tied
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics._study import Cause, Study
+from sksurvjm.metrics._study import Cause, ValidationStudy
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import Query, take_subjects
@@ -21,7 +21,9 @@ Risk: TypeAlias = pd.Series | pd.DataFrame | ArrayLike
 _ROUNDING = 1e-6
 
 
-def read_risk(risk: Risk, study: Study, landmark: PerSubject, horizons: Array | None = None) -> Array:
+def read_risk(
+    risk: Risk, study: ValidationStudy, landmark: PerSubject, horizons: Array | None = None
+) -> Array:
     """Return one risk per subject, or one for each of `horizons`, after checking whose and what it is."""
     ids = study.outcome.ids
     shape = (len(ids),) if horizons is None else (len(ids), len(horizons))
@@ -40,7 +42,7 @@ def read_risk(risk: Risk, study: Study, landmark: PerSubject, horizons: Array | 
         raise DataError(f"risk must hold numbers, but holds {first_few(np.ravel(risk))}.") from None
 
 
-def as_probability(risk: Array, study: Study, window: Window) -> Array:
+def as_probability(risk: Array, study: ValidationStudy, window: Window) -> Array:
     """Check that the risks of a window's rows are probabilities that do not fall with the horizon."""
     curves = risk.reshape(len(risk), -1 if len(risk) else 0)
     if (bad := ((curves < -_ROUNDING) | (curves > 1 + _ROUNDING)).any(axis=1)).any():
@@ -68,7 +70,9 @@ def _check_ids(theirs: pd.Index, ids: pd.Index) -> None:
         )
 
 
-def _check_attrs(attrs: Mapping[Any, Any], study: Study, landmark: PerSubject, with_horizon: bool) -> None:
+def _check_attrs(
+    attrs: Mapping[Any, Any], study: ValidationStudy, landmark: PerSubject, with_horizon: bool
+) -> None:
     wrong = {}
     if "landmark" in attrs:
         made = attrs["landmark"]

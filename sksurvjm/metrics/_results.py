@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from sksurvjm.metrics._estimate import Estimate, Result
+from sksurvjm.metrics._estimate import Estimate, MetricResult
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class RocCurve(Result):
+class RocCurve(MetricResult):
     """The ROC curve of a risk at a landmark.
 
     Attributes
@@ -28,7 +28,7 @@ class RocCurve(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class DecisionCurve(Result):
+class DecisionCurve(MetricResult):
     """Net benefit over a range of risk thresholds.
 
     Attributes
@@ -46,7 +46,7 @@ class DecisionCurve(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Calibration(Result):
+class Calibration(MetricResult):
     """How the observed risk compares with the predicted one.
 
     Attributes
@@ -82,5 +82,5 @@ class Subgroups(dict[Hashable, Any]):
         tables = [result.summary() for result in self.values()]
         return pd.concat(tables, keys=pd.Index(list(self), tupleize_cols=False), names=["group"])
 
-    __repr__ = Result.__repr__
-    _repr_html_ = Result._repr_html_
+    __repr__ = MetricResult.__repr__
+    _repr_html_ = MetricResult._repr_html_

@@ -38,7 +38,7 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.metrics._censoring import CensoringModel
 from sksurvjm.metrics._intervals import Background
-from sksurvjm.metrics._window import CASE, COMPETING, Units, Window
+from sksurvjm.metrics._window import CASE, COMPETING, SamplingUnits, Window
 from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import follow, last_values
@@ -46,10 +46,10 @@ from sksurvjm.preprocessing import follow, last_values
 Origin = Literal["zero", "entry"]
 Cause = int | str
 # The name of a baseline column, a Series by id, or an array by position.
-Labels: TypeAlias = str | pd.Series | ArrayLike
+GroupLabels: TypeAlias = str | pd.Series | ArrayLike
 
 
-class Study:
+class ValidationStudy:
     """An outcome, the covariates if there are any, and the question that is asked at every landmark.
 
     The parameters are those of :func:`dynamic_auc`.
@@ -75,7 +75,7 @@ class Study:
         censoring: BaseEstimator | None = None,
         sample_weight: PerSubject | None = None,
         follow_up_end: PerSubject | str | None = None,
-        groups: Labels | None = None,
+        groups: GroupLabels | None = None,
     ) -> None:
         check_question(horizon, cause, landmark_origin, censoring)
         self.horizon, self.landmark_origin, self.censoring = float(horizon), landmark_origin, censoring
@@ -147,7 +147,7 @@ class Study:
         # "event" is the name of every outcome that has none of its own.
         return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
 
-    def _column(self, column: Labels, name: str) -> pd.Series:
+    def _column(self, column: GroupLabels, name: str) -> pd.Series:
         if self.baseline is None:
             raise ValueError(
                 f"{name}={column!r} names a column, so pass the cohort as X=; or pass its values."
@@ -155,7 +155,7 @@ class Study:
         require_columns([cast(Hashable, column)], self.baseline.columns)
         return self.baseline[column].set_axis(self.outcome.ids)
 
-    def labels(self, labels: Labels, name: str) -> pd.Series:
+    def labels(self, labels: GroupLabels, name: str) -> pd.Series:
         """Return one label per subject, by position; `name` is the argument's, for the messages."""
         ids = self.outcome.ids
         if np.ndim(labels) == 0:
@@ -174,7 +174,7 @@ class Study:
             check_spelling(column.dropna().unique(), name)
         return column
 
-    def _read_groups(self, groups: Labels) -> Index:
+    def _read_groups(self, groups: GroupLabels) -> Index:
         codes = pd.factorize(self.labels(groups, "groups"), sort=True)[0]
         if (codes < 0).any():
             raise DataError(
@@ -188,11 +188,11 @@ class Study:
         return times + self.outcome.entry if self.landmark_origin == "entry" else times
 
     @cached_property
-    def _units(self) -> Units:
+    def _units(self) -> SamplingUnits:
         if self.groups is not None:
-            return Units(self.groups, np.ones(self.groups.max() + 1), clustered=True)
+            return SamplingUnits(self.groups, np.ones(self.groups.max() + 1), clustered=True)
         copies = np.ones(len(self.mass)) if self.sampled else np.maximum(self.mass, 1)
-        return Units(np.arange(len(copies)), copies, clustered=False)
+        return SamplingUnits(np.arange(len(copies)), copies, clustered=False)
 
     def first_events(self) -> Index:
         """Return 0, `CASE` or `COMPETING` for what each subject met first, from entry."""

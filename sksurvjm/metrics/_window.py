@@ -21,7 +21,7 @@ from sksurvjm.numerics import Array, Flags, Index
 CASE, COMPETING = 1, 2
 
 
-class Units(NamedTuple):
+class SamplingUnits(NamedTuple):
     """The independent units of a study: each subject's, and how many copies of each unit there are."""
 
     code: Index
@@ -47,7 +47,7 @@ class Window:
     horizon : float
     counted : bool
         Whether the weights are numbers of subjects.
-    units : Units, optional
+    units : SamplingUnits, optional
         By default every row is a unit.
     censoring : CensoringModel, optional
         The user's, fitted to everyone at risk.
@@ -66,7 +66,7 @@ class Window:
     mass: Array
     horizon: float
     counted: bool = False
-    units: Units | None = None
+    units: SamplingUnits | None = None
     censoring: CensoringModel | None = None
     fold: Index | None = None
     after: Array | None = None

@@ -19,9 +19,9 @@ from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.metrics import (
     METRICS,
     Estimate,
-    Labels,
+    GroupLabels,
     Metric,
-    Study,
+    ValidationStudy,
     Window,
     horizons_for,
     predicted_risks,
@@ -85,7 +85,7 @@ def bootstrap_validate(
     horizon: float,
     n_resamples: int = 200,
     random_state: int | np.random.RandomState | None = None,
-    groups: Labels | None = None,
+    groups: GroupLabels | None = None,
     metrics: Sequence[str] = _DEFAULT_METRICS,
     threshold: float | None = None,
     n_jobs: int | None = None,
@@ -179,7 +179,7 @@ class _Job:
 
     X: Cohort
     y: OutcomeTable
-    study: Study
+    study: ValidationStudy
     unit: Index
     windows: dict[float, Window]
     metrics: list[Metric]

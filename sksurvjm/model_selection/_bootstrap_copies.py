@@ -13,7 +13,7 @@ from sklearn.model_selection import check_cv
 from sksurvjm.base import takes_groups
 from sksurvjm.cohort import Cohort, OutcomeTable, name_list
 from sksurvjm.landmark import LandmarkPredictor
-from sksurvjm.metrics import Study
+from sksurvjm.metrics import ValidationStudy
 from sksurvjm.model_selection.ensemble import OutOfFoldEstimator
 from sksurvjm.numerics import Index
 from sksurvjm.prediction import take_subjects
@@ -60,9 +60,9 @@ class Resample:
 
 def one_row_each(
     X: Cohort, y: OutcomeTable, horizon: float, options: dict[str, Any]
-) -> tuple[Cohort, OutcomeTable, Study]:
+) -> tuple[Cohort, OutcomeTable, ValidationStudy]:
     """Return a cohort and its study, with counts written out as rows so that each can be drawn alone."""
-    study = Study(y, X, horizon=horizon, **options)
+    study = ValidationStudy(y, X, horizon=horizon, **options)
     study.require_cause()
     if study.sampled or (study.mass == 1).all():
         return X, y, study
@@ -71,7 +71,7 @@ def one_row_each(
     each = {name: getattr(study, name) for name in ("groups", "follow_up_end")}
     options = options | {name: values[rows] for name, values in each.items() if values is not None}
     options["sample_weight"] = None
-    return X, y, Study(y, X, horizon=horizon, **options)
+    return X, y, ValidationStudy(y, X, horizon=horizon, **options)
 
 
 def _steps(value: object) -> Iterator[Any]:

@@ -6,7 +6,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
-from sksurvjm.metrics import Cause, Labels, Origin, Study, horizons_for, read_landmarks, read_metrics
+from sksurvjm.metrics import (
+    Cause,
+    GroupLabels,
+    Origin,
+    ValidationStudy,
+    horizons_for,
+    read_landmarks,
+    read_metrics,
+)
 from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._folds import Seed, Splitter, draw_folds
 from sksurvjm.model_selection._held_out import Models, predict_held_out, read_models
@@ -22,13 +30,13 @@ def compare_models(
     landmarks: ArrayLike,
     horizon: float,
     cv: Splitter = 5,
-    groups: Labels | None = None,
+    groups: GroupLabels | None = None,
     n_jobs: int | None = None,
     n_repeats: int = 1,
     random_state: Seed = 0,
     metrics: Sequence[str] = _DEFAULT_METRICS,
     threshold: float | None = None,
-    by: Labels | None = None,
+    by: GroupLabels | None = None,
     cause: Cause = 1,
     landmark_origin: Origin = "zero",
     censoring: BaseEstimator | None = None,
@@ -85,7 +93,7 @@ def compare_models(
     Comparison
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = Study(
+    study = ValidationStudy(
         y,
         X,
         horizon=horizon,
@@ -111,11 +119,11 @@ def validate_models(
     *,
     landmarks: ArrayLike,
     horizon: float,
-    groups: Labels | None = None,
+    groups: GroupLabels | None = None,
     n_jobs: int | None = None,
     metrics: Sequence[str] = _DEFAULT_METRICS,
     threshold: float | None = None,
-    by: Labels | None = None,
+    by: GroupLabels | None = None,
     cause: Cause = 1,
     landmark_origin: Origin = "zero",
     censoring: BaseEstimator | None = None,
@@ -130,7 +138,7 @@ def validate_models(
     `sample_weight` only the scores.
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = Study(
+    study = ValidationStudy(
         y,
         X,
         horizon=horizon,

@@ -17,7 +17,7 @@ from sksurvjm.metrics import (
     DecisionCurve,
     Metric,
     RocCurve,
-    Study,
+    ValidationStudy,
     null_brier,
     subgroup_rows,
     warn_undefined,
@@ -84,7 +84,7 @@ class Comparison:
     def __init__(
         self,
         held_out: HeldOut,
-        study: Study,
+        study: ValidationStudy,
         metrics: Sequence[Metric],
         threshold: float | None,
         labels: pd.Series | None,

@@ -13,7 +13,7 @@ from scipy.special import pdtrc
 
 from sksurvjm.cohort import count_before, later
 from sksurvjm.exceptions import first_few
-from sksurvjm.metrics import METRICS, Study, Window
+from sksurvjm.metrics import METRICS, ValidationStudy, Window
 from sksurvjm.numerics import Array, Flags
 
 # A group is cut off if it has this many censored in the window, and that share of everyone at risk,
@@ -25,7 +25,7 @@ _RATIO, _LEVEL = 3.0, 1e-7
 
 
 def extract_note(
-    study: Study, windows: Mapping[float, Window], risks: Mapping[str, Mapping[float, Array]]
+    study: ValidationStudy, windows: Mapping[float, Window], risks: Mapping[str, Mapping[float, Array]]
 ) -> str | None:
     """Return a sentence on the first feature, or model, that marks out a group with no full follow-up."""
     censored = [

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.base import is_search, takes_groups
 from sksurvjm.exceptions import DataError
-from sksurvjm.metrics import Study
+from sksurvjm.metrics import ValidationStudy
 from sksurvjm.numerics import Index
 
 Fold: TypeAlias = tuple[Index, Index]
@@ -23,7 +23,7 @@ Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, Array
 Seed: TypeAlias = int | np.random.RandomState | None
 
 
-def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Study) -> list[Fold]:
+def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: ValidationStudy) -> list[Fold]:
     """Return the positions of the training and test subjects of every fold."""
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")

@@ -15,7 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sksurvjm.base import fit_with, innermost, unwrap
 from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels, read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics import Cause, Study, Window, predicted_risks
+from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
 from sksurvjm.model_selection._folds import Fold, fit_parameter
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import take_subjects
@@ -73,7 +73,7 @@ def predict_held_out(
     models: Mapping[str, BaseEstimator],
     X: Cohort,
     y: OutcomeTable,
-    study: Study,
+    study: ValidationStudy,
     landmarks: Sequence[float],
     horizons: Array,
     folds: Sequence[Fold] | None,
@@ -126,7 +126,7 @@ def _stack(window: Window, tests: list[Index]) -> Window:
     return replace(window.take(np.concatenate(rows)), fold=fold)
 
 
-def fit_arguments(study: Study) -> tuple[Array, Index | None, Array | None]:
+def fit_arguments(study: ValidationStudy) -> tuple[Array, Index | None, Array | None]:
     """Return what `fit_model` takes for each subject, after `y`."""
     return study.mass, study.groups, study.follow_up_end
 

@@ -15,7 +15,7 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.metrics import (
     Cause,
     Estimate,
-    Labels,
+    GroupLabels,
     Metric,
     Window,
     horizons_for,
@@ -41,7 +41,7 @@ def marker_importance(
     n_repeats: int = 5,
     random_state: int | np.random.RandomState | None = None,
     threshold: float | None = None,
-    groups: Labels | None = None,
+    groups: GroupLabels | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Estimate how much worse a model scores when one input is swapped among the subjects at risk.

@@ -23,7 +23,7 @@ from sksurvjm.metrics import (
     METRICS,
     Cause,
     Origin,
-    Study,
+    ValidationStudy,
     check_question,
     horizons_for,
     predicted_risks,
@@ -137,7 +137,7 @@ class DynamicScorer:
         metric = METRICS[self.metric]
         if sample_weight is None and self.sample_weight is not None:
             sample_weight = read_per_subject(self.sample_weight, as_frame(X).index, "sample_weight")
-        study = Study(
+        study = ValidationStudy(
             y,
             X,
             horizon=self.horizon,

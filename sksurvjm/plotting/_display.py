@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from sksurvjm.base import unwrap
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
-from sksurvjm.metrics import Study, predicted_risks
+from sksurvjm.metrics import ValidationStudy, predicted_risks
 from sksurvjm.numerics import Array
 from sksurvjm.plotting._style import axes_or_new, plain_text
 
@@ -71,7 +71,7 @@ def risks_of(
 ) -> Array:
     """Return every subject's risk within each horizon, NaN for those not at risk at the landmark."""
     question = {name: options[name] for name in ("cause", "landmark_origin") if name in options}
-    study = Study(y, X, horizon=horizons[-1], **question)
+    study = ValidationStudy(y, X, horizon=horizons[-1], **question)
     study.check_model(model)
     window = study.window(landmark)
     risks = np.full((len(study.outcome.time), len(horizons)), np.nan)

@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 from scipy.special import expit, logit
 
 import sksurvjm as sj
-from sksurvjm.metrics import METRICS, Study
+from sksurvjm.metrics import METRICS, ValidationStudy
 
 NAMES = ["auc", "brier", "concordance", "observed_over_expected", "slope", "ici"]
 
@@ -32,7 +32,7 @@ def examine(n, seed, *, shape=1.4, rate=0.09, jitter=0.5, competing=0.0, late=0.
 
 
 def scores(y, risk, landmark, names=NAMES):
-    window = Study(y, horizon=3).window(landmark)
+    window = ValidationStudy(y, horizon=3).window(landmark)
     pair = window.given(risk[window.subject])
     return [METRICS[name].estimate(*pair) for name in names]
 
@@ -83,7 +83,7 @@ def test_influence_equals_the_change_from_repeating_a_subject():
     x, seen, _ = examine(60, 2, competing=0.1)
 
     def estimates(extra):
-        window = Study(seen, horizon=3, sample_weight=2000 + extra).window(2)
+        window = ValidationStudy(seen, horizon=3, sample_weight=2000 + extra).window(2)
         pair = window.given(expit(x)[window.subject])
         return [METRICS[name].estimate(*pair) for name in ("auc", "brier", "slope")]
 

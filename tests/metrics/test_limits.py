@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from scipy.stats import beta
 
 import sksurvjm as sj
-from sksurvjm.metrics import METRICS, Study, horizons_for, mean_of, paired_difference
+from sksurvjm.metrics import METRICS, ValidationStudy, horizons_for, mean_of, paired_difference
 
 WINDOW = {"landmark": 0, "horizon": 2}
 RANGES = {
@@ -102,7 +102,7 @@ def test_a_calibration_band_is_wide_where_it_meets_no_case():
 def test_every_limit_is_inside_the_range_and_apart(subjects, intervals):
     time, event, *risks = np.array([*subjects, (5, 0, 0, 0), (5, 0, 0.2, 0)]).T
     y = pd.DataFrame({"event": event, "time": time, "after": time - intervals})
-    study, steps = Study(y, horizon=2), horizons_for(METRICS.values(), 2) / 2
+    study, steps = ValidationStudy(y, horizon=2), horizons_for(METRICS.values(), 2) / 2
     windows = [study.window(s) for s in (0, 1)]
     placed = [[w.given(np.outer(risk, steps)[w.subject]) for w in windows] for risk in risks]
     for name, metric in METRICS.items():
@@ -132,7 +132,7 @@ def test_every_limit_is_inside_the_range_and_apart(subjects, intervals):
 def test_a_difference_of_icis_allows_for_the_noise_in_each(simulate):
     def gap(n, seed):
         _, y, risk = simulate(n, seed)
-        window = Study(y, horizon=2).window(0)
+        window = ValidationStudy(y, horizon=2).window(0)
         shifted = expit(logit(risk) + 0.2)
         return paired_difference(
             *(METRICS["ici"].estimate(window, r) for r in (shifted, risk))

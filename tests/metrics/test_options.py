@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
-from sksurvjm.metrics import METRICS, Study, horizons_for
+from sksurvjm.metrics import METRICS, ValidationStudy, horizons_for
 from sksurvjm.metrics._accuracy import weighted_mean
 from sksurvjm.metrics._registry import metric
 
@@ -14,7 +14,7 @@ WINDOW = {"landmark": 1, "horizon": 2}
 
 
 def everything(y, risk, landmark=1, **options):
-    window = Study(y, horizon=2, **options).window(landmark)
+    window = ValidationStudy(y, horizon=2, **options).window(landmark)
     pair = window.given(np.outer(risk, horizons_for(METRICS.values(), 2) / 2)[window.subject])
     return pd.concat(m.estimate_from_curves(*pair, threshold=0.3).summary() for m in METRICS.values())
 

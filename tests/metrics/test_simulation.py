@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 import sksurvjm as sj
-from sksurvjm.metrics import METRICS, Study, horizons_for
+from sksurvjm.metrics import METRICS, ValidationStudy, horizons_for
 
 WINDOW = {"landmark": 1, "horizon": 2}
 
@@ -22,7 +22,7 @@ def test_influence_equals_the_change_from_repeating_a_subject(simulate, name):
     risks, metric, copies = _curves(risk**0.5), METRICS[name], 200
 
     def estimate(rows):
-        window = Study(y.take(rows), horizon=2).window(0)
+        window = ValidationStudy(y.take(rows), horizon=2).window(0)
         return metric.estimate_from_curves(window, risks[rows][window.subject], threshold=0.4)
 
     everyone = np.repeat(np.arange(83), copies)
@@ -38,7 +38,7 @@ def test_intervals_cover_under_censoring_delayed_entry_and_competing_causes(simu
 
     def estimates(n, seed, **design):
         _, y, risk = simulate(n, seed, competing=0.08, late=True, **design)
-        window = Study(y, horizon=2).window(1)
+        window = ValidationStudy(y, horizon=2).window(1)
         return [METRICS[name].estimate(window, risk[window.subject]) for name in names]
 
     truth = [e.estimate for e in estimates(600_000, 10**6, censoring=0)]
@@ -120,5 +120,7 @@ def test_a_censoring_model_removes_the_bias_of_informative_censoring(simulate, l
 
 def test_the_interval_of_the_ici_reaches_zero_for_a_calibrated_risk(simulate):
     samples = (simulate(500, seed) for seed in range(200))
-    lower = [METRICS["ici"].estimate(Study(y, horizon=2).window(0), risk).lower for _, y, risk in samples]
+    lower = [
+        METRICS["ici"].estimate(ValidationStudy(y, horizon=2).window(0), risk).lower for _, y, risk in samples
+    ]
     assert np.mean(np.equal(lower, 0)) >= 0.93

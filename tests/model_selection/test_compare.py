@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
-from sksurvjm.metrics import METRICS, Study, paired_difference
+from sksurvjm.metrics import METRICS, ValidationStudy, paired_difference
 
 GRID = {"landmarks": [1, 2], "horizon": 2, "verbose": False}
 PBC_GRID = {"landmarks": [1, 2, 3, 4, 5], "horizon": 3}
@@ -116,7 +116,7 @@ def test_a_splitter_that_tests_only_some_subjects_scores_those(draw_flat, expone
 def test_paired_intervals_cover_the_true_difference(draw_flat, exponential):
     def gaps(n, seed):
         X, y = draw_flat(n, seed)
-        window = Study(y, horizon=2).window(0)
+        window = ValidationStudy(y, horizon=2).window(0)
         risks = [m.predict_cumulative_incidence(X, 2.0)[:, 1, 0] for m in (exponential(), exponential(b=0))]
         return [
             paired_difference(*(METRICS[name].estimate(window, r) for r in risks))

@@ -14,7 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.base import SurvivalEstimator, innermost
 from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame, check_unit
 from sksurvjm.exceptions import DataError
-from sksurvjm.metrics import METRICS, Cause, Labels, Origin, Study, read_landmarks, warn_undefined
+from sksurvjm.metrics import (
+    METRICS,
+    Cause,
+    GroupLabels,
+    Origin,
+    ValidationStudy,
+    read_landmarks,
+    warn_undefined,
+)
 from sksurvjm.model_selection._extract import extract_note
 from sksurvjm.model_selection._folds import Seed, Splitter, draw_folds
 from sksurvjm.model_selection._held_out import predict_held_out
@@ -63,11 +71,11 @@ class OutOfFoldEstimator(SurvivalEstimator):
         X: Cohort,
         y: OutcomeTable,
         sample_weight: PerSubject | None,
-        groups: Labels | None,
+        groups: GroupLabels | None,
         follow_up_end: PerSubject | str | None,
-    ) -> Study:
+    ) -> ValidationStudy:
         frame = as_frame(X)
-        study = Study(
+        study = ValidationStudy(
             y,
             frame,
             sample_weight=sample_weight,
@@ -84,7 +92,7 @@ class OutOfFoldEstimator(SurvivalEstimator):
         return study
 
     def _out_of_fold(
-        self, models: Mapping[str, BaseEstimator], X: Cohort, y: OutcomeTable, study: Study
+        self, models: Mapping[str, BaseEstimator], X: Cohort, y: OutcomeTable, study: ValidationStudy
     ) -> Stacked:
         grid, brier = read_landmarks(self.landmarks), METRICS["brier"]
         windows = {s: study.window(s) for s in grid}

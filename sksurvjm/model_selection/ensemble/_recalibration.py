@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.base import certain_before, read_times
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, label_key, later
 from sksurvjm.exceptions import DataError, UndefinedWarning
-from sksurvjm.metrics import RISK_FLOOR, Cause, Labels, Origin, fit_logistic, log_odds
+from sksurvjm.metrics import RISK_FLOOR, Cause, GroupLabels, Origin, fit_logistic, log_odds
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import fit_arguments, fit_model
 from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
@@ -82,7 +82,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         X: Cohort,
         y: OutcomeTable,
         sample_weight: PerSubject | None = None,
-        groups: Labels | None = None,
+        groups: GroupLabels | None = None,
         follow_up_end: PerSubject | str | None = None,
     ) -> Self:
         """Fit the line and the model; the optional arguments are as for :func:`compare_models`."""

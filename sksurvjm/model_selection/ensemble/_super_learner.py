@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.base import read_times
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.metrics import Cause, Labels, Origin
+from sksurvjm.metrics import Cause, GroupLabels, Origin
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import Models, fit_arguments, fit_model, read_models
 from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
@@ -81,7 +81,7 @@ class SuperLearner(OutOfFoldEstimator):
         X: Cohort,
         y: OutcomeTable,
         sample_weight: PerSubject | None = None,
-        groups: Labels | None = None,
+        groups: GroupLabels | None = None,
         follow_up_end: PerSubject | str | None = None,
     ) -> Self:
         """Choose the weights and fit the models; the optional arguments are as for :func:`compare_models`."""
