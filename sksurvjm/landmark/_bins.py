@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sksurvjm.landmark._sample import MOST_TIMES, Sample
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Index, ProductLimit
 
 # Survival through a bin is never taken to be less, so that its logarithm is finite.
 _LEAST = 1e-12
@@ -37,12 +37,11 @@ class Bins:
     @classmethod
     def learn(cls, sample: Sample, n_bins: int) -> Bins:
         """Find at most `n_bins` bins, each with an event."""
-        times, _, rates, _ = _life_table(sample)
-        rate = rates.sum(axis=0)
-        hazard, last = np.cumsum(rate), len(times) - 1
-        ends, known = np.append(_quantiles(hazard, n_bins)[:-1], last), np.flatnonzero(rate)
-        known = np.union1d(known if len(known) <= MOST_TIMES else _quantiles(hazard, MOST_TIMES), ends)
-        return cls(times[ends], times[known], _incidence(rates)[:, known])
+        fit = ProductLimit(sample.time, sample.event, weight=sample.weight)
+        hazard, times = np.cumsum(fit.hazard.sum(axis=1)), fit.times
+        ends = np.append(times[_quantiles(hazard, n_bins)[:-1]], sample.time.max())
+        known = np.union1d(times if len(times) <= MOST_TIMES else times[_quantiles(hazard, MOST_TIMES)], ends)
+        return cls(ends, known, np.array([fit.incidence(cause).at(known) for cause in sample.causes]))
 
     def adjusted(self, sample: Sample, cells: Cells, hazard: Array) -> Bins:
         """Return the bins with the curves of a subject of average risk, given the `hazard` of each cell.
@@ -50,17 +49,20 @@ class Bins:
         The pooled hazard also falls as those at high risk fail or are censored. As in Breslow's baseline,
         this one counts everyone at risk by their relative hazard.
         """
-        times, place, rates, at_risk = _life_table(sample)
-        last, of_time = np.searchsorted(self.ends, sample.time), np.searchsorted(self.ends, times)
+        fit = ProductLimit(sample.time, sample.event, weight=sample.weight)
+        last, of_time = np.searchsorted(self.ends, sample.time), np.searchsorted(self.ends, fit.times)
         entering = np.bincount(cells.bin, cells.entered * hazard)
         mean = entering / np.bincount(cells.bin, cells.entered)
-        leaving = np.bincount(place, sample.weight * hazard[cells.last] / mean[last])
-        left = np.cumsum(leaving) - leaving
-        left -= left[np.searchsorted(of_time, of_time)]
-        relative = np.maximum(((entering / mean)[of_time] - left) / at_risk, 1e-3)
-        rate = np.clip(rates.sum(axis=0), _LEAST, 1 - _LEAST)
-        rates *= -np.expm1(np.log1p(-rate) / relative) / rate
-        return replace(self, pooled=_incidence(rates)[:, np.searchsorted(times, self.times)])
+        # A spell leaves its last bin's risk set before the next event, if that is in the same bin.
+        leaving = sample.weight * hazard[cells.last] / mean[last] * (np.append(of_time, -1)[fit.last] == last)
+        left = np.append(0, np.cumsum(np.bincount(fit.last, leaving, len(of_time) + 1)[:-1]))
+        left = left[1:] - left[np.searchsorted(of_time, of_time)]
+        relative = np.maximum(((entering / mean)[of_time] - left) / fit.at_risk[:, 0], 1e-3)
+        rate = np.clip(fit.hazard.sum(axis=1), _LEAST, 1 - _LEAST)
+        fit.hazard *= (-np.expm1(np.log1p(-rate) / relative) / rate)[:, None]
+        return replace(
+            self, pooled=np.array([fit.incidence(cause).at(self.times) for cause in sample.causes])
+        )
 
     def evened(self, incidence: Array) -> Bins | None:
         """Return bins of equal hazard for a subject with this `incidence` at `times`, if it is uneven now."""
@@ -178,15 +180,3 @@ class Cells(NamedTuple):
 def _quantiles(hazard: Array, n: int) -> Index:
     """Return where a cumulative hazard reaches each of `n` equal steps."""
     return np.unique(np.searchsorted(hazard, hazard[-1] * (np.arange(1, n + 1) / n - 1e-9)))
-
-
-def _life_table(sample: Sample) -> tuple[Array, Index, Array, Array]:
-    """Return the distinct times, each spell's place in them, each cause's rate, and the weight at risk."""
-    times, place = np.unique(sample.time, return_inverse=True)
-    at_risk = np.cumsum(np.bincount(place, sample.weight)[::-1], dtype=np.float64)[::-1]
-    events = np.array([np.bincount(place, sample.weight * (sample.event == k)) for k in sample.causes])
-    return times, place, events / at_risk, at_risk
-
-
-def _incidence(rates: Array) -> Array:
-    return np.cumsum(rates * np.append(1, np.cumprod(1 - rates.sum(axis=0))[:-1]), axis=1)

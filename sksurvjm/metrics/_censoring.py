@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from sksurvjm.base import fit_with
-from sksurvjm.cohort import count_before, later, structured_outcome
+from sksurvjm.cohort import later, structured_outcome
 from sksurvjm.exceptions import DataError
-from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.numerics import Array, Index, ProductLimit, ProductLimitCurve
 from sksurvjm.prediction import conditional_incidence
 
 
@@ -28,15 +28,15 @@ class CensoringWeights:
         The subject's sample weight.
     covered : bool
         False if follow-up ends by censoring before the horizon, so that nobody stands for the survivors.
-    steps : ndarray of int, optional
-        For Kaplan-Meier weights, the number of censoring times at which each subject could be censored.
+    uncensored : ProductLimitCurve, optional
+        For Kaplan-Meier weights, the probability of being uncensored.
     """
 
     status: Index
     weight: Array
     mass: Array
     covered: bool
-    steps: Index | None = None
+    uncensored: ProductLimitCurve | None = None
 
     def influence(self, contribution: Array) -> Array:
         """Return each subject's influence on a statistic of the weighted sample.
@@ -44,14 +44,10 @@ class CensoringWeights:
         `contribution` is the statistic's derivative by the log of each weight. A subject acts through that,
         and through everyone's Kaplan-Meier weights. The weights of a model are taken as known.
         """
-        if self.steps is None:
+        if (curve := self.uncensored) is None:
             return contribution
-        lost = self.weight == 0
-        n_lost, n_exposed = _life_table(self.steps, lost, self.mass)
-        affected = _past_each_step(self.steps, contribution) / (n_exposed - n_lost)
-        own = np.concatenate([[0.0], affected])
-        expected = np.concatenate([[0.0], np.cumsum(affected * n_lost / n_exposed)])
-        return contribution + self.mass * (own[self.steps] * lost - expected[self.steps])
+        by_step = np.bincount(curve.fit.last, contribution, len(curve.values))
+        return contribution - curve.influence(by_step / curve.values)
 
 
 def censoring_weights(
@@ -59,9 +55,9 @@ def censoring_weights(
 ) -> CensoringWeights:
     """Weight the subjects at risk at a landmark so that they stand for those censored in the window too.
 
-    The weights are Kaplan-Meier's. An event comes before a censoring at the same time. The probability of
-    being uncensored is taken just before an event, and at the horizon for survivors. If follow-up stops
-    exactly at the horizon, those who reach it are the survivors.
+    The weights are Kaplan-Meier's. An event comes before a censoring at the same time. So a subject who is
+    censored exactly at the horizon is known to have survived it, and the probability of being uncensored is
+    taken just before the event or the horizon.
 
     Parameters
     ----------
@@ -74,9 +70,7 @@ def censoring_weights(
         How many times each subject counts; above 0.
     """
     end = landmark + horizon
-    survived = later(time, end)
-    if not survived.any():
-        survived = (event == 0) & ~later(end, time)
+    survived = np.where(event == 0, ~later(end, time), later(time, end))
     status = np.where(survived, 0, event)
     lost = ~survived & (event == 0)
     if not lost.any():
@@ -84,26 +78,12 @@ def censoring_weights(
 
     # Ties are judged at the size of the times as recorded, not of the time since the landmark.
     clock = time + (landmark.max() - landmark)
-    grid, position = np.unique(clock[lost], return_inverse=True)
-    steps = np.full(len(time), len(grid))
-    steps[lost] = position + 1
-    failed = np.flatnonzero(status)
-    failed = failed[np.argsort(clock[failed])]  # a search in order stays in the processor's cache
-    steps[failed] = count_before(grid, clock[failed])
-    if not (steps[~lost] == len(grid)).any():
+    curve = ProductLimit(
+        np.where(survived, np.inf, clock), lost, weight=mass, censored_first=True
+    ).occupancy()
+    if curve.values[-1] == 0:
         return CensoringWeights(status, np.where(lost, 0.0, np.nan), mass, covered=False)
-    n_lost, n_exposed = _life_table(steps, lost, mass)
-    uncensored = np.concatenate([[1.0], np.cumprod(1 - n_lost / n_exposed)])
-    return CensoringWeights(status, mass * ~lost / uncensored[steps], mass, covered=True, steps=steps)
-
-
-def _life_table(steps: Index, lost: Flags, mass: Array) -> tuple[Array, Array]:
-    """Count, at each censoring time, those censored then and those who could have been."""
-    return np.bincount(steps[lost], mass[lost])[1:].astype(np.float64), _past_each_step(steps, mass)
-
-
-def _past_each_step(steps: Index, values: Array) -> Array:
-    return np.cumsum(np.bincount(steps, values)[:0:-1], dtype=np.float64)[::-1]
+    return CensoringWeights(status, mass * ~lost / curve.values[curve.fit.last], mass, True, curve)
 
 
 @dataclass(frozen=True, eq=False)

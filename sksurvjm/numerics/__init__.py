@@ -1,4 +1,4 @@
-"""Quadrature, the optimiser and compiled kernels, on plain arrays."""
+"""Quadrature, the optimiser, the product limit and compiled kernels, on plain arrays."""
 
 from sksurvjm.numerics._chunks import (
     chunk_slices as chunk_slices,
@@ -19,6 +19,10 @@ from sksurvjm.numerics._optimise import (
     Objective as Objective,
     maximise as maximise,
     report_convergence as report_convergence,
+)
+from sksurvjm.numerics._product_limit import (
+    ProductLimit as ProductLimit,
+    ProductLimitCurve as ProductLimitCurve,
 )
 from sksurvjm.numerics._proximal import maximise_sparse as maximise_sparse
 from sksurvjm.numerics._quadrature import (

@@ -98,7 +98,7 @@ def _by_hand(time, event, risk, horizon):
 
     weight = np.array(
         [
-            1 / uncensored(horizon) if t > horizon else (1 / uncensored(t - 0.5) if e else 0.0)
+            1 / uncensored(min(t, horizon) - 0.5) if e or t >= horizon else 0.0
             for t, e in zip(time, event, strict=True)
         ]
     )

@@ -14,7 +14,7 @@ from sksurvjm.frailty.likelihood._state import Risk, State, plain_pull
 from sksurvjm.frailty.likelihood._step import EXACT, StepLikelihood
 from sksurvjm.frailty.likelihood._sweeps import RiskSets
 from sksurvjm.inference import normal_quantile
-from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.numerics import Array, Flags, Index, ProductLimit
 
 TRANSFORMS = ("km", "rank", "identity", "log")
 _LARGEST_SIGMA = 20.0
@@ -92,12 +92,8 @@ def _timing(likelihood: StepLikelihood, own: Flags, transform: str) -> tuple[Arr
     deaths = sum_by(place, sample.count[failed])
     if transform == "km":
         weight = sample.multiplicity * own
-        ends = (
-            sum_by(np.searchsorted(grid, t, "right"), weight, len(grid) + 1)
-            for t in (sample.start, sample.stop)
-        )
-        at_risk = np.cumsum(np.subtract(*ends))[:-1]
-        values = 1 - np.append(1, np.cumprod(1 - deaths / at_risk)[:-1])
+        survival = ProductLimit(sample.stop, sample.event, start=sample.start, weight=weight).occupancy()
+        values = 1 - survival.at(grid, before=True)
     else:
         values = {"rank": np.cumsum(deaths) - deaths / 2, "identity": grid, "log": np.log(grid)}[transform]
     return grid, (values - deaths @ values / deaths.sum()) / (np.ptp(values) or 1)
