@@ -8,11 +8,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from sksurvjm.landmark._bins import Cells
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Index, maximise
 
 # The log odds of a cause in a bin where it never happened.
 _NEVER = -50.0
-_MOST_STEPS = 60
 # Scores that differ by no more are equal but for rounding.
 _LEVEL = 1e-10
 # With weaker evidence of any effect, choosing a blend would only fit noise, and the plain score is kept.
@@ -151,17 +150,17 @@ def _standardised(X: Array, weight: Array) -> tuple[Array, Array, Array]:
 def _logistic(level: Index, X: Array, offset: Array, case: np.ndarray, weight: Array) -> Array:
     """Return an intercept for each level, then the coefficients of `X`, which have a weak ridge."""
     n_levels = level.max() + 1
-    coef = np.zeros(n_levels + X.shape[1])
     # A learner that has memorised its rows says nothing about the intercepts, which then stay at 0.
     ridge = np.append(1e-6 * np.bincount(level, weight), np.full(X.shape[1], 0.25))
-    for _ in range(_MOST_STEPS):
-        risk = expit(coef[level] + X @ coef[n_levels:] + offset)
+
+    def evaluate(coef: Array) -> tuple[float, Array, Array]:
+        log_odds = coef[level] + X @ coef[n_levels:] + offset
+        risk = expit(log_odds)
+        value = weight @ (case * log_odds - np.logaddexp(0, log_odds)) - ridge @ coef**2 / 2
         residual, spread = weight * (case - risk), weight * risk * (1 - risk)
         cross = np.array([np.bincount(level, spread * column) for column in X.T]).reshape(-1, n_levels)
         information = np.block([[np.diag(np.bincount(level, spread)), cross.T], [cross, X.T * spread @ X]])
         score = np.append(np.bincount(level, residual), residual @ X) - ridge * coef
-        step = np.linalg.solve(information + np.diag(ridge), score)
-        coef += np.clip(step, -1, 1)
-        if np.abs(step).max() < 1e-9:
-            break
-    return coef
+        return float(value), score, information + np.diag(ridge)
+
+    return maximise(evaluate, np.zeros(len(ridge))).x
