@@ -10,8 +10,9 @@ import pandas as pd
 
 from sksurvjm.cohort import Kind, Rows
 from sksurvjm.formula import Design, formula_columns
-from sksurvjm.hazard import Levels, Resolution, Transitions
+from sksurvjm.hazard import PRE_ENTRY, Levels, Resolution, Transitions
 from sksurvjm.numerics import Array
+from sksurvjm.records import finite, increasing, require
 
 _ROWS_TO_SCALE_BY = 1024
 
@@ -116,6 +117,17 @@ class Covariates:
         """Return what multiplies each column at times on the baseline's clock, with shape (n_times, p)."""
         return self.design.time_functions(time)[:, self.design.time_function]
 
+    def _after_load(self) -> None:
+        require(
+            self.centre.shape == self.scale.shape == (len(self.design.terms),),
+            "a centre and a scale for each term",
+        )
+        require(
+            finite(self.centre, self.scale, self.level) and (self.scale > 0).all(),
+            "finite centres and positive scales",
+        )
+        require(not any(self.design.associations), "no markers")
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -160,3 +172,15 @@ class Encoding:
     def random_matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
         """Return the covariates of the random coefficients; no columns for a shared frailty."""
         return np.empty((len(frame), 0)) if self.random is None else self.random.matrix(frame, ids)
+
+    def _after_load(self) -> None:
+        require(finite(self.origin, least=0), "an origin of 0 or more")
+        require(self.columns.strata == self.strata.columns, "levels of its own strata")
+        require(self.columns.pre_entry in PRE_ENTRY, "a known rule for delayed entry")
+        if self.kind == "landmark":
+            require(
+                self.grid is not None and increasing(self.grid, 1) and (self.horizon or 0) > 0,
+                "landmarks and a horizon",
+            )
+        else:
+            require(self.grid is None and self.horizon is None, "no landmarks")

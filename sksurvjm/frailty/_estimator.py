@@ -24,11 +24,13 @@ from sksurvjm.frailty._study import Study
 from sksurvjm.frailty.predict import Predictions
 from sksurvjm.hazard import ByPart, find_resolution
 from sksurvjm.numerics import one_blas_thread, report_convergence
+from sksurvjm.records import stored
 
 # With fewer events than this for each parameter, a variance of zero says little about the truth.
 _EVENTS_PER_PARAMETER = 10
 
 
+@stored("proportional_hazards")
 class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, SurvivalEstimator):
     """Proportional hazards given a frailty: ``h(t) = Z * h0(t) * exp(x(t-) @ coef)``.
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from sksurvjm.frailty._encoding import Covariates, Encoding
-from sksurvjm.frailty.laws import Cells, Continuous, Law, Powered
+from sksurvjm.frailty.laws import Cells, Continuous, Law, Powered, RandomCoefficients
 from sksurvjm.frailty.likelihood import Settings
 from sksurvjm.hazard import Levels, SmoothCurve, StepCurve
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array, Index
+from sksurvjm.records import StoredAs, TrainingData, finite, positions, require
+
+_MOST_PARAMETERS = 20_000
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,8 @@ class Frailty:
     parameters: Array
     places: Index
     gain: float = np.nan
-    cells: Cells | None = None
-    cell_hazard: Array | None = None
+    cells: TrainingData[Cells | None] = None
+    cell_hazard: TrainingData[Array | None] = None
 
     @property
     def stated(self) -> Array:
@@ -60,6 +64,26 @@ class Frailty:
         # The closed forms divide by the variance; without any, the law of no frailty has the same columns.
         law = self.law if isinstance(self.asked, Continuous | Powered) else self.asked
         return law.posterior(cells, cell_hazard, self.stated, level)
+
+    def _after_load(self) -> None:
+        require(type(self.law) is type(self.asked) or self.law.is_none, "the law that was asked for, or none")
+        size = self.law.n_parameters
+        require(
+            self.parameters.shape == self.places.shape == (size,) and finite(self.parameters),
+            f"{size} finite parameters",
+        )
+        require(self.asked.n_parameters <= _MOST_PARAMETERS, f"at most {_MOST_PARAMETERS} parameters")
+        if (cells := self.cells) is not None:
+            hazard = self.cell_hazard
+            require(
+                hazard is not None and hazard.shape == cells.events.shape and finite(hazard, least=0),
+                "a hazard for each cell",
+            )
+            # These laws keep a number for each event.
+            require(
+                not self.asked.whole_events or cells.events.max() <= 1e6,
+                "at most a million events in a cluster",
+            )
 
 
 @dataclass(frozen=True)
@@ -86,11 +110,41 @@ class Hazard:
     place: int
     covariates: Covariates
     coef: Array
-    curve: StepCurve | SmoothCurve
+    curve: Annotated[StepCurve | SmoothCurve, StoredAs("baseline")]
     frailty: Frailty
     coef_places: Index
     curve_places: Index
     power: int = 0
+
+    def _for_readers(self) -> dict[str, object]:
+        """Return what a Cox risk needs besides the baseline, in the units of the data."""
+        own = self.covariates
+        columns = own.design.terms, self.coef / own.scale, own.centre, self.coef_places
+        return {
+            "design": own.design.to_dict(),
+            "coefficients": [
+                {"name": name, "estimate": estimate, "centre": centre, "row": None if row < 0 else row}
+                for name, estimate, centre, row in zip(*columns, strict=True)
+            ],
+            "offset_centre": own.level,
+        }
+
+    def _after_load(self) -> None:
+        require(
+            self.coef.shape == self.coef_places.shape == self.covariates.scale.shape and finite(self.coef),
+            "a finite coefficient for each term",
+        )
+        curve, law = self.curve, self.frailty.asked
+        size = (
+            len(curve.coef)
+            if isinstance(curve, SmoothCurve)
+            else curve.drift.shape[1] + len(curve.blocks[1:])
+        )
+        require(len(self.curve_places) == size, "a row of the covariance for each direction of its baseline")
+        require(
+            0 <= self.power <= len(law.events if isinstance(law, Powered) else ()),
+            "one of its frailty's powers",
+        )
 
 
 @dataclass(frozen=True)
@@ -135,7 +189,7 @@ class FrailtyRecord:
     covariance: Covariance
     features: list[Hashable]
     named: bool = True
-    clusters: Levels | None = None
+    clusters: TrainingData[Levels | None] = None
     statistics: FitStatistics | None = None
 
     @property
@@ -161,3 +215,60 @@ class FrailtyRecord:
             whole.df[places[free]],
         )
         return Covariance(matrix, whole.kind, df)
+
+    def _for_readers(self) -> dict[str, object]:
+        strata = self.encoding.strata
+        return {"strata": {"columns": strata.columns, "levels": strata.labels} if strata.columns else None}
+
+    def _after_load(self) -> None:
+        encoding, size, transitions = self.encoding, len(self.covariance.matrix), self.encoding.transitions
+        require(
+            [h.place for h in self.hazards] == list(range(len(transitions.pairs))),
+            "a hazard for each transition",
+        )
+        require(
+            not self.statistics or len(self.statistics.events) == len(self.hazards), "events for each hazard"
+        )
+        require(
+            not self.shared or all(h.frailty is self.hazards[0].frailty for h in self.hazards),
+            "one shared frailty",
+        )
+        require(abs(self.settings.n_jobs or 1) <= 4096, "at most 4096 jobs")
+        for hazard in self.hazards:
+            curve, frailty = hazard.curve, hazard.frailty
+            rows = np.append(hazard.curve_places, frailty.places)
+            require(
+                positions(hazard.coef_places, size, -1) and positions(rows, size), "places in its covariance"
+            )
+            require(
+                set(hazard.covariates.design.columns) <= set(encoding.used),
+                "terms in the columns that it uses",
+            )
+            n_strata = len(curve.follow_up if isinstance(curve, StepCurve) else curve.baselines)
+            require(n_strata == encoding.strata.size, "a baseline for each stratum")
+            self._check_frailty(frailty)
+
+    def _check_frailty(self, frailty: Frailty) -> None:
+        law, cells, transitions = frailty.asked, frailty.cells, self.encoding.transitions
+        recurrences = bool(transitions.has_history and transitions.recurs.any())
+        require(
+            self.shared == (recurrences and not law.is_none), "one frailty for recurrences and other events"
+        )
+        once = sorted(
+            {event for _, event in transitions.pairs if self.shared and not transitions.recurrent[event - 1]}
+        )
+        powers = law.events if isinstance(law, Powered) else ()
+        require(
+            powers == tuple(map(transitions.name, once)), "a frailty powered on the events that do not recur"
+        )
+        terms = law.names if isinstance(law, RandomCoefficients) else None
+        require(terms == (self.encoding.random and self.encoding.random.terms), "a law for its random terms")
+        if self.clusters is not None:
+            require(cells is not None and len(cells.first) == self.clusters.size, "cells for each cluster")
+            assert cells is not None
+            whole = (
+                cells.design.shape[1] == len(terms)
+                if terms
+                else (np.bincount(cells.cluster) == 1 + len(powers)).all()
+            )
+            require(whole, "the cells that its law needs")

@@ -12,10 +12,12 @@ import numpy as np
 from sksurvjm.cohort import count_before, count_up_to, later, sort_key, upper_edge
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.records import finite, increasing, positions, require, stored
 
 _MANY_JUMPS = 2000
 
 
+@stored("step")
 @dataclass(frozen=True)
 class StepCurve:
     """A cumulative hazard that jumps at the event times.
@@ -140,6 +142,25 @@ class StepCurve:
         beyond = self.tail[stratum, np.clip(np.ceil(progress * k) - 1, 0, k - 1).astype(np.intp)]
         return np.maximum(before, np.where(after > 0, after, beyond))
 
+    def _after_load(self) -> None:
+        n, n_strata, blocks = len(self.time), len(self.follow_up), self.blocks
+        by_jump = [self.time, self.stratum, self.jump, self.factor, self.variance, self.mean]
+        require(
+            n and all(each is None or each.shape == (n,) for each in by_jump),
+            "arrays with one value for each jump",
+        )
+        require(self.drift.ndim == 2 and len(self.drift) == n, "a row of drift for each jump")
+        require(
+            self.tail.ndim == 2 and self.tail.size and self.tail.shape[:1] == self.follow_up.shape,
+            "a tail for each stratum",
+        )
+        require(finite(self.time, self.follow_up, self.origin, least=0), "finite times")
+        require((self.jump >= 0).all() and (self.factor > 0).all(), "jumps of 0 or more")
+        ordered = np.where(np.diff(self.stratum), np.diff(self.stratum), np.diff(self.time)) > 0
+        require(positions(self.stratum, n_strata) and ordered.all(), "jumps in order of stratum and time")
+        covering = increasing(blocks) and (not len(blocks) or (blocks[0], blocks[-1]) == (0, n))
+        require(covering, "blocks that cover the jumps")
+
 
 class Jumps:
     """The jumps of several step curves on one clock, as the columns of `sizes`, by stratum and time.
@@ -163,6 +184,7 @@ class Jumps:
         return np.searchsorted(self._keys, sort_key(stratum, upper_edge(time)), "right")
 
 
+@stored("smooth")
 @dataclass(frozen=True)
 class SmoothCurve:
     """A smooth baseline per stratum, with their coefficients end to end, which are its *directions*."""
@@ -210,3 +232,9 @@ class SmoothCurve:
                 change = np.zeros(time.shape)
                 change[inside] = column
                 yield change
+
+    def _after_load(self) -> None:
+        size = sum(baseline.n_parameters for baseline in self.baselines)
+        require(self.coef.shape == (size,) and finite(self.coef), f"{size} finite coefficients")
+        shapes = (each.shape(self.coef[own]) for each, own in zip(self.baselines, self.parts, strict=True))
+        require(min(shapes) > 0, "a positive shape")

@@ -23,6 +23,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._baseline_setup import make_baseline
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.records import finite, require
 
 _MOST_BASELINE_TERMS = 300
 # An average over more levels than this takes the largest, which bounds its cost.
@@ -129,6 +130,15 @@ class Levels:
         return unseen_levels_allowed(
             self.columns[0] if len(self.columns) == 1 else tuple(self.columns), labels
         )
+
+    def _after_load(self) -> None:
+        require(
+            0 < len(set(self.labels)) == len(self.labels) == len(self.shares), "distinct levels, with shares"
+        )
+        require(finite(self.shares, least=0) and (self.columns or self.size == 1), "columns for its levels")
+        if (width := len(self.columns)) > 1:
+            whole = all(isinstance(label, tuple) and len(label) == width for label in self.labels)
+            require(whole, "a value of each column in every level")
 
 
 def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) -> tuple[Index, pd.Index]:

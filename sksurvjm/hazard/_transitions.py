@@ -15,6 +15,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._snap import snap_to_events
 from sksurvjm.hazard._spells import Spells
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.records import require
 
 START = "start"
 
@@ -254,3 +255,22 @@ class Transitions:
             f"{first_few(ids[spells.subject[made[rare]]])} go from {source!r} to {event!r}). Give that "
             f"step a name of its own, such as {f'{event} after {source}'!r}, or make an event recurrent."
         )
+
+    def _after_load(self) -> None:
+        events, n = self.events, self.n_causes
+        require(0 < n <= len(events) == len(self.recurrent) <= 200, "1 to 200 events, the final causes first")
+        possible = self.possible(
+            events[:n], events[n:], [e for e, r in zip(events, self.recurrent, strict=True) if r]
+        )
+        if not possible.has_history:
+            require(self.pairs == possible.pairs, "one transition for each cause")
+            return
+        known = set(self.pairs) & set(possible.pairs)
+        require(
+            0 < len(known) == len(self.pairs) and not any(self.recurrent[:n]),
+            "distinct transitions between states",
+        )
+        order: TopologicalSorter[int] = TopologicalSorter()
+        for state, event in self.pairs:
+            order.add(event, *[state] * (not self.recurrent[event - 1]))
+        order.prepare()

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from sksurvjm.numerics import Array
+from sksurvjm.records import require
 
 Kind = Literal["information", "sandwich", "penalised", "given"]
 
@@ -64,6 +65,13 @@ class Covariance:
         scale = np.where(self.se > 0, self.se, 1.0)
         variance, axes = np.linalg.eigh(self.matrix / scale / scale[:, None])
         return scale[:, None] * axes * np.sqrt(np.maximum(variance, 0))
+
+    def _after_load(self) -> None:
+        require(
+            self.matrix.ndim == 2 and self.matrix.shape == 2 * self.df.shape,
+            "a square matrix, with df for each row",
+        )
+        require(not (self.df <= 0).any(), "positive degrees of freedom")
 
 
 def sandwich(

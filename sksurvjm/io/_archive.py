@@ -16,8 +16,9 @@ from typing import IO, TypeAlias
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-FORMAT, VERSION = "sksurvjm model", 1
+FORMAT, VERSION = "sksurvjm model", 2
 MANIFEST, DESCRIPTION, ARRAYS, FOREIGN = "manifest.json", "model.json", "arrays.bin", "steps.skops"
+METADATA = "metadata.json"
 MAX_BYTES = 2**30
 # Parsed JSON takes many times the memory of its text, so the description gets this share of the limit.
 _DESCRIPTION_SHARE = 16
@@ -55,6 +56,10 @@ def write(content: bytes, file: File) -> None:
     if not isinstance(file, str | os.PathLike):
         file.write(content)
         return
+    if Path(file).exists() and not Path(file).is_file():
+        # A pipe or a device is written to. Replacing it would cut off whoever reads it.
+        Path(file).write_bytes(content)
+        return
     path = Path(file).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to save the model in.")
@@ -71,8 +76,8 @@ def write(content: bytes, file: File) -> None:
         draft.unlink(missing_ok=True)
 
 
-def unpack(file: File, max_bytes: int) -> dict[str, bytes]:
-    """Return the members, each checked against the manifest. Nothing is unpacked before its size is known."""
+def unpack(file: File, max_bytes: int) -> tuple[int, dict[str, bytes]]:
+    """Return the format's version, and the checked members. Nothing is unpacked before its size is known."""
     with ExitStack() as stack:
         stream = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
         if isinstance(stream, io.TextIOBase) or not hasattr(stream, "read"):
@@ -93,22 +98,23 @@ def unpack(file: File, max_bytes: int) -> dict[str, bytes]:
             ) from None
 
 
-def _members(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, bytes]:
+def _members(archive: zipfile.ZipFile, max_bytes: int) -> tuple[int, dict[str, bytes]]:
     listed = archive.infolist()
     sizes = {info.filename: info.file_size for info in listed}
     if not 0 < sizes.get(MANIFEST, 0) <= _MOST_MANIFEST_BYTES:
         raise ModelFileError(f"This zip is not a model file: it has no {MANIFEST} of the right size.")
-    digests = _read_manifest(_read(archive, MANIFEST))
-    known = {DESCRIPTION, ARRAYS} <= digests.keys() <= {DESCRIPTION, ARRAYS, FOREIGN}
+    version, digests = _read_manifest(_read(archive, MANIFEST))
+    known = {DESCRIPTION, ARRAYS} <= digests.keys() <= {DESCRIPTION, ARRAYS, FOREIGN, METADATA}
     if not known or len(sizes) < len(listed) or sizes.keys() != {MANIFEST, *digests}:
         raise ModelFileError("The file was altered: its members are not those that its manifest lists.")
     _check_size("Unpacked, the file", sum(sizes.values()), max_bytes, max_bytes)
-    _check_size(f"Its {DESCRIPTION}", sizes[DESCRIPTION], max_bytes // _DESCRIPTION_SHARE, max_bytes)
+    for name in (DESCRIPTION, METADATA):
+        _check_size(f"Its {name}", sizes.get(name, 0), max_bytes // _DESCRIPTION_SHARE, max_bytes)
     members = {name: _read(archive, name) for name in digests}
     for name, content in members.items():
         if hashlib.sha256(content).hexdigest() != digests[name]:
             raise ModelFileError(f"The file was altered or damaged: the checksum of {name} does not match.")
-    return members
+    return version, members
 
 
 def _check_size(what: str, size: int, limit: int, max_bytes: int) -> None:
@@ -128,7 +134,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
         return member.read(info.file_size)
 
 
-def _read_manifest(content: bytes) -> dict[str, object]:
+def _read_manifest(content: bytes) -> tuple[int, dict[str, object]]:
     manifest = json.loads(content)
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ModelFileError(f"This zip is not a model file: its {MANIFEST} is of something else.")
@@ -140,4 +146,4 @@ def _read_manifest(content: bytes) -> dict[str, object]:
         )
     if type(version) is not int or version < 1 or not isinstance(digests, dict):
         raise ModelFileError(f"The file was altered: its {MANIFEST} has no valid version and checksums.")
-    return digests
+    return version, digests

@@ -1,38 +1,33 @@
-"""Values and arrays to JSON, and back through checks of every type, shape and range."""
+"""Labels and options to JSON that keeps their types, and back through checks."""
 
 from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from sksurvjm.exceptions import first_few
 from sksurvjm.io._archive import ModelFileError
-from sksurvjm.numerics import Array, Index
+from sksurvjm.io._arrays import Json
 
-Json: TypeAlias = Any
-Shape: TypeAlias = int | None
 T = TypeVar("T")
 
-_TYPES = {"float64": "<f8", "int64": "<i8"}
+# What a constructor or a check raises when it is given the wrong values.
+_REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 _NOT_FINITE = ("nan", "inf", "-inf")
 
 
 def number(value: float) -> float | str:
     """Return a number for JSON, which has no infinity and no NaN."""
     return float(value) if math.isfinite(value) else str(float(value))
-
-
-def numbers(values: Iterable[float]) -> list[float | str]:
-    """Return a few numbers as a list."""
-    return [number(value) for value in values]
 
 
 @dataclass
@@ -49,15 +44,7 @@ class Packer:
 
     other: Callable[[Packer, object], Json]
     include_data: bool
-    arrays: bytearray = field(default_factory=bytearray)
     foreign: list[object] = field(default_factory=list)
-
-    def array(self, values: ArrayLike) -> Json:
-        """Store an array, and return where it is."""
-        array = np.asarray(values)
-        kind, offset = "int64" if array.dtype.kind in "iu" else "float64", len(self.arrays)
-        self.arrays += array.astype(_TYPES[kind]).tobytes()
-        return {"type": kind, "shape": list(array.shape), "offset": offset}
 
     def values(self, values: Iterable[object]) -> list[Json]:
         """Describe each of some values."""
@@ -100,12 +87,21 @@ class Packer:
 
 @dataclass
 class Source:
-    """What lies beside a description; `other` is the inverse of `Packer.other`."""
+    """What lies beside a description.
+
+    Attributes
+    ----------
+    other : callable
+        The inverse of `Packer.other`.
+    foreign : callable
+        Returns the objects of other packages.
+    records : dict
+        Those read so far.
+    """
 
     other: Callable[[Entry], object]
-    arrays: bytes
     foreign: Callable[[], list[object]]
-    n_read: int = 0
+    records: dict[Hashable, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -121,6 +117,18 @@ class Entry:
         if not condition:
             raise ModelFileError(f"The file does not describe a valid model: {self.path} must be {expected}.")
 
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Refuse the file, at this place, if what is built from the entry refuses its values."""
+        try:
+            yield
+        except ModelFileError:
+            raise
+        except _REFUSALS as error:
+            raise ModelFileError(
+                f"The file does not describe a valid model: at {self.path}, {error}"
+            ) from error
+
     def _of(self, kind: type[T], expected: str) -> T:
         self.require(type(self.json) is kind, expected)
         return self.json
@@ -135,15 +143,11 @@ class Entry:
     def __bool__(self) -> bool:
         return self.json is not None
 
-    def maybe(self, read: Callable[[Entry], T]) -> T | None:
-        """Return None for null, and otherwise what a function reads."""
-        return read(self) if self else None
-
-    def each(self, size: Shape = None, *, least: int = 0, most: float = math.inf) -> list[Entry]:
+    def each(self, size: int | None = None, *, least: int = 0) -> list[Entry]:
         """Return the entries of a list."""
         items = self._of(list, "a list")
         self.require(size in (None, len(items)), f"a list of {size}")
-        self.require(least <= len(items) <= most, f"a list of {least} to {most}")
+        self.require(least <= len(items), f"a list of {least} or more")
         return [Entry(item, self.source, f"{self.path}/{k}") for k, item in enumerate(items)]
 
     def named(self) -> dict[str, Entry]:
@@ -154,12 +158,6 @@ class Entry:
         """Return a string."""
         return self._of(str, "text")
 
-    def texts(self) -> list[str]:
-        """Return distinct strings."""
-        texts = [item.text() for item in self.each()]
-        self.require(len(set(texts)) == len(texts), "without repeats")
-        return texts
-
     def choice(self, choices: Collection[str | None]) -> Any:
         """Return one of some strings."""
         self.require(self.json in list(choices), f"one of {first_few(choices, 20)}")
@@ -169,7 +167,7 @@ class Entry:
         """Return true or false."""
         return self._of(bool, "true or false")
 
-    def whole(self, least: int = 0, most: int = 2**62) -> int:
+    def whole(self, least: int = -(2**62), most: int = 2**62) -> int:
         """Return a whole number within limits."""
         self.require(least <= self._of(int, "a whole number") <= most, f"from {least} to {most}")
         return self.json
@@ -179,68 +177,11 @@ class Entry:
         self.require(type(self.json) in (int, float) or self.json in _NOT_FINITE, "a number")
         return float(self.json)
 
-    def finite(self, least: float = -math.inf) -> float:
-        """Return a finite number."""
-        self.require(math.isfinite(value := self.number()), "finite")
-        self.require(value >= least, f"at least {least}")
-        return value
-
-    def positive(self) -> float:
-        """Return a finite number above 0."""
-        self.require((value := self.finite()) > 0, "above 0")
-        return value
-
-    def vector(self, size: Shape = None, least: float = -math.inf) -> Array:
-        """Return a list of finite numbers."""
-        return np.array([item.finite(least) for item in self.each(size)], dtype=np.float64)
-
-    def rising(self, values: Array, least: int = 0) -> Array:
-        """Return values that were read here, if there are enough and they increase."""
-        self.require(
-            len(values) >= least and (values[1:] > values[:-1]).all(), f"{least} or more, increasing"
-        )
-        return values
-
-    def _stored(self, kind: str, shape: tuple[Shape, ...]) -> NDArray[Any]:
-        self["type"].choice([kind])
-        stored = self.source.arrays
-        found = [size.whole(0, len(stored) + 2**20) for size in self["shape"].each(len(shape))]
-        self.require(
-            all(want in (None, n) for want, n in zip(shape, found, strict=True)), f"of shape {shape}"
-        )
-        offset, count = self["offset"].whole(), math.prod(found)
-        # Counting all that is read keeps many entries from naming the same large block.
-        self.source.n_read += 8 * count
-        self.require(max(offset + 8 * count, self.source.n_read) <= len(stored), "inside the stored arrays")
-        return np.frombuffer(stored, _TYPES[kind], count, offset).astype(kind).reshape(found)
-
-    def any_array(self, *shape: Shape) -> Array:
-        """Return a stored array of numbers; None in its shape is any length."""
-        return self._stored("float64", shape)
-
-    def array(self, *shape: Shape, least: float = -math.inf) -> Array:
-        """Return a stored array of finite numbers."""
-        self.require(np.isfinite(array := self.any_array(*shape)).all(), "finite")
-        self.require((array >= least).all(), f"at least {least}")
-        return array
-
-    def positions(self, size: Shape, below: int) -> Index:
-        """Return a stored vector of positions in something of length `below`."""
-        array = self._stored("int64", (size,))
-        self.require(((array >= 0) & (array < below)).all(), f"from 0 to {below - 1}")
-        return array.astype(np.intp)
-
     def label(self) -> Hashable:
         """Return the name of a column, or a level."""
         value = self.value()
         self.require(pd.api.types.is_hashable(value) and not hasattr(value, "fit"), "a label")
         return value
-
-    def labels(self, size: Shape = None) -> list[Any]:
-        """Return distinct labels."""
-        labels = [item.label() for item in self.each(size)]
-        self.require(len(set(labels)) == len(labels), "without repeats")
-        return labels
 
     def model(self) -> Any:
         """Return an estimator or a transformer."""
@@ -252,6 +193,7 @@ class Entry:
         """Return what `Packer.value` described."""
         if isinstance(self.json, list):
             return [item.value() for item in self.each()]
+        self.require(not isinstance(self.json, np.ndarray), "a value, and not an array")
         if not isinstance(self.json, dict):
             return self.json
         tag = next(filter(self.__contains__, _TAGS), None)

@@ -1,6 +1,5 @@
 """Saving and loading a model, with the recipe for its tables."""
 
-import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -16,16 +15,20 @@ from sksurvjm.io._archive import (
     DESCRIPTION,
     FOREIGN,
     MAX_BYTES,
+    VERSION,
     File,
     ModelFileError,
     pack,
     unpack,
     write,
 )
-from sksurvjm.io._entries import Entry, Json, Packer, Source
+from sksurvjm.io._arrays import Json, from_text, to_text
+from sksurvjm.io._codec import read_record
+from sksurvjm.io._entries import Entry, Packer, Source
 from sksurvjm.io._foreign import dump_steps, load_steps
 from sksurvjm.io._models import describe_object, read_object
-from sksurvjm.io._recipe import Recipe, describe_recipe, read_recipe
+from sksurvjm.io._recipe import Recipe
+from sksurvjm.io._version_1 import migrate
 
 T = TypeVar("T")
 
@@ -62,19 +65,13 @@ def save(
     description = {"model": packer.value(model), "recipe": None, "includes_data": bool(include_data)}
     if recipe is not None:
         check_unit(getattr(final, "time_unit_", None), read_unit(recipe.time_unit))
-        clusters = [
-            Entry(name, _source({ARRAYS: b""}, ())).label() for name in _clusters(description["model"])
-        ]
-        description["recipe"] = describe_recipe(packer, recipe, clusters)
+        description["recipe"] = packer.value(recipe._with_new_levels(list(_clusters(description["model"]))))
     description["written_with"] = dict(_releases(_OWN_RELEASES + _OTHER_RELEASES * bool(packer.foreign)))
-    members = {
-        DESCRIPTION: json.dumps(description, allow_nan=False, separators=(",", ":")).encode(),
-        ARRAYS: bytes(packer.arrays),
-    }
+    members = dict(zip((DESCRIPTION, ARRAYS), to_text(description), strict=True))
     if packer.foreign:
         members[FOREIGN] = dump_steps(packer.foreign, include_data)
     try:
-        _read(members, None, lambda root: (root["model"].model(), root["recipe"].maybe(read_recipe)))
+        _read(VERSION, members, None, lambda root: (root["model"].model(), _recipe(root)))
     except ModelFileError as error:
         raise ValueError(f"The model was not saved, since its file would not load. {error}") from error
     write(pack(members), path)
@@ -105,36 +102,36 @@ def load(
     """
     if isinstance(trusted, bool | str):
         raise TypeError(f"trusted must be a list of types or their full names; got {trusted!r}.")
-    return _read(unpack(path, max_bytes), list(trusted or ()), lambda root: root["model"].model())
+    return _read(*unpack(path, max_bytes), list(trusted or ()), lambda root: root["model"].model())
 
 
 def load_recipe(path: File, *, max_bytes: int = MAX_BYTES) -> Recipe:
     """Return the :class:`Recipe` that was saved with a model; the parameters are those of :func:`load`."""
-    recipe = _read(unpack(path, max_bytes), (), lambda root: root["recipe"].maybe(read_recipe))
+    recipe = _read(*unpack(path, max_bytes), (), _recipe)
     if recipe is None:
         raise ModelFileError("The file holds no recipe: the model was saved without recipe=.")
     return recipe
 
 
-def _source(members: dict[str, bytes], trusted: Sequence[str | type] | None) -> Source:
-    return Source(read_object, members[ARRAYS], cache(lambda: load_steps(members.get(FOREIGN), trusted)))
+def _recipe(root: Entry) -> Recipe | None:
+    return read_record(root["recipe"], Recipe) if root["recipe"] else None
 
 
-def _read(members: dict[str, bytes], trusted: Sequence[str | type] | None, read: Callable[[Entry], T]) -> T:
-    try:
-        return read(Entry(json.loads(members[DESCRIPTION]), _source(members, trusted), DESCRIPTION))
-    except ModelFileError:
-        raise
-    # The constructors have checks of their own, which here say that the file is wrong.
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
-        raise ModelFileError(f"The file does not describe a valid model: {error}") from error
+def _read(
+    version: int, members: dict[str, bytes], trusted: Sequence[str | type] | None, read: Callable[[Entry], T]
+) -> T:
+    source = Source(read_object, cache(lambda: load_steps(members.get(FOREIGN), trusted)))
+    with Entry(None, source, DESCRIPTION).checking():
+        description = from_text(members[DESCRIPTION], members[ARRAYS])
+        return read(Entry(migrate(description) if version == 1 else description, source, DESCRIPTION))
 
 
 def _clusters(described: Json) -> Iterator[Hashable]:
-    """Yield the cluster column of every model in a description. Its values are ids, and may be new."""
+    """Yield the cluster columns of every model in a description. Their values are ids, and may be new."""
     if isinstance(described, dict):
-        if described.get("model") == "proportional_hazards" and described["options"]["cluster"] is not None:
-            yield described["options"]["cluster"]
+        if "requests" in described and (cluster := described.get("options", {}).get("cluster")) is not None:
+            names = Entry(cluster, Source(read_object, list)).value()
+            yield from names if isinstance(names, list) else [names]
         described = list(described.values())
     for part in described if isinstance(described, list) else ():
         yield from _clusters(part)

@@ -1,64 +1,39 @@
-"""Each kind of model under its name in a file, with its options; anything else goes to skops."""
+"""The descriptions of estimators, and of the options that are not plain data; anything else goes to skops."""
 
-import inspect
+import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn import config_context, get_config, model_selection
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from sksurvjm.frailty import FrailtyPHRegressor
-from sksurvjm.io import _composites, _frailty, _joint, _landmark
-from sksurvjm.io._entries import Entry, Json, Packer
-from sksurvjm.joint import JointModelPredictor, Marker
-from sksurvjm.landmark import LandmarkPredictor
-from sksurvjm.metrics import METRICS
-from sksurvjm.model_selection import (
-    DynamicScorer,
-    PooledModel,
-    RecalibratedPredictor,
-    SuperLearner,
-    dynamic_scorer,
+from sksurvjm.io._arrays import Json
+from sksurvjm.io._codec import (
+    TAG,
+    fields_of,
+    read,
+    read_fields,
+    read_record,
+    restore,
+    stored_name,
+    write,
+    write_fields,
+    write_record,
 )
-from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter
+from sksurvjm.io._entries import Entry, Packer
+from sksurvjm.io._searches import describe_search, read_search
+from sksurvjm.metrics import METRICS
+from sksurvjm.model_selection import DynamicScorer, dynamic_scorer
+from sksurvjm.records import STORED
 
-
-class Kind(NamedTuple):
-    """A class, an attribute that it has only when fitted, and the two halves of its description."""
-
-    type: type[BaseEstimator]
-    fitted: str
-    describe: Callable[[Packer, Any], Json]
-    read: Callable[[Entry, dict[str, Any]], BaseEstimator]
-
-
-_KINDS = {
-    "proportional_hazards": Kind(
-        FrailtyPHRegressor, "record_", _frailty.describe_regressor, _frailty.read_regressor
-    ),
-    "joint": Kind(JointModelPredictor, "record_", _joint.describe_joint, _joint.read_joint),
-    "landmark_learner": Kind(
-        LandmarkPredictor, "n_features_in_", _landmark.describe_predictor, _landmark.read_predictor
-    ),
-    "landmark_rows": Kind(
-        LandmarkBuilder, "n_features_in_", _landmark.describe_builder, _landmark.read_builder
-    ),
-    "start_stop_rows": Kind(
-        StartStopSplitter, "n_features_in_", _landmark.describe_splitter, _landmark.read_splitter
-    ),
-    "super_learner": Kind(
-        SuperLearner, "models_", _composites.describe_super_learner, _composites.read_super_learner
-    ),
-    "recalibrated": Kind(
-        RecalibratedPredictor, "estimator_", _composites.describe_recalibrated, _composites.read_recalibrated
-    ),
-    "pooled": Kind(PooledModel, "models_", _composites.describe_pooled, _composites.read_pooled),
-}
+# What scikit-learn has every estimator note of its columns, so that none need declare it.
+_COLUMNS = {"n_features_in_": int, "feature_names_in_": NDArray[np.object_]}
 _SEARCHES = {
     "grid_search": "GridSearchCV",
     "random_search": "RandomizedSearchCV",
@@ -81,18 +56,13 @@ _FOLDS = (
     "LeaveOneGroupOut",
     "LeavePGroupsOut",
 )
-_MARKER = ("trajectory", "random", "association", "family", "transform", "lag", "lower_limit", "upper_limit")
-_SCORER = ("landmarks", "horizon", "cause", "landmark_origin", "censoring", "threshold")
 _MOST_JOBS = 4096
 
 
-def _kind(name: str) -> Kind:
-    if name in _KINDS:
-        return _KINDS[name]
+def _search_class(name: str) -> type[BaseEstimator]:
     if name.startswith("halving"):
         from sklearn.experimental import enable_halving_search_cv  # noqa: F401
-    search = getattr(model_selection, _SEARCHES[name])
-    return Kind(search, "cv_results_", _composites.describe_search, partial(_composites.read_search, search))
+    return getattr(model_selection, _SEARCHES[name])
 
 
 def _from_scikit_learn(value: object, names: Iterable[str]) -> bool:
@@ -101,9 +71,12 @@ def _from_scikit_learn(value: object, names: Iterable[str]) -> bool:
 
 def describe_object(packer: Packer, value: Any) -> Json:
     """Describe a model, or an option that is not plain data."""
-    for name, kind in _KINDS.items():
-        if type(value) is kind.type:
-            return _describe_model(packer, name, value)
+    if name := stored_name(type(value)):
+        return (
+            _describe_model(packer, name, value)
+            if isinstance(value, BaseEstimator)
+            else write_record(packer, value)
+        )
     for name, search in _SEARCHES.items():
         if _from_scikit_learn(value, [search]):
             return _describe_model(packer, name, value)
@@ -117,13 +90,12 @@ def describe_object(packer: Packer, value: Any) -> Json:
         }
     if type(value) is FrozenEstimator:
         return {"model": "frozen", "fitted": packer.value(value.estimator)}
-    if type(value) is Marker:
-        return {"marker": value.name, "options": _named(packer, value, _MARKER)}
     if type(value) is DynamicScorer:
         return _describe_scorer(packer, value)
     if _from_scikit_learn(value, _FOLDS):
+        # A repeated splitter keeps the class that it repeats in `cv`, and that one's options in `cvargs`.
         held = vars(value) | getattr(value, "cvargs", {})
-        names = inspect.signature(type(value)).parameters
+        names = [name for name in held if not name.startswith(("_", "cv"))]
         return {"folds": type(value).__name__, "options": {name: packer.value(held[name]) for name in names}}
     family = getattr(value, "dist", None)
     if type(value).__module__.startswith("scipy.stats.") and _distribution(getattr(family, "name", "")):
@@ -138,10 +110,10 @@ def _named(packer: Packer, value: object, names: Iterable[str]) -> Json:
 
 
 def _describe_model(packer: Packer, name: str, model: BaseEstimator) -> Json:
-    kind, options = _kind(name), model.get_params(deep=False)
+    options = model.get_params(deep=False)
     if "cv" in options:
         options["cv"] = _portable_folds(packer, options["cv"], getattr(model, "n_splits_", 5))
-    routing = model.get_metadata_routing() if name in _KINDS else None
+    routing = model.get_metadata_routing() if name in STORED else None
     requests = {
         method: getattr(getattr(routing, method, None), "requests", {}) for method in ("fit", "score")
     }
@@ -154,8 +126,34 @@ def _describe_model(packer: Packer, name: str, model: BaseEstimator) -> Json:
             for method, every in requests.items()
             if (asked := {key: alias for key, alias in every.items() if alias is not None})
         },
-        "fitted": kind.describe(packer, model) if hasattr(model, kind.fitted) else None,
+        "fitted": _describe_fitted(packer, model),
     }
+
+
+def _describe_fitted(packer: Packer, model: BaseEstimator) -> Json:
+    """Describe what a model learned: its `record_` if it declares one, or else its declared attributes."""
+    if not stored_name(type(model)):
+        return describe_search(packer, model) if hasattr(model, "cv_results_") else None
+    if record := fields_of(type(model)).get("record_"):
+        return write(packer, getattr(model, "record_", None), record.hint)
+    columns = {
+        name[:-1]: write(packer, getattr(model, name), hint)
+        for name, hint in _COLUMNS.items()
+        if name in vars(model)
+    }
+    return columns | write_fields(packer, model) if vars(model).keys() & fields_of(type(model)) else None
+
+
+def _read_fitted(cls: Any, entry: Entry, options: dict[str, Any]) -> BaseEstimator:
+    with entry.checking():
+        if not stored_name(cls):
+            return read_search(cls, entry, options)
+        if record := fields_of(cls).get("record_"):
+            return cls.from_record(read(entry, record.hint), **options)
+        columns = {
+            name: read(entry[name[:-1]], hint) for name, hint in _COLUMNS.items() if name[:-1] in entry
+        }
+        return restore(cls(**options), columns | read_fields(entry, cls))
 
 
 def _portable_folds(packer: Packer, cv: Any, n_splits: int) -> object:
@@ -169,10 +167,12 @@ def _portable_folds(packer: Packer, cv: Any, n_splits: int) -> object:
 
 
 def _describe_scorer(packer: Packer, scorer: DynamicScorer) -> Json:
-    options, by_id = {name: clone(getattr(scorer, name), safe=False) for name in _SCORER}, {}
-    for name in ("sample_weight", "follow_up_end"):
+    options, by_id = {}, {}
+    for name in (
+        each.name for each in dataclasses.fields(scorer) if each.name not in ("metric", "weight_request")
+    ):
         if not isinstance(values := getattr(scorer, name), pd.Series):
-            options[name] = values
+            options[name] = clone(values, safe=False)
         elif packer.include_data:
             by_id[name] = packer.value(values.to_dict())
         else:
@@ -201,11 +201,11 @@ def read_object(entry: Entry) -> object:
     if "skops" in entry:
         foreign = entry.source.foreign()
         return foreign[entry["skops"].whole(0, len(foreign) - 1)]
+    if TAG in entry:
+        return read_record(entry)
     if "model" in entry and entry["model"].json == "frozen":
         return FrozenEstimator(entry["fitted"].model())
     options = {name: value.value() for name, value in entry["options"].named().items()}
-    if "marker" in entry:
-        return Marker(entry["marker"].text(), **options)
     if "folds" in entry:
         return getattr(model_selection, entry["folds"].choice(_FOLDS))(**options)
     if "distribution" in entry:
@@ -215,13 +215,14 @@ def read_object(entry: Entry) -> object:
         options |= {name: pd.Series(values.value()) for name, values in entry["by_id"].named().items()}
         scorer = dynamic_scorer(entry["scorer"].text(), **options)
         return scorer.set_score_request(sample_weight=entry["weight_request"].value())
-    name = entry["model"].choice([*_KINDS, *_SEARCHES, "pipeline"])
+    estimators = [name for name, cls in STORED.items() if issubclass(cls, BaseEstimator)]
+    name = entry["model"].choice([*estimators, *_SEARCHES, "pipeline"])
     if name == "pipeline":
         return _read_pipeline(entry, options)
     if options.get("n_jobs") is not None:
         entry["options"]["n_jobs"].whole(-_MOST_JOBS, _MOST_JOBS)
-    kind = _kind(name)
-    model = kind.read(entry["fitted"], options) if entry["fitted"] else kind.type(**options)
+    cls = STORED.get(name) or _search_class(name)
+    model = _read_fitted(cls, entry["fitted"], options) if entry["fitted"] else cls(**options)
     for method, asked in entry["requests"].named().items():
         entry["requests"].require(method in ("fit", "score"), "for fit or score")
         with config_context(enable_metadata_routing=True):

@@ -20,10 +20,11 @@ from sksurvjm.cohort import (
     require_columns,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.io._entries import Entry, Json, Packer
 from sksurvjm.io._layout import Layout, Variable, learn_variables, units_by_test
+from sksurvjm.records import require, stored
 
 
+@stored("recipe", options=True)
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Reading):
     """The keywords of :func:`make_cohort`, kept for the tables of other patients.
@@ -203,58 +204,17 @@ class Recipe(Reading):
             self._units(tables, history.names),
         )
 
+    def _with_new_levels(self, columns: Collection[Hashable]) -> Recipe:
+        """Return a copy in which some columns may take any level, and which has forgotten theirs."""
+        read = [name for name in columns if name in [*self.baseline, *self.varying]]
+        recipe = replace(self, new_levels=[*self.new_levels, *read])
+        if (layout := self._layout) is not None:
+            baseline, by_field = (
+                {name: Variable(each.type) if name in columns else each for name, each in known.items()}
+                for known in (layout.baseline, layout.fields)
+            )
+            object.__setattr__(recipe, "_layout", replace(layout, baseline=baseline, fields=by_field))
+        return recipe
 
-def describe_recipe(packer: Packer, recipe: Recipe, clusters: Collection[Hashable]) -> Json:
-    """Describe a recipe, without the levels of any `clusters`."""
-    options = {each.name: getattr(recipe, each.name) for each in fields(recipe) if each.init}
-    read = [*recipe.baseline, *recipe.varying]
-    options["new_levels"] = name_list([*recipe.new_levels, *(name for name in clusters if name in read)])
-
-    def variables(by_name: Mapping[Any, Variable]) -> Json:
-        return [
-            {
-                "name": packer.value(name),
-                "type": variable.type,
-                "levels": None if name in clusters else packer.value(variable.levels),
-            }
-            for name, variable in by_name.items()
-        ]
-
-    layout = recipe._layout
-    return {
-        "options": {name: packer.value(value) for name, value in options.items()},
-        "tables": layout
-        and {
-            "baseline": variables(layout.baseline),
-            "fields": variables(layout.fields),
-            "events": layout.events,
-            "date_columns": packer.values(layout.dated),
-            "longest_follow_up": layout.reach,
-            "units": layout.units,
-        },
-    }
-
-
-def read_recipe(entry: Entry) -> Recipe:
-    """Return the recipe that `describe_recipe` described."""
-    recipe = Recipe(**{name: value.value() for name, value in entry["options"].named().items()})
-
-    def variables(listed: Entry) -> dict[Any, Variable]:
-        types = ("number", "text", "category", "ordered", "other")
-        return {
-            each["name"].label(): Variable(each["type"].choice(types), each["levels"].maybe(Entry.labels))
-            for each in listed.each()
-        }
-
-    if tables := entry["tables"]:
-        layout = Layout(
-            variables(tables["baseline"]),
-            variables(tables["fields"]),
-            tables["events"].maybe(Entry.texts),
-            tables["date_columns"].labels(),
-            tables["longest_follow_up"].maybe(Entry.positive),
-            {test: unit.text() for test, unit in tables["units"].named().items()},
-        )
-        tables["baseline"].require(list(layout.baseline) == recipe.baseline, "the recipe's baseline columns")
-        object.__setattr__(recipe, "_layout", layout)
-    return recipe
+    def _after_load(self) -> None:
+        require(not self._layout or list(self._layout.baseline) == self.baseline, "its own baseline columns")

@@ -22,8 +22,10 @@ from sksurvjm.joint.predict._marker_methods import MarkerMethods
 from sksurvjm.joint.predict._risk_methods import RiskMethods
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.numerics import one_blas_thread
+from sksurvjm.records import stored
 
 
+@stored("joint")
 class JointModelPredictor(
     RiskMethods, MarkerMethods, Diagnostics, RegressionMixin, HazardsMixin, LikelihoodMixin, SurvivalEstimator
 ):
@@ -149,6 +151,8 @@ class JointModelPredictor(
     >>> sj.predict_risk(model, X.loc[[2, 4]], horizon=2, landmark=3).round(1).tolist()
     [0.1, 0.2]
     """
+
+    record_: JointRecord
 
     def __init__(
         self,

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from sksurvjm.inference import Covariance
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.spec._specification import Specification
+from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array
+from sksurvjm.records import finite, require
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,34 @@ class JointRecord:
     covariance: Covariance
     integration: Integration
     training: Training | None = None
+
+    def _after_load(self) -> None:
+        """Check all that the kernels trust. Their tables are derived from the specification, as in a fit."""
+        specification, size = self.specification, len(self.parameters)
+        # Each of these has parameters of its own, so this bounds the work of laying out the model.
+        least = specification.strata.size * sum(baseline.n_parameters for baseline in specification.baselines)
+        least += sum(len(design.terms) for design in specification.hazards) + specification.groups.size
+        require(least <= size == len(self.covariance.matrix), "a covariance of all its parameters")
+        structure = Structure(specification)
+        require(
+            self.parameters.shape == (structure.n_parameters,) and finite(self.parameters),
+            f"{structure.n_parameters} finite parameters",
+        )
+        require(structure.least_shape(self.parameters) > 0, "baselines of a positive shape")
+        if (support := self.integration.support) is not None:
+            points, weights = support
+            require(
+                points.shape == (*weights.shape, structure.n_effects) and finite(points),
+                "a value of each random effect at each point of support",
+            )
+            require((weights > 0).all() and abs(weights.sum() - 1) < 1e-6, "positive weights that sum to 1")
+        require(self.training or self.covariance.kind == "given", "the totals of its fit")
+        if training := self.training:
+            require(
+                finite(training.follow_up) and training.follow_up > specification.origin, "some follow-up"
+            )
+            sizes = len(training.events), len(training.measurements), training.steps.shape
+            require(
+                sizes == (len(specification.hazards), len(specification.markers), (size,)),
+                "totals of its own parts",
+            )

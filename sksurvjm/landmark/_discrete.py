@@ -24,6 +24,7 @@ from sksurvjm.landmark._scores import LEAST, classifier_scores, log_odds, surviv
 from sksurvjm.landmark._stopping import stopping_as_for
 from sksurvjm.landmark._survival import fit_survival
 from sksurvjm.numerics import Array, Index
+from sksurvjm.records import finite, increasing, require, stored
 
 _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 # By default a wide, long table gets fewer bins, down to three, so that it stays under about 2 GB.
@@ -37,6 +38,7 @@ _REFIT_ABOVE, _MOST_FITS = 0.005, 12
 Learners = list[BaseEstimator]
 
 
+@stored("discrete_hazard")
 @dataclass(frozen=True)
 class DiscreteHazard:
     """The risk of each cause in each bin, for those who reach it. The learners are kept apart.
@@ -204,6 +206,40 @@ class DiscreteHazard:
         risk = self.calibration.risk(_blended(scores, self.blend), place)
         risk = risk.reshape(len(features), len(self.bins), -1)
         return self.bins.incidence(risk.swapaxes(1, 2), elapsed)
+
+    def _after_load(self) -> None:
+        bins, line, blend, n = self.bins, self.calibration, self.blend, len(self.causes)
+        require(
+            increasing(bins.ends, 1)
+            and finite(bins.pooled, least=0)
+            and bins.pooled.shape == (n, len(bins.times)),
+            "bins, with the incidence of each cause",
+        )
+        require(
+            line.intercept.shape == line.slope.shape == (n, len(bins.ends))
+            and finite(line.intercept, line.slope),
+            "a line for each cause and bin",
+        )
+        if blend is not None:
+            require(
+                blend.limits.shape == (2, n, blend.weights.shape[-1]) == (2, *blend.weights.shape),
+                "weights for each cause",
+            )
+            require(
+                blend.heights.shape == blend.knots.shape == (n, blend.knots.shape[-1]),
+                "a height at each knot",
+            )
+            require(
+                blend.weights.size and blend.knots.size and finite(blend.weights, blend.knots, blend.heights),
+                "a finite blend",
+            )
+        if self.centres is not None:
+            require(
+                blend
+                and self.centres.shape == (len(bins.ends), *blend.weights.shape)
+                and finite(self.centres),
+                "a centre for each score",
+            )
 
 
 def _settle(

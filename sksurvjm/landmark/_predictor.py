@@ -40,12 +40,14 @@ from sksurvjm.landmark._sample import Sample, take_rows
 from sksurvjm.landmark._survival import Curves, stores_curves
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
+from sksurvjm.records import increasing, require, stored
 
 _BINS_OF_TREES = 32
 # A learner's curves have a value at every training event time, so they are read a few subjects at a time.
 _VALUES_PER_BATCH = 2_000_000
 
 
+@stored("landmark_learner")
 class LandmarkPredictor(SurvivalEstimator):
     """Predict the risk of an event after a landmark, given the history up to it, with any learner.
 
@@ -102,6 +104,16 @@ class LandmarkPredictor(SurvivalEstimator):
     n_features_in_ : int
     """
 
+    estimators_: list[BaseEstimator]
+    landmarks_: Array
+    outcome_: str | None
+    n_causes_: int
+    event_names_: list[str]
+    time_unit_: str | None
+    time_resolution_: float | None
+    _inputs: Inputs
+    _model: Curves | DiscreteHazard
+
     def __init__(
         self,
         estimator: BaseEstimator,
@@ -149,7 +161,6 @@ class LandmarkPredictor(SurvivalEstimator):
         )
         sample = replace(sample, table=self._inputs.prepare(given))
 
-        self._model: Curves | DiscreteHazard
         with naming_bad_features(given, sample.row, rows.ids[rows.subject]):
             if classifies(self.estimator):
                 fitted = DiscreteHazard.of_classifier(self.estimator, sample, n_bins, self.calibration_folds)
@@ -163,8 +174,7 @@ class LandmarkPredictor(SurvivalEstimator):
                     self._model = DiscreteHazard.of_scores(
                         self.estimator, self.estimators_, sample, self.calibration_folds
                     )
-        self.estimator_, self.horizon_ = self.estimators_[0], float(self._model.times[-1])
-        self.bins_ = self._model.bins.ends if isinstance(self._model, DiscreteHazard) else None
+        self._derive_attributes()
         self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
         self.event_names_, self.time_unit_ = list(outcome.names), rows.unit or outcome.unit
         self.feature_names_in_ = np.asarray(rows.features.columns, dtype=object)
@@ -328,3 +338,17 @@ class LandmarkPredictor(SurvivalEstimator):
         np.add.at(result, source, curves * (weight / np.bincount(source, weight)[source])[:, None, None])
         np.minimum.at(reach, source, model.reach(features))
         return result, reach
+
+    def _derive_attributes(self) -> None:
+        self.estimator_, self.horizon_ = self.estimators_[0], float(self._model.times[-1])
+        self.bins_ = self._model.bins.ends if isinstance(self._model, DiscreteHazard) else None
+
+    def _after_load(self) -> None:
+        causes = self._model.causes
+        require(
+            increasing(causes, 1) and 0 < causes[0] <= causes[-1] <= self.n_causes_ <= 200,
+            "risks of its own causes",
+        )
+        require(len(self.estimators_) in (1, len(causes)), "one learner, or one for each cause")
+        require(increasing(self.landmarks_, 1) and increasing(self._model.times, 1), "increasing times")
+        self._derive_attributes()

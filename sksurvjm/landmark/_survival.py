@@ -17,6 +17,7 @@ from sksurvjm.landmark._libraries import everything_in, last_step, learns_all_ca
 from sksurvjm.landmark._sample import MOST_TIMES, Sample, event_quantiles
 from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction import is_lifelines, survival_on_grid
+from sksurvjm.records import stored
 
 # A learner of all causes makes a whole prediction for each time at which it is read.
 _TIMES_OF_ALL_CAUSES = 24
@@ -24,6 +25,7 @@ _TIMES_OF_ALL_CAUSES = 24
 _TOO_MANY_TO_MISS = 10
 
 
+@stored("curves")
 @dataclass(frozen=True)
 class Curves:
     """How to read survival learners: one per cause, each censored at the others, or one for all causes.

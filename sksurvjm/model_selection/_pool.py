@@ -26,6 +26,7 @@ from sksurvjm.inference import (
 )
 from sksurvjm.numerics import Array
 from sksurvjm.prediction import Query, read_subjects
+from sksurvjm.records import stored
 
 _SHARED = ("event_names_", "state_names_", "time_unit_", "origin_", "n_causes_", "n_subjects_")
 
@@ -53,6 +54,7 @@ def pool(models: Iterable[BaseEstimator]) -> PooledModel:
     return PooledModel(fitted)._keep(fitted)
 
 
+@stored("pooled")
 class PooledModel(RegressionMixin, SurvivalEstimator):
     """Fits to several imputations, as one model; made by :func:`pool`.
 
@@ -70,6 +72,8 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
     converged_ : bool
         Whether all of them converged.
     """
+
+    models_: list[BaseEstimator]
 
     def __init__(self, models: Sequence[BaseEstimator]) -> None:
         self.models = models
@@ -201,6 +205,9 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(innermost(self.models[0])).input_tags
         return tags
+
+    def _after_load(self) -> None:
+        self._keep(self.models_)
 
 
 def _mean(values: Iterable[Array]) -> Array:

@@ -41,6 +41,12 @@ VISITS = "The visit history"
 class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base of the transformers that expand a cohort to several rows per subject."""
 
+    fields_: list[str]
+    time_unit_: str | None
+    _baseline_columns: list[Hashable]
+    _numeric_fields: list[str]
+    _names_out: list[Hashable]
+
     @abstractmethod
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         """Check the parameters, and set `fields_` and any other fitted state."""
@@ -128,7 +134,6 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         return self if self.__sklearn_is_fitted__() else clone(self).fit(X, y)
 
     def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
-        self.fields_: list[str]
         frame = as_frame(X)
         baseline, history = split_cohort(frame)
         if not len(frame):

@@ -36,9 +36,11 @@ from sksurvjm.preprocessing._field_features import before_event, read_features, 
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow, only_when_true
-from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS
+from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS, SUMMARIES
+from sksurvjm.records import finite, increasing, require, stored
 
 
+@stored("landmark_rows")
 class LandmarkBuilder(RowTransformer):
     """Build one row per subject and landmark, for predicting the next `horizon` from the history so far.
 
@@ -98,6 +100,17 @@ class LandmarkBuilder(RowTransformer):
     feature_names_in_ : ndarray of object
     n_features_in_ : int
     """
+
+    landmarks_: Array
+    features_: dict[str, list[str]]
+    indicators_: list[str]
+    mixed_models_: dict[str, MixedModel]
+    outcome_: str | None
+    _has_entries: bool
+    _first_entry: float
+    _event_names: list[str]
+    _recurrent: list[bool]
+    _event_features: EventFeatures | None
 
     def __init__(
         self,
@@ -275,6 +288,18 @@ class LandmarkBuilder(RowTransformer):
             *[("weight", share)] * bool(outcome.interval.any()),
             *take_columns(rows.features.drop(columns="landmark"), spells.row),
         ]
+
+    def _after_load(self) -> None:
+        check_duration(self.horizon, "horizon")
+        require(increasing(self.landmarks_, 1) and finite(self._first_entry), "increasing landmarks")
+        require(list(self.features_) == self.fields_, "summaries of each field")
+        for name, summaries in self.features_.items():
+            known = [*SUMMARIES, *(MIXED if name in self.mixed_models_ else ())]
+            require(set(summaries) <= set(known), "known summaries")
+        require(
+            len(set(self._event_names)) == len(self._event_names) == len(self._recurrent), "distinct events"
+        )
+        require(self.outcome_ in [None, *self._event_names], "one of its events as its outcome")
 
 
 def _read_target(name: str | None, events: Events, outcome: Outcome | None) -> str | None:

@@ -13,6 +13,7 @@ from sksurvjm.cohort import Records
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, maximise
 from sksurvjm.preprocessing._summaries import Windows
+from sksurvjm.records import finite, require
 
 # The least residual variance, as a share of the field's: values on exact lines have no maximum without it.
 _NOISE_FLOOR = 1e-6
@@ -84,6 +85,13 @@ class MixedModel:
         weighted = np.einsum("ijn,jn->in", shrink, cross - gram[:, 1] * self.coef[1])
         level, slope = self.coef[:, None] + np.einsum("ij,jn->in", relative, weighted)
         return level + slope * (windows.landmark - self.centre), slope
+
+    def _after_load(self) -> None:
+        require((self.coef.shape, self.covariance.shape) == ((2,), (2, 2)), "a level and a slope")
+        require(
+            finite(self.centre, self.coef, self.covariance) and 0 < self.residual_variance < np.inf,
+            "finite parameters",
+        )
 
 
 def _statistics(windows: Windows, centre: float, level: float) -> tuple[Array, Array]:

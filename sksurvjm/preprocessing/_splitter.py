@@ -37,8 +37,10 @@ from sksurvjm.preprocessing._history_features import recurrences_so_far
 from sksurvjm.preprocessing._records import only_when_true, pick
 from sksurvjm.preprocessing._start_stop import split_steps, time_at_risk
 from sksurvjm.preprocessing._steps import Step
+from sksurvjm.records import increasing, require, stored
 
 
+@stored("start_stop_rows")
 class StartStopSplitter(RowTransformer):
     """Split each subject's follow-up into rows ``(start, stop]`` on which the covariates are constant.
 
@@ -87,6 +89,9 @@ class StartStopSplitter(RowTransformer):
     --------
     audit_risk_set : Who was at risk at a time, and with which values.
     """
+
+    cuts_: Array
+    initial_: dict[str, Hashable]
 
     def __init__(
         self,
@@ -182,3 +187,9 @@ class StartStopSplitter(RowTransformer):
     def _table(self, rows: Rows, outcome: Outcome) -> tuple[Index, Columns]:
         row, columns = time_at_risk(rows, outcome)
         return row, [*columns.items(), *take_columns(rows.features, row)]
+
+    def _after_load(self) -> None:
+        require(increasing(self.cuts_), "increasing cuts")
+        for option in ("lag", "expiry"):
+            for length in (getattr(self, option) or {}).values():
+                check_duration(length, option, allow_zero=option == "lag")

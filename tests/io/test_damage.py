@@ -108,7 +108,7 @@ def test_each_kind_of_bad_file_is_told_apart():
         (array, "not a model file"),
         (zipped(members | {"model.json": changed}, sealed=False), "checksum of model.json"),
         (zipped(members | {"extra.py": b""}, sealed=False), "members"),
-        (zipped(members, version=2), r"version 2.*Upgrade"),
+        (zipped(members, version=3), r"version 3.*Upgrade"),
         (zipped(members, version="1"), "no valid version"),
         (zipped(members, method=zipfile.ZIP_BZIP2), "neither stored nor deflated"),
         (zipped(members | {"model.json": b"[" * 100_000}), "valid model"),
@@ -144,34 +144,32 @@ def put(*path):
 
 
 HAZARD = ("fitted", "hazards", 0)
+MARKER = ("fitted", "specification", "markers", 0, "marker")
 
 
 @pytest.mark.parametrize(
     ("name", "edit", "message"),
     [
-        ("cox", put(*HAZARD, "coefficients", 0, "row", 99), "coefficients/0/row must be from 0 to"),
-        ("cox", put(*HAZARD, "coefficients", 0, "estimate", "nan"), "estimate must be finite"),
-        ("cox", put(*HAZARD, "baseline", "jump", "shape", [3]), "jump must be of shape"),
+        ("cox", put(*HAZARD, "place", "0"), "hazards/0/place must be a whole number"),
+        ("cox", put(*HAZARD, "covariates", "level", "nan"), "covariates, it must have finite centres"),
+        ("cox", put(*HAZARD, "baseline", "jump", "shape", [3]), "one value for each jump"),
+        ("cox", put(*HAZARD, "baseline", "stratum", "type", "float64"), "stratum must be an array of int"),
         ("cox", put(*HAZARD, "baseline", "time", "offset", 10**9), "inside the stored arrays"),
-        ("cox", put("fitted", "strata", None), "stratum must be from 0 to 0"),
+        ("cox", put(*HAZARD, "frailty", "law", "record", "step"), "law/record must be one of"),
         ("cox", put("model", "os.system"), "model must be one of"),
         ("cox", put("options", "n_jobs", 10**9), "n_jobs must be from"),
-        ("states", put(*HAZARD, "from", "relapse"), "distinct transitions"),
-        ("recurrences", put("fitted", "frailties", 0, "powers_on", []), "powered on"),
-        ("joint_counts", put("fitted", "markers", 0, "family", "poisson"), "covariance must be of"),
-        ("joint_counts", put("fitted", "markers", 0, "name", "other"), "the model's markers"),
-        (
-            "joint_published",
-            put("fitted", "random_effects", "support", "points", "shape", [3, 2]),
-            "of shape",
-        ),
+        ("states", put("fitted", "encoding", "transitions", "pairs", 0, [9, 9]), "distinct transitions"),
+        ("recurrences", put(*HAZARD, "frailty", "law", "events", []), "finite parameters"),
+        ("joint_counts", put(*MARKER, "family", "poisson"), "finite parameters"),
+        ("joint_counts", put(*MARKER, "name", "other"), "the model's markers"),
+        ("joint_published", put("fitted", "integration", "support", "points", "shape", [3, 2]), "support"),
         ("search", put("options", "cv", "folds", "cross_validate"), "folds must be one of"),
         (
             "random_search",
             put("options", "param_distributions", "pairs", 0, 1, "distribution", "test"),
             "SciPy",
         ),
-        ("landmark", put("steps", 2, "step", "fitted", "risks", "causes", [1, 3]), "from 1 to 2"),
+        ("landmark", put("steps", 2, "step", "fitted", "model", "causes", [1, 3]), "its own causes"),
     ],
 )
 def test_a_wrong_description_is_refused_at_its_place(name, edit, message):

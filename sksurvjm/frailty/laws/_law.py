@@ -20,6 +20,7 @@ from scipy.special import ndtr
 from sksurvjm.hazard import ragged
 from sksurvjm.inference import Covariance, Estimates, slopes
 from sksurvjm.numerics import Array, Index, hermite_rule
+from sksurvjm.records import finite, require, stored
 
 # The laws that `frailty` can name. A subclass with ``name=``, in any file of this folder, enters itself.
 LAWS: dict[str | None, type[Law]] = {}
@@ -84,6 +85,17 @@ class Cells:
         source = self.first[clusters][owner] + place
         return Cells(self.events[source], owner, self.design[source]), source
 
+    def _after_load(self) -> None:
+        n = len(self.cluster)
+        require(
+            self.events.shape == self.cluster.shape == self.design.shape[:-1] == (n,), "one row for each cell"
+        )
+        require(finite(self.events, least=0) and finite(self.design), "finite values")
+        require(
+            n and not self.cluster[0] and np.isin(np.diff(self.cluster), (0, 1)).all(),
+            "every cluster's cells, in order",
+        )
+
 
 def sum_by(group: Index, values: NDArray[Any], size: int = 0) -> Array:
     """Sum values within at least `size` groups, as floats even if there are none."""
@@ -116,6 +128,7 @@ class Terms:
     hessian: Array
 
 
+@stored("no frailty")
 class Law:
     """A frailty shared by a cluster. On its own, the law of no frailty.
 
@@ -145,7 +158,7 @@ class Law:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
-            cls.name, LAWS[name] = name, cls
+            cls.name, LAWS[name] = name, stored(f"{name} frailty")(cls)
 
     @property
     def is_none(self) -> bool:

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, reported_errors
 from sksurvjm.inference import Covariance, Estimates
 from sksurvjm.numerics import Array, Index, kernel
+from sksurvjm.records import stored
 
 _MOST_NODES = 4096
 _N_ATOMS = 96
@@ -17,6 +18,7 @@ _N_ATOMS = 96
 _NEGLIGIBLE = -23.0
 
 
+@stored("powered frailty")
 @dataclass(frozen=True, eq=False)
 class Powered(Law):
     """A gamma or log-normal frailty ``Z = exp(sigma * v)``, with a cell for each of its powers.

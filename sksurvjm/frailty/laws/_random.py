@@ -13,12 +13,14 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, reported_errors
 from sksurvjm.inference import Covariance, Estimates, normal_quantile
 from sksurvjm.numerics import Array, Index, hermite_rule
+from sksurvjm.records import finite, require, stored
 
 NODES_PER_TERM = {1: 41, 2: 15, 3: 9, 4: 6}
 _AT_ONCE = 500_000
 _MOST_NODES = 100_000_000
 
 
+@stored("random coefficients")
 @dataclass(frozen=True, eq=False)
 class RandomCoefficients(Law):
     """Coefficients ``b = whitening @ L @ v`` for standard normal ``v``.
@@ -222,3 +224,8 @@ class RandomCoefficients(Law):
         variances = [f"var({name})" for name in self.names]
         pairs = [f"cor({self.names[i]}, {self.names[j]})" for i, j in zip(a, b, strict=True)]
         return Estimates(part, variances + pairs, values, se, ["log"] * size + ["atanh"] * len(pairs), df)
+
+    def _after_load(self) -> None:
+        require(
+            self.whitening.shape == (len(self.names),) * 2 and finite(self.whitening), "a square whitening"
+        )

@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.exceptions import first_few
 from sksurvjm.numerics import Array, legendre_rule
+from sksurvjm.records import finite, increasing, require, stored
 
 # The interior knots, or their number, or None to choose them.
 Knots = Array | int | None
+_MOST_KNOTS = 1000
 BASELINES: dict[str, type[Baseline]] = {}
 
 
@@ -57,7 +59,7 @@ class Baseline:
     singular = False
 
     def __init_subclass__(cls, kind: str) -> None:
-        BASELINES[kind] = cls
+        BASELINES[kind] = stored(f"{kind} baseline")(cls)
 
     @classmethod
     def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
@@ -137,6 +139,10 @@ class Baseline:
     def _integrate(self, coef: Array, start: Array, stop: Array) -> Array:
         basis, mass = self._nodes(coef, start, stop)
         return np.einsum("nj,njp->np", mass, basis)
+
+    def _after_load(self) -> None:
+        require(increasing(self.breaks) and len(self.breaks) <= _MOST_KNOTS, "a few increasing knots")
+        require(finite(self.origin, least=0), "an origin of 0 or more")
 
 
 def knot_labels(times: Iterable[float]) -> list[str]:

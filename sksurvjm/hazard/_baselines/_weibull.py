@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from sksurvjm.hazard._baselines._base import Baseline, EventTimes, Knots, quantiles
 from sksurvjm.numerics import Array
+from sksurvjm.records import require
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,3 +72,6 @@ class Weibull(Baseline, kind="weibull"):
     def parameters(self, coef: Array) -> dict[str, Any]:
         shape = self.shape(coef)
         return {"rate": float(np.exp(coef[0] - coef[1] * np.log(self.unit)) / shape), "shape": shape}
+
+    def _after_load(self) -> None:
+        require(0 < self.unit < np.inf, "a positive unit of time")

@@ -10,10 +10,12 @@ import numpy as np
 from sksurvjm.exceptions import check_choice, first_few
 from sksurvjm.joint.spec._transforms import TRANSFORMS
 from sksurvjm.joint.spec.families import FAMILIES
+from sksurvjm.records import stored
 
 ASSOCIATIONS = ("value", "slope", "area", "random_effects")
 
 
+@stored("marker", options=True)
 @dataclass(frozen=True)
 class Marker:
     """A visit field modelled as noisy measurements of a latent trajectory ``m(t)``.

@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Resolution, Transitions, check_resolution
-from sksurvjm.joint.spec._marker import Marker, resolve_markers
+from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
+from sksurvjm.joint.spec._transforms import TRANSFORMS
 from sksurvjm.joint.spec.families import Family
+from sksurvjm.records import finite, require
 
 COVARIANCES = ("full", "block", "diagonal")
 
@@ -75,6 +77,21 @@ class MarkerSpecification:
         """Whether its term ``time`` is the default one, which counts from the model's origin."""
         pairs = ((self.marker.trajectory, self.fixed), (self.marker.random, self.random))
         return all(str(formula).strip() == TIME or TIME not in design.terms for formula, design in pairs)
+
+    def _after_load(self) -> None:
+        marker = self.marker
+        require(marker.transform in (None, *TRANSFORMS), "a known transform")
+        require(
+            set(marker.association or ()) <= set(ASSOCIATIONS) and finite(marker.lag or 0, least=0),
+            "known associations, and a lag of 0 or more",
+        )
+        rising = finite(self.grades) and sorted(set(self.grades)) == self.grades
+        require(
+            rising and 2 * (marker.family == "ordinal") <= len(self.grades) <= 1000, "a few increasing grades"
+        )
+        for design in (self.fixed, self.random):
+            plain = not (design.clock or design.offsets or any(design.associations))
+            require(plain and len(set(design.terms)) == len(design.terms), "only a trajectory's own terms")
 
 
 @dataclass(frozen=True)
@@ -135,6 +152,20 @@ class Specification:
         designs = list(dict.fromkeys(self.hazards))
         ends = np.cumsum([0, *(len(design.terms) + bool(design.offsets) for design in designs)]).tolist()
         return {design: slice(ends[k], ends[k + 1]) for k, design in enumerate(designs)}
+
+    def _after_load(self) -> None:
+        markers = self.markers
+        require(0 < len({one.marker.name for one in markers}) == len(markers), "distinct markers")
+        require(
+            len(self.hazards) == len(self.baselines) == len(self.transitions.pairs),
+            "a hazard for each transition",
+        )
+        require(len({baseline.origin for baseline in self.baselines}) == 1, "baselines with one origin")
+        require(self.covariance in COVARIANCES and self.pre_entry in PRE_ENTRY, "known options")
+        known = {one.marker.label for one in markers}
+        known |= {f"{one.marker.label}: {term}" for one in markers for term in one.random.terms}
+        linked = {each.marker for design in self.hazards for each in design.associations if each}
+        require(linked <= known, "hazards that depend only on the model's markers")
 
 
 def read_markers(settings: JointSettings) -> list[Marker]:

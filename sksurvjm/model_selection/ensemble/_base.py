@@ -45,6 +45,10 @@ class Stacked(NamedTuple):
 class OutOfFoldEstimator(SurvivalEstimator):
     """An estimator whose own parameters are fitted to out-of-fold risks at a grid of landmarks."""
 
+    cause_: int | str
+    event_names_: list[str]
+    time_unit_: str | None
+
     landmarks: ArrayLike
     horizon: float
     cause: Cause

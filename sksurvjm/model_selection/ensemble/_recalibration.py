@@ -17,8 +17,10 @@ from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import fit_arguments, fit_model
 from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
 from sksurvjm.numerics import Array
+from sksurvjm.records import finite, require, stored
 
 
+@stored("recalibrated")
 class RecalibratedPredictor(OutOfFoldEstimator):
     """A model whose risk within the horizon is corrected: ``logit(new) = intercept + slope * logit(old)``.
 
@@ -49,6 +51,10 @@ class RecalibratedPredictor(OutOfFoldEstimator):
     intercept_, slope_ : float
         0 and 1 for a calibrated model. The slope is never negative: at 0 everyone gets the same risk.
     """
+
+    estimator_: BaseEstimator
+    intercept_: float
+    slope_: float
 
     def __init__(
         self,
@@ -152,3 +158,6 @@ class RecalibratedPredictor(OutOfFoldEstimator):
 
     def _named(self) -> dict[str, BaseEstimator]:
         return {"estimator": self.estimator}
+
+    def _after_load(self) -> None:
+        require(finite(self.intercept_) and finite(self.slope_, least=0), "a finite, rising line")

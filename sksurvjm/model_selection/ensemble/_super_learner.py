@@ -19,8 +19,10 @@ from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import Models, fit_arguments, fit_model, read_models
 from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
 from sksurvjm.numerics import Array, Index
+from sksurvjm.records import finite, require, stored
 
 
+@stored("super_learner")
 class SuperLearner(OutOfFoldEstimator):
     """The weighted average of several models' predictions that has the least out-of-fold Brier score.
 
@@ -50,6 +52,11 @@ class SuperLearner(OutOfFoldEstimator):
     models_ : dict of str to estimator
         The fitted models that have weight.
     """
+
+    models_: dict[str, BaseEstimator]
+    _weights: dict[str, float]
+    _brier: dict[str, float]
+    _score_scales: dict[str, tuple[float, float]]
 
     def __init__(
         self,
@@ -178,6 +185,12 @@ class SuperLearner(OutOfFoldEstimator):
             return read_models(self.models)
         except (TypeError, ValueError):
             return {}
+
+    def _after_load(self) -> None:
+        weights = list(self._weights.values())
+        require(finite(weights, least=0) and abs(sum(weights) - 1) < 1e-6, "weights that sum to 1")
+        used = {name for name, weight in self._weights.items() if weight}
+        require(used == self.models_.keys() == self._score_scales.keys(), "a model for each weight")
 
 
 def _shortest_mixture(errors: Array) -> Array:
