@@ -42,6 +42,7 @@ from sksurvjm.metrics._registry import (
     warn_undefined as warn_undefined,
 )
 from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
+from sksurvjm.metrics._sampling_units import SamplingUnits as SamplingUnits
 from sksurvjm.metrics._study import (
     Cause as Cause,
     GroupLabels as GroupLabels,

@@ -17,6 +17,8 @@ Scale = Literal["linear", "logit", "log", "log_complement"]
 
 # With fewer cases or controls than this, a normal interval alone is not to be trusted.
 SPARSE_BELOW = 10
+# The allowance for that fades out by this many, so that one more case changes an interval little.
+_AMPLE = 15
 # A standard error this small, against the estimate, is the rounding of 0.
 _NO_SPREAD = 1e-10
 
@@ -87,7 +89,7 @@ class Estimate(MetricResult):
     estimate: float
     # One term per independent unit, a subject or a cluster; their squares sum to the estimate's variance.
     influence: Array = field(default_factory=lambda: np.full(1, np.nan))
-    n_units: int = 0
+    n_units: float = 0
     scale: Scale = "linear"
     bounds: tuple[float, float] = (-np.inf, np.inf)
     # The metric sets cases against controls, so the fewer of the two limit what the sample can show.
@@ -111,9 +113,12 @@ class Estimate(MetricResult):
         return self.se <= _NO_SPREAD * max(abs(self.estimate), 1e-3)
 
     @property
-    def _thin(self) -> bool:
-        """Whether the spread that the sample shows is no guide to what it may have missed."""
-        return self.sparse or (self._flat and not self.exact)
+    def _thinness(self) -> float:
+        """From 0 to 1, how far the spread that the sample shows is no guide to what it may have missed."""
+        if self._flat and not self.exact:
+            return 1.0
+        fewest = min(self.counts.n_cases, self.counts.n_controls)
+        return float(np.interp(fewest, [SPARSE_BELOW - 1, _AMPLE], [1, 0]))
 
     @property
     def _support(self) -> float:
@@ -144,9 +149,8 @@ class Estimate(MetricResult):
         if self.noise is not None:
             lower = np.minimum(lower, value - np.quantile(self.noise, (1 + level) / 2))
         missed = 1 - ((1 - level) / 2) ** (1 / self._support)
-        if self._thin:
-            worst, best = value + missed * self._room
-            lower, upper = np.minimum(lower, worst), np.maximum(upper, best)
+        worst, best = value + self._thinness * missed * self._room
+        lower, upper = np.minimum(lower, worst), np.maximum(upper, best)
         if self.scale == "logit":  # no sample shows more than a perfect one of its size would
             lower, upper = np.minimum(lower, 1 - missed), np.maximum(upper, missed)
         return float(np.clip(lower, *self.bounds)), float(np.clip(upper, *self.bounds))
@@ -188,17 +192,21 @@ class Estimate(MetricResult):
         return [self]
 
 
-def mean_of(estimates: Sequence[Estimate], counts: Counts | None = None) -> Estimate:
+def mean_of(
+    estimates: Sequence[Estimate], counts: Counts | None = None, weights: Sequence[float] | None = None
+) -> Estimate:
     """Average estimates from one study, allowing for the correlation between them.
 
     `counts` are of the distinct subjects behind them all; by default, the most behind any one.
     """
-    noises = [e.noise for e in estimates if e.noise is not None]
+    shares = np.ones(len(estimates)) if weights is None else np.array(weights)
+    parts = list(zip(shares / shares.sum(), estimates, strict=True))
+    noises = [share * e.noise for share, e in parts if e.noise is not None]
     return replace(
         estimates[0],
-        noise=np.mean(noises, axis=0) if noises else None,
-        estimate=sum(e.estimate for e in estimates) / len(estimates),
-        influence=sum((e.influence for e in estimates), np.zeros(1)) / len(estimates),
+        noise=np.sum(noises, axis=0) if noises else None,
+        estimate=float(np.average([e.estimate for e in estimates], weights=shares)),
+        influence=sum((share * e.influence for share, e in parts), np.zeros(1)),
         n_units=max(e.n_units for e in estimates),
         counts=counts or Counts(*map(max, zip(*(e.counts for e in estimates), strict=True))),
     )
@@ -226,7 +234,6 @@ def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
     beyond_noise = size - gap.slack[int(gap.estimate < 0)]
     with np.errstate(divide="ignore", invalid="ignore"):
         p = 2 * stdtr(gap.n_units - 1, 0.0 if beyond_noise < 1e-13 else -np.divide(beyond_noise, gap.se))
-    if gap._thin:
-        room = abs(gap._room[int(gap.estimate < 0)])
+    if room := gap._thinness * abs(gap._room[int(gap.estimate < 0)]):
         p = np.maximum(p, np.minimum(2 * max(1 - size / room, 0) ** gap._support, 1))
     return gap.figures() | {"p": float(p)}

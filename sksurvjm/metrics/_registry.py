@@ -4,14 +4,14 @@ A statistic under the `metric` decorator is in that table, and needs nothing els
 """
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sksurvjm.exceptions import UndefinedWarning
-from sksurvjm.metrics._estimate import Estimate, Scale
+from sksurvjm.metrics._estimate import SPARSE_BELOW, Estimate, Scale
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array
 
@@ -79,6 +79,11 @@ class Metric:
         """Whether any score will do in place of a probability."""
         return self.needs == "pair"
 
+    @property
+    def contrasts(self) -> bool:
+        """Whether the metric sets cases against controls."""
+        return self.needs in ("both", "pair")
+
     def obstacle(self, window: Window) -> str | None:
         """Return why the outcome alone leaves the metric undefined, if it does."""
         if not len(window.subject):
@@ -88,13 +93,32 @@ class Metric:
             return "follow-up ends before the horizon"
         if self.needs and not window.case.any():
             return "there is no case"
-        if self.needs in ("both", "pair") and not window.control.any():
+        if self.contrasts and not window.control.any():
             return "there is no control"
-        fold = window.fold
-        if self.needs == "pair" and fold is not None:
-            paired = np.isin(fold[window.case], fold[window.control]).any()
-            return None if paired else "no fold holds both a case and a control"
+        kinds = [window.case, window.control] if self.contrasts else [window.case | window.control]
+        if any(map(window.rests_on_one, kinds)):
+            return "so few are followed to the horizon that one subject would decide the score"
+        if self.needs == "pair" and window.fold is not None:
+            cases, controls = window.fold[window.case], window.fold[window.control]
+            if max(np.isin(cases, controls).mean(), np.isin(controls, cases).mean()) < 0.5:
+                return "few folds, or none, hold both a case and a control"
         return None
+
+    def landmark_weights(self, windows: Mapping[float, Window]) -> dict[float, float]:
+        """Return the weight of each landmark in a mean of the metric, which depends on the outcome alone.
+
+        Those at which the metric is undefined are left out, and the rest count equally. But a landmark that
+        rests on fewer than ten subjects, and on less than a tenth as many as another, counts for less in
+        proportion. Otherwise its only case would weigh as much as all those of another landmark.
+        """
+        support = {}
+        for landmark, window in windows.items():
+            if not self.obstacle(window):
+                _, cases, controls = window.counts
+                seen = min(cases, controls) if self.contrasts else cases if self.needs else cases + controls
+                support[landmark] = max(seen, 1)
+        enough = min(SPARSE_BELOW, max(support.values(), default=0) / 10)
+        return {landmark: min(seen / enough, 1.0) for landmark, seen in support.items()}
 
     def estimate(self, window: Window, risk: Array, **options: Any) -> Estimate:
         """Return the metric for one risk per row; it is NaN, with the reason, where it is undefined."""
@@ -115,7 +139,7 @@ class Metric:
                     n_units=window.n_units,
                     scale=self.scale,
                     bounds=bounds,
-                    contrasts=self.needs in ("both", "pair"),
+                    contrasts=self.contrasts,
                     noise=found.noise,
                     counts=window.counts,
                 )

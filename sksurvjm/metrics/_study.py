@@ -38,7 +38,8 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.metrics._censoring import CensoringModel
 from sksurvjm.metrics._intervals import Background
-from sksurvjm.metrics._window import CASE, COMPETING, SamplingUnits, Window
+from sksurvjm.metrics._sampling_units import SamplingUnits
+from sksurvjm.metrics._window import CASE, COMPETING, Window
 from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import follow, last_values
@@ -188,11 +189,11 @@ class ValidationStudy:
         return times + self.outcome.entry if self.landmark_origin == "entry" else times
 
     @cached_property
-    def _units(self) -> SamplingUnits:
-        if self.groups is not None:
-            return SamplingUnits(self.groups, np.ones(self.groups.max() + 1), clustered=True)
-        copies = np.ones(len(self.mass)) if self.sampled else np.maximum(self.mass, 1)
-        return SamplingUnits(np.arange(len(copies)), copies, clustered=False)
+    def units(self) -> SamplingUnits:
+        """The independent units of the standard errors."""
+        return SamplingUnits(
+            np.ones(len(self.mass)) if self.sampled else np.maximum(self.mass, 1), self.groups
+        )
 
     def first_events(self) -> Index:
         """Return 0, `CASE` or `COMPETING` for what each subject met first, from entry."""
@@ -207,7 +208,7 @@ class ValidationStudy:
         subject = np.flatnonzero(eligible)
         rows = start[subject], exit[subject], event[subject], self.mass[subject]
         counted = not self.sampled and bool((self.mass > 1).any())
-        window = Window(subject, *rows, self.horizon, counted, self._units)
+        window = Window(subject, *rows, self.horizon, counted, self.units)
         if self.outcome.interval.any():
             window = replace(window, after=after[subject], background=self._background(start))
         if self.censoring is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,19 +13,14 @@ from sksurvjm.cohort import tied
 from sksurvjm.metrics._censoring import CensoringModel, CensoringWeights, censoring_weights
 from sksurvjm.metrics._estimate import Counts
 from sksurvjm.metrics._intervals import Background, Imputed, impute
+from sksurvjm.metrics._sampling_units import SamplingUnits
 from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 
 # How a row's follow-up ends, beside 0 for censoring.
 CASE, COMPETING = 1, 2
-
-
-class SamplingUnits(NamedTuple):
-    """The independent units of a study: each subject's, and how many copies of each unit there are."""
-
-    code: Index
-    copies: Array
-    clustered: bool
+# A subject decides a score if censoring makes them stand for this many, and for this share of their kind.
+_MANY, _DECISIVE = 20, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,18 +164,28 @@ class Window:
         """The numbers at risk, of cases and of controls."""
         return Counts(*map(self.known.count, self.known._kinds))
 
+    def rests_on_one(self, rows: Flags) -> bool:
+        """Return whether so few of some rows outlast the censoring that one subject decides their mean."""
+        heavy = rows & (self.weight > _MANY * self.mass)
+        if not heavy.any():
+            return False
+        copies = np.maximum(self.mass, 1) if self.counted else 1.0
+        largest = np.bincount(self.subject, heavy * self.weight / copies).max()
+        return bool(largest > _DECISIVE * (self.weight @ rows))
+
     @cached_property
-    def n_units(self) -> int:
+    def _own_units(self) -> SamplingUnits | None:
+        return self.units and self.units.among(self.subject, self.mass)
+
+    @property
+    def n_units(self) -> float:
         """The number of independent units present."""
-        if self.units is None:
-            return self.counts.n_at_risk
-        present = np.bincount(self.units.code[self.subject], minlength=len(self.units.copies)) > 0
-        return int(self.units.copies @ present)
+        return self.counts.n_at_risk if self._own_units is None else self._own_units.n
 
     @property
     def clustered(self) -> bool:
         """Whether the units are clusters of subjects."""
-        return self.units is not None and self.units.clustered
+        return self._own_units is not None and self._own_units.between > 0
 
     def influence(self, contribution: Array) -> Array:
         """Return each row's influence on a statistic, from its derivatives by the log weights."""
@@ -190,14 +194,13 @@ class Window:
     def by_unit(self, influence: Array) -> Array:
         """Return, from the rows' influence, independent terms whose squares sum to a statistic's variance."""
         # Each of w copies has 1 / w of the influence, so their squares sum to 1 / w of its square.
-        if self.units is None:
+        if self._own_units is None:
             return influence / np.sqrt(self.mass) if self.counted else influence
         subject, priors = self.subject, np.empty(0)
         if self.imputed is not None:
             others, indirect, priors = self.imputed.through_the_fit(influence)
             subject, influence = np.append(subject, others), np.append(influence, indirect)
-        code, copies, _ = self.units
-        return np.append(np.bincount(code[subject], influence, len(copies)) / np.sqrt(copies), priors)
+        return np.append(self._own_units.terms(subject, influence), priors)
 
 
 def pooled_counts(windows: Sequence[Window]) -> Counts:

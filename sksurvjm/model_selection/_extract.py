@@ -39,8 +39,8 @@ def extract_note(
             ((repr(name), column) for name, column in study.features(window)),
             [(f"The risk of {name!r}", pd.Series(by[landmark][rows, -1])) for name, by in risks.items()],
         )
-        lost, stayed = _lost(window), later(window.exit, window.landmark + window.horizon)
-        stayed = stayed if stayed.any() else ~lost & (window.event == 0)
+        lost = _lost(window)
+        stayed = ~later(window.landmark + window.horizon, window.exit)
         expected = _expected_losses(window, lost)
         for name, column in columns:
             for values, group in _cut_off(column, lost, stayed):

@@ -1,6 +1,7 @@
 """How much a fitted model's accuracy rests on each baseline column and visit field."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -78,19 +79,19 @@ def marker_importance(
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     X, _, study = one_row_each(X, y, horizon, options | {"groups": groups})
     study.check_model(model)
-    # Influence passes from subject to subject below, so it is summed by cluster only at the end.
-    cluster, study.groups = study.groups, None
-    losses, skipped = [], {}
+    windows = {landmark: study.window(landmark) for landmark in read_landmarks(landmarks)}
+    losses, skipped = {}, {}
     with undefined_warnings(limit=1):
-        for landmark in read_landmarks(landmarks):
-            window = study.window(landmark)
+        for landmark, window in windows.items():
+            # Influence passes from subject to subject below, so it is summed by cluster only at the end.
+            window = replace(window, units=replace(study.units, cluster=None))
             found = chosen.obstacle(window) or _losses(
                 model, X, study.cause, window, chosen, threshold, n_repeats, rng
             )
             if isinstance(found, str):
                 skipped[f"{chosen.name} at landmark {landmark:.12g}"] = found
             else:
-                losses.append(found)
+                losses[landmark] = found
     if not losses:
         reasons = "; ".join(f"{place}: {reason}" for place, reason in skipped.items())
         raise DataError(
@@ -98,12 +99,16 @@ def marker_importance(
         )
     warn_undefined(skipped.items(), "skipped", stacklevel=3)
 
-    loss, influence, twice = (np.mean([found[part] for found in losses], axis=0) for part in (1, 2, 3))
-    if cluster is not None:
-        influence = np.array([np.bincount(cluster, row) for row in influence])
-    n_units = influence.shape[1]
-    variance = np.maximum((influence**2).sum(axis=1) - twice / len(losses), 0) * n_units / max(n_units - 1, 1)
-    table = pd.DataFrame({"importance": loss, "se": np.sqrt(variance)}, pd.Index(losses[0][0], name="input"))
+    share = np.array(list(chosen.landmark_weights({s: windows[s] for s in losses}).values()))
+    share /= share.sum()
+    inputs, loss, influence, twice = zip(*losses.values(), strict=True)
+    everyone = np.arange(len(study.mass))
+    units = study.units.among(everyone, study.mass)
+    squares = [np.sum(units.terms(everyone, row) ** 2) for row in np.tensordot(share, influence, 1)]
+    variance = np.maximum(squares - share**2 @ twice, 0) * units.n / max(units.n - 1, 1)
+    table = pd.DataFrame(
+        {"importance": share @ loss, "se": np.sqrt(variance)}, pd.Index(inputs[0], name="input")
+    )
     table = table.sort_values("importance", ascending=False, kind="stable")
     table.attrs["metric"] = chosen.name
     return table
@@ -141,10 +146,9 @@ def _losses(
         np.zeros(len(inputs)),
     )
     for _ in range(n_repeats):
-        weighted = np.ptp(window.mass) > 0
-        donor = (
-            rng.choice(own, len(own), p=window.mass / window.mass.sum()) if weighted else rng.permutation(own)
-        )
+        # Systematic sampling by weight, which for equal weights takes each subject once.
+        marks = (rng.permutation(own) + rng.uniform()) * window.mass.mean()
+        donor = np.minimum(np.searchsorted(np.cumsum(window.mass), marks), own[-1])
         for j, swapped in enumerate(each):
             value, moved = _utility(metric, score(donor, swapped))
             received = (spread - moved) / n_repeats

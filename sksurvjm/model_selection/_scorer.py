@@ -151,8 +151,9 @@ class DynamicScorer:
         horizons = horizons_for([metric], self.horizon)
         skipped, estimates = {}, {}
         unseen: list[str] = []
-        for landmark in self.landmarks:
-            place, window = f"{metric.name} at landmark {landmark:.12g}", study.window(landmark)
+        windows = {landmark: study.window(landmark) for landmark in self.landmarks}
+        for landmark, window in windows.items():
+            place = f"{metric.name} at landmark {landmark:.12g}"
             if obstacle := metric.obstacle(window):
                 skipped[place] = obstacle
                 continue
@@ -169,4 +170,5 @@ class DynamicScorer:
             return np.nan
         warn_undefined(skipped.items(), "skipped", stacklevel=3)
         warn_undefined(((place, e.undefined) for place, e in estimates.items()), stacklevel=3)
-        return float(np.mean([metric.utility(e.estimate) for e in estimates.values()]))
+        weights = list(metric.landmark_weights(windows).values())
+        return float(np.average([metric.utility(e.estimate) for e in estimates.values()], weights=weights))

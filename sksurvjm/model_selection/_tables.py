@@ -32,13 +32,12 @@ def average_landmarks(
     estimates: Estimates, windows: Mapping[float, Window], metrics: Sequence[Metric]
 ) -> dict[str, list[Estimate]]:
     """Average each metric over the landmarks, leaving out those that the outcome alone makes undefined."""
-    usable = [
-        tuple(s for s in windows if not metric.obstacle(windows[s])) or tuple(windows) for metric in metrics
-    ]
-    counts = {kept: pooled_counts([windows[s] for s in kept]) for kept in set(usable)}
+    weights = [metric.landmark_weights(windows) or dict.fromkeys(windows, 1.0) for metric in metrics]
+    counts = {kept: pooled_counts([windows[s] for s in kept]) for kept in set(map(tuple, weights))}
     return {
         model: [
-            mean_of([found[s][j] for s in landmarks], counts[landmarks]) for j, landmarks in enumerate(usable)
+            mean_of([found[s][j] for s in weight], counts[tuple(weight)], list(weight.values()))
+            for j, weight in enumerate(weights)
         ]
         for model, found in estimates.items()
     }

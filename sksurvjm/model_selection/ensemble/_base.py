@@ -34,7 +34,7 @@ from sksurvjm.prediction import Query, jump_times, read_subjects
 class Stacked(NamedTuple):
     """Out-of-fold risks, a column per model, with a row for each known outcome at each landmark.
 
-    `weight` allows for censoring, and sums to the same total at every landmark.
+    `weight` allows for censoring, and gives each landmark its weight in a mean of Brier scores.
     """
 
     risks: pd.DataFrame
@@ -114,15 +114,12 @@ class OutOfFoldEstimator(SurvivalEstimator):
             warnings.warn(note, UserWarning, stacklevel=3)
 
         parts = []
-        for s, stacked in held_out.windows.items():
-            if not brier.obstacle(stacked):
-                each = np.column_stack([risk[s] for risk in held_out.risks.values()])
-                # Events between examinations are placed by the models' mean, which favours none of them.
-                window, risks = stacked.given(np.column_stack([each, np.nansum(each, axis=1)]))
-                known = window.weight > 0
-                parts.append(
-                    (risks[known, :-1], window.case[known], window.weight[known] / window.weight.sum())
-                )
+        for s, share in brier.landmark_weights(held_out.windows).items():
+            each = np.column_stack([risk[s] for risk in held_out.risks.values()])
+            # Events between examinations are placed by the models' mean, which favours none of them.
+            window, risks = held_out.windows[s].given(np.column_stack([each, np.nansum(each, axis=1)]))
+            known, weight = window.weight > 0, share * window.weight / window.weight.sum()
+            parts.append((risks[known, :-1], window.case[known], weight[known]))
         risks, case, weight = (np.concatenate(part) for part in zip(*parts, strict=True))
         return Stacked(pd.DataFrame(risks, columns=list(models)), case, weight / weight.mean())
 
