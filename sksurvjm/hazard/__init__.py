@@ -20,6 +20,7 @@ from sksurvjm.hazard._landmark_spells import (
     landmark_answer as landmark_answer,
     spread_spells as spread_spells,
 )
+from sksurvjm.hazard._pooled_hazards import PooledHazards as PooledHazards, score_groups as score_groups
 from sksurvjm.hazard._pre_entry import (
     PRE_ENTRY as PRE_ENTRY,
     check_known as check_known,
@@ -43,3 +44,8 @@ from sksurvjm.hazard._snap import snap_to_events as snap_to_events
 from sksurvjm.hazard._spells import Spells as Spells, ragged as ragged
 from sksurvjm.hazard._strata import Levels as Levels, stratum_baselines as stratum_baselines
 from sksurvjm.hazard._transitions import START as START, Transitions as Transitions
+from sksurvjm.hazard._working_model import (
+    FollowUp as FollowUp,
+    WorkingFit as WorkingFit,
+    WorkingModel as WorkingModel,
+)

@@ -36,11 +36,10 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.hazard import FollowUp, PooledHazards
 from sksurvjm.metrics._censoring import CensoringModel
-from sksurvjm.metrics._intervals import Background
 from sksurvjm.metrics._sampling_units import SamplingUnits
 from sksurvjm.metrics._window import CASE, COMPETING, Window
-from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import follow, last_values
 
@@ -237,11 +236,11 @@ class ValidationStudy:
         met = reached * (CASE if isinstance(cause, str) or cause == 1 else COMPETING)
         return eligible & able, np.where(sooner, stop, after), stop, np.where(sooner, met, event)
 
-    def _background(self, start: Array) -> Background:
+    def _background(self, start: Array) -> PooledHazards:
         eligible, after, exit, event = self._follow(self.outcome.entry)
         subject = np.flatnonzero(eligible | ~eligible.any() & (self.mass > 0))
         entry, after, exit = (np.stack([self.outcome.entry, after, exit]) - start)[:, subject] / self.horizon
-        return Background(subject, Spans(entry, after, exit, event[subject], self.mass[subject]))
+        return PooledHazards(subject, FollowUp(entry, after, exit, event[subject], self.mass[subject]))
 
     def features(self, window: Window) -> Iterator[tuple[Hashable, pd.Series]]:
         """Yield the baseline columns of a window's rows, and the last value of each visit field."""

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort import tied
+from sksurvjm.hazard import FollowUp, PooledHazards
 from sksurvjm.metrics._censoring import CensoringModel, CensoringWeights, censoring_weights
 from sksurvjm.metrics._estimate import Counts
-from sksurvjm.metrics._intervals import Background, Imputed, impute
+from sksurvjm.metrics._intervals import Imputed, impute
 from sksurvjm.metrics._sampling_units import SamplingUnits
-from sksurvjm.metrics._working_model import Spans
 from sksurvjm.numerics import Array, Flags, Index
 
 # How a row's follow-up ends, beside 0 for censoring.
@@ -64,7 +64,7 @@ class Window:
     censoring: CensoringModel | None = None
     fold: Index | None = None
     after: Array | None = None
-    background: Background | None = None
+    background: PooledHazards | None = None
     source: Window | None = None
     imputed: Imputed | None = None
 
@@ -82,9 +82,9 @@ class Window:
         if self.background is None or self.after is None or not len(self.subject):
             return self, risk
         after, exit = (self.since_landmark(time) for time in (self.after, self.exit))
-        spans = Spans(np.zeros(len(exit)), after, exit, self.event, self.mass)
+        follow_up = FollowUp(np.zeros(len(exit)), after, exit, self.event, self.mass)
         cuts = np.empty(0) if horizons is None else horizons / self.horizon
-        imputed = impute(spans, self.subject, risk.reshape(len(exit), -1)[:, -1], self.background, cuts)
+        imputed = impute(follow_up, self.subject, risk.reshape(len(exit), -1)[:, -1], self.background, cuts)
         rows = self.take(imputed.span)
         placed = np.where(
             (after < exit)[imputed.span], rows.landmark + imputed.time * self.horizon, rows.exit
