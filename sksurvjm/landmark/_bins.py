@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.landmark._sample import MOST_TIMES, Sample
+from sksurvjm.landmark._sample import MOST_TIMES, LandmarkSample
 from sksurvjm.numerics import Array, Index, ProductLimit
 
 # Survival through a bin is never taken to be less, so that its logarithm is finite.
@@ -35,7 +35,7 @@ class Bins:
     pooled: Array
 
     @classmethod
-    def learn(cls, sample: Sample, n_bins: int) -> Bins:
+    def learn(cls, sample: LandmarkSample, n_bins: int) -> Bins:
         """Find at most `n_bins` bins, each with an event."""
         fit = ProductLimit(sample.time, sample.event, weight=sample.weight)
         hazard, times = np.cumsum(fit.hazard.sum(axis=1)), fit.times
@@ -43,7 +43,7 @@ class Bins:
         known = np.union1d(times if len(times) <= MOST_TIMES else times[_quantiles(hazard, MOST_TIMES)], ends)
         return cls(ends, known, np.array([fit.incidence(cause).at(known) for cause in sample.causes]))
 
-    def adjusted(self, sample: Sample, cells: Cells, hazard: Array) -> Bins:
+    def adjusted(self, sample: LandmarkSample, cells: PersonPeriods, hazard: Array) -> Bins:
         """Return the bins with the curves of a subject of average risk, given the `hazard` of each cell.
 
         The pooled hazard also falls as those at high risk fail or are censored. As in Breslow's baseline,
@@ -116,7 +116,7 @@ class Bins:
         )
         return earlier + current * share
 
-    def expand(self, sample: Sample) -> Cells:
+    def expand(self, sample: LandmarkSample) -> PersonPeriods:
         """Return the bins that each spell was seen in."""
         last = np.searchsorted(self.ends, sample.time)
         spell = np.repeat(np.arange(len(last)), last + 1)
@@ -127,7 +127,7 @@ class Bins:
         # The spells of one row, which differ only in where an interval's event was put, share their cells.
         key = (sample.row[spell] * len(self) + place) * (len(self.pooled) + 1) + event
         _, first, cell = np.unique(key, return_index=True, return_inverse=True)
-        return Cells(
+        return PersonPeriods(
             sample.row[spell[first]],
             place[first],
             event[first],
@@ -136,7 +136,7 @@ class Bins:
             cell[final],
         )
 
-    def weights(self, sample: Sample, cells: Cells, hazard: Array) -> Array:
+    def weights(self, sample: LandmarkSample, cells: PersonPeriods, hazard: Array) -> Array:
         """Return the weight of each cell, given its `hazard`, with less for a spell censored inside it.
 
         Those who would be censored after a share ``f`` of a bin with hazard ``h`` fail at odds
@@ -155,7 +155,7 @@ class Bins:
         return np.where(weight > 1e-9 * cells.entered, weight, 0)
 
 
-class Cells(NamedTuple):
+class PersonPeriods(NamedTuple):
     """A line for each row and bin at risk.
 
     Attributes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from sksurvjm.landmark._bins import Cells
+from sksurvjm.landmark._bins import PersonPeriods
 from sksurvjm.numerics import Array, Index, maximise
 
 # The log odds of a cause in a bin where it never happened.
@@ -22,7 +22,7 @@ _SLOPES = (0.1, 3.0)
 
 
 @dataclass(frozen=True)
-class Blend:
+class ScoreBlend:
     """One score for each cause: a weighted sum of the forms in which a learner gives it, on a rising curve.
 
     A learner's noise may fill some stretches of its scores and real differences others, as within and between
@@ -44,7 +44,7 @@ class Blend:
     heights: Array
 
     @classmethod
-    def fit(cls, scores: Array, cells: Cells, weight: Array, certain: float = np.inf) -> Blend:
+    def fit(cls, scores: Array, cells: PersonPeriods, weight: Array, certain: float = np.inf) -> ScoreBlend:
         """Find the blend that best predicts the cells; a score beyond `certain` is a risk of 0 or 1."""
         limits, weights = np.empty((2, *scores.shape[1:])), np.empty(scores.shape[1:])
         knots, heights = np.empty((2, len(weights), _MOST_PIECES + 1))
@@ -78,7 +78,7 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class HazardCalibration:
     """The log odds of each cause against no event, ``intercept + slope * score``, by cause and bin.
 
     The intercepts are to a discrete hazard what Breslow's baseline is to Cox's model: with them, as many
@@ -93,7 +93,9 @@ class Calibration:
     slope: Array
 
     @classmethod
-    def fit(cls, scores: Array, cells: Cells, weight: Array, shares: Array, *, rescale: bool) -> Calibration:
+    def fit(
+        cls, scores: Array, cells: PersonPeriods, weight: Array, shares: Array, *, rescale: bool
+    ) -> HazardCalibration:
         """Fit to the `scores` of the cells, a column for each cause; without `rescale` they are log odds.
 
         `shares` are the causes' shares of the events in each bin, which allow for censoring inside it.

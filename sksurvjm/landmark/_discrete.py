@@ -9,20 +9,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import StackingClassifier
 
 from sksurvjm.base import innermost, unwrap
 from sksurvjm.exceptions import DataError
-from sksurvjm.landmark._bins import Bins, Cells
-from sksurvjm.landmark._calibration import Blend, Calibration
+from sksurvjm.landmark._bins import Bins, PersonPeriods
+from sksurvjm.landmark._calibration import HazardCalibration, ScoreBlend
 from sksurvjm.landmark._folds import folds_of_subjects
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.landmark._libraries import learns_all_causes, parameters
-from sksurvjm.landmark._sample import Sample, take_rows
+from sksurvjm.landmark._sample import LandmarkSample, take_rows
 from sksurvjm.landmark._scores import LEAST, classifier_scores, log_odds, survival_scores
-from sksurvjm.landmark._stopping import stopping_as_for
 from sksurvjm.landmark._survival import fit_survival
+from sksurvjm.learners import adapt, adapt_final, with_defaults
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import finite, increasing, require, stored
 
@@ -48,8 +45,8 @@ class DiscreteHazard:
     bins : Bins
     causes : list of int
         Those that occurred.
-    calibration : Calibration
-    blend : Blend or None
+    calibration : HazardCalibration
+    blend : ScoreBlend or None
         None if the learner's log odds are taken as they are.
     column : str or None
         The name under which a classifier gets the bin's number, if there are several.
@@ -59,15 +56,15 @@ class DiscreteHazard:
 
     bins: Bins
     causes: list[int]
-    calibration: Calibration
-    blend: Blend | None
+    calibration: HazardCalibration
+    blend: ScoreBlend | None
     column: str | None = None
     centres: Array | None = None
     interpolate = True
 
     @classmethod
     def of_classifier(
-        cls, estimator: BaseEstimator, sample: Sample, n_bins: int | None, n_folds: int | str | None
+        cls, estimator: BaseEstimator, sample: LandmarkSample, n_bins: int | None, n_folds: int | str | None
     ) -> tuple[Learners, DiscreteHazard]:
         """Fit a classifier to a row for each subject, landmark and bin at risk."""
         affordable = max(_MOST_VALUES // (len(sample.row) * (sample.table.shape[1] + 1)), _FEWEST_BINS)
@@ -89,7 +86,7 @@ class DiscreteHazard:
 
     @classmethod
     def _on_bins(
-        cls, estimator: BaseEstimator, sample: Sample, bins: Bins, n_folds: int | str | None
+        cls, estimator: BaseEstimator, sample: LandmarkSample, bins: Bins, n_folds: int | str | None
     ) -> tuple[Learners, DiscreteHazard]:
         cells, column = bins.expand(sample), "bin" if len(bins) > 1 else None
         while column in sample.table.columns:
@@ -98,6 +95,8 @@ class DiscreteHazard:
             raise DataError(
                 "Every window ends in the event, so there is nothing to classify. Shorten the horizon."
             )
+
+        estimator = with_defaults(estimator, sample.rarity(len(cells.row)))
 
         def features(chosen: Index) -> pd.DataFrame:
             return _with_bin(sample.table, cells.row[chosen], cells.bin[chosen], column)
@@ -123,16 +122,14 @@ class DiscreteHazard:
                 log_odds(model, features(every), len(sample.causes)),
                 hasattr(model, "predict_proba"),
             )
-            honest = _gives_honest_odds(model) or not np.ptp(found, axis=0).any()
+            honest = adapt(unwrap(model)[1]).calibrated or not np.ptp(found, axis=0).any()
             folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
-            chosen = stopping_as_for(
-                getattr(model, "best_estimator_", estimator), int(np.count_nonzero(weight))
-            )
+            chosen = getattr(model, "best_estimator_", estimator)
             held_out = _held_out(partial(refitted, chosen), cells, folds)
             found, blend = found if held_out is None else held_out, None
             if held_out is not None or not odds:
-                blend = Blend.fit(found, cells, weight, -np.log(LEAST) - 1 if odds else np.inf)
-            calibrate = partial(Calibration.fit, _blended(found, blend), rescale=blend is not None)
+                blend = ScoreBlend.fit(found, cells, weight, -np.log(LEAST) - 1 if odds else np.inf)
+            calibrate = partial(HazardCalibration.fit, _blended(found, blend), rescale=blend is not None)
             if held_out is None and not honest:  # its own risks for its training rows are not to be trusted
                 return [model], cls(bins, sample.causes, calibrate(cells, weight, bins.shares), blend, column)
             adjusted, calibration, weight, moved = _settle(calibrate, bins, sample, cells, weight)
@@ -142,10 +139,10 @@ class DiscreteHazard:
 
     @classmethod
     def of_scores(
-        cls, estimator: BaseEstimator, learners: Learners, sample: Sample, n_folds: int | str | None
+        cls, estimator: BaseEstimator, learners: Learners, sample: LandmarkSample, n_folds: int | str | None
     ) -> DiscreteHazard:
         """Calibrate the scores of fitted survival learners, which also finds which way they point."""
-        at_once = learns_all_causes(estimator)
+        at_once = adapt_final(estimator).task == "all causes"
         bins = Bins.learn(sample, _default_bins(sample, _BINS if at_once else _BINS_OF_SCORES))
         cells = bins.expand(sample)
         trained, place = np.unique(sample.row, return_inverse=True)
@@ -173,9 +170,9 @@ class DiscreteHazard:
                 "when it runs away. Use a lower learning rate, shallower trees or a stronger penalty."
             )
         weight = bins.weights(sample, cells, bins.hazard[cells.bin])
-        blend = Blend.fit(found, cells, weight)
+        blend = ScoreBlend.fit(found, cells, weight)
         adjusted, calibration, *_ = _settle(
-            partial(Calibration.fit, blend(found), rescale=True), bins, sample, cells, weight
+            partial(HazardCalibration.fit, blend(found), rescale=True), bins, sample, cells, weight
         )
         return cls(adjusted, sample.causes, calibration, blend, centres=centres)
 
@@ -243,8 +240,12 @@ class DiscreteHazard:
 
 
 def _settle(
-    calibrate: partial[Calibration], bins: Bins, sample: Sample, cells: Cells, weight: Array
-) -> tuple[Bins, Calibration, Array, float]:
+    calibrate: partial[HazardCalibration],
+    bins: Bins,
+    sample: LandmarkSample,
+    cells: PersonPeriods,
+    weight: Array,
+) -> tuple[Bins, HazardCalibration, Array, float]:
     """Alternate between calibrating the scores and weighting the partly seen bins by the risks that gives.
 
     Returns the bins adjusted for those risks, the calibration, the weights, and the share of the expected
@@ -262,15 +263,7 @@ def _settle(
     return adjusted, calibration, weight, float(np.abs(weight - given) @ risk / (weight @ risk))
 
 
-def _gives_honest_odds(model: BaseEstimator) -> bool:
-    """Return whether a fitted classifier is a plain regression, or has calibrated itself out of fold."""
-    final = unwrap(model)[1]
-    linear = hasattr(final, "coef_") and "learning_rate" not in parameters(final)
-    calibrated = isinstance(final, CalibratedClassifierCV | StackingClassifier)
-    return hasattr(final, "predict_proba") and (linear or calibrated)
-
-
-def _default_bins(sample: Sample, most: int) -> int:
+def _default_bins(sample: LandmarkSample, most: int) -> int:
     return int(np.clip(sample.weight @ (sample.event > 0) / _EVENTS_PER_BIN + 1e-6, 1, most))
 
 
@@ -279,12 +272,12 @@ def _with_bin(table: pd.DataFrame, row: Index, place: Index, column: str | None)
     return features if column is None else pd.concat([features, pd.Series(place * 1.0, name=column)], axis=1)
 
 
-def _blended(scores: Array, blend: Blend | None) -> Array:
+def _blended(scores: Array, blend: ScoreBlend | None) -> Array:
     return scores[..., 0] if blend is None else blend(scores)
 
 
 def _held_out(
-    score: Callable[[Index, Index], Array], cells: Cells, n_folds: int | str | None
+    score: Callable[[Index, Index], Array], cells: PersonPeriods, n_folds: int | str | None
 ) -> Array | None:
     """Return each cell's scores from a fit without its subject; None if a cause is too rare for folds."""
     if not isinstance(n_folds, int | np.integer):

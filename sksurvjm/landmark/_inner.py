@@ -9,35 +9,31 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, issparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import StackingClassifier
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.base import innermost, is_search, weight_parameter
-from sksurvjm.landmark._folds import draws_folds, folds_of_subjects
-from sksurvjm.landmark._libraries import (
+from sksurvjm.landmark._folds import draws_folds, folds_of_subjects, hold_out
+from sksurvjm.learners import (
+    LearnerData,
     Matrix,
-    classifies,
-    comes_from,
+    adapt,
+    adapt_final,
     everything_in,
-    fit_lifelines,
-    fit_xgboost,
+    last_step,
     parameters,
-    risk_score,
-    survival_objective,
     takes_weights,
-    without_empty_columns,
 )
-from sksurvjm.landmark._stopping import can_stop_early, fit_stopping_early, stops_early
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
-from sksurvjm.prediction import is_lifelines
 
 _SUBJECT = "_subject"
-# The parameters whose estimators are given all their parent's rows, in order.
-_SEEING_EVERY_ROW = ("final_estimator", "transformers", "transformer_list", "remainder")
 
 
 def fit_clone(
@@ -72,15 +68,15 @@ def _fit(
             if step not in (None, "passthrough"):
                 X = _fit(step, X, y, subject, weight if last else None, transform or not last)
         return X
-    if is_lifelines(model):
-        fit_lifelines(model, X, y, weight)
-    elif stops_early(model, len(y)):
-        fit_stopping_early(model, X, y, _known(model, subject), weight)
-    elif comes_from(model, "xgboost"):
-        fit_xgboost(model, (X, y, weight), None)
-    else:
-        return _fit_with_folds(model, without_empty_columns(model, X), y, subject, weight, transform)
-    return model.transform(X) if transform else None
+    splits = draws_folds(model) or has_fit_parameter(model, "groups") or _needs_subjects(parameters(model))
+    if transform or splits:
+        return _fit_with_folds(model, X, y, subject, weight, transform)
+    learner = adapt(model)
+    if not (share := learner.validation_share(len(y))):
+        return learner.fit(LearnerData(X, y, weight), None)
+    # With a subject's rows on both sides, the held-out loss would keep falling as subjects are memorised.
+    sides = hold_out(share, y, _known(model, subject), parameters(model).get("random_state"))
+    return learner.fit(*map(LearnerData(csr_matrix(X) if issparse(X) else X, y, weight).take, sides))
 
 
 def _fit_with_folds(
@@ -96,15 +92,21 @@ def _fit_with_folds(
             list(sides) for sides in folds_of_subjects(given["cv"], y, _known(model, subject))
         ]
         # Accuracy, the default, is the same for every candidate when few rows end in an event.
-        if given.get("scoring", "") in (None, "warn") and classifies(model):
+        if given.get("scoring", "") in (None, "warn") and adapt_final(model).task == "classes":
             binary = "roc_auc" if len(np.unique(y)) == 2 else given["scoring"]
             model.scoring = "neg_log_loss" if hasattr(innermost(model), "predict_proba") else binary
-    if guided := _needs_subjects(given):
+    if stood_in := _needs_subjects(given):
         if is_search(model):  # whose grid may put any of its candidates into the estimator
-            model.estimator = _Guided(model.estimator)
-        for name in () if is_search(model) else filter(lambda name: _needs_subjects(given[name]), given):
-            setattr(model, name, _guide(given[name], subject if name in _SEEING_EVERY_ROW else None))
-        if subject is not None and not given.keys() & {"transformers", "transformer_list"}:
+            model.estimator = _SubjectAware(model.estimator)
+        # These hand all their rows, in order, to their transformers or to their final estimator.
+        joins_columns = isinstance(model, ColumnTransformer | FeatureUnion)
+        final = model.final_estimator if isinstance(model, StackingClassifier) else None
+        for name, part in () if is_search(model) else given.items():
+            if _needs_subjects(part):
+                setattr(
+                    model, name, _with_stand_ins(part, subject if joins_columns or part is final else None)
+                )
+        if subject is not None and not joins_columns:
             X, y = _indexed(X, y, subject)
     if transform and hasattr(model, "fit_transform"):
         result = model.fit_transform(X, y, **options)
@@ -116,8 +118,8 @@ def _fit_with_folds(
         model.cv = given["cv"]
         for sides in folds:  # of which a search keeps a list of its own
             sides.clear()
-    if guided:
-        _unguide(model, set())
+    if stood_in:
+        _without_stand_ins(model, set())
     return result
 
 
@@ -142,58 +144,59 @@ def _indexed(X: Matrix, y: Any, subject: Index) -> tuple[Matrix, Any]:
 
 
 def _needs_subjects(value: object) -> bool:
-    return any(draws_folds(part) or can_stop_early(part) for part in everything_in(value))
+    return any(draws_folds(part) or adapt(part).can_stop_early for part in everything_in(value))
 
 
-def _guide(value: Any, subject: Index | None) -> Any:
-    """Return a parameter with each estimator that needs the subjects in a `_Guided`."""
+def _with_stand_ins(value: Any, subject: Index | None) -> Any:
+    """Return a parameter with each estimator that needs the subjects in a `_SubjectAware`."""
     if not _needs_subjects(value):
         return value
     if isinstance(value, list | tuple):
-        return type(value)(_guide(part, subject) for part in value)
-    return _Guided(value, subject) if hasattr(value, "fit") else value
+        return type(value)(_with_stand_ins(part, subject) for part in value)
+    return _SubjectAware(value, subject) if hasattr(value, "fit") else value
 
 
-def _unguide(value: Any, seen: set[int]) -> Any:
-    """Take every `_Guided` out of a fitted model, which then holds nothing but its own library's objects."""
-    if isinstance(value, _Guided):
-        return value.guided
+def _without_stand_ins(value: Any, seen: set[int]) -> Any:
+    """Take every stand-in out of a fitted model, which then holds nothing but its own library's objects."""
+    if isinstance(value, _SubjectAware):
+        return value.inner
     if type(value) is tuple:
-        return tuple(_unguide(part, seen) for part in value)
+        return tuple(_without_stand_ins(part, seen) for part in value)
     if id(value) in seen or isinstance(value, type | FunctionType | ModuleType | pd.DataFrame | pd.Series):
         return value
     if isinstance(value, list):
-        value[:] = [_unguide(part, seen) for part in value]
+        value[:] = [_without_stand_ins(part, seen) for part in value]
     elif isinstance(parts := value if isinstance(value, dict) else getattr(value, "__dict__", None), dict):
         seen.add(id(value))
-        parts.update({name: _unguide(part, seen) for name, part in parts.items()})
+        parts.update({name: _without_stand_ins(part, seen) for name, part in parts.items()})
     return value
 
 
-class _Guided:
+class _SubjectAware:
     """Stands in for an estimator while a search or an ensemble fits it, and finds whose rows it gets."""
 
-    def __init__(self, guided: Any, subject: Index | None = None) -> None:
-        self.guided, self.subject = guided, subject
+    def __init__(self, inner: Any, subject: Index | None = None) -> None:
+        self.inner, self.subject = inner, subject
 
     def __getattr__(self, name: str) -> Any:
-        if name == "guided" or name.startswith("__"):  # asked before there is any state, as in unpickling
+        if name == "inner" or name.startswith("__"):  # asked before there is any state, as in unpickling
             raise AttributeError(name)
-        if name == "score" and survival_objective(innermost(self.guided)):
-            return partial(_concordance, self.guided)
-        return getattr(self.guided, name)
+        final = adapt_final(self.inner)
+        if name == "score" and final.task == "one cause" and not final.scores_survival:
+            return partial(_concordance, self.inner)
+        return getattr(self.inner, name)
 
-    def __sklearn_clone__(self) -> _Guided:
-        return _Guided(clone(self.guided), self.subject)
+    def __sklearn_clone__(self) -> _SubjectAware:
+        return _SubjectAware(clone(self.inner), self.subject)
 
     def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.guided)
+        return get_tags(self.inner)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fitted" in vars(self)
 
     def set_params(self, **params: Any) -> Self:
-        self.guided.set_params(**params)
+        self.inner.set_params(**params)
         return self
 
     def fit(self, X: Matrix, y: Any, sample_weight: Array | None = None, **params: Any) -> Self:
@@ -210,17 +213,16 @@ class _Guided:
         for part in (X, y):
             if isinstance(part, pd.DataFrame | pd.Series) and part.index.name == _SUBJECT:
                 subject = part.index.to_numpy()
-        if isinstance(X, pd.DataFrame) and isinstance(
-            X.columns, pd.RangeIndex
-        ):  # an array, before `_indexed`
-            X = X.to_numpy()
+        if isinstance(X, pd.DataFrame) and isinstance(X.columns, pd.RangeIndex):
+            X = X.to_numpy()  # as it was before `_indexed`
         weight = next((value for name, value in params.items() if name.endswith("sample_weight")), weight)
         self.fitted = True
-        return _fit(self.guided, X, np.asarray(y), subject, weight, transform)
+        return _fit(self.inner, X, np.asarray(y), subject, weight, transform)
 
 
 def _concordance(
     model: BaseEstimator, X: Matrix, y: NDArray[np.void], sample_weight: Array | None = None
 ) -> float:
     weight = 1.0 if sample_weight is None else sample_weight
-    return concordance(0.0, y["time"], y["event"], risk_score(model, X), weight=weight)
+    final, X = last_step(model, X)
+    return concordance(0.0, y["time"], y["event"], final.risk_score(X), weight=weight)

@@ -13,18 +13,23 @@ from pandas.api.types import infer_dtype
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from sksurvjm.base import innermost
 from sksurvjm.cohort import (
     MissingValueError,
     check_spelling,
     match_labels,
-    name_list,
     require_columns,
     unseen_levels_allowed,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.landmark._libraries import comes_from, everything_in, needs_numbers, reads_categories
 from sksurvjm.landmark._sample import take_rows
+from sksurvjm.learners import (
+    adapt,
+    adapt_final,
+    everything_in,
+    may_encode,
+    needs_complete_rows,
+    needs_numbers,
+)
 from sksurvjm.numerics import Array, Index
 
 # An unseen level is averaged over no more than the commonest so many.
@@ -54,7 +59,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class LearnerInputs:
     """How the columns of landmark rows become a learner's.
 
     Attributes
@@ -65,30 +70,36 @@ class Inputs:
     origin : float
         The earliest training entry, which the learner's ``landmark`` counts from, so that a penalty or a
         solver meets the same numbers on any clock.
+    numbered : bool
+        Whether the levels of a category reach the learner as 1, 2 and so on, with 0 for a missing one.
     """
 
     names: dict[str, str]
     labels: dict[str, Labels]
     origin: float
+    numbered: bool = False
 
     @classmethod
     def learn(
         cls, estimator: BaseEstimator, table: pd.DataFrame, weight: Array, n_subjects: int, origin: float
-    ) -> Inputs:
+    ) -> LearnerInputs:
         """Learn from the features of the rows, each with its weight in training."""
-        parts, final = list(everything_in(estimator)), innermost(estimator)
+        parts = list(everything_in(estimator))
+        adapters, numeric = list(map(adapt, parts)), needs_numbers(estimator)
         piped = any(isinstance(part, Pipeline) for part in parts)
         # A user's function or column selector gets text as it was given.
         by_hand = piped and any(callable(part) and not isinstance(part, type) for part in parts)
-        native = any(map(reads_categories, parts)) and not by_hand
-        strata, labels = name_list(getattr(final, "strata", None)), {}
+        native = any(part.reads_categories for part in adapters) and not (by_hand or numeric)
+        numbered = native and any(part.needs_numbered_levels for part in adapters)
+        numbered &= not may_encode(estimator)
+        strata, labels = adapt_final(estimator).strata, {}
         for name, column in table.items():
             category = isinstance(column.dtype, pd.CategoricalDtype)
             if not (category or name in strata or infer_dtype(column) == "string"):
                 continue
             coded = column.array if category else pd.Categorical(column.where(weight > 0))
             shares = np.bincount(coded.codes + 1, weight, len(coded.categories) + 1)[1:]
-            if needs_numbers(estimator) and infer_dtype(coded.categories) == "string":
+            if numeric and name not in strata and infer_dtype(coded.categories) == "string":
                 # Codes such as "250.1" would be cast to one quantity, without a complaint from the learner.
                 if np.count_nonzero(shares) > 2:
                     raise _text_error([name])
@@ -104,15 +115,15 @@ class Inputs:
             )
             shares = shares if len(levels) == len(shares) else shares[shares > 0]
             check_spelling(levels, f"Column {name!r}")
-            strict = name in strata or (native and not piped)
+            strict = name in strata or numbered or (native and not piped)
             category |= native and name not in strata
             labels[name] = Labels(
                 levels, (shares / weight.sum()).tolist(), category, bool(coded.ordered), strict
             )
         names = {name: name for name in table.columns}
-        if not piped and any(comes_from(part, "xgboost") or comes_from(part, "lightgbm") for part in parts):
+        if not piped and any(part.needs_plain_names for part in adapters):
             names = _plain_names(list(names))
-        return cls(names, labels, origin)
+        return cls(names, labels, origin, numbered)
 
     def select(self, features: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that the learner gets, under their own names."""
@@ -129,6 +140,8 @@ class Inputs:
             extra, others = pd.factorize(table[name].to_numpy(object)[unseen])
             codes[unseen] = len(labels.levels) + extra
             coded = pd.Categorical.from_codes(codes, [*labels.levels, *others], labels.ordered)
+            if self.numbered:
+                coded = pd.Categorical.from_codes(codes + 1, np.arange(len(coded.categories) + 1))
             # Text keeps its type, by which a user's column selector may look for it.
             kind = table[name].dtype if isinstance(table[name].dtype, pd.StringDtype) else None
             table[name] = coded if labels.category else pd.Series(np.asarray(coded), table.index, kind)
@@ -188,20 +201,23 @@ def _plain_names(names: list[str]) -> dict[str, str]:
 
 
 @contextmanager
-def naming_bad_features(table: pd.DataFrame, row: Index, ids: pd.Index) -> Iterator[None]:
-    """Say which column and subjects a learner stumbled on; some learners accept NaN or text, so wait.
+def naming_bad_features(
+    learner: BaseEstimator, table: pd.DataFrame, row: Index, ids: pd.Index
+) -> Iterator[None]:
+    """If a learner fails, name any column and subjects that it is known not to take.
 
-    The learner gets the rows `row` of `table`, which has the `ids`.
+    The learner gets the rows `row` of `table`, which has the `ids`. Nothing is refused beforehand, since a
+    step inside the learner may drop a column or fill it in.
     """
     try:
         yield
+    except DataError:
+        raise
     except (ValueError, TypeError) as error:
-        complaint = str(error).lower()
-        if re.search(r"\b(nans?|infs?|infinity|infinite)\b", complaint):
-            check_finite(table.take(row), ids[row])
-        text = list(table.iloc[:0].select_dtypes(exclude=["number", "bool"]))
-        if text and any(word in complaint for word in ("convert", "cast", "numeric", "dtypes")):
-            raise _text_error(text) from error
+        check_finite(table.take(row), ids[row], missing_too=needs_complete_rows(learner))
+        text = table.iloc[:0].select_dtypes(exclude=["number", "bool"]).columns
+        if needs_numbers(learner) and len(text := text.difference(adapt_final(learner).strata)):
+            raise _text_error(list(text)) from error
         raise
 
 
@@ -212,10 +228,10 @@ def _text_error(names: list[str]) -> DataError:
     )
 
 
-def check_finite(features: pd.DataFrame, ids: pd.Index) -> None:
-    """Refuse missing or infinite features; `ids` has one entry per row."""
+def check_finite(features: pd.DataFrame, ids: pd.Index, *, missing_too: bool = True) -> None:
+    """Refuse infinite features, and missing ones unless told not to; `ids` has one entry per row."""
     for name, column in features.items():
-        if (bad := (column.isna() | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
+        if (bad := ((column.isna() & missing_too) | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
             raise MissingValueError(
                 f"{name!r} is missing or infinite at a landmark for subjects {first_few(ids[bad].unique())}, "
                 "and the learner cannot take that. Put an imputer after the LandmarkBuilder.",

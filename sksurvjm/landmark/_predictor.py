@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, innermost, read_times, read_weights
+from sksurvjm.base import SurvivalEstimator, innermost, read_times, read_weights, unwrap
 from sksurvjm.cohort import (
     Cohort,
     Outcome,
@@ -28,21 +28,17 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.hazard import check_learned, find_resolution, landmark_answer, spread_spells, with_resolution
 from sksurvjm.landmark._discrete import DiscreteHazard
-from sksurvjm.landmark._inputs import Inputs, check_finite, naming_bad_features, with_text_names
-from sksurvjm.landmark._libraries import (
-    classifies,
-    is_learner,
-    learns_all_causes,
-    survival_objective,
-    takes_weights,
-)
-from sksurvjm.landmark._sample import Sample, take_rows
-from sksurvjm.landmark._survival import Curves, stores_curves
+from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_features, with_text_names
+from sksurvjm.landmark._sample import LandmarkSample, take_rows
+from sksurvjm.landmark._survival import LearnerCurves, stores_curves
+from sksurvjm.learners import adapt, adapt_final, takes_weights, with_defaults
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import increasing, require, stored
 
 _BINS_OF_TREES = 32
+# The most that sampling weights may lengthen the table of a learner that takes none.
+_MOST_COPIES = 5
 # A learner's curves have a value at every training event time, so they are read a few subjects at a time.
 _VALUES_PER_BATCH = 2_000_000
 
@@ -111,8 +107,8 @@ class LandmarkPredictor(SurvivalEstimator):
     event_names_: list[str]
     time_unit_: str | None
     time_resolution_: float | None
-    _inputs: Inputs
-    _model: Curves | DiscreteHazard
+    _inputs: LearnerInputs
+    _model: LearnerCurves | DiscreteHazard
 
     def __init__(
         self,
@@ -152,7 +148,7 @@ class LandmarkPredictor(SurvivalEstimator):
         unscaled = "landmark" in given and np.array_equal(
             given["landmark"].to_numpy()[sample.row], rows.start[sample.row]
         )
-        self._inputs = Inputs.learn(
+        self._inputs = LearnerInputs.learn(
             self.estimator,
             given,
             np.bincount(sample.row, sample.weight, len(given)).astype(np.float64),
@@ -161,19 +157,16 @@ class LandmarkPredictor(SurvivalEstimator):
         )
         sample = replace(sample, table=self._inputs.prepare(given))
 
-        with naming_bad_features(given, sample.row, rows.ids[rows.subject]):
-            if classifies(self.estimator):
+        with naming_bad_features(self.estimator, given, sample.row, rows.ids[rows.subject]):
+            if adapt_final(self.estimator).task == "classes":
                 fitted = DiscreteHazard.of_classifier(self.estimator, sample, n_bins, self.calibration_folds)
                 self.estimators_, self._model = fitted
             else:
-                self.estimators_, self._model = Curves.fit(self.estimator, sample, n_bins)
-                rescaled = learns_all_causes(self.estimator) and self.calibration_folds is not None
-                if rescaled or not self._model.are_given(
-                    self.estimators_, take_rows(sample.table, sample.row[:1])
-                ):
-                    self._model = DiscreteHazard.of_scores(
-                        self.estimator, self.estimators_, sample, self.calibration_folds
-                    )
+                learner = with_defaults(self.estimator, sample.rarity(len(sample.row)))
+                self.estimators_, self._model = LearnerCurves.fit(learner, sample, n_bins)
+                finals, folds = [adapt(unwrap(one)[1]) for one in self.estimators_], self.calibration_folds
+                if not all(one.gives_curves and (one.calibrated or folds is None) for one in finals):
+                    self._model = DiscreteHazard.of_scores(learner, self.estimators_, sample, folds)
         self._derive_attributes()
         self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
         self.event_names_, self.time_unit_ = list(outcome.names), rows.unit or outcome.unit
@@ -261,7 +254,7 @@ class LandmarkPredictor(SurvivalEstimator):
 
     def _read_parameters(self) -> int | None:
         """Check the parameters, and return the number of bins unless that is left to the data."""
-        if not is_learner(self.estimator):
+        if adapt_final(self.estimator).task is None:
             raise TypeError(
                 "estimator must be a survival learner or a classifier: a scikit-survival estimator, a "
                 'lifelines regression fitter such as CoxPHFitter(), XGBRegressor(objective="survival:cox") '
@@ -277,16 +270,13 @@ class LandmarkPredictor(SurvivalEstimator):
             return _BINS_OF_TREES if stores_curves(self.estimator) else None
         return self.n_bins
 
-    def _sample(self, rows: Rows, outcome: Outcome, sample_weight: PerSubject | None) -> Sample:
+    def _sample(self, rows: Rows, outcome: Outcome, sample_weight: PerSubject | None) -> LandmarkSample:
         weight, sampled = read_weights(sample_weight, outcome.ids)
-        # Weights may be met by repeating rows only where a calibration with the exact ones follows.
-        final = innermost(self.estimator)
-        weighted = takes_weights(self.estimator) or classifies(final)
-        if sampled and not weighted and not survival_objective(final):
-            raise ValueError(
-                f"{type(final).__name__} takes no sample_weight, so the weights must be whole numbers, which "
-                "repeat subjects. Round them, or choose a learner that takes weights."
-            )
+        # A classifier's rows may be repeated at little cost, as a calibration with the exact weights follows.
+        weighted = takes_weights(self.estimator) or adapt_final(self.estimator).task == "classes"
+        if sampled and not takes_weights(self.estimator):
+            # Rows will be repeated in proportion. On this scale even the lightest subject keeps one.
+            weight = weight / max(weight[weight > 0].min(), 1 / _MOST_COPIES)
         rounding = find_resolution(
             outcome, self.time_resolution, has_history=bool(rows.events.names), weight=weight
         )
@@ -294,7 +284,9 @@ class LandmarkPredictor(SurvivalEstimator):
         spells, share = spread_spells(rows, with_resolution(outcome, rounding), weight, *[1] * (not weighted))
         subject = pd.factorize(rows.ids)[0][spells.subject]
         table, weight = with_text_names(rows.features), weight[spells.subject] * share
-        sample = Sample(table, spells.row, spells.stop, spells.event, subject, weight).take(weight > 0)
+        sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight).take(
+            weight > 0
+        )
         if not (sample.event > 0 if rows.target is None else sample.event == 1).any():
             which = "" if rows.target is None else f" {rows.target!r}"
             raise DataError(
@@ -328,7 +320,7 @@ class LandmarkPredictor(SurvivalEstimator):
         size = max(1, _VALUES_PER_BATCH // (model.values_per_row + elapsed.shape[1]))
         for batch in gen_batches(len(source), size) if len(source) else ():
             part = features.iloc[batch].reset_index(drop=True)
-            with naming_bad_features(given, source, ids):
+            with naming_bad_features(self.estimator, given, source, ids):
                 curves[batch, causes] = model.incidence(self.estimators_, part, elapsed[source[batch]])
         if (failed := source[np.isnan(curves).any(axis=(1, 2))]).size:
             check_finite(given.take(failed), ids[failed])

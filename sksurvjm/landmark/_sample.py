@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sksurvjm.learners import Rarity
 from sksurvjm.numerics import Array, Flags, Index
 
 # A curve that may be interpolated is read at no more times than this, so that the cost of a prediction does
@@ -16,7 +17,7 @@ MOST_TIMES = 500
 
 
 @dataclass(frozen=True)
-class Sample:
+class LandmarkSample:
     """Spells, with time counted from the landmark and censored at the horizon.
 
     Attributes
@@ -46,7 +47,13 @@ class Sample:
         """The causes that occur."""
         return np.unique(self.event[self.event > 0]).tolist()
 
-    def take(self, keep: Flags | Index) -> Sample:
+    def rarity(self, n_rows: int) -> Rarity:
+        """Return how few events there are in a learner's table of so many rows."""
+        failed = self.event > 0
+        n_cases = len(np.unique(self.subject[failed]))
+        return Rarity(n_rows, n_cases, len(np.unique(self.row[failed])) / n_cases)
+
+    def take(self, keep: Flags | Index) -> LandmarkSample:
         """Return the chosen spells."""
         arrays = {name: values[keep] for name, values in vars(self).items() if name != "table"}
         return replace(self, **arrays)

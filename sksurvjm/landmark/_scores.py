@@ -3,24 +3,13 @@
 The last axis of every result holds the forms, and the learner's plain score comes last in it.
 """
 
-from itertools import islice
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import unwrap
-from sksurvjm.landmark._libraries import (
-    COX,
-    Matrix,
-    comes_from,
-    last_step,
-    learns_all_causes,
-    risk_score,
-    survival_objective,
-)
 from sksurvjm.landmark._survival import incidence_of_all_causes
+from sksurvjm.learners import Matrix, adapt_final, last_step
 from sksurvjm.numerics import Array
 
 LEAST = 1e-9
@@ -62,8 +51,9 @@ def classifier_scores(model: BaseEstimator, features: pd.DataFrame, n_bins: int,
 
 def survival_scores(learners: list[BaseEstimator], features: pd.DataFrame, ends: Array) -> Array:
     """Return survival learners' scores, of shape (n, n_bins, n_causes, n_forms)."""
-    if not learns_all_causes(learners[0]):
-        forms = [np.column_stack([*_early(one, features), risk_score(one, features)]) for one in learners]
+    if adapt_final(learners[0]).task == "one cause":
+        finals = (last_step(one, features) for one in learners)
+        forms = [np.column_stack([*one.after_rounds(X, _STAGES), one.risk_score(X)]) for one, X in finals]
         scores = np.stack(forms, axis=1)
         return np.broadcast_to(scores[:, None], (len(scores), len(ends), *scores.shape[1:]))
     # The logarithm of each cause's share of the cumulative hazard.
@@ -83,30 +73,8 @@ def _against_none(model: BaseEstimator, by_class: Array, n_causes: int) -> Array
 
 
 def _early(model: BaseEstimator, features: pd.DataFrame) -> list[Array]:
-    """Return a booster's probabilities, or its survival scores, at each of the stages; none for others."""
-    before, final = unwrap(model)
-    if not (n_rounds := _n_rounds(final)) or not all(hasattr(step, "transform") for step in before):
+    """Return a booster's probabilities at each of the stages; none for others."""
+    if not all(hasattr(step, "transform") for step in unwrap(model)[0]):  # a step that resamples rows
         return []
-    X, stages = last_step(model, features)[1], [int(np.ceil(share * n_rounds)) for share in _STAGES]
-    if objective := survival_objective(final):
-        sign = 1.0 if objective == COX else -1.0
-        return [sign * final.predict(X, output_margin=True, iteration_range=(0, k)) for k in stages]
-    if comes_from(final, "xgboost"):
-        return [final.predict_proba(X, iteration_range=(0, k)) for k in stages]
-    if comes_from(final, "lightgbm"):
-        return [final.predict_proba(X, num_iteration=k) for k in stages]
-    staged = enumerate(islice(final.staged_predict_proba(X), stages[-1]), 1)
-    found = {k: risk for k, risk in staged if k in stages}
-    return [found[k] for k in stages]
-
-
-def _n_rounds(model: Any) -> int:
-    """Return how many rounds of trees a booster predicts with; 0 for any other learner."""
-    if comes_from(model, "xgboost"):
-        last = getattr(model, "best_iteration", model.get_booster().num_boosted_rounds() - 1)
-        return 0 if model.booster == "gblinear" else last + 1
-    if comes_from(model, "lightgbm"):
-        return model.best_iteration_ or model.n_iter_
-    if not hasattr(model, "staged_predict_proba"):
-        return 0
-    return getattr(model, "n_iter_", None) or len(model.estimators_)
+    final, X = last_step(model, features)
+    return final.after_rounds(X, _STAGES)

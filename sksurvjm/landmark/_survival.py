@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
-from sksurvjm.base import innermost, unwrap
-from sksurvjm.cohort import count_before, count_up_to, name_list, structured_outcome
+from sksurvjm.base import innermost
+from sksurvjm.cohort import count_before, count_up_to, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._inner import fit_clone
-from sksurvjm.landmark._libraries import everything_in, last_step, learns_all_causes, parameters
-from sksurvjm.landmark._sample import MOST_TIMES, Sample, event_quantiles
+from sksurvjm.landmark._sample import MOST_TIMES, LandmarkSample, event_quantiles
+from sksurvjm.learners import adapt, adapt_final, everything_in, last_step
 from sksurvjm.numerics import Array, Flags
-from sksurvjm.prediction import is_lifelines, survival_on_grid
 from sksurvjm.records import stored
 
 # A learner of all causes makes a whole prediction for each time at which it is read.
@@ -27,7 +27,7 @@ _TOO_MANY_TO_MISS = 10
 
 @stored("curves")
 @dataclass(frozen=True)
-class Curves:
+class LearnerCurves:
     """How to read survival learners: one per cause, each censored at the others, or one for all causes.
 
     Attributes
@@ -52,17 +52,17 @@ class Curves:
 
     @classmethod
     def fit(
-        cls, estimator: BaseEstimator, sample: Sample, n_bins: int | None
-    ) -> tuple[list[BaseEstimator], Curves]:
+        cls, estimator: BaseEstimator, sample: LandmarkSample, n_bins: int | None
+    ) -> tuple[list[BaseEstimator], LearnerCurves]:
         """Fit the learners, on outcome times rounded to at most `n_bins` values if given."""
-        time, failed = sample.time, sample.event > 0
+        time, failed, final = sample.time, sample.event > 0, adapt_final(estimator)
         times, smooth = np.unique(np.append(time[failed], time.max())), True
         if n_bins is not None and len(np.unique(time)) > n_bins:
             times = event_quantiles(time, failed, n_bins)
             sample = replace(sample, time=_rounded(time, failed, times))
-        elif learns_all_causes(estimator):
+        elif final.task == "all causes":
             times = event_quantiles(time, failed, _TIMES_OF_ALL_CAUSES)
-        elif is_lifelines(innermost(estimator)):
+        elif final.smooth_curves:
             times = event_quantiles(time, failed, MOST_TIMES)
         else:
             smooth = False
@@ -71,14 +71,13 @@ class Curves:
                 f"Every window ends {sample.time[0]:g} after its landmark, and a survival tree needs two "
                 "different times. Use a classifier, which needs only how each window ends."
             )
-        strata, follow_up = name_list(getattr(innermost(estimator), "strata", None)), []
+        strata, follow_up = final.strata, []
         if strata and set(strata) <= set(sample.table.columns):
             codes, levels = pd.MultiIndex.from_frame(sample.table[strata].take(sample.row)).factorize()
             ends = pd.Series(sample.time).groupby(codes).max()
             follow_up, times = list(zip(levels.tolist(), ends.tolist(), strict=True)), np.union1d(times, ends)
-        return fit_survival(estimator, sample, sample.causes), cls(
-            sample.causes, times, smooth, strata, follow_up
-        )
+        learners = fit_survival(estimator, sample, sample.causes, warn=True)
+        return learners, cls(sample.causes, times, smooth, strata, follow_up)
 
     @property
     def values_per_row(self) -> int:
@@ -99,19 +98,9 @@ class Curves:
             )
         return np.array(ends)[place]
 
-    def are_given(self, learners: list[BaseEstimator], features: pd.DataFrame) -> bool:
-        """Return whether the learners give curves; many have the method but refuse some settings."""
-        try:
-            self.incidence(learners, features, np.zeros((len(features), 1)))
-        except (AttributeError, NotImplementedError, ValueError):
-            if not hasattr(learners[0], "predict"):
-                raise
-            return False
-        return True
-
     def incidence(self, learners: list[BaseEstimator], features: pd.DataFrame, elapsed: Array) -> Array:
         """Return the incidence of `causes`, of shape (n, n_causes, m), at times since the landmark."""
-        if learns_all_causes(learners[0]):
+        if adapt_final(learners[0]).task == "all causes":
             curves = incidence_of_all_causes(learners[0], features, self.times)
         else:
             curves = self._by_cause(learners, features)
@@ -132,7 +121,7 @@ class Curves:
             rows = n_known == size
             for place, model in enumerate(learners):
                 final, X = last_step(model, features[rows].reset_index(drop=True))
-                survival = survival_on_grid(final, X, self.times[:size])[0]
+                survival = final.survival(X, self.times[:size])[0]
                 hazard[rows, place, :size] = -np.log(np.clip(survival, np.finfo(float).tiny, 1))
         np.maximum.accumulate(hazard, axis=2, out=hazard)
         if len(learners) == 1:
@@ -145,60 +134,66 @@ class Curves:
 
 
 def stores_curves(estimator: BaseEstimator) -> bool:
-    """Return whether a learner keeps a curve in each leaf; scikit-survival's trees mark it by an option."""
-    return any("low_memory" in parameters(part) for part in everything_in(estimator))
+    """Return whether a learner, or any that a search may choose, keeps a curve in each leaf."""
+    return any(adapt(part).curve_in_each_leaf for part in everything_in(estimator))
 
 
 def incidence_of_all_causes(model: BaseEstimator, features: pd.DataFrame, times: Array) -> Array:
     """Return the curves of a learner of all causes, of shape (n, n_causes, n_times)."""
     final, X = last_step(model, features)
     # Each time is predicted on its own, so a curve may dip. Sorting it never adds to its error.
-    curves = np.sort(np.asarray(final.predict_cumulative_incidence(X, times=times))[:, 1:], axis=2)
+    curves = np.sort(np.asarray(final.model.predict_cumulative_incidence(X, times=times))[:, 1:], axis=2)
     return curves / np.maximum(curves[..., -1:].sum(axis=1, keepdims=True), 1)
 
 
-def fit_survival(estimator: BaseEstimator, sample: Sample, causes: list[int]) -> list[BaseEstimator]:
-    """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once."""
-    if learns_all_causes(estimator) or stores_curves(estimator):
-        followed = sample.take(_can_be_followed(sample))
-        sample = followed if followed.causes == sample.causes else sample
-    if learns_all_causes(estimator):
-        return _fit_all_causes(estimator, sample, causes)
-    estimator, features = clone(estimator, safe=False), sample.features
-    for part in everything_in(estimator):
-        if "fit_baseline_model" in parameters(part):  # Coxnet gives no curves unless asked before the fit
-            part.set_params(fit_baseline_model=True)  # type: ignore[attr-defined]
-    outcomes = (structured_outcome(sample.event == k, sample.time) for k in causes)
-    return [fit_clone(estimator, features, y, sample.subject, sample.weight) for y in outcomes]
+def fit_survival(
+    estimator: BaseEstimator, sample: LandmarkSample, causes: list[int], *, warn: bool = False
+) -> list[BaseEstimator]:
+    """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once.
+
+    With `warn`, say if the learner has to be kept from some of the rows.
+    """
+    if any(adapt(part).needs_full_follow_up for part in everything_in(estimator)):
+        keep, columns = _can_be_followed(sample)
+        if columns and sample.take(keep).causes == sample.causes:
+            sample = sample.take(keep)
+            if warn:
+                warnings.warn(
+                    f"{type(innermost(estimator)).__name__} was fitted to {keep.sum():,} of {len(keep):,} "
+                    f"landmark rows. The others have values of {first_few(columns)} at which nobody was "
+                    "followed to the horizon, and it cannot learn a whole curve from such rows. Leave out "
+                    "those features, shorten the horizon, or use a classifier, which learns from every row.",
+                    stacklevel=2,
+                )
+    if adapt_final(estimator).task == "all causes":
+        y = np.empty(len(sample.time), dtype=[("event", np.int64), ("duration", np.float64)])
+        y["event"], y["duration"] = np.searchsorted([0, *causes], sample.event), sample.time
+        outcomes = [y]
+    else:
+        outcomes = [structured_outcome(sample.event == k, sample.time) for k in causes]
+    return [fit_clone(estimator, sample.features, y, sample.subject, sample.weight) for y in outcomes]
 
 
-def _fit_all_causes(estimator: BaseEstimator, sample: Sample, causes: list[int]) -> list[BaseEstimator]:
-    y = np.empty(len(sample.time), dtype=[("event", np.int64), ("duration", np.float64)])
-    y["event"], y["duration"] = np.searchsorted([0, *causes], sample.event), sample.time
-    model = fit_clone(estimator, sample.features, y, sample.subject, sample.weight)
-    if "show_progressbar" in parameters(final := unwrap(model)[1]):  # or every prediction would draw one
-        final.set_params(show_progressbar=False)
-    return [model]
+def _can_be_followed(sample: LandmarkSample) -> tuple[Flags, list[Hashable]]:
+    """Return the spells whose features allow follow-up to the horizon, and the features that rule it out.
 
-
-def _can_be_followed(sample: Sample) -> Flags:
-    """Return the spells whose features do not rule out follow-up to the horizon, as a late entry date does.
-
-    Among the others, a learner that weights by the chance of censoring sees only events and takes them
-    to be certain, and a tree's curve stays level after its leaf's last exit. A choice by features alone
-    biases nothing.
+    A late date of entry is such a feature. Among the spells that it rules out, a learner that weights by the
+    chance of censoring sees only events and takes them to be certain, and a tree's curve stays level after
+    its leaf's last exit. A choice of spells by their features alone biases nothing.
     """
     features, spared = sample.features, sample.event == 0
     complete = spared & (sample.time == sample.time.max())
     landmark = features["landmark"].to_numpy() if "landmark" in features else np.zeros(len(features))
-    chance, keep = complete.sum() / max(spared.sum(), 1), np.ones(len(features), dtype=bool)
-    for _, column in features.select_dtypes(["number", "bool"]).items():
+    chance, keep, columns = complete.sum() / max(spared.sum(), 1), np.ones(len(features), dtype=bool), []
+    for name, column in features.select_dtypes(["number", "bool"]).items():
         for values in (column.astype(np.float64), -column.astype(np.float64)):
             furthest = values.where(complete).groupby(landmark).transform("max").fillna(-np.inf)
             beyond = values > furthest
             expected = (beyond & spared).groupby(landmark).transform("sum") * chance
-            keep &= ~(beyond & (expected > _TOO_MANY_TO_MISS)).to_numpy()
-    return keep
+            if (ruled_out := (beyond & (expected > _TOO_MANY_TO_MISS)).to_numpy()).any():
+                keep &= ~ruled_out
+                columns.append(name)
+    return keep, list(dict.fromkeys(columns))
 
 
 def _rounded(time: Array, failed: Flags, ends: Array) -> Array:

@@ -106,7 +106,10 @@ def test_causes_of_opposite_shapes_keep_them(nest, landmark):
 
 def test_a_forest_that_memorises_its_rows_is_calibrated_out_of_fold(simulate, nest, landmark):
     X, y = nest(simulate(600, effect=0))
-    new, forest = nest(simulate(600, 1, effect=0))[0], ExtraTreesClassifier(10, random_state=0)
+    new, forest = (
+        nest(simulate(600, 1, effect=0))[0],
+        ExtraTreesClassifier(10, min_samples_split=3, random_state=0),
+    )
     risk = sj.predict_risk(landmark(forest).fit(X, y), new, 3, landmark=1)
     assert np.sqrt(np.mean((risk + np.expm1(-0.36)) ** 2)) < 0.05
     raw = sj.predict_risk(landmark(forest, calibration_folds=None).fit(X, y), new, 3, landmark=1)

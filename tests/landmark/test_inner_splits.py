@@ -146,13 +146,15 @@ def test_a_target_encoder_learns_nothing_from_a_subjects_other_rows(noise, landm
 
 @pytest.mark.parametrize("place", ["alone", "pipeline", "search", "grid", "calibration", "stack", "final"])
 def test_early_stopping_holds_out_subjects_wherever_it_is(noise, landmark, place):
-    boost = Watched(early_stopping=True, max_iter=2)
+    boost = Watched(early_stopping=True, max_iter=2, random_state=0)
     piped = make_pipeline(StandardScaler(), boost)
     learner = {
         "alone": boost,
         "pipeline": piped,
         "search": make_pipeline(StandardScaler(), GridSearchCV(piped, {"watched__max_depth": [2]}, cv=2)),
-        "grid": GridSearchCV(Watched(early_stopping=False, max_iter=2), {"early_stopping": [True]}, cv=2),
+        "grid": GridSearchCV(
+            Watched(early_stopping=False, max_iter=2, random_state=0), {"early_stopping": [True]}, cv=2
+        ),
         "calibration": CalibratedClassifierCV(piped, cv=2),
         "stack": StackingClassifier([("boost", piped)], cv=2),
         "final": StackingClassifier([("plain", LogisticRegression())], boost, cv=2),
@@ -163,12 +165,12 @@ def test_early_stopping_holds_out_subjects_wherever_it_is(noise, landmark, place
     for trained, held in SEEN:
         assert not trained & held
         assert 0.08 < len(held) / len(trained | held) < 0.13
-    assert b"_Guided" not in pickle.dumps(fitted)
+    assert b"_SubjectAware" not in pickle.dumps(fitted)
     assert np.isfinite(fitted.predict(X)).all()
 
 
 def test_histogram_boosting_stops_by_itself_on_a_long_table(noise, landmark):
-    landmark(Watched(max_iter=2), np.arange(0, 2, 0.125)).fit(*noise)
+    landmark(Watched(max_iter=2, random_state=0), np.arange(0, 2, 0.125)).fit(*noise)
     # The three shorter tables of its calibration must be treated alike.
     assert len(SEEN) == 4
     assert not any(trained & held for trained, held in SEEN)

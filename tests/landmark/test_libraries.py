@@ -20,7 +20,7 @@ import sksurvjm as sj
 from sksurvjm.cohort import average_unseen_levels
 
 CODES = {0: 0, 1: 1, 2: 2}
-SMALL = {"n_estimators": 30, "max_depth": 2, "learning_rate": 0.25, "n_jobs": 1}
+SMALL = {"n_estimators": 30, "max_depth": 2, "learning_rate": 0.25, "n_jobs": 1, "random_state": 0}
 
 
 def coded(last):
@@ -42,7 +42,7 @@ def learner(name):
     if name == "lifelines":
         return coded(pytest.importorskip("lifelines").CoxPHFitter())
     if name == "histogram":
-        return HistGradientBoostingClassifier(max_iter=10, max_depth=2)
+        return HistGradientBoostingClassifier(max_iter=10, max_depth=2, random_state=0)
     return coded(CoxPHSurvivalAnalysis() if name == "sksurv" else LogisticRegression(tol=1e-8))
 
 
@@ -77,7 +77,7 @@ def test_xgboost_can_be_tuned_and_needs_no_unit(simulate, nest, landmark, name):
     search = GridSearchCV(learner(name), {"min_child_weight": [1e6, 1]}, cv=2)
     years = landmark(search).fit(*nest(table))
     assert years[-1].estimator_.best_params_ == {"min_child_weight": 1}
-    days = landmark(learner(name), [0, 256, 512], 768).fit(*nest(table.assign(time=256 * table["time"])))
+    days = landmark(search, [0, 256, 512], 768).fit(*nest(table.assign(time=256 * table["time"])))
     assert_allclose(days.predict(nest(table)[0]), years.predict(nest(table)[0]), atol=0.01)
 
 
@@ -113,7 +113,10 @@ def test_in_a_fold_an_unseen_level_gets_the_average_of_the_others(simulate, nest
 def test_a_column_selector_finds_text_by_the_type_that_it_was_given(simulate, nest, landmark):
     X, y = nest(simulate(100), ["site"])
     text = make_column_transformer((OneHotEncoder(), make_column_selector(dtype_include="string")))
-    fitted = landmark(make_pipeline(text, HistGradientBoostingClassifier(max_iter=1)), calibration_folds=None)
+    fitted = landmark(
+        make_pipeline(text, HistGradientBoostingClassifier(max_iter=1, random_state=0)),
+        calibration_folds=None,
+    )
     assert fitted.fit(X.astype({"site": "string"}), y)[-1].estimator_[-1].n_features_in_ == 3
 
 

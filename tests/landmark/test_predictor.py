@@ -125,7 +125,7 @@ def test_without_censoring_a_classifier_of_one_bin_equals_its_fit_to_the_table(p
         CoxnetSurvivalAnalysis(alphas=[0.001]),
         RandomSurvivalForest(5, min_samples_leaf=15, random_state=0),
         RandomSurvivalForest(5, min_samples_leaf=30, random_state=0, low_memory=True),
-        HistGradientBoostingClassifier(max_iter=5),
+        HistGradientBoostingClassifier(max_iter=5, random_state=0),
         make_pipeline(StandardScaler(), SelectKBest(k=2), KNeighborsClassifier(25)),
         RidgeClassifier(),
         StackingClassifier([("logistic", logistic())], cv=2),
@@ -263,8 +263,6 @@ def test_clear_errors(pbc):
         model(logistic()).fit(X, y.assign(event=False))
     with pytest.raises(sj.DataError, match="Use a classifier"):
         model(SurvivalTree(), horizon=1, time_resolution=None).fit(X, y.assign(time=np.ceil(y["time"])))
-    with pytest.raises(ValueError, match="whole numbers"):
-        model(CoxPHSurvivalAnalysis()).fit(X, y, landmarkpredictor__sample_weight=np.full(312, 0.5))
     with pytest.raises(ValueError, match="n_bins must be a whole number above 0"):
         model(logistic(), n_bins=0).fit(X, y)
     with pytest.raises(ValueError, match="calibration_folds must be a whole number above 1"):

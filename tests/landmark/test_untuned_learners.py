@@ -27,7 +27,9 @@ def two_groups(n, seed):
 def test_a_booster_that_overfits_keeps_a_strong_effect(kind, nest, landmark):
     xgboost = pytest.importorskip("xgboost")
     learner = xgboost.XGBRegressor(objective="survival:cox") if kind == "cox" else xgboost.XGBClassifier()
-    model = landmark(learner.set_params(n_jobs=1)).fit(*nest(two_groups(1500, 0), ["x", "a", "b"]))
+    model = landmark(learner.set_params(n_jobs=1, random_state=0)).fit(
+        *nest(two_groups(1500, 0), ["x", "a", "b"])
+    )
     new = nest(two_groups(1000, 1), ["x", "a", "b"])[0]
     risk = sj.predict_risk(model, new, 3, landmark=1).groupby(new["x"]).mean()
     assert_allclose(risk, -np.expm1([-0.12, -1.2]), atol=0.06)
@@ -35,7 +37,9 @@ def test_a_booster_that_overfits_keeps_a_strong_effect(kind, nest, landmark):
 
 def test_calibration_keeps_a_monotonic_constraint(nest, simulate, landmark):
     X, y = nest(simulate(500))
-    learner = HistGradientBoostingClassifier(max_iter=16, learning_rate=0.4, monotonic_cst={"x": 1})
+    learner = HistGradientBoostingClassifier(
+        max_iter=16, learning_rate=0.4, monotonic_cst={"x": 1}, random_state=0
+    )
     model = landmark(learner, n_bins=3).fit(X, y)
     new = nest(simulate(60).assign(x=np.linspace(-3, 3, 60), m=0.0))[0]
     risk = sj.predict_risk(model, new, 3, landmark=1).to_numpy()
@@ -95,5 +99,6 @@ def test_a_learner_of_curves_does_not_learn_the_date_of_the_extract(kind, nest, 
         }
         boost = pytest.importorskip("hazardous").SurvivalBoost
         learner = boost(n_iter=5, learning_rate=0.5, max_leaf_nodes=6, random_state=0, **options)
-    risk = landmark(learner, [0], calibration_folds=2).fit(X, y).predict(X[left < 2])
+    with pytest.warns(UserWarning, match=r"fitted to 1,0\d\d of 1,500 landmark rows.*'x'"):
+        risk = landmark(learner, [0], calibration_folds=2).fit(X, y).predict(X[left < 2])
     assert risk.mean() == pytest.approx(-np.expm1(-3 * rate[left < 2]).mean(), abs=0.05)
