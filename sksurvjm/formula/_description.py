@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynomial, Spline
+from sksurvjm.formula._coding import Product
 from sksurvjm.formula._expressions import ASSOCIATIONS
 from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor
 from sksurvjm.formula._labels import Level, as_level
-from sksurvjm.formula._learn import SPREAD, Product, Variable
+from sksurvjm.formula._learn import SPREAD, Variable
 from sksurvjm.formula._parse import MOST_CHARACTERS, MOST_CROSSED, MOST_TERMS
 from sksurvjm.formula._tree import MOST_DEPTH, OPERATIONS, TIME, Node, number
 from sksurvjm.numerics import Array

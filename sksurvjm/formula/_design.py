@@ -15,14 +15,13 @@ from numpy.typing import ArrayLike
 from sksurvjm.cohort import require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import _corners, _description
+from sksurvjm.formula._coding import Product, learn_products
 from sksurvjm.formula._factor import Association, Data, Factor, not_finite
 from sksurvjm.formula._labels import Labels, Level
 from sksurvjm.formula._learn import (
     SPREAD,
-    Product,
     Variable,
     learn_factors,
-    learn_products,
     learn_variables,
     split_offsets,
     time_is_clock,
@@ -122,7 +121,7 @@ class Design:
         factors = learn_factors(parsed, data, clock=clock, learnable=not stated)
         in_baseline = {*strata, *[TIME] * clock}
         absorbed = {f for f, factor in enumerate(factors) if factor.variables <= in_baseline}
-        labels, products = learn_products(terms, factors, None if intercept else absorbed)
+        labels, products = learn_products(terms, factors, None if intercept else absorbed, data)
         spread = np.quantile(events, SPREAD).tolist() if len(events) and not stated else []
         design = cls(labels, variables, factors, products, offsets, clock, spread, list(strata))
         for label, names in zip(labels, design.term_variables, strict=True):

@@ -1,7 +1,8 @@
 """One factor of a formula: Python's syntax tree, checked and rewritten as the few nodes that we evaluate."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ _OPERATORS: dict[type[ast.AST], str] = {
     **dict.fromkeys([ast.BitOr, ast.Or], "logical_or"),
     **dict.fromkeys([ast.Invert, ast.Not], "logical_not"),
 }
+# Python's & and | bind more tightly than a comparison, so that it reads a > 2 | b as a > (2 | b). Its words
+# for them bind as R's symbols do.
+_AS_WORDS = {"&": "and", "|": "or", "!": "not"}
 _FROM_R = {
     "strata": "name the strata in the model's strata=",
     **dict.fromkeys(["cluster", "frailty"], "name the clusters in FrailtyPHRegressor's cluster="),
@@ -64,21 +68,19 @@ class Expression(NamedTuple):
     tree: Node
 
 
-def read_expression(source: str, names: Mapping[str, Name]) -> Expression:
-    """Return a factor, from source in which every name has been replaced by its key in `names`.
+def read_expression(tokens: Sequence[str], names: Mapping[str, Name]) -> Expression:
+    """Return a factor, from tokens in which every name has been replaced by its key in `names`.
 
-    Python parses the source and nothing runs it. No name of a user's reaches that parser, so none can be
+    Python parses them and nothing runs it. No name of a user's reaches that parser, so none can be
     taken for a keyword or for code.
     """
     try:
-        syntax = ast.parse(source, mode="eval").body
+        syntax = ast.parse(" ".join(_AS_WORDS.get(token, token) for token in tokens), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ValueError("a function's arguments are not valid arithmetic") from None
-    level: list[ast.AST] = [syntax]
-    for _ in range(MOST_DEPTH):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    if level:
-        raise ValueError(f"its arithmetic is nested more than {MOST_DEPTH} deep")
+    _check_depth(syntax)
+    if not {"and", "or"} & set(tokens):
+        _check_depth(syntax := _WithSymbols().visit(syntax))
     columns = set()
     for node in ast.walk(syntax):
         if isinstance(node, ast.Name):
@@ -88,12 +90,30 @@ def read_expression(source: str, names: Mapping[str, Name]) -> Expression:
                 columns.add(node)
     label = ast.unparse(syntax)
     try:
-        return Expression(label, _Reader(columns).node(syntax, outermost=True))
+        return Expression(label, _SyntaxReader(columns).node(syntax, outermost=True))
     except (ValueError, OverflowError, TypeError) as error:
         raise DataError(f"The formula's term {label!r} cannot be computed: {error}.") from None
 
 
-class _Reader(NamedTuple):
+def _check_depth(syntax: ast.AST) -> None:
+    level = [syntax]
+    for _ in range(MOST_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(f"its arithmetic is nested more than {MOST_DEPTH} deep")
+
+
+class _WithSymbols(ast.NodeTransformer):
+    """Puts & and | back, so that a term's label shows them with the brackets that they were read with."""
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        symbol = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        return reduce(lambda left, right: ast.BinOp(left, symbol, right), map(self.visit, node.values))
+
+
+class _SyntaxReader(NamedTuple):
+    """Turns Python's syntax tree into nodes; the `quoted` names are columns, whatever they say."""
+
     quoted: set[ast.Name]
 
     def node(self, syntax: ast.expr, outermost: bool = False) -> Node:
@@ -114,11 +134,13 @@ class _Reader(NamedTuple):
                 return Node(_OPERATORS[type(op)], (self.node(operand),))
             case ast.BoolOp(op, [left, right]):
                 return Node(_OPERATORS[type(op)], (self.node(left), self.node(right)))
+            case ast.Compare(ast.UnaryOp(ast.Invert())):
+                raise ValueError("put brackets around a comparison that ~ negates, as in ~(a > 2)")
             case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return Node(_OPERATORS[type(op)], (self.node(left), self.node(right)))
             case ast.Compare(left, [ast.In()], [options]):
                 return self.among(left, options)
-            case ast.Compare(ops=[_, _, *_]):
+            case ast.Compare(ops=[_, _, *_]) | ast.BoolOp():
                 raise ValueError("join comparisons as in (a < x) & (x < b)")
             case ast.Call(ast.Name(id=name) as function, args, keywords) if function not in self.quoted:
                 return self.call(name, args, keywords, outermost)

@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from sksurvjm.formula._bases import Spline
+from sksurvjm.formula._coding import Product
 from sksurvjm.formula._corners import corners
 from sksurvjm.formula._design import Design
 from sksurvjm.formula._factor import Factor
-from sksurvjm.formula._learn import Product
 from sksurvjm.numerics import Array
 
 GLOBAL = "GLOBAL"

@@ -1,8 +1,6 @@
-"""From a parsed formula and the training rows to factors, and the products of them that are columns."""
+"""From a parsed formula and the training rows to its variables and factors."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from itertools import combinations, product
-from math import prod
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +17,6 @@ from sksurvjm.formula._tree import TIME, Node, Values
 INTERCEPT = "Intercept"
 SPREAD = (0.025, 0.25, 0.5, 0.75, 0.975)
 MARKER = "marker"  # the node of an association, once its marker is known
-
-Product = tuple[tuple[int, int], ...]  # (factor, its column or level), ...
 
 
 class Variable(NamedTuple):
@@ -122,8 +118,17 @@ def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) 
                 "product of factors, such as x:log(time). An offset cannot change with time."
             )
         factors.append(Factor.learn(f"`{label}`" if label == INTERCEPT else label, tree, data, learnable))
-        _check_width(width := width + factors[-1].width - 1)
+        check_width(width := width + factors[-1].width - 1)
     return factors
+
+
+def check_width(added: int) -> None:
+    """Refuse a formula whose factors and interactions have added too many columns."""
+    if added > MOST_TERMS:
+        raise DataError(
+            f"Categories, splines and interactions add more than {MOST_TERMS} columns to this model, which "
+            "is the limit. Merge categories, or leave out interactions."
+        )
 
 
 def split_offsets(parsed: Formula, hazard: bool) -> tuple[list[Term], list[int]]:
@@ -133,70 +138,3 @@ def split_offsets(parsed: Formula, hazard: bool) -> tuple[list[Term], list[int]]
         if (found := [offsets[f] for f in term if f in offsets]) and (len(term) > 1 or not hazard):
             raise DataError(f"{found[0]!r} must be a term of its own, and in the formula of a hazard.")
     return [term for term in parsed.terms if not (term and term[0] in offsets)], list(offsets)
-
-
-def learn_products(
-    terms: Sequence[Term], factors: Sequence[Factor], absorbed: Collection[int] | None
-) -> tuple[list[str], list[Product]]:
-    """Return the label of each column, and what it multiplies.
-
-    `absorbed` lists the factors whose products a baseline spans, as it does the constant; None means that
-    there is no baseline.
-    """
-    labels, products, width = [], [], 0
-    for coding in _full_rank_codings(terms, factors, absorbed):
-        if sum(factors[f].association is not None for f in coding) > 1:
-            raise DataError(
-                f"The term {':'.join(factors[f].label for f in coding)!r} multiplies two markers."
-            )
-        parts = [factors[f].parts(full) for f, full in reversed(coding.items())]
-        _check_width((width := width + prod(map(len, parts))) - len(factors))
-        # The first factor varies fastest, as in R.
-        for reverse in product(*parts):
-            labels.append(":".join(label for _, label in reversed(reverse)) or INTERCEPT)
-            products.append(tuple(zip(coding, (j for j, _ in reversed(reverse)), strict=True)))
-    return labels, products
-
-
-def _check_width(added: int) -> None:
-    if added > MOST_TERMS:
-        raise DataError(
-            f"Categories, splines and interactions add more than {MOST_TERMS} columns to this model, which "
-            "is the limit. Merge categories, or leave out interactions."
-        )
-
-
-def _full_rank_codings(
-    terms: Sequence[Term], factors: Sequence[Factor], absorbed: Collection[int] | None
-) -> Iterator[dict[int, bool]]:
-    """Yield blocks of columns that span each term once, as {factor: whether it keeps its reference level}.
-
-    A term spans the products of its numeric factors with every subset of its categorical ones, each less
-    its reference level. Subsets that an earlier term spans are left out, and a subset absorbs the one that
-    lacks a single factor by giving that factor all its levels.
-    """
-    spanned: set[frozenset[int]] = set()
-    # A term that modifies no effect stays, so that it is reported and not silently dropped.
-    modifiers = {f for term in terms if not all(f in (absorbed or ()) for f in term) for f in term}
-    implied = None if absorbed is None else modifiers.intersection(absorbed)
-    for term in terms:
-        categorical = [f for f in term if factors[f].levels is not None]
-        blocks: list[dict[int, bool]] = []
-        for size in range(len(categorical) + 1):
-            for subset in combinations(categorical, size):
-                block = {f: False for f in term if f in subset or f not in categorical}
-                if frozenset(block) in spanned or (implied is not None and implied.issuperset(block)):
-                    continue
-                spanned.add(frozenset(block))
-                blocks.append(block)
-        while pair := next(
-            ((a, b) for a, b in combinations(blocks, 2) if len(b) == len(a) + 1 and _extends(a, b)), None
-        ):
-            small, large = pair
-            large[(large.keys() - small.keys()).pop()] = True
-            blocks.remove(small)
-        yield from blocks
-
-
-def _extends(small: Mapping[int, bool], large: Mapping[int, bool]) -> bool:
-    return small.items() <= large.items() and not large[(large.keys() - small.keys()).pop()]

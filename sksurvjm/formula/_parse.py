@@ -94,9 +94,10 @@ def formulas_by_part(
 def _parse(formula: str, odd: tuple[str, ...]) -> Formula:
     tokens = re.findall("|".join([*(re.escape(f"`{text}`") for text in odd), _TOKENS]), formula)
     parser = _Parser(tokens[1:] if tokens[:1] == ["~"] else tokens)
-    terms = parser.sum([()]) if parser.tokens else [()]
+    terms = parser.sum() if parser.tokens else []
     if parser.tokens:
         raise ValueError(_USAGE)
+    terms = [()] * parser.intercept + [term for term in terms if term]
     # A factor that the formula removes again, as in "a * b - b - a:b", is not needed.
     used = {f: j for j, f in enumerate(sorted({f for term in terms for f in term}))}
     expressions = tuple(parser.expressions[f] for f in used)
@@ -116,34 +117,49 @@ class _Parser:
         self.expressions: list[Expression] = []
         self.known: dict[tuple[str, str], int] = {}
         self.depth = self.steps = 0
+        # The last 0 or 1 decides, also from inside brackets.
+        self.intercept = True
 
     def take(self, *options: str) -> str | None:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in options else None
 
-    def sum(self, start: list[Term]) -> list[Term]:
-        terms = {frozenset(term): term for term in start}
+    def sum(self) -> list[Term]:
+        terms: dict[frozenset[int], Term] = {}
         sign: str | None = self.take("+", "-") or "+"
         while sign:
             zero = self.take("0") is not None
-            for term in [()] if zero else self.product():
-                if (sign == "+") != zero:
-                    terms.setdefault(frozenset(term), term)
+            operand = {frozenset(term): term for term in ([()] if zero else self.product())}
+            adds = (sign == "+") != zero
+            if frozenset() in operand:
+                self.intercept = adds
+            elif not adds and operand and operand.keys().isdisjoint(terms):
+                label = ":".join(self.expressions[f].label for f in next(iter(operand.values())))
+                raise DataError(
+                    f"The formula removes the term {label!r}, which it does not hold. A minus between terms "
+                    "removes one, as in R; for a difference, write I(a - b)."
+                )
+            for key, term in operand.items():
+                if adds:
+                    terms.setdefault(key, term)
                 else:
-                    terms.pop(frozenset(term), None)
+                    terms.pop(key, None)
             sign = self.take("+", "-")
             if sign == "+" and self.take("-"):
                 sign = "-"
         return self.distinct(terms.values())
 
     def product(self) -> list[Term]:
-        terms = self.interaction()
-        while operator := self.take("*", "/", "%in%"):
-            right = self.interaction()
-            if operator == "%in%":
-                terms, right = right, terms
-            whole = [tuple(f for term in terms for f in term)]
-            more = chain(right, _crossed(terms, right)) if operator == "*" else _crossed(whole, right)
+        terms = self.nesting()
+        while operator := self.take("*", "/"):
+            right = self.nesting()
+            more = chain(right, _crossed(terms, right)) if operator == "*" else _nested(terms, right)
             terms = self.distinct(chain(terms, more))
+        return terms
+
+    def nesting(self) -> list[Term]:
+        terms = self.interaction()
+        while self.take("%in%"):
+            terms = self.distinct(_nested(self.interaction(), terms))
         return terms
 
     def interaction(self) -> list[Term]:
@@ -172,7 +188,7 @@ class _Parser:
             self.depth += 1
             if self.depth > _MOST_BRACKETS:
                 raise ValueError(f"its brackets are nested more than {_MOST_BRACKETS} deep")
-            terms = self.sum([])
+            terms = self.sum()
             if self.take("|"):
                 raise ValueError("name the clusters in FrailtyPHRegressor's cluster=")
             if not self.take(")"):
@@ -205,7 +221,7 @@ class _Parser:
                 name = Name(token[1:-1], True) if token[0] == "`" else Name(token, False)
                 names[token := f"_{len(names)}"] = name
             source.append(token)
-        expression = read_expression(" ".join(source), names)
+        expression = read_expression(source, names)
         # The column `log(x)` and the logarithm of x share a label.
         key = (expression.label, expression.tree.op)
         if key not in self.known:
@@ -228,7 +244,14 @@ class _Parser:
 
 
 def _crossed(left: list[Term], right: list[Term]) -> Iterator[Term]:
+    if left == right and [len(term) for term in left] == [1]:
+        raise ValueError("a term times itself is the same term, as in R. For a square, write I(x**2)")
     return (a + b for a in left for b in right)
+
+
+def _nested(outer: list[Term], inner: list[Term]) -> Iterator[Term]:
+    """Yield each inner term within every factor of the outer ones."""
+    return _crossed([tuple(f for term in outer for f in term)], inner)
 
 
 def _is_name(token: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,23 @@ class Node:
             if self.op == "where" and not isinstance(args[0], Labels):
                 return choose(*args)
         with np.errstate(all="ignore"):
-            return OPERATIONS[self.op][0](*map(as_numbers, args))
+            numbers = [as_numbers(arg) for arg in args]
+            result = OPERATIONS[self.op][0](*numbers)
+        if self.is_test or self.op == "where":
+            result = _undefined_stays(self.op, numbers, result)
+        return result
+
+
+def _undefined_stays(op: str, args: list[Array], result: Any) -> Any:
+    """Return NaN where a condition depends on an undefined value, as in log(x) > 1 for a negative x.
+
+    NumPy would call the condition false. As in R, false and anything is false, and true or anything is true.
+    """
+    unknown = reduce(np.logical_or, map(np.isnan, args[:1] if op == "where" else args))
+    if op in ("logical_and", "logical_or"):
+        settles = (arg == 0 if op == "logical_and" else np.abs(arg) > 0 for arg in args)
+        unknown = unknown & ~reduce(np.logical_or, settles)
+    return np.where(unknown, np.nan, result) if unknown.any() else result
 
 
 def as_numbers(values: Values) -> Array:

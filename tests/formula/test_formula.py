@@ -49,7 +49,7 @@ def matrix(formula, frame, **options):
         "bs(time, df=4)",
         "age + sex - sex",
         "(site + sex) / age",
-        "age %in% site",
+        "site + age %in% site",
         "age * sex - age:sex - 1",
         "age:(sex + site) + time * age",
     ],
