@@ -322,4 +322,9 @@ def _boundary_message(record: FrailtyRecord) -> str:
                 f"{message} With {n_events:g} events that is common whatever the truth, and standard errors "
                 "that assume no frailty may be too small. profile_interval shows which variances fit."
             )
-    return message + " The fit is valid, and a simpler frailty (or frailty=None) fits as well."
+    if record.has_frailty:
+        return (
+            f"{message} The fit is valid, and the rest of the frailty remains. One with fewer random terms "
+            "or classes, or a hazard without its own, may fit as well."
+        )
+    return f"{message} The fit is valid, and frailty=None fits as well."

@@ -59,7 +59,9 @@ def wald_rows(
     half = np.array([[-1.0], [1.0]]) * t_quantile(level, df) * se
     positive, share, correlation = (np.asarray(scale) == name for name in ("log", "logit", "atanh"))
     with np.errstate(all="ignore"):
-        p = np.where(positive | share, np.nan, 2 * stdtr(df, -np.abs(coef / se)))
+        # The test is on the interval's scale, so that the two agree.
+        z = np.where(correlation, np.arctanh(coef) * (1 - coef**2), coef) / se
+        p = np.where(positive | share, np.nan, 2 * stdtr(df, -np.abs(z)))
         limits = np.where(positive, coef * np.exp(half / coef), coef + half)
         limits = np.where(share, expit(logit(coef) + half / (coef * (1 - coef))), limits)
         limits = np.where(correlation, np.tanh(np.arctanh(coef) + half / (1 - coef**2)), limits)
