@@ -2,7 +2,7 @@
 
 from sksurvjm import datasets
 from sksurvjm.base import likelihood_ratio_test
-from sksurvjm.cohort import as_of, from_start_stop, make_cohort, nest_visits
+from sksurvjm.cohort import Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
 from sksurvjm.io import ModelFileError, Recipe, load, load_recipe, save
@@ -83,6 +83,7 @@ __all__ = [
     "RecalibratedPredictor",
     "Recipe",
     "RocDisplay",
+    "Schema",
     "StartStopSplitter",
     "StateDisplay",
     "SuperLearner",
@@ -126,6 +127,7 @@ __all__ = [
     "predict_states_interval",
     "predict_survival",
     "predict_survival_interval",
+    "read_schema",
     "risk_history",
     "save",
     "temporal_split",

@@ -16,11 +16,10 @@ from sksurvjm.cohort._columns import (
 )
 from sksurvjm.cohort._events import Events as Events
 from sksurvjm.cohort._frames import (
-    VISITS as VISITS,
     as_frame as as_frame,
     has_ids as has_ids,
-    history_column as history_column,
     read_per_subject as read_per_subject,
+    read_schema,
     require_columns as require_columns,
 )
 from sksurvjm.cohort._history import (
@@ -38,16 +37,14 @@ from sksurvjm.cohort._labels import (
     match_labels as match_labels,
     unseen_levels_allowed as unseen_levels_allowed,
 )
+from sksurvjm.cohort._meaning import cause_names as cause_names
 from sksurvjm.cohort._nested import (
-    cohort_unit as cohort_unit,
     history_to_column as history_to_column,
     split_cohort as split_cohort,
     with_history as with_history,
 )
 from sksurvjm.cohort._outcome import (
-    COMPETING as COMPETING,
     Outcome as Outcome,
-    cause_names as cause_names,
     check_follow_up as check_follow_up,
     check_pairing as check_pairing,
     outcome_frame as outcome_frame,
@@ -63,6 +60,8 @@ from sksurvjm.cohort._rows import (
     read_rows as read_rows,
     sort_key as sort_key,
 )
+from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort._storage import VISITS as VISITS, history_column as history_column
 from sksurvjm.cohort._time import (
     at_risk as at_risk,
     check_unit as check_unit,
@@ -93,4 +92,4 @@ from sksurvjm.cohort.tables._start_stop import from_start_stop
 from sksurvjm.cohort.tables._subjects import name_list as name_list
 from sksurvjm.cohort.tables._visits import with_plan as with_plan
 
-__all__ = ["as_of", "from_start_stop", "make_cohort", "nest_visits"]
+__all__ = ["Schema", "as_of", "from_start_stop", "make_cohort", "nest_visits", "read_schema"]

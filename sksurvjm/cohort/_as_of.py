@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort._calendar import elapsed, one_date, placeholders, read_dates, read_unit
+from sksurvjm.cohort._calendar import elapsed, one_date, read_dates, read_unit
 from sksurvjm.cohort._columns import parse_times
-from sksurvjm.cohort._frames import as_frame, by_subject, history_column, read_per_subject
+from sksurvjm.cohort._frames import as_frame, by_subject, read_per_subject
 from sksurvjm.cohort._history import PLANNED, RECURRENCE, UNSCORED, History
+from sksurvjm.cohort._meaning import placeholders, visits_are_examinations
 from sksurvjm.cohort._nested import split_cohort, with_history
-from sksurvjm.cohort._outcome import Outcome, read_outcome
+from sksurvjm.cohort._outcome import Outcome, outcome_frame, read_outcome
+from sksurvjm.cohort._storage import history_column
 from sksurvjm.cohort._time import later, tied
 from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
@@ -107,37 +109,36 @@ def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, p
     Only those subjects are returned. Later visits and events are gone, and follow-up is censored.
     """
     X = as_frame(X)
-    outcome = read_outcome(y, X.index)
+    history = None if history_column(X) is None else split_cohort(X)[1]
+    outcome = read_outcome(y, X.index, history)
     exit = np.where(outcome.same_day, outcome.entry, outcome.time)
     entered, goes_on = ~later(outcome.entry, now), later(exit, now)
-    history = None if history_column(X) is None else split_cohort(X)[1]
     end = np.where(goes_on, np.maximum(_last_seen(outcome, history, now), outcome.entry), exit)
     event = np.where(goes_on, 0, outcome.event)
     if history is not None:
         history = history.select(~later(history.time, end[history.subject]))
         X = with_history(X, history)
         event[history.subject[history.flag(RECURRENCE) & tied(history.time, end[history.subject])]] = 1
-    given = (
-        y if isinstance(y, pd.DataFrame) else pd.DataFrame(y) if isinstance(y, np.ndarray) else as_frame(y)
+    given = y.dtype.names if isinstance(y, np.ndarray) else as_frame(y).columns
+    after = np.where(outcome.interval & ~goes_on, outcome.after, np.nan) if "after" in given else None
+    cut = outcome_frame(
+        event, end, outcome.entry if "entry" in given else None, X.index, outcome.schema, after
     )
-    cut = pd.DataFrame({"event": event if len(outcome.declared) > 1 else event > 0, "time": end}, X.index)
-    if "entry" in given:
-        cut["entry"] = outcome.entry
-    if "after" in given:
-        cut["after"] = np.where(outcome.interval & ~goes_on, outcome.after, np.nan)
-    cut.attrs = given.attrs
     return X[entered], cut[entered], entered
 
 
 def _last_seen(outcome: Outcome, history: History | None, now: Array) -> Array:
     """Return how long each subject who was still followed at `now` was known to be event-free."""
     known = np.minimum(outcome.after, now)
-    examined = outcome.interval & later(outcome.after, outcome.entry)
-    if history is None or not examined.any():
+    if not outcome.interval.any():
         return known
-    at_a_visit = np.zeros(len(now), dtype=bool)
-    at_a_visit[history.subject[tied(history.time, outcome.after[history.subject])]] = True
-    if at_a_visit[examined].mean() < 0.5:
-        return known
-    # The visits are the examinations. Censoring only the future cases at their last one would hide events.
-    return history.select(~later(history.time, known[history.subject])).landmarks()
+    examined = ~later(outcome.after, outcome.entry)
+    last_visit = outcome.entry
+    if history is not None:
+        examined[history.subject[tied(history.time, outcome.after[history.subject])]] = True
+        last_visit = history.select(~later(history.time, known[history.subject])).landmarks()
+    looked_for = np.isin(outcome.event, outcome.event[outcome.interval])
+    undecided = outcome.ids[later(now, outcome.after) & later(outcome.time, now)]
+    # Censoring only the future cases at their last examination would hide events.
+    by_visits = visits_are_examinations((examined & outcome.interval)[looked_for], undecided)
+    return last_visit if by_visits else known

@@ -1,7 +1,5 @@
 """Dates as times since an origin, by the calendar."""
 
-from collections.abc import Hashable
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -9,7 +7,7 @@ from pandas.api.types import infer_dtype
 
 from sksurvjm.cohort._columns import plain_column
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics import Array, Flags
+from sksurvjm.numerics import Array
 
 _DAY = 86_400.0
 # The months and years here are for durations that start at no date.
@@ -23,20 +21,6 @@ SECONDS = {
     "years": 365.25 * _DAY,
 }
 _HOUR = np.timedelta64(3600 * 10**6, "us")
-# De-identified records are moved as far as the 2200s; pandas' own extremes are just outside this range.
-_FIRST, _LAST = np.datetime64("1678-01-01"), np.datetime64("2250-01-01")
-# What databases and spreadsheets hold for no date, when it is this far from every real one.
-_FAR = np.timedelta64(3650, "D")
-_EPOCH, _FUTURE = np.datetime64("1970-01-01"), np.datetime64("2060-01-01")
-_PLACEHOLDERS = np.array(
-    [
-        *("1753-01-01", "1800-01-01", "1840-12-31", "1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01"),
-        *("1904-01-01", "1960-01-01", "1970-01-01", "2038-01-19", "2049-12-31", "2050-01-01", "2050-12-31"),
-        *("2079-06-06", "2099-01-01", "2099-12-31", "2100-01-01", "2100-12-31", "2149-06-06", "2199-12-31"),
-        *("2200-01-01", "2200-12-31"),
-    ],
-    dtype="datetime64[D]",
-)
 
 
 def read_unit(time_unit: str | None) -> str | None:
@@ -59,10 +43,11 @@ def read_dates(column: pd.Series) -> pd.Series:
         return column
     zones = {str(zone := getattr(value, "tzinfo", None)): zone for value in column.dropna()}
     if len(zones) > 1:
-        raise DataError(
-            f"Mixed time zones in {column.name!r}: {first_few(sorted(zones))}. Put them in one zone, as "
-            "pd.to_datetime(..., utc=True) does."
-        )
+        if "None" in zones:
+            raise DataError(
+                f"Column {column.name!r} holds times with a time zone and times without. Give them all one."
+            )
+        zone = "UTC"
     # In nanoseconds, a date such as 9999-12-31 would not get as far as our own error.
     return column.astype("datetime64[us]" if zone is None else pd.DatetimeTZDtype("us", zone))
 
@@ -75,27 +60,6 @@ def one_date(date: object) -> pd.Timestamp | None:
     return dates.iloc[0] if dates.dtype.kind == "M" and dates.notna().all() else None
 
 
-def placeholders(dates: pd.Series, origin: pd.Series | None) -> Flags:
-    """Return where dates stand for "none" or "still open". Without `origin`, they are the origins."""
-    days = _wall(dates).astype("datetime64[D]")
-    suspect = np.isin(days, _PLACEHOLDERS)
-    if origin is None:
-        suspect &= (days < np.datetime64("1902")) | (days > _EPOCH)  # the others are real birthdays
-    found = (days < _FIRST) | (days > _LAST)
-    if origin is not None:
-        # Any date can be a placeholder if it is decades ahead of all the others; moved records have no gap.
-        ahead, rest = days[(days >= _FUTURE) & ~found], days[days < _FUTURE]
-        if len(ahead) and len(rest) and ahead.min() > rest.max() + 2 * _FAR:
-            found |= days >= _FUTURE
-    if suspect.any():
-        real = days[~suspect & ~found & ~np.isnat(days)]
-        if origin is not None and not len(real):
-            real = _wall(origin).astype("datetime64[D]")
-        if len(real):
-            found |= suspect & np.where(days > _EPOCH, days > real.max() + _FAR, days < real.min() - _FAR)
-    return found
-
-
 def is_date_only(dates: pd.Series) -> bool:
     """Return whether a column of dates holds no time of day."""
     wall = _wall(dates.dropna())
@@ -105,10 +69,17 @@ def is_date_only(dates: pd.Series) -> bool:
 def elapsed(dates: pd.Series, origin: pd.Series, unit: str, *, extra_days: int = 0) -> Array:
     """Return the time from each origin to its date, or to `extra_days` after it.
 
-    Days and weeks are local, so daylight saving moves nothing. Months and years are counted from anniversary
-    to anniversary, with a fraction of the current one; 28 February is the anniversary of a later day.
+    Days and weeks are those of the origin's time zone, so daylight saving moves nothing. Months and years are
+    counted from anniversary to anniversary, with a fraction of the current one; 28 February is the
+    anniversary of a later day.
     """
-    check_zones(dates.name, dates.dt.tz, origin.dt.tz)
+    if (dates.dt.tz is None) != (origin.dt.tz is None):
+        raise DataError(
+            f"Mixed time zones: {dates.name!r} has {dates.dt.tz} and the origin has {origin.dt.tz}. Give a "
+            "zone to the one that has none, with .dt.tz_localize."
+        )
+    if origin.dt.tz is not None:
+        dates = dates.dt.tz_convert(origin.dt.tz)
     if SECONDS[unit] < _DAY:
         end, start = (_wall(d if d.dt.tz is None else d.dt.tz_convert("UTC")) for d in (dates, origin))
     else:
@@ -130,15 +101,6 @@ def elapsed(dates: pd.Series, origin: pd.Series, unit: str, *, extra_days: int =
     count -= anniversary(count) > end
     passed = anniversary(count)
     return np.where(known, count + (end - passed) / (anniversary(count + 1) - passed), np.nan)
-
-
-def check_zones(name: Hashable, zone: object, origin_zone: object) -> None:
-    """Refuse dates in another time zone than their origin's."""
-    if str(zone) != str(origin_zone):
-        raise DataError(
-            f"Mixed time zones: {name!r} has {zone} and the origin has {origin_zone}. Put them in one zone "
-            "with .dt.tz_localize or .dt.tz_convert."
-        )
 
 
 def _wall(dates: pd.Series) -> NDArray[np.datetime64]:

@@ -1,7 +1,7 @@
 """One column of a user's table, reduced to numbers, booleans, categories or text."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,23 +9,20 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from sksurvjm.cohort._labels import check_spelling
+from sksurvjm.cohort._meaning import CONVERT, text_error, text_is_numbers
 from sksurvjm.cohort._time import is_single
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.exceptions import DataError
 from sksurvjm.numerics import Array, from_single
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_LOOKS_LIKE_NUMBER = (
-    r"\s*[<>≤≥=~]*\s*[-+\u2212]?[.,]?\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)?\s*[%a-zA-Zµ/]*\s*"
-)
-# Up to this many whole numbers written as text are the levels of a grade or a stage.
-_MOST_CODES = 10
-# What SAS, Stata, pandas, Excel and MySQL write for a missing value; and what else is one among numbers.
-_MISSING = re.compile(r"\.[a-z]?|nan|NaN|<NA>|#N/A|\\N|")
-_NO_NUMBER = re.compile(r"\.[a-z]?|#?n/?a|nan|null|<na>|\\n|\?|-+|", re.IGNORECASE)
-_CONVERT = (
-    "Convert it to numbers (pd.to_numeric, or decimal=',' and na_values= when reading the file), or, if the "
-    'values are labels, declare that with .astype("category").'
-)
+# Text that is missing among words, where "NA" may be sodium and "None" a grade.
+_NO_WORD = {"", ".", "nan", "NaN", "<NA>", "#N/A", "\\N"}
+# Text that is missing among numbers: ".", and what pandas' read_csv takes for missing.
+_NO_NUMBER = {
+    *("", ".", "nan", "NaN", "<NA>", "#N/A"),
+    *("NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"),
+    *("-nan", "-NaN", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+}
 
 
 def plain_column(column: pd.Series) -> pd.Series:
@@ -75,11 +72,10 @@ def trimmed(column: pd.Series) -> pd.Series:
 
 def _trimmed(labels: Iterable[object]) -> list[object]:
     tidy = [label.strip() if isinstance(label, str) else label for label in labels]
-    others = [str(label) for label in tidy if not _NO_NUMBER.fullmatch(str(label))]
-    # Among words, "NA" may be sodium and "-" a negative test.
-    among_numbers = others and all(re.fullmatch(r"[-+]?\.?\d[\d.]*", label) for label in others)
-    missing = _NO_NUMBER if among_numbers else _MISSING
-    return [np.nan if isinstance(label, str) and missing.fullmatch(label) else label for label in tidy]
+    others = [str(label) for label in tidy if str(label) not in _NO_NUMBER]
+    has_number = any(re.fullmatch(r"[-+]?\.?\d[\d.]*", label) for label in others)
+    missing = _NO_NUMBER if has_number and not any(label[0].isalpha() for label in others) else _NO_WORD
+    return [np.nan if isinstance(label, str) and label in missing else label for label in tidy]
 
 
 def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
@@ -105,44 +101,13 @@ def read_column(column: pd.Series, *, codes: bool = False) -> pd.Series:
         raise DataError(
             f"Column {column.name!r} holds neither numbers nor text; drop or convert it."
         ) from None
-    if column.dtype == object and _holds_numbers(
-        column, pd.Series(list(map(str, levels)), dtype=object), codes
-    ):
+    if column.dtype == object and text_is_numbers(column, may_be_codes=codes):
         return parse_numbers(column)
     check_spelling(levels, f"Column {column.name!r}")
     return column
 
 
-def _holds_numbers(column: pd.Series, levels: pd.Series, codes: bool) -> bool:
-    """Return whether a column of text is to be read as numbers."""
-    if not codes and infer_dtype(column) not in ("string", "floating", "empty"):
-        return True  # numbers with some text among them, as spreadsheets give
-    numbers = levels[levels.str.fullmatch(_LOOKS_LIKE_NUMBER)]
-    if 2 * len(numbers) < len(levels) or not numbers.str.fullmatch(r"[\d\s.,+-]+").any():
-        return False
-    if numbers.str.contains(r"[.,]\d").any():
-        if not _may_be_codes(numbers) or infer_dtype(column) != "string":
-            return True
-        if not codes:
-            raise DataError(
-                f"Column {column.name!r} holds text that may be codes or quantities, such as "
-                f'{first_few(numbers, 4)}. Say which: .astype("category") for codes, pd.to_numeric for '
-                "quantities."
-            )
-    elif not codes and len(levels) > _MOST_CODES:
-        unread = levels[pd.to_numeric(levels, errors="coerce").isna()]
-        raise _text_error(column.name, unread if len(unread) else levels)
-    return False
-
-
-def _may_be_codes(numbers: pd.Series) -> bool:
-    """Return whether decimals are written as no program writes numbers, or as diagnoses are."""
-    places = numbers.str.partition(".")[2].str.len()
-    padded = numbers.str.fullmatch(r".*\.\d+0").any() and places[places > 0].nunique() > 1
-    return bool(padded or numbers.str.match(r"0\d").any() or numbers.str.fullmatch(r"\d{3}(\.\d\d?)?").all())
-
-
-def parse_numbers(column: pd.Series, remedy: str = _CONVERT) -> pd.Series:
+def parse_numbers(column: pd.Series, remedy: str = CONVERT) -> pd.Series:
     """Return a column that must hold numbers as float64; blank text, "." and "NA" are missing."""
     column = plain_column(column)
     if column.dtype.kind in "mM":
@@ -155,22 +120,16 @@ def parse_numbers(column: pd.Series, remedy: str = _CONVERT) -> pd.Series:
         return column.astype(np.float64)
     values = column.astype(object)
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
-    unread = [v for v in values[numbers.isna()].dropna().unique() if not _NO_NUMBER.fullmatch(str(v).strip())]
+    unread = [v for v in values[numbers.isna()].dropna().unique() if str(v).strip() not in _NO_NUMBER]
     if unread:
-        raise _text_error(column.name, pd.Series(unread), remedy)
+        raise text_error(column.name, pd.Series(unread), remedy)
     return numbers
 
 
-def parse_times(column: pd.Series, remedy: str = _CONVERT) -> Array:
+def parse_times(column: pd.Series, remedy: str = CONVERT) -> Array:
     """Return a column of times given as numbers, without the rounding of single precision."""
     times = parse_numbers(column, remedy).to_numpy(copy=True)
     return from_single(times) if is_single(column) else times
-
-
-def _text_error(name: Hashable, examples: pd.Series, remedy: str = _CONVERT) -> DataError:
-    return DataError(
-        f"Column {name!r} holds text where numbers are expected, such as {first_few(examples, 3)}. {remedy}"
-    )
 
 
 def to_field(column: pd.Series) -> pa.Array:

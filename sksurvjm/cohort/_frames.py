@@ -1,7 +1,6 @@
 """Tables from any library, as pandas frames, and values given per subject."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -13,20 +12,15 @@ import pyarrow as pa
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort._storage import stored_schema
 from sksurvjm.cohort._time import read_times
-from sksurvjm.cohort._types import Cohort, PerSubject
+from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array
 
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
 ROW = "_row"
-VISITS = "visits"
-# The levels of the category columns that Parquet would give back as plain numbers. They are noted in
-# ``X.attrs``, which a ColumnTransformer drops, and on the history's times, which a choice of columns may.
-LEVELS = "levels"
-# Enough subjects to meet one with a visit, and few enough to cost nothing.
-_LOOKED_AT = 100
-_ID_NAME = re.compile(r"(patient|subject|person|participant|u?subj|pat|pt|p|e)?[_ .]?id|mrn", re.IGNORECASE)
 
 
 def as_frame(X: Cohort) -> pd.DataFrame:
@@ -35,7 +29,7 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     A pandas frame is returned as it is, so the result must not be changed in place.
     """
     if isinstance(X, pd.DataFrame):
-        return _with_saved_ids(_with_saved_levels(X, pd.ArrowDtype), by_place=False)
+        return _as_built(X, from_pandas=True)
     if issparse(X):
         raise DataError(
             "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
@@ -46,9 +40,11 @@ def as_frame(X: Cohort) -> pd.DataFrame:
             "Expected a table, but got a Series. Double brackets keep a table: X.loc[[id]] for one subject, "
             "X[[name]] for one column."
         )
-    table = nw.from_native(X, eager_only=True, pass_through=True)
+    table = nw.from_native(
+        pa.table(X) if isinstance(X, pa.RecordBatch) else X, eager_only=True, pass_through=True
+    )
     if isinstance(table, nw.DataFrame):
-        frame = _with_saved_ids(_with_saved_levels(from_arrow(table.to_arrow()), np.dtype), by_place=True)
+        frame = _as_built(from_arrow(_narrowed(table).to_arrow()), from_pandas=False)
     elif not hasattr(X, "__array__") and not isinstance(X, list | tuple):
         raise DataError(
             f"Expected a table in memory (pandas, Polars or Arrow) or a 2-D array; got {type(X).__name__}. "
@@ -61,36 +57,56 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     return frame.rename_axis(ROW) if unindexed else frame
 
 
-def _with_saved_levels(X: pd.DataFrame, read_as: type) -> pd.DataFrame:
-    """Return a cohort that was read from Parquet with the categories that it had when it was built."""
-    saved = X.attrs.get(LEVELS) or {}
-    for dtype in () if saved else filter(_is_history, X.dtypes):
-        notes = dtype.pyarrow_dtype.value_type.field("time").metadata or {}
-        saved = json.loads(notes.get(LEVELS.encode(), "{}"))
-    for name, (levels, ordered) in saved.items() if X.columns.is_unique else ():
-        if name in X and isinstance(X[name].dtype, read_as) and X[name].dropna().isin(levels).all():
-            X = X.copy(deep=False)
-            X[name] = pd.Categorical(X[name].to_numpy(object, na_value=None), levels, ordered)
-    return X
+def read_schema(table: Cohort | OutcomeTable) -> Schema:
+    """Return what the data of a cohort mean: its ids, unit of time, events and indicators.
 
+    Parameters
+    ----------
+    table : dataframe
+        `X` or `y`, or the rows that a transformer made of them; in pandas, Polars or Arrow.
 
-def _with_saved_ids(X: pd.DataFrame, *, by_place: bool) -> pd.DataFrame:
-    """Index a cohort by its ids where they have become columns, so that none is a covariate.
+    Returns
+    -------
+    Schema
+        It states nothing for a table that was built by hand.
 
-    `reset_index` does that, as does a library with no index, which finds them `by_place` after the history.
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", event_time="years", event="death",
+    ...                       time_unit="years")
+    >>> sj.read_schema(y).time_unit
+    'years'
     """
-    if X.index.names != [None] or not X.columns.is_unique or (history := history_column(X)) is None:
+    return stored_schema(as_frame(table)) if hasattr(table, "columns") else Schema()
+
+
+def _narrowed(table: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+    """Return a table without integers of 128 bits, which Arrow lacks; as text, if 64 cannot hold them."""
+    for name, dtype in table.schema.items():
+        if dtype in (nw.Int128, nw.UInt128):
+            fits = all(abs(end or 0) < 2**63 for end in (table[name].min(), table[name].max()))
+            table = table.with_columns(table[name].cast(nw.Int64 if fits else nw.String))
+    return table
+
+
+def _as_built(X: pd.DataFrame, *, from_pandas: bool) -> pd.DataFrame:
+    """Return a cohort with the categories and the index that its schema says it was built with.
+
+    Parquet and Polars lose the order of levels. They, and `reset_index`, also turn the ids into columns,
+    where they would be taken for covariates.
+    """
+    if not X.columns.is_unique:
         return X
-    last = list(X.columns[X.columns.get_loc(history) + 1 :]) if by_place else []
-    named = [[name] for name in X.columns if str(name).lower() == "id"]
-    ends = [last[: n + 1] for n in range(len(last))]
-    # The id may have been moved, and another column added at the end.
-    likely = [[name] for name in X.columns if _ID_NAME.fullmatch(str(name)) and name not in last[1:]]
-    for keys in [*named, *sorted(likely, key=lambda keys: keys not in ends), *ends]:
-        if all(X[key].dtype.kind in "iuO" for key in keys) and (
-            keys in named or not X.duplicated(keys).any()
-        ):
-            return X.set_index(keys)
+    schema = stored_schema(X)
+    for name, levels, ordered in schema.levels:
+        # In pandas, any type but the one that Parquet gives is the user's own choice.
+        changed = name in X and (not from_pandas or isinstance(X[name].dtype, pd.ArrowDtype))
+        if changed and X[name].dropna().isin(levels).all():
+            X = X.copy(deep=False)
+            X[name] = pd.Categorical(X[name].to_numpy(object, na_value=None), list(levels), ordered)
+    if schema.ids and X.index.names == [None] and set(schema.ids) <= set(X.columns):
+        return X.set_index(list(schema.ids))
     return X
 
 
@@ -113,38 +129,6 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
 
 def _nested_dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if pa.types.is_nested(kind) else None
-
-
-def history_column(X: object) -> Hashable | None:
-    """Return the name of the visits column, found by its type, or None for time-fixed data."""
-    if not isinstance(X, pd.DataFrame):
-        return None
-    found = [name for name, dtype in X.dtypes.items() if _is_history(dtype)]
-    if len(found) > 1:
-        raise DataError(f"X has several visit histories ({first_few(found)}); keep one.")
-    if not found and VISITS in X.columns and _was_history(X[VISITS]):
-        raise DataError(
-            f"Column {VISITS!r} has lost the type of a visit history. That happens in a CSV file (use "
-            "Parquet), and in pd.concat of cohorts whose varying= differ in names, order or types (join the "
-            "tables, then call make_cohort)."
-        )
-    return found[0] if found else None
-
-
-def _was_history(column: pd.Series) -> bool:
-    """Return whether a column holds histories as Python objects, or as their text."""
-    if column.ndim != 1 or column.dtype.kind != "O":
-        return False
-    return any(str(value).startswith("[{'time':") for value in column.iloc[:_LOOKED_AT])
-
-
-def _is_history(dtype: object) -> bool:
-    kind = getattr(dtype, "pyarrow_dtype", None)
-    return (
-        isinstance(kind, pa.LargeListType | pa.ListType)
-        and pa.types.is_struct(kind.value_type)
-        and kind.value_type.get_field_index("time") >= 0
-    )
 
 
 def has_ids(index: pd.Index) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,9 +11,11 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from sksurvjm.cohort._events import Events
+from sksurvjm.cohort._labels import label_key
 from sksurvjm.cohort._records import Packed, Placed, Records, holds_numbers
+from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._time import later, time_order
-from sksurvjm.exceptions import DataError
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
 # Reserved visit fields; each is absent from a history that has no use for it.
@@ -25,6 +27,7 @@ UNSCORED = "_unscored"  # in a cohort as of a date: why a subject has no predict
 # Followed by an event's name: how many times it happened at the visit's time.
 ONCE, RECURS = "_event:", "_recurrent:"
 RESULTS = "_results"  # the fields that are packed together
+_YES_NO = dict.fromkeys(("y", "yes", "true", "present"), 1) | dict.fromkeys(("n", "no", "false", "absent"), 0)
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class History:
     time : ndarray of shape (n_visits,)
     fields : dict of str to pyarrow.Array
         With `packed`, the storage: an element per visit in each array. Read it through `records`.
-    unit : str or None
-        The unit of time, if the cohort was told it.
+    schema : Schema
     changes_only : tuple of str
         The fields that lost values equal to the one before, some of which may have been measurements.
     hides_events : bool
@@ -49,13 +51,18 @@ class History:
     offsets: Index
     time: Array
     fields: dict[str, pa.Array]
-    unit: str | None = None
+    schema: Schema = Schema()  # noqa: RUF009
     changes_only: tuple[str, ...] = ()
     packed: Packed | None = None
     hides_events: bool = False
 
     def __contains__(self, name: object) -> bool:
         return name in self._kinds
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of time, if the cohort states it."""
+        return self.schema.time_unit
 
     @property
     def n_subjects(self) -> int:
@@ -157,6 +164,24 @@ class History:
         landmark[seen] = np.maximum(self.time[end[seen] - 1], 0)
         return landmark
 
+    def known_times(self) -> tuple[Index, Array]:
+        """Return the subject and time of everything that is recorded."""
+        return self.subject, self.time
+
+    def with_indicators(self, names: Iterable[str]) -> History:
+        """Return the history in which these fields are 0 until recorded, with yes and no as 1 and 0."""
+        history = replace(self, schema=replace(self.schema, indicators=(names := tuple(names))))
+        for name in names:
+            if name in self and not self.is_numeric(name):
+                records = self.records(name)
+                if (numbers := as_numbers(records.values)) is None:
+                    raise DataError(
+                        f"Visit field {name!r} is one of the indicators, so it must hold numbers, or yes and "
+                        f"no; it holds {first_few(records.values.unique().to_pylist())}. Convert it."
+                    )
+                history = history.with_field(name, numbers, records.visit)
+        return history
+
     def select(self, keep: Flags) -> History:
         """Return the history of the same subjects with only the chosen visits."""
         offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
@@ -247,6 +272,15 @@ class History:
             visit = np.concatenate([past.visit, np.flatnonzero(planned)[ahead.visit]])
             history = history.with_field(name, values, visit)
         return replace(history.with_field(PLANNED, planned), changes_only=self.changes_only)
+
+
+def as_numbers(values: pa.Array) -> Array | None:
+    """Return a field's values as numbers, with yes and no as 1 and 0; None if it holds any other text."""
+    if holds_numbers(values.type):
+        return np.asarray(values.cast(pa.float64(), safe=False))
+    coded = values.cast(pa.string()).dictionary_encode()
+    numbers = [_YES_NO.get(label_key(label)) for label in coded.dictionary.to_pylist()]
+    return None if None in numbers else np.array(numbers, dtype=np.float64)[coded.indices.to_numpy()]
 
 
 def _is_event(name: object) -> bool:

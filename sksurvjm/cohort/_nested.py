@@ -1,27 +1,18 @@
-"""A history as the nested Arrow column of a cohort, and back.
-
-What the values alone do not say is noted, as JSON, in the metadata of the field ``time``. The notes are part
-of the column's type, so they follow it through indexing, transformers, pickles and Parquet. Saved cohorts
-must always open: a note may be added, but none may change its meaning or become required.
-"""
+"""A history as the nested Arrow column of a cohort, and back."""
 
 from __future__ import annotations
-
-import json
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort._frames import LEVELS, history_column
 from sksurvjm.cohort._history import RESULTS, History
 from sksurvjm.cohort._records import Packed, holds_numbers, with_levels
+from sksurvjm.cohort._storage import history_column, read_notes, time_field
 from sksurvjm.cohort._time import read_times
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Index
 
-_NOTES = b"sksurvjm"
 _KINDS = {"number": pa.float64(), "boolean": pa.bool_(), "text": pa.string()}
 
 
@@ -32,15 +23,12 @@ def with_history(X: pd.DataFrame, history: History) -> pd.DataFrame:
     return changed
 
 
-def history_to_column(
-    history: History, levels: dict[str, list[object]] | None = None
-) -> pd.api.extensions.ExtensionArray:
-    """Return the nested column that a cohort holds, with a note of any baseline columns' `levels`."""
+def history_to_column(history: History) -> pd.api.extensions.ExtensionArray:
+    """Return the nested column that a cohort holds."""
     fields, kinds = history.fields, {}
     if history.packed is not None:
         fields, kinds = {RESULTS: history.packed.results} | fields, history.packed.kinds
     notes = {
-        "unit": history.unit,
         "changes_only": history.changes_only,
         "hides_events": history.hides_events,
         "packed": {name: _kind_of(kind.type) for name, kind in kinds.items()},
@@ -50,9 +38,10 @@ def history_to_column(
             if pa.types.is_dictionary(field.type)
         },
     }
-    metadata = {_NOTES: json.dumps(notes)} | ({LEVELS.encode(): json.dumps(levels)} if levels else {})
-    types = [pa.field("time", pa.float64(), metadata=metadata)]
-    types += [pa.field(name, field.type) for name, field in fields.items()]
+    types = [
+        time_field(history.schema, notes),
+        *(pa.field(name, field.type) for name, field in fields.items()),
+    ]
     arrays = [pa.array(history.time, pa.float64()), *fields.values()]
     visits = pa.StructArray.from_arrays(arrays, fields=types)
     return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(history.offsets, visits))
@@ -72,7 +61,7 @@ def split_cohort(X: object) -> tuple[pd.DataFrame, History]:
             'read Parquet with dtype_backend="pyarrow".'
         )
     chunks = X[name].array.__arrow_array__()
-    notes = _read_notes(chunks)
+    schema, (notes, *other_notes) = read_notes(chunks)
     nested = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     offsets = np.zeros(len(X) + 1, dtype=np.intp)
     np.cumsum(nested.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
@@ -87,31 +76,9 @@ def split_cohort(X: object) -> tuple[pd.DataFrame, History]:
             if field in holder:
                 holder[field] = with_levels(holder[field], pa.array(levels), ordered)
     packed = None if results is None else Packed(results, kinds)
-    thinned, hides = tuple(notes["changes_only"]), notes["hides_events"]
-    history = History(offsets, time, fields, notes.get("unit"), thinned, packed, hides)
-    return X.drop(columns=name), history
-
-
-def cohort_unit(X: object) -> str | None:
-    """Return the unit of time that a table's history states, without reading the history."""
-    name = history_column(X)
-    if name is None or not isinstance(X, pd.DataFrame):
-        return None
-    return _read_notes(X[name].array.__arrow_array__()).get("unit")
-
-
-def _read_notes(column: pa.ChunkedArray) -> dict[str, Any]:
-    """Return the notes of a column, each chunk of which has its own after ``pd.concat``."""
-    types = [column.type, *(chunk.type for chunk in column.chunks)]
-    texts = dict.fromkeys((kind.value_type.field("time").metadata or {}).get(_NOTES, "{}") for kind in types)
-    notes = [json.loads(text) for text in texts]
-    if len(units := {each.get("unit") for each in notes} - {None}) > 1:
-        raise DataError(
-            f"X joins cohorts with times in {first_few(sorted(units))}; build them with one time_unit=."
-        )
-    thinned = [name for each in notes for name in each.get("changes_only", ())]
-    hides = any(each.get("hides_events") for each in notes)
-    return notes[0] | {"changes_only": list(dict.fromkeys(thinned)), "hides_events": hides}
+    thinned = dict.fromkeys(field for each in (notes, *other_notes) for field in each.get("changes_only", ()))
+    hides = any(each.get("hides_events") for each in (notes, *other_notes))
+    return X.drop(columns=name), History(offsets, time, fields, schema, tuple(thinned), packed, hides)
 
 
 def _packed_kinds(results: pa.Array, noted: dict[str, str]) -> dict[str, pa.Array]:

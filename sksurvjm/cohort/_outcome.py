@@ -1,8 +1,8 @@
 """The outcome `y`, as checked arrays."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from sksurvjm.cohort._columns import parse_times, plain_column
 from sksurvjm.cohort._frames import ROW, as_frame, has_ids, require_columns
 from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._meaning import cause_names
+from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort._storage import COMPETING, attach_schema, stored_schema
 from sksurvjm.cohort._time import is_single, later, resolution, upper_edge
 from sksurvjm.cohort._types import OutcomeTable
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index, tied_in_single
 
-# In ``y.attrs``: the codes are known to be causes, so a sample in which nobody is censored is no mistake.
-COMPETING = "competing_causes"
-NAMES, UNIT, RECURRENT = "event_names", "time_unit", "recurrent"
 _MOST_CAUSES = 20
 _SHORTEST_DAY: dict[str | None, float] = {"months": 1 / 31, "years": 1 / 366}
 _FORM = (
@@ -39,6 +39,13 @@ class Outcome:
         Exit and entry; entry is 0 without delayed entry.
     ids : pandas.Index
     n_causes : int
+        The highest cause that these subjects have.
+    schema : Schema
+        That of `y`, together with that of any history or rows that `y` was read with.
+    after : ndarray of float
+        The last time known to be event-free; `time` itself unless the event lies in an interval.
+    same_day : ndarray of bool
+        Who left at the recorded time of their entry, so that `time` was moved just past it.
     """
 
     event: Index
@@ -46,21 +53,38 @@ class Outcome:
     entry: Array
     ids: pd.Index
     n_causes: int
-    names: tuple[str, ...] = ()
+    schema: Schema = Schema()  # noqa: RUF009
     after: Array = None  # type: ignore[assignment]
-    unit: str | None = None
-    recurrent: bool = False
     same_day: Flags = None  # type: ignore[assignment]
-    declared: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        given = self.names if len(self.names) >= self.n_causes else cause_names("event", self.n_causes)
-        object.__setattr__(self, "names", tuple(given[: self.n_causes]))
-        object.__setattr__(self, "declared", self.declared or tuple(given))
+        if len(self.schema.causes) < self.n_causes:
+            causes = tuple(cause_names("event", self.n_causes))
+            object.__setattr__(self, "schema", replace(self.schema, causes=causes, causes_named=False))
         if self.after is None:
             object.__setattr__(self, "after", self.time)
         if self.same_day is None:
             object.__setattr__(self, "same_day", np.zeros(len(self.time), dtype=bool))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the causes up to `n_causes`."""
+        return self.schema.causes[: self.n_causes]
+
+    @property
+    def declared(self) -> tuple[str, ...]:
+        """The names of all the cohort's causes, including any that these subjects lack."""
+        return self.schema.causes
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of time, if the cohort states it."""
+        return self.schema.time_unit
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether follow-up goes on after cause 1."""
+        return self.schema.final_recurs
 
     @property
     def interval(self) -> Flags:
@@ -76,13 +100,23 @@ class Outcome:
             )
 
 
-def cause_names(column: object, n_causes: int) -> list[str]:
-    """Return the names of the final event: its column's, with the code if there are several causes."""
-    return [str(column)] if n_causes == 1 else [f"{column}_{code}" for code in range(1, n_causes + 1)]
+class Timeline(Protocol):
+    """What `X` says of the subjects of an outcome: a `History`, or a transformer's `Rows`."""
+
+    @property
+    def schema(self) -> Schema:
+        """What the data mean."""
+
+    def known_times(self) -> tuple[Index, Array]:
+        """Return the subject and time of everything that is recorded."""
 
 
-def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None) -> Outcome:
-    """Check `y`, and that it pairs by position with the subjects `ids` of `X`."""
+def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None, of: Timeline | None = None) -> Outcome:
+    """Check `y`, and that it pairs by position with the subjects `ids` of `X`.
+
+    Give the history or rows of `X` as `of` wherever there are any. They know what a `y` may have lost on its
+    way here: its schema, and the digits of its times.
+    """
     frame = _as_table(y)
     if ids is not None:
         if not has_ids(frame.index) and set(ids.names) <= set(frame.columns) - {"event", "time", "entry"}:
@@ -90,21 +124,39 @@ def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None) -> Outcome
         check_pairing(ids, frame.index)
     if ids is None or not has_ids(ids):
         ids = frame.index
-    event = _read_causes(frame["event"], ids, declared=bool(frame.attrs.get(COMPETING)))
-    time = parse_times(frame["time"])
-    entry = parse_times(frame["entry"]) if "entry" in frame else np.zeros(len(frame))
+    schema = stored_schema(frame)
+    if of is not None:
+        schema = _with_schema_of_x(schema, of.schema, frame["event"])
+    event = _read_causes(frame["event"], ids, len(schema.causes) > 1 or bool(frame.attrs.get(COMPETING)))
+    time = _read_times(frame["time"], of)
+    entry = _read_times(frame["entry"], of) if "entry" in frame else np.zeros(len(frame))
     if "entry" in frame and (is_single(frame["entry"]) or is_single(frame["time"])):
         time = np.where(tied_in_single(time, entry), entry, time)
     check_follow_up(entry, time, ids)
     entry = np.maximum(entry, 0)  # it may be below by rounding
-    after = parse_times(frame["after"]) if "after" in frame else time
+    after = _read_times(frame["after"], of) if "after" in frame else time
     after = read_after(after, event, entry, time, ids)
-    names, unit, recurrent = (frame.attrs.get(key) for key in (NAMES, UNIT, RECURRENT))
     same_day = ~later(time, entry)
     if same_day.any():
-        time[same_day] = after[same_day] = entry[same_day] + short_stay(entry, time, unit)
-    n_causes = int(event.max(initial=1))
-    return Outcome(event, time, entry, ids, n_causes, names or (), after, unit, bool(recurrent), same_day)
+        time[same_day] = after[same_day] = entry[same_day] + short_stay(entry, time, schema.time_unit)
+    return Outcome(event, time, entry, ids, int(event.max(initial=1)), schema, after, same_day)
+
+
+def _with_schema_of_x(of_y: Schema, of_x: Schema, event: pd.Series) -> Schema:
+    """Return the schema of a cohort. One `X` may serve several outcomes, so `y` names its own causes."""
+    if of_y.causes or (len(of_x.causes) > 1) == (event.dtype.kind == "b"):
+        of_x = replace(of_x, causes=(), causes_named=False)
+    return of_y.filled_from(of_x)
+
+
+def _read_times(column: pd.Series, of: Timeline | None) -> Array:
+    """Return a column of `y`. A time in single precision goes back onto the visit it was rounded from."""
+    times = parse_times(column)
+    if of is not None and is_single(column):
+        subject, time = of.known_times()
+        same = time.astype(np.float32) == np.asarray(column, dtype=np.float32)[subject]
+        times[subject[same]] = time[same]
+    return times
 
 
 def short_stay(start: Array, stop: Array, unit: str | None) -> float:
@@ -267,20 +319,19 @@ def check_follow_up(
 
 
 def outcome_frame(
-    event: Index,
-    time: Array,
-    entry: Array | None,
-    ids: pd.Index,
-    names: Sequence[str],
-    unit: str | None = None,
+    event: Index, time: Array, entry: Array | None, ids: pd.Index, schema: Schema, after: Array | None = None
 ) -> pd.DataFrame:
-    """Return the `y` of a cohort; its `event` is boolean unless there are the `names` of several causes."""
-    y = pd.DataFrame({"event": event if len(names) > 1 else event > 0, "time": time}, index=ids)
-    if entry is not None:
-        y["entry"] = entry
-    notes = {COMPETING: len(names) > 1, NAMES: list(names), UNIT: unit}
-    y.attrs = {key: note for key, note in notes.items() if note}
-    return y
+    """Return the `y` of a cohort; its `event` is boolean unless the schema has several causes."""
+    columns = {
+        "event": event if len(schema.causes) > 1 else event > 0,
+        "time": time,
+        "entry": entry,
+        "after": after,
+    }
+    y = pd.DataFrame({name: values for name, values in columns.items() if values is not None}, index=ids)
+    # The visit fields and the covariates are for X to describe.
+    schema = replace(schema, events=None, recurrent=(), event_table=False, indicators=None, levels=())
+    return attach_schema(y, schema, is_outcome=True)
 
 
 def structured_outcome(event: Flags, time: Array) -> NDArray[np.void]:

@@ -7,7 +7,7 @@ tie its rows back to the subjects.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import joblib
@@ -16,8 +16,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._events import Events
-from sksurvjm.cohort._frames import ROW, as_frame, has_ids, history_column
+from sksurvjm.cohort._frames import ROW, as_frame, has_ids
 from sksurvjm.cohort._outcome import Outcome, read_outcome
+from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort._storage import SCHEMA, history_column, schema_text, stored_schema
 from sksurvjm.cohort._time import later, tied, upper_edge
 from sksurvjm.cohort._types import Cohort, OutcomeTable
 from sksurvjm.exceptions import DataError
@@ -26,7 +28,7 @@ from sksurvjm.numerics import Array, Flags, Index
 Kind = Literal["flat", "start_stop", "landmark"]
 
 _SHARED = ("position", "subject", "id", "start", "stop", "at_risk", "recurrence", "own", "origin")
-# These may be followed by levels for the unit, the event to learn and the events, in cohorts that have them.
+# These may be followed by levels for the event to learn, the events and the schema.
 _LEVELS: dict[Kind, tuple[str, ...]] = {
     "start_stop": (*_SHARED, "unknown"),
     "landmark": (*_SHARED, "grid", "horizon"),
@@ -76,7 +78,7 @@ class Rows:
     horizon : float or None
     events : Events
         All those of the history. Start-stop rows are cut at each.
-    unit : str or None
+    schema : Schema
     target : str or None
         For landmark rows, the event of the history that is to be learned; None for the final event.
     """
@@ -95,13 +97,23 @@ class Rows:
     grid_position: Index | None = None
     horizon: float | None = None
     events: Events = field(default_factory=Events.none)
-    unit: str | None = None
+    schema: Schema = Schema()  # noqa: RUF009
     target: str | None = None
 
     @property
     def n_subjects(self) -> int:
         """The number of subjects."""
         return len(self.ids)
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of time, if the cohort states it."""
+        return self.schema.time_unit
+
+    def known_times(self) -> tuple[Index, Array]:
+        """Return the subject and time of each row's two ends, and of every event."""
+        subjects = [self.subject, self.subject, self.events.subject]
+        return np.concatenate(subjects), np.concatenate([self.stop, self.start, self.events.time])
 
     @property
     def landmark(self) -> Array:
@@ -176,7 +188,7 @@ class Rows:
                 f"X has {self.n_subjects} rows but y has {len(y)}: both need one row per subject. "
                 + _KEEP_THE_INDEX
             )
-        return read_outcome(y, self.ids)
+        return read_outcome(y, self.ids, self)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features, indexed so that `read_rows` can rebuild the rest."""
@@ -207,7 +219,11 @@ class Rows:
         if self.unknown is not None:
             levels.append((self.unknown.categories, self.unknown.codes))
         events = _Carried(joblib.hash(self.events), self.events) if self.events.names else None
-        for name, value in {"unit": self.unit, "outcome": self.target, "events": events}.items():
+        for name, value in {
+            "outcome": self.target,
+            "events": events,
+            SCHEMA: schema_text(replace(self.schema, levels=())),
+        }.items():
             if value is not None:
                 names.append(name)
                 levels.append(([value], same))
@@ -280,6 +296,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
             always,
             always,
             np.zeros(n),
+            schema=stored_schema(frame),
         )
 
     frame = _in_original_order(frame)
@@ -297,7 +314,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
         extra["horizon"] = float(levels["horizon"][0])
     if "events" in levels:
         extra["events"] = levels["events"][0].events
-    extra["unit"], extra["target"] = (levels.get(name, [None])[0] for name in ("unit", "outcome"))
+    extra["schema"], extra["target"] = stored_schema(frame), levels.get("outcome", [None])[0]
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]
     if len(ids) and isinstance(ids[0], tuple):
         ids = pd.MultiIndex.from_tuples(ids)

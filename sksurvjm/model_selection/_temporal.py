@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, as_it_stood, cohort_unit, read_outcome, time_at
+from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, as_it_stood, read_schema, time_at
 from sksurvjm.exceptions import DataError
 from sksurvjm.prediction import take_subjects
 
@@ -40,8 +40,7 @@ def temporal_split(
     X_train, X_test, y_train, y_test
     """
     frame = as_frame(X)
-    outcome = read_outcome(y, frame.index)
-    known = outcome.unit or cohort_unit(frame)
+    known = read_schema(y).time_unit or read_schema(frame).time_unit
     if known and time_unit and time_unit.removesuffix("s") != known.removesuffix("s"):
         raise DataError(f"time_unit={time_unit!r}, but the cohort's times are in {known}. Leave it out.")
     if isinstance(origin, str) and origin in frame.columns:

@@ -218,7 +218,7 @@ class LandmarkBuilder(RowTransformer):
             grid_position=position,
             horizon=horizon,
             events=events,
-            unit=history.unit,
+            schema=history.schema,
             target=self.outcome_,
         )
 

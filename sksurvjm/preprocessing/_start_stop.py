@@ -120,7 +120,7 @@ def split_steps(
         history.entries()[subject],
         _patterns(missing, len(subject)),
         events=history.events(),
-        unit=history.unit,
+        schema=history.schema,
     )
 
 

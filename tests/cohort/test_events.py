@@ -100,7 +100,7 @@ def test_events_of_one_day_are_kept_in_the_order_that_others_show():
         numbered = table(*given).reset_index(names="number")
         assert listed(build(numbered)[0]) == [*rows[:2], rows[3], rows[2], *twice]
         for repeated, kept in ((table(*given), twice[:1]), (pd.concat([numbered, numbered]), twice)):
-            assert listed(build(repeated)[0]) == [*rows[:2], rows[3], rows[2], *kept]
+            assert listed(build(repeated, duplicates="first")[0]) == [*rows[:2], rows[3], rows[2], *kept]
     stated = table(*rows).astype({"event": pd.CategoricalDtype(["rejection", "transplant"], ordered=True)})
     assert listed(build(stated, recurrent=[])[0]) == rows
 

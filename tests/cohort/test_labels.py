@@ -34,8 +34,8 @@ def test_two_spellings_of_a_level_are_shown(pair, dtype):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (["0", "1", ".", ".a"], ["0", "1", None, None]),
-        (["0", "1", "NA", "?"], ["0", "1", None, None]),
+        (["0", "1", ".", "null"], ["0", "1", None, None]),
+        (["0", "1", "NA", "None"], ["0", "1", None, None]),
         (["yes ", "yes", ".", " "], ["yes", "yes", None, None]),
         (["NA", "K", "-", "+"], ["NA", "K", "-", "+"]),
     ],

@@ -264,7 +264,7 @@ def test_date_errors(subjects, visits):
         ((people, seen), {"origin": 0}, "origin=0 must be a date"),
         ((people, seen), {"origin": "age"}, "origin='age' must be a date"),
         ((people, seen.assign(t=seen["t"].dt.tz_localize("UTC"))), {}, "Mixed time zones: 't'"),
-        ((people, seen.assign(t=zones)), {}, "Mixed time zones in 't'"),
+        ((people, seen.assign(t=zones)), {}, "Mixed time zones: 't' has UTC"),
         ((people, seen.assign(t="01/02/2020")), {}, "'t' holds text.*'01/02/2020'.*pd.to_datetime"),
         ((people.assign(start=people["start"][:2]), seen), {}, "'start' is missing for subjects 5"),
         ((subjects.assign(start=people["start"]), visits), {}, "no time column holds any"),

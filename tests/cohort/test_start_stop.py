@@ -76,7 +76,7 @@ def test_calendar_dates_and_competing_causes():
     X, y = sj.from_start_stop(
         dated, **COLUMNS, varying="dose", event_codes=codes, origin=day, time_unit="weeks"
     )
-    assert_allclose(y, [[1, 3, 0], [2, 4, 2]])
+    assert_allclose(y[["event", "time", "entry"]], [[1, 3, 0], [2, 4, 2]])
     assert_allclose(split_cohort(X)[1].time, [0, 1, 2])
 
 

@@ -141,7 +141,7 @@ def test_units_names_and_levels_survive(journey, n_fields):
 @pytest.mark.parametrize("n_fields", [2, 30])
 def test_polars_keeps_the_results_and_its_id_column_is_no_covariate(n_fields):
     X, _ = study(n_fields)
-    back = as_frame(pl.read_parquet(io.BytesIO(X.rename_axis("patient").to_parquet())))
+    back = as_frame(pl.read_parquet(io.BytesIO(X.to_parquet())))
     assert (list(back), list(back.index)) == (list(X), list(X.index))
     ours, theirs = split_cohort(X)[1], split_cohort(back)[1]
     for name in ("sign", "grade", "drug", "test1"):

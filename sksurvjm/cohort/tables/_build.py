@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort._types import Table
+from sksurvjm.cohort.tables._describe import Indicators
 from sksurvjm.cohort.tables._events import EventColumns
 from sksurvjm.cohort.tables._reading import Reading
 
@@ -28,6 +29,7 @@ def make_cohort(
     event_codes: Mapping[Any, int] | None = None,
     events: Table | EventColumns | None = None,
     recurrent: Sequence[str] | bool = (),
+    indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
     test: str | None = None,
@@ -66,22 +68,28 @@ def make_cohort(
         ``(event_after, event_time]``. Missing, or equal to `event_time`, means exact. For an event before
         the first examination, it is the time of entry. The censored are event-free at `event_time`.
     event_codes : dict, optional
-        Maps every value of `event` to 0 (censored) or a cause, such as ``{0: 0, 1: 0, 2: 1}``.
+        Maps every value of `event` to 0 (censored) or a cause, such as ``{0: 0, 1: 0, 2: 1}``. Text
+        names the causes, as in ``{"stayed": 0, "icu": 1, "home": 2}``.
     events : dataframe or dict, optional
         Events up to the exit, such as relapses or admissions, which become part of the history. Either a
         table with the id, ``time`` and ``event`` (a name), or ``{name: (time column, indicator column)}``
         for columns of `subjects`. A time column alone will do if it is missing where there was no event.
     recurrent : list of str
         The `events` that can happen again. Each of the others moves the subject to the state of its name.
+    indicators : list of str or dict, optional
+        The visit fields that are 0 until they are recorded, such as diagnoses. One that holds only true
+        values needs no naming. ``{name: False}`` says that a field is unknown until it is recorded.
     origin : str or date, optional
         Time 0 for columns of dates: a column of `subjects`, or one date for everybody.
     time_unit : {"seconds", "minutes", "hours", "days", "weeks", "months", "years"}, optional
-        The unit that dates and durations are turned into. Days, months and years are the calendar's.
+        The unit that times given as numbers are in, and that dates and durations are turned into. Days,
+        months and years are the calendar's.
     test, value : str, optional
         For results held as ``(id, time, test, value)``: the columns with the test's name and its result.
     duplicates : {"error", "first", "last", "mean", "min", "max", "sum"} or dict, default="error"
         What to do with different values of a field at one time; a dict gives a rule for each field that
-        needs one. "first" and "last" go by row order; "sum" counts repeated rows too.
+        needs one. "first" and "last" go by row order; "sum" counts repeated rows too. For equal rows of a
+        recurrent event, "sum" counts each and "first" counts them once.
     late_visits : {"error", "drop"}, default="error"
         What to do with visits after the subject's exit.
     return_account : bool, default=False
@@ -119,6 +127,7 @@ def make_cohort(
         event_after=event_after,
         event_codes=event_codes,
         recurrent=recurrent,
+        indicators=indicators,
         origin=origin,
         time_unit=time_unit,
         test=test,
@@ -141,6 +150,7 @@ def nest_visits(
     entry_at_first_visit: bool = False,
     events: Table | EventColumns | None = None,
     recurrent: Sequence[str] | bool = (),
+    indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
     test: str | None = None,
@@ -165,6 +175,7 @@ def nest_visits(
         entry_time=entry_time,
         entry_at_first_visit=entry_at_first_visit,
         recurrent=recurrent,
+        indicators=indicators,
         origin=origin,
         time_unit=time_unit,
         test=test,

@@ -12,11 +12,11 @@ from sksurvjm.cohort._calendar import (
     elapsed,
     is_date_only,
     one_date,
-    placeholders,
     read_dates,
     read_unit,
 )
 from sksurvjm.cohort._columns import parse_times
+from sksurvjm.cohort._meaning import placeholders
 from sksurvjm.cohort._time import is_single, later
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.exceptions import DataError, first_few
@@ -55,7 +55,7 @@ class Times:
 
 @dataclass
 class Clock:
-    """Each subject's time 0 and the unit of time, either of which only dates and durations need."""
+    """Each subject's time 0 (which only dates need) and the unit of time."""
 
     ids: pd.Index
     origin: pd.Series | None
@@ -115,13 +115,17 @@ class Clock:
         day_end = elapsed(dates, origin, self.unit, extra_days=1) if whole_days else None
         return Times(elapsed(dates, origin, self.unit), False, day_end)
 
+    @property
+    def dated(self) -> bool:
+        """Whether any column that has been read held dates or durations."""
+        return bool(self._kinds - {"numbers"})
+
     def check_used(self) -> None:
-        """Refuse an origin or a unit that no column had a use for."""
-        unused_origin = self.origin is not None and "dates" not in self._kinds
-        if "numbers" in self._kinds and (unused_origin or (self.unit and self._kinds == {"numbers"})):
+        """Refuse an origin that no column had a use for."""
+        if self.origin is not None and "numbers" in self._kinds and "dates" not in self._kinds:
             raise DataError(
-                "origin= applies to columns of dates, and time_unit= to dates or durations, but no time "
-                "column holds any. Numbers are taken to be on the study clock already: drop the option."
+                "origin= applies to columns of dates, but no time column holds any. Numbers are taken to be "
+                "on the study clock already: drop the option."
             )
 
 

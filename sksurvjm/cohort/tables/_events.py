@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from sksurvjm.cohort._columns import trimmed
 from sksurvjm.cohort._events import Events
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._labels import check_spelling, label_key, match_labels
+from sksurvjm.cohort._meaning import ask_about_equal_rows, usual_order
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock, Times
@@ -56,13 +56,15 @@ def read_events(
     people: Subjects,
     clock: Clock,
     exit: Times | None,
+    duplicates: str | Mapping[str, str],
 ) -> Events:
     """Return the events of either form. New patients, who have no `exit`, may lack any of them."""
     asked = [] if isinstance(recurrent, bool) else [str(name) for name in name_list(recurrent)]
     if isinstance(events, Mapping):
         (subject, times, kind, names), stated = _from_columns(events, people, clock), True
+        repeats = np.zeros(len(subject), dtype=bool)
     else:
-        subject, times, kind, names, stated = _from_table(events, asked, people, clock)
+        subject, times, kind, names, stated, repeats = _from_table(events, asked, people, clock)
     time = times.values if exit is None else times.onto(exit, subject).values
     if (bad := ~np.isfinite(time)).any():
         raise DataError(
@@ -76,7 +78,30 @@ def read_events(
             "differ; if they agree, correct the exit or drop those events."
         )
     recurs = read_recurrent(recurrent, names, complete=exit is not None)
-    return tidy_events(Events(subject, time, kind, tuple(names), recurs), people.ids, stated=stated)
+    found = _without_copies(
+        Events(subject, time, kind, tuple(names), recurs), repeats, duplicates, people.ids
+    )
+    found = tidy_events(found, people.ids)
+    order = range(len(names)) if stated else usual_order(found, people.ids, ask=exit is not None)
+    return found.recoded([names[k] for k in order], [recurs[k] for k in order])
+
+
+def _without_copies(
+    events: Events, repeats: Flags, duplicates: str | Mapping[str, str], ids: pd.Index
+) -> Events:
+    """Return the events without the rows that repeat another, unless `duplicates` says to count them."""
+    rules = (
+        {} if isinstance(duplicates, str) else {label_key(name): rule for name, rule in duplicates.items()}
+    )
+    kept = ~repeats
+    for kind in np.unique(events.kind[repeats]):
+        name, own = events.names[kind], events.kind == kind
+        rule = duplicates if isinstance(duplicates, str) else rules.get(label_key(name))
+        if rule == "sum":
+            kept |= own
+        elif events.recurrent[kind] and rule not in ("first", "last"):
+            ask_about_equal_rows(name, events.subject[own], events.time[own], repeats[own], ids)
+    return events.select(kept)
 
 
 def read_recurrent(
@@ -148,7 +173,7 @@ def _from_columns(
 
 def _from_table(
     events: Table, asked: Sequence[str], people: Subjects, clock: Clock
-) -> tuple[Index, Times, Index, list[str], bool]:
+) -> tuple[Index, Times, Index, list[str], bool, Flags]:
     label, table = "The table of events", as_frame(events)
     rows = Subjects.read(table, people.ids.names, ["time", "event"], label).among(people.ids, label)
     for name in table.columns:
@@ -172,14 +197,21 @@ def _from_table(
     repeats = pd.concat(
         [read[alike], others.set_axis(read.index[alike])], axis=1, ignore_index=True
     ).duplicated()
-    row = np.setdiff1d(np.flatnonzero(kind >= 0), repeats.index[repeats], assume_unique=True)
+    row = np.flatnonzero(kind >= 0)
     used, kind = np.unique(kind[row], return_inverse=True)
     names = [str(labels[k]) for k in used]
-    return rows.position[row], Times(time.values[row], time.single), kind, names, stated
+    return (
+        rows.position[row],
+        Times(time.values[row], time.single),
+        kind,
+        names,
+        stated,
+        np.isin(row, repeats.index[repeats]),
+    )
 
 
-def tidy_events(events: Events, ids: pd.Index, *, stated: bool) -> Events:
-    """Return sorted events, with one of each that does not recur. Unless `stated`, find the names' order."""
+def tidy_events(events: Events, ids: pd.Index) -> Events:
+    """Return sorted events, with one of each that does not recur."""
     events = events.select(np.lexsort((events.time, events.kind, events.subject)))
     subject, time, kind, names, recurrent = events
     again = np.zeros(len(time), dtype=bool)
@@ -190,24 +222,4 @@ def tidy_events(events: Events, ids: pd.Index, *, stated: bool) -> Events:
             f"Subjects {first_few(ids[np.unique(subject[bad & (kind == kind[bad][0])])])} have {name!r} more "
             f"than once. Pass recurrent=[{name!r}] if it can recur; otherwise keep only the first of each."
         )
-    events = events.select(~again)
-    order = range(len(names)) if stated else _usual_order(events)
-    return events.recoded([names[k] for k in order], [recurrent[k] for k in order])
-
-
-def _usual_order(events: Events) -> Iterable[int]:
-    """Return the kinds in the order that subjects pass through them, and else by name.
-
-    Two events of one day are taken in this order, so that they make no transition backwards.
-    """
-    by_name = sorted(range(len(events.names)), key=events.names.__getitem__)
-    once = events.select(~np.array(events.recurrent, bool)[events.kind])
-    subject, time, kind, *_ = once.select(np.lexsort((once.time, once.subject)))
-    follows = np.flatnonzero((subject[1:] == subject[:-1]) & later(time[1:], time[:-1]))
-    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(by_name, ()))
-    for before, after in np.unique(np.column_stack([kind[follows], kind[follows + 1]]), axis=0).tolist():
-        sorter.add(after, before)
-    try:
-        return list(sorter.static_order())
-    except CycleError:
-        return by_name
+    return events.select(~again).recoded(names, recurrent)

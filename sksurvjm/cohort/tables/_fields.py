@@ -12,6 +12,7 @@ import pyarrow as pa
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import check_spelling, match_labels
+from sksurvjm.cohort._meaning import ask_if_results_are_codes
 from sksurvjm.cohort._records import Placed
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.cohort.tables._visits import Visits
@@ -22,7 +23,6 @@ from sksurvjm.numerics import Flags, Index
 _FEW = 12
 # Fewer rows than this with no value may be results that are pending.
 _FEWEST_EMPTY = 5
-_CODE = r"\d{3}(\.\d\d?)?"
 
 
 @dataclass(frozen=True)
@@ -160,20 +160,6 @@ def _result_field(results: pd.Series) -> pa.Array:
         results = results.astype(object)
     results = plain_column(results)
     if results.dtype == object and pd.to_numeric(results.dropna(), errors="coerce").notna().any():
-        _refuse_codes(results)
+        ask_if_results_are_codes(results)
         results = parse_numbers(results)
     return to_field(results)
-
-
-def _refuse_codes(results: pd.Series) -> None:
-    """Refuse diagnoses as results. Laboratories pad decimals too, so this asks more than of a column."""
-    text = pd.Series([v.strip() for v in results.dropna().unique() if isinstance(v, str)], dtype=object)
-    text = text[pd.to_numeric(text, errors="coerce").notna()].drop_duplicates()
-    padded = text[text.str.fullmatch(r"0\d\d[\d.]*")]
-    merged = text[pd.to_numeric(text).duplicated(keep=False)].sort_values()
-    if len(padded) or (merged.str.contains(".", regex=False).sum() > 1 and text.str.fullmatch(_CODE).all()):
-        raise DataError(
-            f"The results of {results.name!r} may be codes, which would lose their meaning as numbers: "
-            f"{first_few(padded if len(padded) else merged, 4)}. Give codes a column of their own, with "
-            '.astype("category"), and name it in varying=; convert quantities with pd.to_numeric.'
-        )

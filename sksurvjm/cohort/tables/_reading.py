@@ -13,9 +13,9 @@ import pandas as pd
 from sksurvjm.cohort._as_of import known_at, time_at
 from sksurvjm.cohort._calendar import one_date, read_dates
 from sksurvjm.cohort._frames import as_frame, require_columns
-from sksurvjm.cohort._history import History
+from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._meaning import name_causes
 from sksurvjm.cohort._outcome import (
-    cause_names,
     check_follow_up,
     check_times,
     code_events,
@@ -27,6 +27,7 @@ from sksurvjm.cohort._types import Table
 from sksurvjm.cohort._unscored import mark_unscored
 from sksurvjm.cohort.tables._at_date import why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
+from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
 from sksurvjm.cohort.tables._fields import Fields
 from sksurvjm.cohort.tables._subjects import (
@@ -55,6 +56,7 @@ class Reading:
     event_after: str | None = None
     event_codes: Mapping[Any, int] | None = None
     recurrent: Sequence[str] | bool = ()
+    indicators: Indicators = None
     origin: object = None
     time_unit: str | None = None
     test: str | None = None
@@ -97,24 +99,26 @@ class Reading:
         time = times.onto(exit, rows.position, same_day=self.late_visits == "error").values
         kept, late = self._up_to_exit(rows, fields, time, exit.values)
         visited = Visits.group(ids, kept, rows.position, time)
-        history = self._history(visited, fields, clock)
+        history = fields.history(visited, self._rules(fields))
         start, entered = entry.values, np.ones(len(ids), dtype=bool)
         if self.entry_at_first_visit:
             first = _first_measurement(rows, fields, time)
             entered = later(exit.values, first) | ~later(first, start)
             start = np.where(entered, np.maximum(start, first), start)
-        names = cause_names(self.event, max(1, *(self.event_codes or {1: 1}).values()))
+        names, named = name_causes(self.event, self.event_codes)
         if events is not None:
-            happened = read_events(events, self.recurrent, people, clock, exit)
+            happened = read_events(events, self.recurrent, people, clock, exit, self.duplicates)
             check_event_names(happened.names, [*names, str(self.event)])
             history = history.with_events(happened)
         clock.check_used()
 
-        X = people.cohort(self.baseline, mark_entry(history, start) if self._delayed else history)
-        y = outcome_frame(causes, exit.values, start if self._delayed else None, ids, names, clock.unit)
+        history = mark_entry(history, start) if self._delayed else history
+        history = describe(history, ids, clock, events, self.indicators, causes=names, causes_named=named)
+        X = people.cohort(self.baseline, history)
         if after is not None:
             after = read_after(after, causes, start, exit.values, ids, (self.event_after, self.event_time))
-            y["after"] = np.where(after < exit.values, after, np.nan)
+            after = np.where(after < exit.values, after, np.nan)
+        y = outcome_frame(causes, exit.values, start if self._delayed else None, ids, history.schema, after)
         if not entered.all():
             warnings.warn(
                 f"{(~entered).sum()} subjects have no measurement before their exit, so they never enter and "
@@ -154,19 +158,20 @@ class Reading:
         if now is not None:
             time = np.where(later(time, now[rows.position]), np.inf, time)
         kept = np.flatnonzero(np.isfinite(time) & ~fields.other_test)
-        history = self._history(Visits.group(people.ids, kept, rows.position, time), fields, clock)
+        history = fields.history(Visits.group(people.ids, kept, rows.position, time), self._rules(fields))
         start = entered = entry.values
         if self.entry_at_first_visit:
             entered = np.maximum(start, _first_measurement(rows, fields, time))
             start = np.where(np.isfinite(entered), entered, start)
         if events is not None:
-            happened = read_events(events, self.recurrent, people, clock, None)
+            happened = read_events(events, self.recurrent, people, clock, None, self.duplicates)
             check_event_names(happened.names)
             if now is not None:
                 happened = happened.select(~later(happened.time, now[happened.subject]))
             history = history.with_events(happened)
         if self._delayed:
             history = mark_entry(history, start)
+        history = describe(history, people.ids, clock, events, self.indicators)
         if now is None:
             clock.check_used()
         else:
@@ -297,18 +302,21 @@ class Reading:
             )
         return np.flatnonzero(timed & ~is_late), late
 
-    def _history(self, visits: Visits, fields: Fields, clock: Clock) -> History:
+    def _rules(self, fields: Fields) -> dict[str, str]:
+        """Return each field's rule for different values at one time."""
         if isinstance(self.duplicates, str):
-            rules = dict.fromkeys(fields.names, self.duplicates)
-        else:
-            rules = {str(name): rule for name, rule in self.duplicates.items()}
-        # Where the tests are taken from the table, a batch may lack some.
-        if (unknown := rules.keys() - fields.names) and (self.varying or self.test is None):
-            raise DataError(
-                f"duplicates= has a rule for {first_few(sorted(unknown))}, but the fields are "
-                f"{first_few(fields.names, 30) or 'none'}."
-            )
-        return replace(fields.history(visits, rules), unit=clock.unit)
+            return dict.fromkeys(fields.names, self.duplicates)
+        rules = {str(name): rule for name, rule in self.duplicates.items()}
+        others = sorted(rules.keys() - fields.names)
+        # Where the tests, or the events that recur, are taken from the table, a batch may lack some.
+        if others and self.recurrent is not True and (self.varying or self.test is None):
+            found = match_labels(others, name_list(self.recurrent or None))
+            if (found < 0).any():
+                raise DataError(
+                    f"duplicates= has a rule for {others[found.argmin()]!r}, but the fields are "
+                    f"{first_few(fields.names, 30) or 'none'}."
+                )
+        return rules
 
 
 def _with_start(people: Subjects, name: Any, at: object, also: Flags | bool) -> tuple[Subjects, Flags | bool]:

@@ -14,18 +14,18 @@ from sksurvjm.cohort._columns import to_field
 from sksurvjm.cohort._events import Events
 from sksurvjm.cohort._frames import as_frame
 from sksurvjm.cohort._history import AT_RISK, RECURRENCE, History
+from sksurvjm.cohort._meaning import name_causes, repeats_by_chance
 from sksurvjm.cohort._outcome import (
-    RECURRENT,
-    cause_names,
     check_follow_up,
     code_events,
     outcome_frame,
     short_stay,
 )
-from sksurvjm.cohort._records import Placed, Records
+from sksurvjm.cohort._records import Placed
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock
+from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import check_event_names, read_indicator, read_recurrent, tidy_events
 from sksurvjm.cohort.tables._subjects import (
     Subjects,
@@ -36,9 +36,6 @@ from sksurvjm.cohort.tables._subjects import (
 from sksurvjm.cohort.tables._visits import Visits, account_of, mark_entry
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index, tied_in_single
-
-# If fewer measurements than this share would equal the one before, a repeat is a value carried forward.
-_RARELY = 0.01
 
 
 def from_start_stop(
@@ -52,6 +49,7 @@ def from_start_stop(
     varying: Sequence[str] = (),
     events: Mapping[str, str] | None = None,
     recurrent: bool | Sequence[str] = False,
+    indicators: Indicators = None,
     event_codes: Mapping[Any, int] | None = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
@@ -81,7 +79,7 @@ def from_start_stop(
     recurrent : bool or list of str, default=False
         Without `events`, whether follow-up goes on after `event`; each then becomes part of the history.
         With `events`, those of them that can happen again.
-    event_codes, origin, time_unit
+    indicators, event_codes, origin, time_unit
         As for :func:`make_cohort`.
     return_account : bool, default=False
         Whether to return what became of each row, too.
@@ -125,22 +123,20 @@ def from_start_stop(
 
     values = {str(name): Placed.present(to_field(people.table[name]).take(rows)) for name in varying}
     history, says_something = _history(ids, subject, begins, ends, values)
-    names = cause_names(event, max(1, *(event_codes or {1: 1}).values()))
+    names, own_names = name_causes(event, event_codes)
     if recurs:
         history = history.with_events(_events(subject, ends, [causes > 0], (RECURRENCE,), (True,)))
     elif events:
         check_event_names(named := tuple(map(str, events)), [*names, event])
         listed = _events(subject, ends, marks, named, read_recurrent(recurrent, named, complete=True))
-        history = history.with_events(tidy_events(listed, ids, stated=True))
-    history = replace(history, unit=clock.unit)
+        history = history.with_events(tidy_events(listed, ids))
     entry = begins[first] if later(begins[first], 0.0).any() else None
-    X = people.cohort(baseline, history if entry is None else mark_entry(history, entry))
-    at_exit = causes * ~later(ends[last][subject], ends)
-    y = outcome_frame(
-        np.maximum.reduceat(at_exit, np.flatnonzero(first)), ends[last], entry, ids, names, clock.unit
-    )
-    if recurs:
-        y.attrs[RECURRENT] = True
+    history = history if entry is None else mark_entry(history, entry)
+    final = {"causes": names, "causes_named": own_names, "final_recurs": recurs}
+    history = describe(history, ids, clock, events, indicators, **final)
+    X = people.cohort(baseline, history)
+    at_exit = np.maximum.reduceat(causes * ~later(ends[last][subject], ends), np.flatnonzero(first))
+    y = outcome_frame(at_exit, ends[last], entry, ids, history.schema)
     if return_account:
         used = says_something | np.roll(happens, 1)
         return X, y, account_of(people.table.index, {"merged": rows, "used": rows[used]})
@@ -247,7 +243,7 @@ def _history(
         repeats[1:] &= np.diff(history.subject[visit]) == 0
         history = history.with_field(name, field.filter(~repeats), visit[~repeats])
         needed[visit[~repeats]] = True
-        if repeats.any() and _repeats_by_chance(history.records(name)):
+        if repeats.any() and repeats_by_chance(history.records(name)):
             thinned.append(name)
     history = replace(history.select(needed), changes_only=tuple(thinned))
     resumes = ~_ends_of_runs(subject)[0] & later(begins, np.roll(ends, 1))
@@ -261,14 +257,3 @@ def _history(
             AT_RISK, pa.array(np.tile([False, True], len(row))[stands]), visit[stands]
         )
     return history, needed[visits.of_row] | resumes
-
-
-def _repeats_by_chance(changes: Records) -> bool:
-    """Return whether values are so coarse that a new measurement often equals the last.
-
-    The changes alone tell, by how often any two agree, and how often one returns to the last but one.
-    """
-    codes = changes.values.dictionary_encode().indices.to_numpy()
-    counts, own = np.bincount(codes), changes.subject[2:] == changes.subject[:-2]
-    any_two = ((counts * (counts - 1.0)).sum() + 1) / (len(codes) * (len(codes) - 1) + 1)
-    return bool(any_two > _RARELY or (codes[2:] == codes[:-2])[own].sum() > _RARELY * own.sum())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from sksurvjm.cohort._columns import plain_column, read_column, trimmed
-from sksurvjm.cohort._frames import LEVELS, VISITS, require_columns
+from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._history import History, is_reserved
 from sksurvjm.cohort._labels import label_key, match_labels
 from sksurvjm.cohort._nested import history_to_column
+from sksurvjm.cohort._storage import VISITS, attach_schema
 from sksurvjm.cohort._time import is_single
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
@@ -139,17 +140,20 @@ class Subjects:
     def cohort(self, baseline: Sequence[Hashable], history: History) -> pd.DataFrame:
         """Return `X`: the baseline columns, then the visits."""
         columns = {name: read_column(self.constant(name), codes=True) for name in baseline}
-        numbered: dict[str, list[object]] = {}
+        fragile = []
         for name, column in columns.items():
-            levels = getattr(column.dtype, "categories", None)
-            if isinstance(levels, pd.IntervalIndex):  # from pd.cut; Parquet cannot hold them as levels
-                columns[name] = column.cat.rename_categories(str)
-            elif levels is not None and levels.dtype.kind in "biuf":
-                numbered[str(name)] = [levels.tolist(), column.cat.ordered]
-        X = pd.DataFrame({**columns, VISITS: history_to_column(history, numbered)}, index=self.ids)
-        if numbered:
-            X.attrs[LEVELS] = numbered
-        return X
+            if not isinstance(column.dtype, pd.CategoricalDtype):
+                continue
+            if isinstance(column.cat.categories, pd.IntervalIndex):  # from pd.cut; Parquet cannot hold them
+                columns[name] = column = column.cat.rename_categories(str)
+            # Parquet gives numbered levels back as plain numbers, and Polars sorts levels of text.
+            levels, ordered = column.cat.categories, bool(column.cat.ordered)
+            unsorted = infer_dtype(levels) == "string" and (ordered or not levels.is_monotonic_increasing)
+            if levels.dtype.kind in "biuf" or unsorted:
+                fragile.append((str(name), tuple(levels.tolist()), ordered))
+        schema = replace(history.schema, levels=tuple(fragile))
+        visits = history_to_column(replace(history, schema=schema))
+        return attach_schema(pd.DataFrame({**columns, VISITS: visits}, index=self.ids), schema)
 
 
 def _check_spelling(ids: pd.Index) -> None:

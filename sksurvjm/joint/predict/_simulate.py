@@ -76,9 +76,10 @@ def simulate_cohort(
     history = _with_events(history, transitions, subject[~final], time[~final], code[~final])
 
     names = transitions.events[: transitions.n_causes]
-    y = outcome_frame(event, exit, entry if ENTRY in history else None, X.index, names, history.unit)
-    if transitions.recurrent[0]:
-        y.attrs["recurrent"] = True
+    named = transitions.events[transitions.n_causes :]
+    schema = replace(history.schema, causes=names, final_recurs=transitions.recurrent[0], events=named)
+    history = replace(history, schema=schema)
+    y = outcome_frame(event, exit, entry if ENTRY in history else None, X.index, schema)
     entered = later(exit, entry)
     return with_history(X, history)[entered], y[entered]
 

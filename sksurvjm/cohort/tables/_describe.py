@@ -1,0 +1,59 @@
+"""The schema of a cohort that has just been read from its tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from sksurvjm.cohort._history import RECURRENCE, History
+from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._meaning import find_indicators
+from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort.tables._clock import Clock
+from sksurvjm.cohort.tables._subjects import name_list
+from sksurvjm.exceptions import DataError, first_few
+
+# The fields that are 0 until they are recorded, or a dict that says of some fields whether they are.
+Indicators: TypeAlias = Sequence[str] | Mapping[str, bool] | None
+
+
+def describe(
+    history: History, ids: pd.Index, clock: Clock, events: object, indicators: Indicators, **outcome: Any
+) -> History:
+    """Return a history with its schema.
+
+    `events` and `indicators` are the user's keywords, and `outcome` holds the facts about the final event.
+    New patients have none of those. They may be few, so no meaning is read from their data: a model has that.
+    """
+    happened = history.events()
+    named = {
+        k: recurs for k, recurs in zip(happened.names, happened.recurrent, strict=True) if k != RECURRENCE
+    }
+    schema = Schema(
+        ids=tuple(ids.names),
+        time_unit=clock.unit,
+        dated=clock.dated,
+        events=tuple(named),
+        recurrent=tuple(name for name, recurs in named.items() if recurs),
+        event_table=not isinstance(events, Mapping | None),
+        **outcome,
+    )
+    if outcome or indicators is not None:
+        stated = None if indicators is None else _stated(indicators, history.names, complete=bool(outcome))
+        found = find_indicators(history, stated, ask=bool(outcome))
+        history.with_indicators(found)  # refuses a field of other text
+        schema = replace(schema, indicators=found)
+    return replace(history, schema=schema)
+
+
+def _stated(indicators: Indicators, fields: list[str], *, complete: bool) -> dict[str, bool]:
+    """Return `indicators` by the names of the fields, some of which new patients may lack."""
+    given = indicators if isinstance(indicators, Mapping) else dict.fromkeys(name_list(indicators), True)
+    place = match_labels(list(given), fields)
+    if complete and (place < 0).any():
+        raise DataError(
+            f"indicators= names {list(given)[place.argmin()]!r}, but the visit fields are "
+            f"{first_few(fields, 30) or 'none'}."
+        )
+    return {fields[k]: bool(value) for k, value in zip(place, given.values(), strict=True) if k >= 0}
