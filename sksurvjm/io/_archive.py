@@ -33,6 +33,16 @@ class ModelFileError(ValueError):
     ----------
     untrusted : list of str
         If that is what stops the file from loading, the types that `trusted` must list.
+
+    Examples
+    --------
+    >>> import io
+    >>> import sksurvjm as sj
+    >>> try:
+    ...     sj.load(io.BytesIO(b"not a model"))
+    ... except sj.ModelFileError as error:
+    ...     print(error)
+    The file is cut short or damaged, or is not a model file ...
     """
 
     untrusted: Sequence[str] = ()

@@ -38,6 +38,19 @@ _ROWS = (
     "core_sample_indices_",
     "embedding_",
     "durations",
+    "x_scores_",
+    "_x_scores",
+)
+# Where they list training values, column by column: harmless if few, and subjects' data if one for most.
+_VALUES = (
+    "categories_",
+    "classes_",
+    "vocabulary_",
+    "pandas_categorical",
+    "quantiles_",
+    "bin_edges_",
+    "cluster_centers_",
+    "subcluster_centers_",
 )
 # What scikit-learn's estimators note about each training row, and do not need again.
 _LEFTOVERS = (
@@ -45,6 +58,8 @@ _LEFTOVERS = (
     "oob_decision_function_",
     "oob_prediction_",
     "labels_",
+    "outliers_",
+    "inlier_mask_",
     "cv_results_",
     "_checked_cv_orig",
 )
@@ -68,21 +83,26 @@ def _package(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def dump_steps(steps: list[object], include_data: bool) -> bytes:
-    """Return the skops file of some objects, which are left as they are."""
+def is_by_subject(n_values: int, n_subjects: float) -> bool:
+    """Return whether a list of distinct values is so long that most subjects may have one of their own."""
+    return n_values >= _MANY_ROWS and n_values > n_subjects / 2
+
+
+def dump_steps(steps: list[object], include_data: bool, n_subjects: float) -> bytes:
+    """Return the skops file of some objects, which are left as they are; `n_subjects` is 0 if not known."""
     names = first_few(dict.fromkeys(type(step).__name__ for step in steps))
     skops = _skops(f"Saving {names}, from another package,")
     steps = copy.deepcopy(steps)
     for step in steps:
         for part in _parts(step, set()):
-            _check_part(step, part, include_data)
+            _check_part(step, part, include_data, n_subjects)
     try:
         return skops.dumps(_replaced(steps, _plain, set()))
     except Exception as error:  # whatever another package's object raises when asked for its state
         raise TypeError(f"skops cannot save one of {names}: {error}") from error
 
 
-def _check_part(step: object, part: object, include_data: bool) -> None:
+def _check_part(step: object, part: object, include_data: bool, n_subjects: float) -> None:
     """Refuse a part of a step that must not be saved, and take from it what need not be."""
     name = type(step).__name__
     if _package(part) == "sksurvjm":
@@ -105,12 +125,33 @@ def _check_part(step: object, part: object, include_data: bool) -> None:
             state[leftover] = None
         else:
             state.pop(leftover, None)
-    if kept := next((key for key, value in state.items() if _holds_rows(part, key, value)), None):
+    if "bin_thresholds_" in state:
+        # A booster's trees have their own thresholds. Those of its bins fall between neighbouring subjects.
+        pairs = zip(state["bin_thresholds_"], state["is_categorical_"], strict=True)
+        state["bin_thresholds_"] = [edges if categorical else edges[:0] for edges, categorical in pairs]
+    for key, value in state.items():
+        if _holds_rows(part, key, value):
+            kept = "training rows"
+        elif key in _VALUES and is_by_subject(_most_distinct(value), n_subjects):
+            kept = "a value for most training subjects"
+        else:
+            continue
         where = name if part is step else f"{type(part).__name__}, inside {name},"
         raise ValueError(
-            f"{where} keeps training rows (in {kept}), so the file would reveal subjects' "
-            "data. Choose another step, or pass include_data=True to save them."
+            f"{where} keeps {kept} (in {key}), so the file would reveal subjects' data. Choose another step, "
+            "or pass include_data=True to save them."
         )
+
+
+def _most_distinct(values: Any) -> int:
+    """Return the most distinct values in any column of a table, or in any of some lists."""
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        values = list(values.T)
+    if values is None or not len(values):
+        return 0
+    if not isinstance(values, dict) and pd.api.types.is_list_like(values[0]):
+        return max(map(_most_distinct, values))
+    return len(set(values))
 
 
 def _holds_rows(part: object, key: str, value: Any) -> bool:

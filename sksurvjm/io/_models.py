@@ -238,4 +238,5 @@ def _read_pipeline(entry: Entry, options: dict[str, Any]) -> Pipeline:
         if entry["pandas_output"].flag() and hasattr(step, "set_output"):
             step.set_output(transform="pandas")
         steps.append((each["name"].text(), step))
+    entry["steps"].require(len(dict(steps)) == len(steps), "of distinct names")
     return Pipeline(steps, transform_input=options["transform_input"], verbose=options["verbose"])

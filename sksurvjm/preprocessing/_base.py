@@ -31,6 +31,7 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing._records import answers_as_numbers, ticked_only
+from sksurvjm.records import require
 
 Columns = list[tuple[Hashable, ArrayLike]]
 
@@ -46,6 +47,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
     _baseline_columns: list[Hashable]
     _numeric_fields: list[str]
     _names_out: list[Hashable]
+    _n_subjects: int | None
 
     @abstractmethod
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
@@ -143,6 +145,7 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         history = answers_as_numbers(history, ticked)
         self._learn(baseline, history, outcome)
         self.time_unit_ = history.unit
+        self._n_subjects = len(frame)
         self._baseline_columns = list(baseline.columns)
         self._numeric_fields = [name for name in self.fields_ if history.is_numeric(name)]
         no_one = history.take(np.empty(0, dtype=np.intp))
@@ -178,6 +181,9 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         if len(records) or history.is_numeric(name) == numeric:
             return records
         return replace(records, values=pa.array([], pa.float64() if numeric else pa.string()))
+
+    def _after_load(self) -> None:
+        require(set(self._numeric_fields) <= set(self.fields_), "numeric fields among its fields")
 
 
 def check_numeric(names: Iterable[str], history: History, reason: str) -> None:

@@ -290,6 +290,7 @@ class LandmarkBuilder(RowTransformer):
         ]
 
     def _after_load(self) -> None:
+        super()._after_load()
         check_duration(self.horizon, "horizon")
         require(increasing(self.landmarks_, 1) and finite(self._first_entry), "increasing landmarks")
         require(list(self.features_) == self.fields_, "summaries of each field")

@@ -189,6 +189,7 @@ class StartStopSplitter(RowTransformer):
         return row, [*columns.items(), *take_columns(rows.features, row)]
 
     def _after_load(self) -> None:
+        super()._after_load()
         require(increasing(self.cuts_), "increasing cuts")
         for option in ("lag", "expiry"):
             for length in (getattr(self, option) or {}).values():

@@ -9,7 +9,9 @@ import os
 import pickle
 import warnings
 import zipfile
+from collections import Counter
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -74,6 +76,36 @@ def test_paths_and_file_objects(tmp_path):
         sj.load(text)
     with pytest.raises(sj.ModelFileError, match="no recipe"):
         sj.load_recipe(io.BytesIO(saved(model)))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    # Open before the save and without waiting, so that a failure cannot hang. The file fits the buffer.
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        sj.save(fitted("published")[1], pipe)
+        assert reader.read() == saved(fitted("published")[1])
+    assert pipe.is_fifo()
+    with pytest.raises(OSError, match="irectory"):
+        sj.save(fitted("published")[1], tmp_path)
+
+
+def test_metadata():
+    model, notes = (
+        fitted("cox")[1],
+        {"version": "1.2", "alert": {"at": np.float64(0.2), "wards": ("A", None)}},
+    )
+    content = saved(model, metadata=notes)
+    assert sj.load_metadata(io.BytesIO(content)) == {
+        "version": "1.2",
+        "alert": {"at": 0.2, "wards": ["A", None]},
+    }
+    assert sj.load_metadata(io.BytesIO(saved(model))) == {}
+    for wrong in ({1: "a"}, {"a": np.nan}, {"a": {1, 2}}, {"a": model}, ["a"]):
+        with pytest.raises(TypeError, match="metadata"):
+            saved(model, metadata=wrong)
+    with pytest.raises(sj.ModelFileError, match="checksum of metadata"):
+        sj.load_metadata(zipped(members_of(content) | {"metadata.json": b"{}"}, sealed=False))
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
@@ -254,17 +286,29 @@ def check_altered(random):
         try:
             model = sj.load(file)
         except sj.ModelFileError:
-            return
-        # It may now be a valid model of other data, or have options that only a prediction reads.
-        with contextlib.suppress(ValueError, TypeError):
+            return "refused"
+        try:
             risk = score_cohort(model, patients(name), fitted(name)[0].cause)["estimate"]
-            assert not ((risk < -1e-9) | (risk > 1 + 1e-9)).any()
+        except (ValueError, TypeError):
+            # It may now be a valid model of other data, or have options that only a prediction reads.
+            return "refused"
+    assert risk.dropna().between(-1e-9, 1 + 1e-9).all(), name
+    return "scored" if risk.notna().sum() >= n_scored(name) else "lost"
 
 
-@seeded(300)
-@given(st.randoms(use_true_random=True))
-def test_an_altered_model_is_refused_or_predicts_safely(random):
-    check_altered(random)
+@cache
+def n_scored(name):
+    case, model, *_ = fitted(name)
+    n = score_cohort(model, patients(name), case.cause)["estimate"].notna().sum()
+    assert n
+    return n
+
+
+def test_an_altered_model_is_refused_or_predicts_safely():
+    results = Counter(check_altered(Random(seed)) for seed in range(300))
+    # A shorter follow-up or another landmark rightly leaves a patient unscored, but few changes are such.
+    assert results["lost"] <= 6, results
+    assert min(results["refused"], results["scored"]) >= 60, results
 
 
 @seeded(100)

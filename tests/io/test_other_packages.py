@@ -18,7 +18,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    QuantileTransformer,
+    StandardScaler,
+)
 from sklearn.svm import SVC
 
 import sksurvjm as sj
@@ -126,6 +133,54 @@ def test_a_step_that_keeps_rows_is_saved_only_if_asked(name):
         saved(model)
     loaded, _ = trusting(saved(model, include_data=True))
     assert_frame_equal(score("", loaded, recipe), score("", model, recipe))
+
+
+@pytest.mark.parametrize(
+    ("step", "column", "refused"),
+    [
+        (OrdinalEncoder(), "number", True),
+        (OneHotEncoder(sparse_output=False, max_categories=2, drop="first"), "number", True),
+        (QuantileTransformer(n_quantiles=N), "age", True),
+        (KBinsDiscretizer(N - 1, encode="ordinal", strategy="uniform"), "age", True),
+        (OrdinalEncoder(), "ward", False),
+        (QuantileTransformer(n_quantiles=25), "age", False),
+    ],
+)
+@pytest.mark.parametrize("on_landmarks", [False, True])
+def test_a_step_with_a_value_for_most_subjects_is_saved_only_if_asked(step, column, refused, on_landmarks):
+    _, _, _, X, y = fitted("cox")
+    X = X.assign(number=[f"record-{k}" for k in range(N)], ward=np.arange(N) % 25)
+    steps = [make_column_transformer((step, [column])).set_output(transform="pandas")]
+    if on_landmarks:
+        steps = [
+            sj.LandmarkBuilder([0, 1], 2),
+            *steps,
+            sj.LandmarkPredictor(LogisticRegression(max_iter=500), n_bins=2, calibration_folds=None),
+        ]
+    else:
+        steps.append(sj.FrailtyPHRegressor(alpha=1.0))
+    model = make_pipeline(*steps).fit(X, y)
+    if refused:
+        with pytest.raises(ValueError, match=f"{type(step).__name__}.*most training subjects.*include_data"):
+            saved(model)
+    np.testing.assert_allclose(trusting(saved(model, include_data=refused))[0].predict(X), model.predict(X))
+
+
+def test_levels_for_most_subjects_are_saved_only_if_asked():
+    _, _, _, X, y = fitted("cox")
+    X = X.assign(number=[f"record-{k}" for k in range(N)], pair=np.arange(N) // 2)
+    with pytest.raises(ValueError, match=f"{N} levels.*include_data"):
+        saved(sj.FrailtyPHRegressor(formula="number", alpha=1.0).fit(X, y))
+    assert saved(sj.FrailtyPHRegressor(formula="age", strata="pair").fit(X, y))
+
+
+def test_a_booster_leaves_its_bins_behind():
+    _, _, _, X, y = fitted("cox")
+    booster = HistGradientBoostingClassifier(max_iter=1, max_depth=1, random_state=0).fit(
+        X[["age"]], y["event"]
+    )
+    ages, whole = np.unique(X["age"]), everything_in(saved(booster))
+    assert sum(middle.tobytes() in whole for middle in (ages[1:] + ages[:-1]) / 2) == 1
 
 
 @pytest.mark.parametrize(
