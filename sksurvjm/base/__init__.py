@@ -1,18 +1,22 @@
 """What every estimator of the package shares."""
 
-from sksurvjm.base._arguments import check_duration, read_grid, read_sample_weight, read_times, read_weights
+from sksurvjm.base._arguments import check_duration, read_grid, read_times
 from sksurvjm.base._estimator import SurvivalEstimator, certain_before
 from sksurvjm.base._hazards import HazardsMixin
 from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
 from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
+from sksurvjm.base._weights import Weights, WeightType, clone_for_weights, read_sample_weight, read_weights
 
 __all__ = [
     "HazardsMixin",
     "LikelihoodMixin",
     "LikelihoodRatioTest",
     "SurvivalEstimator",
+    "WeightType",
+    "Weights",
     "certain_before",
     "check_duration",
+    "clone_for_weights",
     "fit_with",
     "innermost",
     "is_search",

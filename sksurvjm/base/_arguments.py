@@ -1,13 +1,12 @@
-"""The arguments that several estimators and metrics take: times, durations and weights."""
+"""The arguments that several estimators and metrics take: times and durations."""
 
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import PerSubject, check_pairing, later, read_per_subject, read_times as in_double
-from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.cohort import later, read_times as in_double
+from sksurvjm.exceptions import first_few
 from sksurvjm.numerics import Array
 
 
@@ -22,35 +21,6 @@ def read_times(times: ArrayLike, n: int) -> Array:
             f"times must have shape (n_times,) or ({n}, n_times), and not be empty; got {given.shape}."
         )
     return np.array(np.broadcast_to(in_double(given), (n, given.shape[-1])), order="C")
-
-
-def read_sample_weight(sample_weight: PerSubject | None, ids: pd.Index) -> Array:
-    """Return one weight per subject, all 1 by default.
-
-    Weights pair by position, as `y` does, but for a Series whose index has the name of the id.
-    """
-    if isinstance(sample_weight, pd.Series) and (None in ids.names or sample_weight.index.names != ids.names):
-        check_pairing(ids, sample_weight.index, "sample_weight")
-        sample_weight = sample_weight.to_numpy()
-    weight = read_per_subject(1.0 if sample_weight is None else sample_weight, ids, "sample_weight")
-    if (weight < 0).any():
-        raise DataError(
-            f"sample_weight is negative for subjects {first_few(ids[weight < 0])}; use 0 or more."
-        )
-    if not weight.any():
-        raise DataError("sample_weight is zero for every subject; at least one weight must be positive.")
-    return weight
-
-
-def read_weights(sample_weight: PerSubject | None, ids: pd.Index) -> tuple[Array, bool]:
-    """Return the weights of a fit or a metric, and whether they are sampling weights.
-
-    Whole numbers are counts. Any others are sampling weights, whose scale means nothing: they are returned
-    with a mean of 1 among the subjects that count, and their standard errors need a sandwich.
-    """
-    weight = read_sample_weight(sample_weight, ids)
-    sampled = not np.array_equal(weight, np.rint(weight))
-    return (weight / weight[weight > 0].mean() if sampled else weight), sampled
 
 
 def read_grid(times: ArrayLike | None, name: str) -> Array:

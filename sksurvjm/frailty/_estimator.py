@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, read_weights
+from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType, read_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, history_column
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
@@ -84,6 +84,9 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         log-likelihood for each coefficient ``b`` of the standardised covariates.
     l1_ratio : float, default=0.0
         From 0, a ridge, to 1, the lasso. Any value above 0 can set coefficients to exactly zero.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        What `sample_weight` means. Sampling weights say how many people each subject stands for: their scale
+        changes nothing, and the standard errors are a sandwich. Counts say how many times each was observed.
     max_iter : int, default=100
         The most Newton steps.
     n_jobs : int, optional
@@ -145,6 +148,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         n_support: int = 2,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
+        weight_type: WeightType = "sampling",
         max_iter: int = 100,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -163,6 +167,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         self.n_support = n_support
         self.alpha = alpha
         self.l1_ratio = l1_ratio
+        self.weight_type = weight_type
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -177,8 +182,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         y : dataframe or structured array
             One row per subject: ``event``, ``time`` and, under delayed entry, ``entry``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
-            Whole numbers say how many times each subject counts; a repeated subject stays in their cluster.
-            Any others are sampling weights, whose scale does not matter, and give sandwich standard errors.
+            Sampling weights or counts, as `weight_type` says. A repeated subject stays in their cluster.
 
         Returns
         -------
@@ -189,7 +193,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         landmarks = rows.kind == "landmark"
         settings = choose_settings(self, bool(outcome.interval.any()) and not landmarks)
         name = frailty_name(self, landmarks, any(rows.events.recurrent))
-        weights = read_weights(sample_weight, outcome.ids)
+        weights = read_weights(sample_weight, outcome.ids, self.weight_type)
         resolution = None
         if settings.baseline != "breslow":
             resolution = find_resolution(

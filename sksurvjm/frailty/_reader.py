@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import read_weights
+from sksurvjm.base import WeightType, read_weights
 from sksurvjm.cohort import (
     Cohort,
     Outcome,
@@ -56,6 +56,7 @@ class Reader:
     """Base of the estimator's mixins."""
 
     record_: FrailtyRecord
+    weight_type: WeightType
 
     def _record(self) -> FrailtyRecord:
         check_is_fitted(self, "record_")
@@ -91,4 +92,4 @@ class Reader:
         record, rows = self._record(), self._rows(X)
         rows, outcome = rounded(rows, rows.outcome(y), None if exact else record.encoding.resolution)
         check_unit(record.encoding.unit, outcome.unit)
-        return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids), record)
+        return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids, self.weight_type), record)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator
+from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.hazard import ByPart
 from sksurvjm.inference import Regression, RegressionMixin
@@ -85,6 +85,9 @@ class JointModelPredictor(
         Scales the number of quadrature nodes. Refit with 2 to see that the results do not depend on it.
     n_samples : int, default=1024
         The points of the importance sampler; a power of two.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        What `sample_weight` means. Sampling weights say how many people each subject stands for: their scale
+        changes nothing, and the standard errors are a sandwich. Counts say how many times each was observed.
     max_iter : int, default=100
         The most Newton steps.
     n_jobs : int, optional
@@ -175,6 +178,7 @@ class JointModelPredictor(
         integration: str = "auto",
         resolution: float = 1.0,
         n_samples: int = 1024,
+        weight_type: WeightType = "sampling",
         max_iter: int = 100,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -197,6 +201,7 @@ class JointModelPredictor(
         self.integration = integration
         self.resolution = resolution
         self.n_samples = n_samples
+        self.weight_type = weight_type
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -211,8 +216,7 @@ class JointModelPredictor(
         y : dataframe or structured array
             One row per subject: ``event``, ``time`` and, where they apply, ``entry`` and ``after``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
-            Whole numbers say how many times each subject counts. Any others are sampling weights, which give
-            sandwich standard errors whatever their scale.
+            Sampling weights or counts, as `weight_type` says.
 
         Returns
         -------

@@ -52,7 +52,7 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     if history_column(cohort) is None:
         split_cohort(cohort)  # which explains how to build a cohort, before `y` is found not to match
     outcome = read_outcome(y, cohort.index)
-    weight, sampled = read_weights(sample_weight, outcome.ids)
+    weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
     structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
     search = SearchSettings(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
     fit = fit_parameters(structure, subjects, weight, integration, search)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import read_grid
+from sksurvjm.base import WeightType, read_grid
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import _curves
 from sksurvjm.metrics._estimate import Estimate, MetricResult
@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     censoring: BaseEstimator | None
     landmark_origin: Origin
     sample_weight: PerSubject | None
+    weight_type: WeightType
     follow_up_end: PerSubject | str | None
     groups: GroupLabels | None
 
@@ -45,6 +46,7 @@ def dynamic_auc(
     censoring: BaseEstimator | None = None,
     landmark_origin: Origin = "zero",
     sample_weight: PerSubject | None = None,
+    weight_type: WeightType = "sampling",
     follow_up_end: PerSubject | str | None = None,
     groups: GroupLabels | None = None,
 ) -> Estimate | Subgroups:
@@ -81,7 +83,9 @@ def dynamic_auc(
     landmark_origin : {"zero", "entry"}, default="zero"
         With ``"entry"`` the landmark counts from each subject's entry.
     sample_weight : Series or array of shape (n_subjects,), optional
-        Whole numbers count subjects. Any others are sampling weights, whose scale changes nothing.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        Sampling weights say how many people each subject stands for, and their scale changes nothing. Counts
+        give the result of a table in which each subject is repeated that many times.
     follow_up_end : float, Series, array of shape (n_subjects,) or str, optional
         Each subject's time of the data extract, on the study clock, or the baseline column that holds it.
         Only those whose window ends by then are scored, cases or not.
@@ -95,7 +99,7 @@ def dynamic_auc(
         `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
     """
     options = Options(X=X, by=by, censoring=censoring, landmark_origin=landmark_origin, groups=groups)
-    options |= Options(sample_weight=sample_weight, follow_up_end=follow_up_end)
+    options |= Options(sample_weight=sample_weight, weight_type=weight_type, follow_up_end=follow_up_end)
     return assess("auc", y, risk, landmark, horizon, cause, options)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import check_duration, read_grid, read_weights, unwrap
+from sksurvjm.base import WeightType, check_duration, read_grid, read_weights, unwrap
 from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
@@ -74,6 +74,7 @@ class ValidationStudy:
         landmark_origin: Origin = "zero",
         censoring: BaseEstimator | None = None,
         sample_weight: PerSubject | None = None,
+        weight_type: WeightType = "sampling",
         follow_up_end: PerSubject | str | None = None,
         groups: GroupLabels | None = None,
     ) -> None:
@@ -81,7 +82,8 @@ class ValidationStudy:
         self.horizon, self.landmark_origin, self.censoring = float(horizon), landmark_origin, censoring
         self.frame = None if X is None else as_frame(X)
         self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
-        self.mass, self.sampled = read_weights(sample_weight, self.outcome.ids)
+        self.weights = read_weights(sample_weight, self.outcome.ids, weight_type)
+        self.mass, self.sampled = self.weights
         self.baseline, self.history = self.frame, None
         if history_column(self.frame) is not None:
             self.baseline, self.history = split_cohort(self.frame)

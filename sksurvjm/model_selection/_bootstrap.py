@@ -114,8 +114,8 @@ def bootstrap_validate(
     metrics : list of str
         As for :func:`compare_models`; by default all of its defaults but ``"ici"``.
     **options
-        ``cause``, ``sample_weight``, ``landmark_origin``, ``censoring`` and ``follow_up_end``, as for
-        :func:`compare_models`.
+        ``cause``, ``sample_weight``, ``weight_type``, ``landmark_origin``, ``censoring`` and
+        ``follow_up_end``, as for :func:`compare_models`.
 
     Returns
     -------

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import WeightType
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import (
     Cause,
@@ -41,6 +42,7 @@ def compare_models(
     landmark_origin: Origin = "zero",
     censoring: BaseEstimator | None = None,
     sample_weight: PerSubject | None = None,
+    weight_type: WeightType = "sampling",
     follow_up_end: PerSubject | str | None = None,
     verbose: bool = True,
 ) -> Comparison:
@@ -80,8 +82,9 @@ def compare_models(
     cause, landmark_origin, censoring
         As for :func:`dynamic_auc`.
     sample_weight : Series or array of shape (n_subjects,), optional
-        Weights both the fits and the scores. Whole numbers count subjects, and any others are sampling
-        weights.
+        Weights both the fits and the scores.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        What the weights mean, as for :func:`dynamic_auc`. It holds for every model's fits too.
     follow_up_end : float, Series, array of shape (n_subjects,) or str, optional
         Each subject's time of the data extract, on the study clock. Only the windows that end by then are
         scored; the fits use everyone. Without it, a feature that reveals that time gets a warning.
@@ -101,6 +104,7 @@ def compare_models(
         landmark_origin=landmark_origin,
         censoring=censoring,
         sample_weight=sample_weight,
+        weight_type=weight_type,
         follow_up_end=follow_up_end,
         groups=groups,
     )
@@ -128,6 +132,7 @@ def validate_models(
     landmark_origin: Origin = "zero",
     censoring: BaseEstimator | None = None,
     sample_weight: PerSubject | None = None,
+    weight_type: WeightType = "sampling",
     follow_up_end: PerSubject | str | None = None,
     verbose: bool = True,
 ) -> Comparison:
@@ -146,6 +151,7 @@ def validate_models(
         landmark_origin=landmark_origin,
         censoring=censoring,
         sample_weight=sample_weight,
+        weight_type=weight_type,
         follow_up_end=follow_up_end,
         groups=groups,
     )

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
-from sksurvjm.base import fit_with, innermost, unwrap
+from sksurvjm.base import clone_for_weights, fit_with, innermost, unwrap
 from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels, read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
@@ -95,7 +95,14 @@ def predict_held_out(
     # X and y go whole into every task, so that a cluster's workers need to receive them only once.
     tasks = (
         delayed(_run)(
-            model if train is None else clone(model), X, y, train, given, asked, horizons, study.cause
+            model if train is None else clone_for_weights(model, study.weights),
+            X,
+            y,
+            train,
+            given,
+            asked,
+            horizons,
+            study.cause,
         )
         for model in models.values()
         for (train, _), asked in zip(splits, requests, strict=True)

@@ -65,8 +65,8 @@ def marker_importance(
     groups : str, Series or array of shape (n_subjects,), optional
         Clusters, which the standard errors treat as the independent units.
     **options
-        ``cause``, ``sample_weight``, ``landmark_origin``, ``censoring`` and ``follow_up_end``, as for
-        :func:`compare_models`.
+        ``cause``, ``sample_weight``, ``weight_type``, ``landmark_origin``, ``censoring`` and
+        ``follow_up_end``, as for :func:`compare_models`.
 
     Returns
     -------

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from sksurvjm.base import WeightType
 from sksurvjm.cohort import (
     Cohort,
     OutcomeTable,
@@ -44,6 +45,7 @@ def dynamic_scorer(
     censoring: BaseEstimator | None = None,
     threshold: float | None = None,
     sample_weight: pd.Series | None = None,
+    weight_type: WeightType = "sampling",
     follow_up_end: pd.Series | float | str | None = None,
 ) -> "DynamicScorer":
     """Make a scorer: the mean of a metric over landmarks, for which higher is better.
@@ -68,6 +70,8 @@ def dynamic_scorer(
         For ``"net_benefit"``, the risk that prompts action.
     sample_weight : Series, optional
         By id, so that it serves every fold. Weights that are passed to the scorer itself take its place.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        What the weights mean, as for :func:`dynamic_auc`.
     follow_up_end : Series, float or str, optional
         Each subject's time of the data extract, by id, or the baseline column that holds it. Only the windows
         that end by then are scored.
@@ -96,6 +100,7 @@ def dynamic_scorer(
         threshold,
         sample_weight,
         follow_up_end,
+        weight_type,
     )
 
 
@@ -112,6 +117,7 @@ class DynamicScorer:
     threshold: float | None
     sample_weight: pd.Series | None = field(repr=False)
     follow_up_end: pd.Series | float | str | None = field(repr=False)
+    weight_type: WeightType = "sampling"
     weight_request: bool | str | None = False
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
@@ -133,7 +139,7 @@ class DynamicScorer:
     def __call__(
         self, estimator: BaseEstimator, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None
     ) -> float:
-        """Score a fitted model on some subjects, each of whom counts `sample_weight` times."""
+        """Score a fitted model on some subjects, with any weights."""
         metric = METRICS[self.metric]
         if sample_weight is None and self.sample_weight is not None:
             sample_weight = read_per_subject(self.sample_weight, as_frame(X).index, "sample_weight")
@@ -145,6 +151,7 @@ class DynamicScorer:
             landmark_origin=self.landmark_origin,
             censoring=self.censoring,
             sample_weight=sample_weight,
+            weight_type=self.weight_type,
             follow_up_end=self.follow_up_end,
         )
         study.check_model(estimator)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import read_weights, unwrap
+from sksurvjm.base import WeightType, read_weights, unwrap
 from sksurvjm.cohort import (
     Cohort,
     OutcomeTable,
@@ -35,6 +35,7 @@ def hazard_ratio_table(
     at: Mapping[Hashable, object] | None = None,
     level: float = 0.95,
     sample_weight: PerSubject | None = None,
+    weight_type: WeightType = "sampling",
 ) -> pd.DataFrame:
     """Tabulate each variable's adjusted hazard ratios, with the subjects, events and time at risk.
 
@@ -53,6 +54,8 @@ def hazard_ratio_table(
     level : float, default=0.95
     sample_weight : array or Series, optional
         Weights for the counts.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        Sampling weights are scaled to a mean of 1. Counts repeat subjects.
 
     Returns
     -------
@@ -63,7 +66,7 @@ def hazard_ratio_table(
     """
     regression, rows = read_model(model, X)
     outcome = read_outcome(y, rows.ids)
-    weight = read_weights(sample_weight, outcome.ids)[0]
+    weight = read_weights(sample_weight, outcome.ids, weight_type).values
     transitions = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, transitions)
     if unknown := [part for part in regression.hazards if part not in transitions.parts()]:

@@ -3,19 +3,28 @@
 import numpy as np
 import pandas as pd
 
-from sksurvjm.base import read_sample_weight
+from sksurvjm.base import WeightType, read_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, later, read_outcome, split_cohort
 from sksurvjm.hazard import join_outcome, transitions_of
 from sksurvjm.preprocessing._start_stop import split_history
 
 
-def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> pd.DataFrame:
+def transition_table(
+    X: Cohort,
+    y: OutcomeTable,
+    sample_weight: PerSubject | None = None,
+    *,
+    weight_type: WeightType = "sampling",
+) -> pd.DataFrame:
     """Count the events of each kind in each state, and the time that subjects spent at risk of them.
 
     Parameters
     ----------
     X, y : cohort
     sample_weight : array of shape (n_subjects,) or Series by id, optional
+    weight_type : {"sampling", "counts"}, default="sampling"
+        Sampling weights are scaled to a mean of 1, so the subjects add up to the size of the sample. Counts
+        repeat subjects.
 
     Returns
     -------
@@ -28,7 +37,7 @@ def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | Non
     baseline, history = split_cohort(as_frame(X))
     outcome = read_outcome(y, baseline.index)
     rows = split_history(baseline[[]], history, outcome, columns=[])
-    weight = read_sample_weight(sample_weight, outcome.ids)
+    weight, sampled = read_weights(sample_weight, outcome.ids, weight_type)
     transitions = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, transitions)
     spells = spells.where(~spells.pre_entry)
@@ -52,5 +61,4 @@ def transition_table(X: Cohort, y: OutcomeTable, sample_weight: PerSubject | Non
             }
     frame = pd.DataFrame.from_dict(table, orient="index").rename_axis(["from", "to"])
     frame.insert(3, "rate", frame["events"] / frame["time_at_risk"])
-    whole = np.array_equal(weight, np.rint(weight))
-    return frame.astype(dict.fromkeys(["subjects", "events", "by_entry"], np.int64)) if whole else frame
+    return frame if sampled else frame.astype(dict.fromkeys(["subjects", "events", "by_entry"], np.int64))

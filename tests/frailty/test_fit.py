@@ -61,11 +61,14 @@ def test_splitting_rows_changes_nothing(model, truncated):
 @pytest.mark.parametrize(
     "model", [*CLUSTERED, Model(None, formula="x1"), Model("gamma", formula="x1 + x2")], ids=repr
 )
-def test_integer_weights_equal_repeated_subjects(model, truncated):
+def test_counts_equal_repeated_subjects(model, truncated):
     X, y = truncated
     weight = np.random.default_rng(1).integers(0, 3, len(X))
     repeats = np.repeat(np.arange(len(X)), weight)
-    weighted, repeated = clone(model).fit(X, y, weight), (X.iloc[repeats], y.iloc[repeats])
+    weighted, repeated = (
+        clone(model).set_params(weight_type="counts").fit(X, y, weight),
+        (X.iloc[repeats], y.iloc[repeats]),
+    )
     assert_same_fit(weighted, clone(model).fit(*repeated))
     assert weighted.score(X, y, weight) == pytest.approx(weighted.score(*repeated))
 

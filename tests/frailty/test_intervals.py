@@ -182,6 +182,7 @@ def test_frailties_and_residuals_follow_the_intervals(simulate):
     assert lower < 1 < upper and model.test_frailty().p < 1e-4
     counts = np.resize([1, 2, 3], len(X))
     repeats = np.repeat(np.arange(len(X)), counts)
+    model.set_params(weight_type="counts")
     weighted, repeated = clone(model).fit(X, y, counts), clone(model).fit(X.iloc[repeats], y.iloc[repeats])
     assert_allclose(weighted.summary()[["coef", "se"]], repeated.summary()[["coef", "se"]], rtol=1e-5)
 

@@ -82,7 +82,9 @@ def test_a_level_that_changes_is_counted_where_it_held():
 def test_counts_follow_entry_causes_and_weights(pbc_competing):
     X, y = pbc_competing
     y, weight = y.assign(entry=y["time"] / 3), 1 + np.arange(len(y)) % 2
-    table = sj.hazard_ratio_table(cox("trt", (X, y, weight)), X, y, sample_weight=weight)
+    table = sj.hazard_ratio_table(
+        cox("trt", (X, y, weight)), X, y, sample_weight=weight, weight_type="counts"
+    )
     treated = weight * X["trt"]
     for cause in (1, 2):
         expected = [treated.sum(), treated @ (y["event"] == cause), treated @ y["time"] * 2 / 3]

@@ -129,4 +129,6 @@ def test_estimator_checks(estimator, check):
         # It has twice as many columns as subjects, and collinear covariates are an error.
         formulas = [name for name in estimator.get_params() if name.endswith("formula")]
         estimator = clone(estimator).set_params(**dict.fromkeys(formulas, "x0 + x1"))
+        if "weight_type" in estimator.get_params():
+            estimator.set_params(weight_type="counts")
     check(estimator)

@@ -94,6 +94,7 @@ def test_whole_weights_equal_repeated_subjects_in_the_fit_and_the_score(kind, bu
     model = build(kind)
     if kind == "classifier":  # the weights reach the learner, but not a scaler before it
         model[-1].estimator.set_params(standardscaler="passthrough")
+    model[-1].set_params(weight_type="counts")
     repeated = clone(model).fit(X_many, y_many)
     model.fit(X, y, **{f"{model.steps[-1][0]}__sample_weight": weight})
     assert_allclose(

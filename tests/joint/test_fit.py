@@ -109,11 +109,11 @@ def test_censoring_beats_substituting_the_limit():
     assert abs(censored - true) < min(abs(plain - true) / 3, 0.07)
 
 
-def test_integer_weights_equal_repeated_subjects():
+def test_counts_equal_repeated_subjects():
     X, y, _ = simulated(200, max_entry=2)
     weight = np.arange(200) % 3
     repeats = np.repeat(np.arange(200), weight)
-    weighted = JointModelPredictor(["m1"], alpha=2).fit(X, y, sample_weight=weight)
+    weighted = JointModelPredictor(["m1"], alpha=2, weight_type="counts").fit(X, y, sample_weight=weight)
     repeated = JointModelPredictor(["m1"], alpha=2).fit(X.iloc[repeats], y.iloc[repeats])
     assert weighted.log_likelihood_ == pytest.approx(repeated.log_likelihood_, abs=1e-6)
     pd.testing.assert_frame_equal(weighted.summary(), repeated.summary(), rtol=2e-3, atol=1e-6)

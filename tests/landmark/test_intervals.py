@@ -111,10 +111,11 @@ def test_narrow_intervals_give_the_exact_fit_in_any_order_and_on_any_clock(nest,
     )
 
 
-def test_whole_weights_are_repeated_subjects(nest, landmark):
+def test_counts_are_repeated_subjects(nest, landmark):
     table, weight = examined(True, 200), np.arange(200) % 3
     X, y = nest(table, event_after="after")
-    weighted = landmark(learner("classifier"), GRID).fit(X, y, landmarkpredictor__sample_weight=weight)
+    weighted = landmark(learner("classifier"), GRID).set_params(landmarkpredictor__weight_type="counts")
+    weighted.fit(X, y, landmarkpredictor__sample_weight=weight)
     repeated = nest(table.loc[table.index.repeat(weight)], event_after="after")
     assert_allclose(
         weighted.predict(X), landmark(learner("classifier"), GRID).fit(*repeated).predict(X), atol=1e-5

@@ -161,12 +161,12 @@ def test_trees_are_binned_by_default(pbc):
     "learner", [CoxPHSurvivalAnalysis(), make_pipeline(logistic())], ids=["repeated", "passed"]
 )
 @pytest.mark.parametrize("routing", [False, True])
-def test_whole_weights_equal_repeated_subjects(pbc, learner, routing):
+def test_counts_equal_repeated_subjects(pbc, learner, routing):
     X, y = pbc[0], pbc[1].assign(event=True)
     weight = np.arange(312) % 3
     repeated = np.repeat(np.arange(312), weight)
     with config_context(enable_metadata_routing=routing):
-        weighted = model(clone(learner))
+        weighted = model(clone(learner), weight_type="counts")
         if routing:
             weighted[-1].set_fit_request(sample_weight=True)
         weighted.fit(X, y, **{"sample_weight" if routing else "landmarkpredictor__sample_weight": weight})

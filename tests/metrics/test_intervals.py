@@ -83,7 +83,7 @@ def test_influence_equals_the_change_from_repeating_a_subject():
     x, seen, _ = examine(60, 2, competing=0.1)
 
     def estimates(extra):
-        window = ValidationStudy(seen, horizon=3, sample_weight=2000 + extra).window(2)
+        window = ValidationStudy(seen, horizon=3, sample_weight=2000 + extra, weight_type="counts").window(2)
         pair = window.given(expit(x)[window.subject])
         return [METRICS[name].estimate(*pair) for name in ("auc", "brier", "slope")]
 

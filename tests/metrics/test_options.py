@@ -28,12 +28,13 @@ def scored(request, simulate):
     return y, risk
 
 
-def test_whole_weights_count_subjects(scored):
+def test_counts_repeat_subjects(scored):
     (y, risk), weight = scored, np.arange(200) % 4
     rows = np.repeat(np.arange(200), weight)
     many = y.take(rows).reset_index(drop=True)
-    assert_frame_equal(everything(y, risk, sample_weight=weight), everything(many, risk[rows]), atol=1e-7)
-    weighted = sj.dynamic_calibration(y, risk, sample_weight=weight, **WINDOW)
+    counts = {"sample_weight": weight, "weight_type": "counts"}
+    assert_frame_equal(everything(y, risk, **counts), everything(many, risk[rows]), atol=1e-7)
+    weighted = sj.dynamic_calibration(y, risk, **counts, **WINDOW)
     repeated = sj.dynamic_calibration(many, risk[rows], **WINDOW)
     for part in ("table", "curve"):
         assert_frame_equal(getattr(weighted, part), getattr(repeated, part), atol=1e-7)

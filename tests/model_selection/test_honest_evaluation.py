@@ -180,13 +180,13 @@ def test_scorers_and_ensembles_take_the_end_of_follow_up(exponential):
 def test_counts_weight_the_fits_and_the_scores_as_copies_would(draw_flat):
     X, y = draw_flat(150, 0)
     weight, fold = 1 + np.arange(150) % 3, np.arange(150) % 2
-    rows, models = np.repeat(np.arange(150), weight), {"cox": sj.FrailtyPHRegressor(ties="breslow")}
+    rows, models = np.repeat(np.arange(150), weight), {"cox": sj.FrailtyPHRegressor()}
 
     def compare(rows, **options):
         cv = [(np.flatnonzero(fold[rows] != k), np.flatnonzero(fold[rows] == k)) for k in (0, 1)]
         return sj.compare_models(models, X.iloc[rows], y.iloc[rows], cv=cv, **QUIET, **options)
 
-    weighted, repeated = compare(np.arange(150), sample_weight=weight), compare(rows)
+    weighted, repeated = compare(np.arange(150), sample_weight=weight, weight_type="counts"), compare(rows)
     assert_frame_equal(weighted.scores, repeated.scores, atol=1e-6)
     assert_frame_equal(weighted.mean_scores, repeated.mean_scores, atol=1e-6)
     small, large = (

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from sksurvjm.base import WeightType
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Resolution, Transitions, check_resolution
@@ -44,6 +45,7 @@ class JointSettings(Protocol):
     integration: str
     resolution: float
     n_samples: int
+    weight_type: WeightType
     max_iter: int
     n_jobs: int | None
     verbose: bool
