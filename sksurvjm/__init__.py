@@ -2,10 +2,10 @@
 
 from sksurvjm import datasets
 from sksurvjm.base import likelihood_ratio_test
-from sksurvjm.cohort import Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
+from sksurvjm.cohort import Recipe, Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
-from sksurvjm.io import ModelFileError, Recipe, load, load_recipe, save
+from sksurvjm.io import ModelFileError, load, load_recipe, save
 from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (

@@ -86,10 +86,9 @@ from sksurvjm.cohort._unscored import (
     unscored as unscored,
 )
 from sksurvjm.cohort.tables._build import make_cohort, nest_visits
-from sksurvjm.cohort.tables._events import EventColumns as EventColumns, column_pairs as column_pairs
-from sksurvjm.cohort.tables._reading import Reading as Reading
+from sksurvjm.cohort.tables._recipe import Recipe
 from sksurvjm.cohort.tables._start_stop import from_start_stop
 from sksurvjm.cohort.tables._subjects import name_list as name_list
 from sksurvjm.cohort.tables._visits import with_plan as with_plan
 
-__all__ = ["Schema", "as_of", "from_start_stop", "make_cohort", "nest_visits", "read_schema"]
+__all__ = ["Recipe", "Schema", "as_of", "from_start_stop", "make_cohort", "nest_visits", "read_schema"]

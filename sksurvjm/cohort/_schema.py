@@ -79,7 +79,7 @@ class Schema:
     levels: tuple[tuple[Hashable, tuple[Any, ...], bool], ...] = ()
 
     def __repr__(self) -> str:
-        shown = self.to_dict() | {"levels": tuple(name for name, *_ in self.levels)}
+        shown = self.stated() | {"levels": tuple(name for name, *_ in self.levels)}
         lines = {
             name: first_few(value, 8).replace("'", "") if isinstance(value, tuple) else value
             for name, value in shown.items()
@@ -88,13 +88,13 @@ class Schema:
         width = max(map(len, lines), default=0)
         return "\n".join(f"{name:{width}}  {value}" for name, value in lines.items()) or "Schema()"
 
-    def to_dict(self) -> dict[str, Any]:
+    def stated(self) -> dict[str, Any]:
         """Return the facts that are stated, as JSON can hold them."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
     @classmethod
-    def from_dict(cls, facts: Mapping[str, Any]) -> Schema:
-        """Return the schema that `to_dict` described."""
+    def from_stated(cls, facts: Mapping[str, Any]) -> Schema:
+        """Return the schema that `stated` described."""
         if unknown := facts.keys() - {f.name for f in fields(cls)}:
             raise DataError(
                 f"The schema states {first_few(sorted(unknown))}, which this release does not know. "
@@ -109,7 +109,7 @@ class Schema:
         """
         if other == self:
             return self
-        ours, theirs = self.to_dict(), other.to_dict()
+        ours, theirs = self.stated(), other.stated()
         for name, label in _MUST_AGREE.items():
             if name in ours and name in theirs and ours[name] != theirs[name]:
                 raise DataError(

@@ -65,7 +65,7 @@ def _is_history(dtype: object) -> bool:
 
 def time_field(schema: Schema, notes: Mapping[str, Any]) -> pa.Field:
     """Return the field ``time`` of a history, which holds the schema and notes on the other fields."""
-    text = json.dumps({"schema": schema.to_dict()} | {name: note for name, note in notes.items() if note})
+    text = json.dumps({"schema": schema.stated()} | {name: note for name, note in notes.items() if note})
     return pa.field("time", pa.float64(), metadata={_NAME: "sksurvjm.time", _NOTES: text})
 
 
@@ -74,7 +74,7 @@ def read_notes(column: pa.ChunkedArray) -> tuple[Schema, list[dict[str, Any]]]:
     types = [column.type, *(chunk.type for chunk in column.chunks)]
     distinct = dict.fromkeys(tuple((kind.value_type.field("time").metadata or {}).items()) for kind in types)
     notes = [_parse_notes(dict(each)) for each in distinct]
-    return _joined(Schema.from_dict(each["schema"]) for each in notes), notes
+    return _joined(Schema.from_stated(each["schema"]) for each in notes), notes
 
 
 def _parse_notes(metadata: dict[bytes, bytes]) -> dict[str, Any]:
@@ -115,13 +115,13 @@ def stored_schema(table: pd.DataFrame) -> Schema:
     if isinstance(table.index, pd.MultiIndex) and SCHEMA in table.index.names:
         texts = list(table.index.levels[table.index.names.index(SCHEMA)])
     if not texts and SCHEMA not in table.attrs:
-        return Schema.from_dict(_from_version_2(table.attrs))
-    return _joined(Schema.from_dict(json.loads(text)) for text in texts or [table.attrs[SCHEMA]])
+        return Schema.from_stated(_from_version_2(table.attrs))
+    return _joined(Schema.from_stated(json.loads(text)) for text in texts or [table.attrs[SCHEMA]])
 
 
 def schema_text(schema: Schema) -> str:
     """Return a schema as it is stored."""
-    return json.dumps(schema.to_dict())
+    return json.dumps(schema.stated())
 
 
 def attach_schema(table: pd.DataFrame, schema: Schema, *, is_outcome: bool = False) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import unwrap
-from sksurvjm.cohort import check_unit, read_unit
+from sksurvjm.cohort import Recipe, check_unit, read_unit
 from sksurvjm.exceptions import first_few
 from sksurvjm.io._archive import (
     ARRAYS,
@@ -32,7 +32,6 @@ from sksurvjm.io._codec import read_record, stored_name
 from sksurvjm.io._entries import Entry, Packer, Source
 from sksurvjm.io._foreign import dump_steps, is_by_subject, load_steps
 from sksurvjm.io._models import describe_object, read_object
-from sksurvjm.io._recipe import Recipe
 from sksurvjm.io._version_1 import migrate
 
 T = TypeVar("T")

@@ -115,27 +115,7 @@ def make_cohort(
     >>> X.shape, int(y["event"].sum())
     ((312, 3), 140)
     """
-    reading = Reading(
-        id=id,
-        visit_time=visit_time,
-        event_time=event_time,
-        event=event,
-        baseline=baseline,
-        varying=varying,
-        entry_time=entry_time,
-        entry_at_first_visit=entry_at_first_visit,
-        event_after=event_after,
-        event_codes=event_codes,
-        recurrent=recurrent,
-        indicators=indicators,
-        origin=origin,
-        time_unit=time_unit,
-        test=test,
-        value=value,
-        duplicates=duplicates,
-        late_visits=late_visits,
-    )
-    return reading.cohort(subjects, visits, events, account=return_account)
+    return Reading.of_call(locals()).cohort(subjects, visits, events, account=return_account)
 
 
 def nest_visits(
@@ -166,20 +146,14 @@ def nest_visits(
     -------
     X : pandas.DataFrame
         Indexed by id: the `baseline` columns, and the history in ``visits``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import sksurvjm as sj
+    >>> tests = pd.DataFrame({"id": "Ann", "age": 58, "year": [0, 0.5], "albumin": [3.9, 3.7]})
+    >>> X = sj.nest_visits(tests, id="id", visit_time="year", baseline=["age"], varying=["albumin"])
+    >>> X.loc["Ann", "visits"]
+    [{'time': 0.0, 'albumin': 3.9}, {'time': 0.5, 'albumin': 3.7}]
     """
-    reading = Reading(
-        id=id,
-        visit_time=visit_time,
-        baseline=baseline,
-        varying=varying,
-        entry_time=entry_time,
-        entry_at_first_visit=entry_at_first_visit,
-        recurrent=recurrent,
-        indicators=indicators,
-        origin=origin,
-        time_unit=time_unit,
-        test=test,
-        value=value,
-        duplicates=duplicates,
-    )
-    return reading.nest(subjects, visits, events)
+    return Reading.of_call(locals()).nest(subjects, visits, events)

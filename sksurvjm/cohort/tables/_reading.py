@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort._as_of import known_at, time_at
-from sksurvjm.cohort._calendar import one_date, read_dates
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._meaning import name_causes
@@ -43,7 +42,10 @@ from sksurvjm.numerics import Array, Flags, Index
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """The keywords of :func:`make_cohort`, which apply to any tables of the same layout."""
+    """The keywords of :func:`make_cohort`, which apply to any tables of the same layout.
+
+    A new keyword is a field here and a parameter there. `Recipe` then takes it, and saves it, too.
+    """
 
     id: str | Sequence[str]
     visit_time: str | None = None
@@ -63,6 +65,12 @@ class Reading:
     value: str | None = None
     duplicates: str | Mapping[str, str] = "error"
     late_visits: str = "error"
+
+    @classmethod
+    def of_call(cls, arguments: Mapping[str, Any]) -> Reading:
+        """Return the keywords among a function's arguments, which are all but its tables."""
+        others = ("subjects", "visits", "events", "return_account")
+        return cls(**{name: value for name, value in arguments.items() if name not in others})
 
     def __post_init__(self) -> None:
         check_choice("late_visits", self.late_visits, ("error", "drop"))
@@ -179,38 +187,6 @@ class Reading:
             history = mark_unscored(known_at(history, np.maximum(now, 0)), reasons)
         return people.cohort(self.baseline, history)
 
-    def _as_they_stood(
-        self, subjects: Table, visits: Table | None, events: Table | None, at: object
-    ) -> tuple[pd.DataFrame, pd.DataFrame | None, pd.DataFrame | None]:
-        """Return the tables without the results and events after a date.
-
-        A subject who has no date of origin or of entry gets a later one, and so has not yet entered.
-        """
-        people = Subjects.read(as_frame(subjects), self.id, [], "The subject table")
-        people, waiting = _with_start(people, self.origin, at, False)
-        people, _ = _with_start(people, self.entry_time, at, waiting)
-        clock = Clock.read(people, self.origin, self.time_unit)
-        now = time_at(at, clock.origin, people.ids, clock.unit)
-
-        def late(table: pd.DataFrame, time: Hashable, label: str) -> Flags:
-            rows = Subjects.read(table, self.id, [time], label).among(people.ids, label)
-            if table[time].dtype.kind in "iuf":  # their unit may be wrong, which must still be refused
-                return np.zeros(len(table), dtype=bool)
-            return later(clock.times(table[time], rows.position).values, now[rows.position])
-
-        table, measured, happened = people.table, None, None
-        if visits is not None:
-            measured = as_frame(visits)
-            measured = measured[~late(measured, self.visit_time, "The visit table")]
-        elif self.visit_time is not None:  # its rows also say who the subjects are
-            table, after = table.copy(), late(table, self.visit_time, "The table")
-            for name in table.columns.intersection([*self.varying, *name_list(self.value)]):
-                table[name] = table[name].mask(after).infer_objects()
-        if events is not None:
-            happened = as_frame(events)
-            happened = happened[~late(happened, "time", "The table of events")]
-        return table, measured, happened
-
     @property
     def _delayed(self) -> bool:
         return self.entry_time is not None or self.entry_at_first_visit
@@ -317,24 +293,6 @@ class Reading:
                     f"{first_few(fields.names, 30) or 'none'}."
                 )
         return rules
-
-
-def _with_start(people: Subjects, name: Any, at: object, also: Flags | bool) -> tuple[Subjects, Flags | bool]:
-    """Put a day after `at` in a column of dates for those who have none, and `also`; and say for whom."""
-    if name not in people.table.columns or (date := one_date(at)) is None:
-        return people, also
-    dates = read_dates(people.constant(name))
-    waiting = dates.isna().to_numpy() | also
-    if waiting.all():
-        dates = pd.Series(date, dates.index)
-    if dates.dtype.kind != "M" or not waiting.any():
-        return people, also
-    # Two days on is later in every time zone.
-    date = date.tz_localize(None).normalize() + pd.Timedelta(days=2)
-    date = date.tz_localize(dates.dt.tz, ambiguous=True, nonexistent="shift_forward")
-    table = people.table.copy()
-    table[name] = dates.mask(waiting, date).array.take(people.position, allow_fill=True)
-    return replace(people, table=table), waiting
 
 
 def _not_before(times: Times, floor: Times) -> Times:

@@ -9,16 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort import (
-    UNSCORED,
-    History,
-    label_key,
-    match_labels,
-    parse_numbers,
-    split_cohort,
-    unscored,
-    with_history,
-)
+from sksurvjm.cohort._columns import parse_numbers
+from sksurvjm.cohort._history import UNSCORED, History
+from sksurvjm.cohort._labels import label_key, match_labels
+from sksurvjm.cohort._nested import split_cohort, with_history
+from sksurvjm.cohort._unscored import unscored
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
 
@@ -67,7 +62,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TrainingTables:
     """What a recipe learns from the first tables that it makes a cohort of.
 
     Attributes
@@ -81,6 +76,8 @@ class Layout:
         On a clock of plain numbers, the longest follow-up, rounded up to one digit.
     units : dict of str to str
         By test.
+    indicators : tuple of str or None
+        The fields that are 0 until recorded.
     """
 
     baseline: dict[Hashable, Variable]
@@ -89,6 +86,7 @@ class Layout:
     dated: list[Hashable]
     reach: float | None
     units: dict[str, str]
+    indicators: tuple[str, ...] | None = None
 
     def conform(self, X: pd.DataFrame, clock: Hashable) -> pd.DataFrame:
         """Return a new cohort with the types and spellings of training; `clock` is its column of times."""

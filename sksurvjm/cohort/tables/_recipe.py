@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import (
-    EventColumns,
-    Reading,
-    Table,
-    as_frame,
-    column_pairs,
-    name_list,
-    read_dates,
-    require_columns,
-)
+from sksurvjm.cohort._as_of import time_at
+from sksurvjm.cohort._calendar import one_date, read_dates
+from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._time import later
+from sksurvjm.cohort._types import Table
+from sksurvjm.cohort.tables._clock import Clock
+from sksurvjm.cohort.tables._events import EventColumns, column_pairs
+from sksurvjm.cohort.tables._reading import Reading
+from sksurvjm.cohort.tables._subjects import Subjects, name_list
+from sksurvjm.cohort.tables._training_tables import TrainingTables, Variable, learn_variables, units_by_test
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.io._layout import Layout, Variable, learn_variables, units_by_test
+from sksurvjm.numerics import Flags
 from sksurvjm.records import require, stored
 
 
@@ -36,10 +36,8 @@ class Recipe(Reading):
 
     Parameters
     ----------
-    id, visit_time, event_time, event, baseline, varying, entry_time, entry_at_first_visit, event_after
-        As for :func:`make_cohort`.
-    event_codes, recurrent, origin, time_unit, test, value, duplicates, late_visits
-        Likewise.
+    **keywords
+        Any of those of :func:`make_cohort`, but for the tables and `return_account`.
     events : dict, optional
         Events in columns of the subject table. A table of events is given to the methods instead.
     unit : str, optional
@@ -47,12 +45,22 @@ class Recipe(Reading):
     new_levels : list of str, optional
         Columns that may take levels which training lacked, and whose levels are not kept. :func:`save` adds
         a model's `cluster`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> pbc = sj.datasets.load_pbc()
+    >>> recipe = sj.Recipe(id="id", visit_time="year", event_time="years", event="death",
+    ...                    baseline=["age"], varying=["albumin"])
+    >>> X, y = recipe.make_cohort(pbc)
+    >>> recipe.nest_visits(pbc.query("id == 2")).shape
+    (1, 2)
     """
 
     events: EventColumns | None = None
     unit: str | None = None
     new_levels: Sequence[Hashable] = ()
-    _layout: Layout | None = field(default=None, init=False, repr=False)
+    _layout: TrainingTables | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,17 +135,56 @@ class Recipe(Reading):
         # Later rows change no value, so they are worth a second reading only if one may have been refused.
         return self._nest(*self._as_they_stood(subjects, visits, events, at), at)
 
+    def _as_they_stood(
+        self, subjects: Table, visits: Table | None, events: Table | None, at: object
+    ) -> tuple[pd.DataFrame, pd.DataFrame | None, pd.DataFrame | None]:
+        """Return the tables without the results and events after a date.
+
+        A subject who has no date of origin or of entry gets a later one, and so has not yet entered.
+        """
+        people = Subjects.read(as_frame(subjects), self.id, [], "The subject table")
+        people, waiting = _with_start(people, self.origin, at, False)
+        people, _ = _with_start(people, self.entry_time, at, waiting)
+        clock = Clock.read(people, self.origin, self.time_unit)
+        now = time_at(at, clock.origin, people.ids, clock.unit)
+
+        def late(table: pd.DataFrame, time: Hashable, label: str) -> Flags:
+            rows = Subjects.read(table, self.id, [time], label).among(people.ids, label)
+            if table[time].dtype.kind in "iuf":  # their unit may be wrong, which must still be refused
+                return np.zeros(len(table), dtype=bool)
+            return later(clock.times(table[time], rows.position).values, now[rows.position])
+
+        table, measured, happened = people.table, None, None
+        if visits is not None:
+            measured = as_frame(visits)
+            measured = measured[~late(measured, self.visit_time, "The visit table")]
+        elif self.visit_time is not None:  # its rows also say who the subjects are
+            table, after = table.copy(), late(table, self.visit_time, "The table")
+            for name in table.columns.intersection([*self.varying, *name_list(self.value)]):
+                table[name] = table[name].mask(after).infer_objects()
+        if events is not None:
+            happened = as_frame(events)
+            happened = happened[~late(happened, "time", "The table of events")]
+        return table, measured, happened
+
     def _nest(self, subjects: Table, visits: Table | None, events: Table | None, at: object) -> pd.DataFrame:
         X = self._reading().nest(*self._tables(subjects, visits, events), at)
         return X if self._layout is None else self._layout.conform(X, self.visit_time)
 
     def _reading(self) -> Reading:
-        """Return the keywords, with the tests of training where none were named."""
-        if self._layout is None or self.varying or self.test is None:
+        """Return the keywords, with the indicators of training, and its tests where none were named."""
+        if self._layout is None:
             return self
+        reading = self
+        if (indicators := self._layout.indicators) is not None:
+            reading = replace(self, indicators={name: name in indicators for name in self._layout.fields})
+        if self.varying or self.test is None:
+            return reading
         tests, rules = list(self._layout.fields), self.duplicates
-        rules = rules if isinstance(rules, str) else {k: rule for k, rule in rules.items() if str(k) in tests}
-        return replace(self, varying=tests, duplicates=rules)
+        if not isinstance(rules, str):
+            known = [*tests, *(self._layout.events or ())]
+            rules = {name: rule for name, rule in rules.items() if str(name) in known}
+        return replace(reading, varying=tests, duplicates=rules)
 
     def _tables(self, subjects: Table, visits: Table | None, events: Table | None) -> tuple[Any, Any, Any]:
         """Return the three tables as `Reading` takes them, checked against those of training."""
@@ -185,7 +232,7 @@ class Recipe(Reading):
         require_columns([self.test, self.value, self.unit], table.columns, "The visit table")
         return units_by_test(table, self.test, self.value, self.unit, tests)
 
-    def _learn(self, X: pd.DataFrame, y: pd.DataFrame, tables: tuple[Any, Any, Any]) -> Layout:
+    def _learn(self, X: pd.DataFrame, y: pd.DataFrame, tables: tuple[Any, Any, Any]) -> TrainingTables:
         baseline, by_field, history = learn_variables(X, self.new_levels)
         kinds = [
             (column.name, read_dates(column).dtype.kind in "mM")
@@ -195,13 +242,14 @@ class Recipe(Reading):
         dated = [name for name, is_dated in kinds if is_dated and (name, False) not in kinds]
         longest = float(y["time"].max())
         digit = 10 ** np.floor(np.log10(longest or 1))
-        return Layout(
+        return TrainingTables(
             baseline,
             by_field,
             list(history.events().names) if isinstance(tables[2], pd.DataFrame) else None,
             list(dict.fromkeys(dated)),
-            float(np.ceil(longest / digit) * digit) if longest and self.time_unit is None else None,
+            float(np.ceil(longest / digit) * digit) if longest and not history.schema.dated else None,
             self._units(tables, history.names),
+            history.schema.indicators,
         )
 
     def _with_new_levels(self, columns: Collection[Hashable]) -> Recipe:
@@ -218,3 +266,21 @@ class Recipe(Reading):
 
     def _after_load(self) -> None:
         require(not self._layout or list(self._layout.baseline) == self.baseline, "its own baseline columns")
+
+
+def _with_start(people: Subjects, name: Any, at: object, also: Flags | bool) -> tuple[Subjects, Flags | bool]:
+    """Put a day after `at` in a column of dates for those who have none, and `also`; and say for whom."""
+    if name not in people.table.columns or (date := one_date(at)) is None:
+        return people, also
+    dates = read_dates(people.constant(name))
+    waiting = dates.isna().to_numpy() | also
+    if waiting.all():
+        dates = pd.Series(date, dates.index)
+    if dates.dtype.kind != "M" or not waiting.any():
+        return people, also
+    # Two days on is later in every time zone.
+    date = date.tz_localize(None).normalize() + pd.Timedelta(days=2)
+    date = date.tz_localize(dates.dt.tz, ambiguous=True, nonexistent="shift_forward")
+    table = people.table.copy()
+    table[name] = dates.mask(waiting, date).array.take(people.position, allow_fill=True)
+    return replace(people, table=table), waiting
