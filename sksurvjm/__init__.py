@@ -48,6 +48,7 @@ from sksurvjm.prediction import (
     explain_risk,
     hazard_ratio_table,
     predict_event_count,
+    predict_event_count_interval,
     predict_incidence,
     predict_median,
     predict_median_interval,
@@ -59,6 +60,7 @@ from sksurvjm.prediction import (
     predict_states_interval,
     predict_survival,
     predict_survival_interval,
+    predict_time_in_states,
     risk_history,
 )
 from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set, transition_table
@@ -116,6 +118,7 @@ __all__ = [
     "nest_visits",
     "pool",
     "predict_event_count",
+    "predict_event_count_interval",
     "predict_incidence",
     "predict_median",
     "predict_median_interval",
@@ -127,6 +130,7 @@ __all__ = [
     "predict_states_interval",
     "predict_survival",
     "predict_survival_interval",
+    "predict_time_in_states",
     "read_schema",
     "risk_history",
     "save",

@@ -1,28 +1,50 @@
 """What every estimator of the package shares."""
 
 from sksurvjm.base._arguments import check_duration, read_grid, read_times
-from sksurvjm.base._estimator import SurvivalEstimator, certain_before
+from sksurvjm.base._dynamic import DynamicEstimator
+from sksurvjm.base._estimator import SurvivalEstimator, certain_before, conditioned
 from sksurvjm.base._hazards import HazardsMixin
 from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
 from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
+from sksurvjm.base._path import Path, Plan
+from sksurvjm.base._request import (
+    Capability,
+    Landmark,
+    Prediction,
+    Request,
+    WhichFrailty,
+    check_one_row_each,
+    read_subjects,
+)
 from sksurvjm.base._weights import Weights, WeightType, clone_for_weights, read_sample_weight, read_weights
 
 __all__ = [
+    "Capability",
+    "DynamicEstimator",
     "HazardsMixin",
+    "Landmark",
     "LikelihoodMixin",
     "LikelihoodRatioTest",
+    "Path",
+    "Plan",
+    "Prediction",
+    "Request",
     "SurvivalEstimator",
     "WeightType",
     "Weights",
+    "WhichFrailty",
     "certain_before",
     "check_duration",
+    "check_one_row_each",
     "clone_for_weights",
+    "conditioned",
     "fit_with",
     "innermost",
     "is_search",
     "likelihood_ratio_test",
     "read_grid",
     "read_sample_weight",
+    "read_subjects",
     "read_times",
     "read_weights",
     "takes_groups",

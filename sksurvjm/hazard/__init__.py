@@ -14,10 +14,10 @@ from sksurvjm.hazard._baselines import (
     Weibull as Weibull,
 )
 from sksurvjm.hazard._curves import Jumps as Jumps, SmoothCurve as SmoothCurve, StepCurve as StepCurve
+from sksurvjm.hazard._endpoint import Cause as Cause, Endpoint as Endpoint, listed as listed
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
-    check_learned as check_learned,
-    landmark_answer as landmark_answer,
+    learned_cause as learned_cause,
     spread_spells as spread_spells,
 )
 from sksurvjm.hazard._pooled_hazards import PooledHazards as PooledHazards, score_groups as score_groups
@@ -33,7 +33,7 @@ from sksurvjm.hazard._published import (
     by_part as by_part,
     published_transitions as published_transitions,
 )
-from sksurvjm.hazard._questions import Chain as Chain, Question as Question
+from sksurvjm.hazard._questions import Chain as Chain, Estimand as Estimand, Question as Question
 from sksurvjm.hazard._resolution import (
     Resolution as Resolution,
     check_resolution as check_resolution,

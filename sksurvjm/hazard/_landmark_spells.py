@@ -1,9 +1,12 @@
 """The spells of landmark rows, whose clock starts at the landmark, and the event that they are about."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Rows, at_risk, label_key, later, upper_edge
+from sksurvjm.cohort import RECURRENCE, Outcome, Rows, at_risk, later, upper_edge
+from sksurvjm.hazard._endpoint import Cause, Endpoint
 from sksurvjm.hazard._event_times import likely_times
 from sksurvjm.hazard._spells import Spells
 from sksurvjm.numerics import Array, Index
@@ -92,28 +95,24 @@ def landmark_causes(rows: Rows, outcome: Outcome) -> tuple[str, ...]:
     return (rows.target, "final event") if (event == 2).any() else (rows.target,)
 
 
-def check_learned(target: str | None, event: str | None) -> None:
-    """Refuse a question about another event than the `target` that a landmark model learned."""
-    if event is None and target is not None:
+def learned_cause(cause: Cause | None, target: str | None, final: Sequence[str]) -> Cause | None:
+    """Return a question in terms of the causes that a landmark model learned, or refuse it.
+
+    Those are the causes of the `final` event or else, with a `target`, that event and any final one.
+    """
+    asked = Endpoint(()) if cause is None else Endpoint.read(cause, final, len(final), None)
+    if target is None and not asked.earlier:
+        return asked.final or None
+    if target is not None and asked.matches(Endpoint((), (target,))):
+        return 1
+    if target is not None and asked.matches(Endpoint.read([target, "any"], final, len(final), None)):
+        return "any"
+    if not asked.earlier:
         raise ValueError(
             f"This landmark model learned {target!r}, and sees the final event only where that comes first. "
-            f"Ask for cause={target!r} (event={target!r} of the estimator itself), or fit a LandmarkBuilder "
-            "without outcome= for the final event."
+            f"Ask for cause={target!r}, or fit a LandmarkBuilder without outcome= for the final event."
         )
-    if event is not None and (target is None or label_key(event) != label_key(target)):
-        raise ValueError(
-            f"This landmark model learned {'the final event' if target is None else repr(target)}, not "
-            f"{event!r}. Fit another with LandmarkBuilder(outcome={event!r})."
-        )
-
-
-def landmark_answer(curves: Array, rows: Rows) -> Array:
-    """Return each subject's curves for a named event: neither yet, that event first, the final event first.
-
-    They are NaN for those who have had it, unless it recurs. Curves for the final event are left as they are.
-    """
-    if rows.target is None:
-        return curves
-    if curves.shape[1] == 2:  # the final event never came first in training
-        curves = np.concatenate([curves, curves[:, 1:] * 0], axis=1)
-    return np.where(rows.past_target[rows.own_rows(), None, None], np.nan, curves)
+    raise ValueError(
+        f"This landmark model learned {'the final event' if target is None else repr(target)}, not "
+        f"{cause!r}. Fit another with LandmarkBuilder(outcome={cause!r})."
+    )

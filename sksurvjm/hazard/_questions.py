@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sksurvjm.cohort import Events, match_labels
+from sksurvjm.cohort import Events
 from sksurvjm.exceptions import first_few
+from sksurvjm.hazard._endpoint import Cause, Endpoint
 from sksurvjm.hazard._transitions import Transitions
 from sksurvjm.numerics import Array, Flags, Index
+
+Estimand: TypeAlias = Literal["incidence", "states", "count"]
 
 
 class Chain(NamedTuple):
@@ -47,55 +50,52 @@ class Chain(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
-    """State probabilities, the final event, the first of a named event, or the count of one that recurs.
+    """An estimand, in terms of a model's states.
 
     Attributes
     ----------
     transitions : Transitions
     columns : tuple of int
-        For each state, the column of the answer to which it adds, or -1.
-    event : int
-        The event that is awaited or counted, or 0.
+        For each state, the curve of the answer to which it adds, or -1.
+    n_columns : int
+    events : tuple of int
+        The events before the exit that are awaited, or the events that are counted.
     counts : bool
     """
 
     transitions: Transitions
     columns: tuple[int, ...]
-    event: int = 0
+    n_columns: int
+    events: tuple[int, ...] = ()
     counts: bool = False
 
     @classmethod
-    def of_probabilities(cls, transitions: Transitions, event: str | None, states: bool) -> Question:
-        """Ask for each state, for an `event` against the final one, or else for the final event's causes."""
-        codes, n_causes = range(len(transitions.events) + 1), transitions.n_causes
-        if states:
-            if event is not None or transitions.recurrent[0]:
-                raise ValueError("states=True takes no event, and needs a final event that does not recur.")
+    def read(cls, transitions: Transitions, estimand: Estimand, cause: Cause | None) -> Question:
+        """Return the question that a request's `estimand` and `cause` put to a model."""
+        codes, n_causes, names = range(len(transitions.events) + 1), transitions.n_causes, transitions.events
+        if estimand == "states":
+            if cause is not None or transitions.recurrent[0]:
+                raise ValueError("states=True takes no cause, and needs a final event that does not recur.")
             found = transitions.states
-            return cls(transitions, tuple(found.index(code) if code in found else -1 for code in codes))
-        if event is None:
-            return cls(transitions, tuple(code * (code <= n_causes) for code in codes))
-        asked = _find(transitions, event, list(codes[n_causes + 1 :]), "an event before the exit")
-        return cls(transitions, tuple(1 if c == asked else 2 * (0 < c <= n_causes) for c in codes), asked)
-
-    @classmethod
-    def of_counts(cls, transitions: Transitions, event: str | None) -> Question:
-        """Ask how often an event recurs; it needs no name if it is the only one that does."""
-        codes = [code for code, again in enumerate(transitions.recurrent, 1) if again]
-        if not codes:
+            return cls(transitions, tuple(found.index(c) if c in found else -1 for c in codes), len(found))
+        if estimand == "incidence" and cause is None:
+            return cls(transitions, tuple(code * (code <= n_causes) for code in codes), n_causes + 1)
+        asked = recurring = [code for code, again in enumerate(transitions.recurrent, 1) if again]
+        if cause is not None:
+            final, earlier = Endpoint.read(cause, names[:n_causes], n_causes, names[n_causes:])
+            asked = [*final, *(names.index(name) + 1 for name in earlier)]
+        if estimand == "incidence":
+            columns = tuple(1 if code in asked else 2 * (0 < code <= n_causes) for code in codes)
+            return cls(transitions, columns, 3, tuple(code for code in asked if code > n_causes))
+        if not recurring:
             raise ValueError(
                 "Expected counts need a model of a recurrent event; build the cohort with "
                 "make_cohort(..., events=, recurrent=[...]) or from_start_stop(..., recurrent=True)."
             )
-        alone = event is None and len(codes) == 1
-        asked = codes[0] if alone else _find(transitions, event, codes, "a recurrent event")
-        columns = tuple((code == asked) - 1 for code in range(len(transitions.events) + 1))
-        return cls(transitions, columns, asked, counts=True)
-
-    @property
-    def n_columns(self) -> int:
-        """The size of the answer."""
-        return max(self.columns) + 1
+        if not set(asked) <= set(recurring) or (cause is None and len(asked) > 1):
+            choices = first_few(map(transitions.name, recurring), 20)
+            raise ValueError(f"cause must name a recurrent event ({choices}); got {cause!r}.")
+        return cls(transitions, tuple((code in asked) - 1 for code in codes), 1, tuple(asked), counts=True)
 
     def chain(self, state: int) -> Chain:
         """Return the transitions that matter to a subject in a state."""
@@ -103,7 +103,7 @@ class Question:
         source, target = np.array(transitions.pairs, dtype=np.intp).T
         # Given the frailty, a recurrence changes nothing else; an outcome that recurs ends at the next.
         ends = (target <= transitions.n_causes) & (not self.counts)
-        kept = (~transitions.recurs | ends | (target == self.event)) & (source != (self.event or -1))
+        kept = (~transitions.recurs | ends | np.isin(target, self.events)) & ~np.isin(source, self.events)
         graph = {code: source[kept & (target == code)].tolist() for code in range(len(self.columns))}
         reached, places = {state}, []
         for code in TopologicalSorter(graph).static_order():
@@ -111,7 +111,7 @@ class Question:
                 places += (own := np.flatnonzero(kept & (source == code)).tolist())
                 reached.update(target[own].tolist())
         place = np.array(places, dtype=np.intp)
-        counted = (target[place] == self.event) & self.counts
+        counted = np.isin(target[place], self.events) & self.counts
         return Chain(state, len(self.columns), place, source[place], target[place], counted)
 
     def answer(self, held: Array) -> Array:
@@ -123,12 +123,18 @@ class Question:
         # Dividing by the whole removes the rounding that would keep a certainty from being exactly 1.
         return out if self.counts else out / out.sum(axis=1, keepdims=True)
 
+    def merged(self, by_cause: Array) -> Array:
+        """Turn survival and the incidence of each final cause into the answer, if nothing precedes them."""
+        if self.columns == tuple(range(self.n_columns)):
+            return by_cause
+        return Endpoint(tuple(k for k, column in enumerate(self.columns) if column == 1)).curves(by_cause)
+
     def excluded(self, events: Events, n_subjects: int) -> Flags:
         """Return the subjects who have had the awaited event, if it cannot happen again."""
-        if not self.event or self.transitions.recurrent[self.event - 1]:
+        if not (once := [code for code in self.events if not self.transitions.recurrent[code - 1]]):
             return np.zeros(n_subjects, dtype=bool)
         events, code = self.transitions.number(events)
-        return np.bincount(events.subject[code == self.event], minlength=n_subjects) > 0
+        return np.bincount(events.subject[np.isin(code, once)], minlength=n_subjects) > 0
 
     def unlearned(self, state: Index) -> Flags:
         """Return, by subject and column, the answers that are certain only because no hazard was estimated.
@@ -137,20 +143,11 @@ class Question:
         """
         table = np.zeros((len(self.columns), self.n_columns), dtype=bool)
         for code in np.unique(state).tolist():
-            chain = replace(self, event=0).chain(code)
-            if not len(chain.place):
+            chain = replace(self, events=()).chain(code)
+            if not len(chain.place) and not self.counts:
                 table[code, list(self.columns[1 : self.transitions.n_causes + 1])] = True
                 table[code, self.columns[code]] = not len(self.chain(code).place)
-        if self.event:
-            table[:, 1] = all(event != self.event for _, event in self.transitions.pairs)
+        if self.events:
+            column = self.columns[self.events[0]]
+            table[:, column] |= all(self.columns[event] != column for _, event in self.transitions.pairs)
         return table[state]
-
-
-def _find(transitions: Transitions, event: str | None, codes: list[int], what: str) -> int:
-    names = [transitions.name(code) for code in codes]
-    if event is None or (place := match_labels([event], names)[0]) < 0:
-        raise ValueError(
-            f"cause must name {what} ({first_few(names, 20) or 'the model has none'}); got {event!r}. The "
-            f"final event is {first_few(transitions.events[: transitions.n_causes], 20)}."
-        )
-    return codes[place]

@@ -8,12 +8,19 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, innermost, read_times, read_weights, unwrap
+from sksurvjm.base import (
+    DynamicEstimator,
+    Prediction,
+    Request,
+    conditioned,
+    innermost,
+    read_weights,
+    unwrap,
+)
 from sksurvjm.cohort import (
     Cohort,
     Outcome,
@@ -26,7 +33,7 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.hazard import check_learned, find_resolution, landmark_answer, spread_spells, with_resolution
+from sksurvjm.hazard import Endpoint, find_resolution, learned_cause, spread_spells, with_resolution
 from sksurvjm.landmark._discrete import DiscreteHazard
 from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_features, with_text_names
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
@@ -44,7 +51,7 @@ _VALUES_PER_BATCH = 2_000_000
 
 
 @stored("landmark_learner")
-class LandmarkPredictor(SurvivalEstimator):
+class LandmarkPredictor(DynamicEstimator):
     """Predict the risk of an event after a landmark, given the history up to it, with any learner.
 
     This is the last step after a :class:`LandmarkBuilder`. One learner is trained on the rows of all the
@@ -183,29 +190,23 @@ class LandmarkPredictor(SurvivalEstimator):
         rows = self._read(X)
         return self._risk(rows, rows.own_rows())
 
-    def predict_cumulative_incidence(self, X: Cohort, times: ArrayLike, *, event: str | None = None) -> Array:
-        """Predict the probability of no event, and of each cause, between the landmark and each time.
-
-        Parameters
-        ----------
-        X : pandas.DataFrame
-            The rows of ``LandmarkBuilder.transform``.
-        times : array of shape (n_times,) or (n_subjects, n_times)
-            On the study clock. A time before the landmark gives survival 1.
-        event : str, optional
-            The event of the history that the model learned, if it is not the final event.
-
-        Returns
-        -------
-        ndarray of shape (n_subjects, n_causes + 1, n_times)
-            Survival first. With `event`: neither yet, that event first, and the final event first; NaN for
-            those who have had it, unless it recurs. Also NaN for a landmark outside the grid's range, or a
-            time past the horizon or the training follow-up.
-        """
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
         rows = self._read(X)
-        check_learned(self.outcome_, event)
+        cause = learned_cause(request.cause, self.outcome_, self.event_names_)
+        if later(request.landmark, rows.start[rows.own_rows()]).any():
+            curves = conditioned(
+                self._curves(rows, np.column_stack([request.landmark, request.times])), rows.ids
+            )
+        else:
+            curves = self._curves(rows, request.times)
+        if cause is not None:
+            curves = Endpoint.read(cause, (), self.n_causes_).curves(curves)
+        return Prediction(request.summed(curves))
+
+    def _curves(self, rows: Rows, times: Array) -> Array:
+        """Return survival and the incidences from each subject's own row; NaN where the model ends."""
         own = rows.own_rows()
-        times, landmark = read_times(times, len(own)), rows.start[own, None]
+        landmark = rows.start[own, None]
         ahead = later(times, landmark)
         # A step that is tied with a time on the study clock has happened by then.
         elapsed = np.where(ahead, (times if self._model.interpolate else upper_edge(times)) - landmark, 0)
@@ -225,7 +226,7 @@ class LandmarkPredictor(SurvivalEstimator):
                 UndefinedWarning,
                 stacklevel=2,
             )
-        return landmark_answer(np.where(undefined[:, None], np.nan, result), rows)
+        return np.where((undefined | rows.past_target[own, None])[:, None], np.nan, result)
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the times on the study clock at which each subject's curves jump or bend.

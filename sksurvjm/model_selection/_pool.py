@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, fit_with, innermost, read_sample_weight, unwrap
-from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame
+from sksurvjm.base import (
+    Capability,
+    DynamicEstimator,
+    Prediction,
+    Request,
+    fit_with,
+    innermost,
+    read_sample_weight,
+    unwrap,
+)
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame
 from sksurvjm.exceptions import first_few
 from sksurvjm.inference import (
     PooledRegression,
@@ -25,7 +32,7 @@ from sksurvjm.inference import (
     unscaled,
 )
 from sksurvjm.numerics import Array
-from sksurvjm.prediction import Query, read_subjects
+from sksurvjm.prediction import ask_inner, jump_times
 from sksurvjm.records import stored
 
 _SHARED = ("event_names_", "state_names_", "time_unit_", "origin_", "n_causes_", "n_subjects_")
@@ -55,7 +62,7 @@ def pool(models: Iterable[BaseEstimator]) -> PooledModel:
 
 
 @stored("pooled")
-class PooledModel(RegressionMixin, SurvivalEstimator):
+class PooledModel(RegressionMixin, DynamicEstimator):
     """Fits to several imputations, as one model; made by :func:`pool`.
 
     A predicted probability is the mean of the fits' probabilities, with Rubin's standard error.
@@ -74,6 +81,8 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
     """
 
     models_: list[BaseEstimator]
+
+    capabilities = frozenset(get_args(Capability))
 
     def __init__(self, models: Sequence[BaseEstimator]) -> None:
         self.models = models
@@ -146,60 +155,30 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
         check_is_fitted(self, "models_")
         return float(np.mean([model.score(X, y, sample_weight=sample_weight) for model in self.models_]))
 
-    def predict_cumulative_incidence(
-        self,
-        X: Cohort,
-        times: ArrayLike,
-        *,
-        landmark: PerSubject | None = None,
-        event: str | None = None,
-        **options: object,
-    ) -> Array:
-        """Predict the mean of the models' probabilities of no event, and of each cause, by each time."""
-        options |= {} if event is None else {"event": event}
-        return _mean(query.incidence(times, **options) for query in self._queries(X, landmark))
+    def check_request(self, request: Request) -> None:
+        """Refuse what the pooled models cannot answer."""
+        self._finals()[0].check_request(request)
 
-    def predict_cumulative_incidence_se(
-        self,
-        X: Cohort,
-        times: ArrayLike,
-        *,
-        landmark: PerSubject | None = None,
-        weights: Array | None = None,
-        **options: object,
-    ) -> tuple[Array, Array]:
-        """Return `predict_cumulative_incidence`, or its sum with `weights`, and Rubin's standard error."""
-        return _rubin(
-            query.incidence_with_se(times, weights, **options) for query in self._queries(X, landmark)
-        )
-
-    def predict_expected_count(
-        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, **options: object
-    ) -> Array:
-        """Predict the mean of the models' expected numbers of recurrences."""
-        return _mean(query.expected_count(times, **options) for query in self._queries(X, landmark))
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
+        """Return the mean answer and Rubin's error, holding one model's at a time (Welford's sums)."""
+        mean = squares = within = np.zeros(())
+        for m, model in enumerate(self.models_, 1):
+            estimate, se, _ = ask_inner(model, X, request)
+            move = estimate - mean
+            mean = mean + move / m
+            squares, within = squares + move * (estimate - mean), within + (0 if se is None else se**2)
+        if request.level is None:
+            return Prediction(mean)
+        return Prediction(mean, np.sqrt(within / m + (1 + 1 / m) * squares / (m - 1)), self.inference_df_)
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the times at which each subject's curves may jump."""
+        check_is_fitted(self, "models_")
         distinct: list[Array] = []
-        for query in self._queries(X, landmark):
-            times = query.jump_times()
+        for model in self.models_:
+            times = jump_times(model, X, "last_visit" if landmark is None else landmark)
             distinct += [] if any(np.array_equal(times, other) for other in distinct) else [times]
         return np.hstack(distinct)
-
-    def _queries(self, X: Cohort, landmark: PerSubject | None) -> Iterator[Query]:
-        check_is_fitted(self, "models_")
-        _, history, landmarks = read_subjects(X, "last_visit" if landmark is None else landmark)
-        for model in self.models_:
-            if history is None or not history.flag(PLANNED).any():
-                yield Query.prepare(model, X, landmarks)
-                continue
-            # The history has been cut already, and cutting it again would lose the planned path.
-            transformers, final = unwrap(model)
-            features = X
-            for transformer in transformers:
-                features = transformer.transform(features)
-            yield replace(Query.prepare(final, X, landmarks), features=features)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -208,23 +187,6 @@ class PooledModel(RegressionMixin, SurvivalEstimator):
 
     def _after_load(self) -> None:
         self._keep(self.models_)
-
-
-def _mean(values: Iterable[Array]) -> Array:
-    total, count = np.zeros(()), 0
-    for each in values:
-        total, count = total + each, count + 1
-    return total / count
-
-
-def _rubin(answers: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Return a pooled estimate and its error, holding one model's answer at a time (Welford's sums)."""
-    mean = squares = within = np.zeros(())
-    for m, (estimate, se) in enumerate(answers, 1):
-        move = estimate - mean
-        mean = mean + move / m
-        squares, within = squares + move * (estimate - mean), within + se**2
-    return mean, np.sqrt(within / m + (1 + 1 / m) * squares / (m - 1))
 
 
 def _pooled(models: Sequence[BaseEstimator]) -> PooledRegression:

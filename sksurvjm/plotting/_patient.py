@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty
 from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
@@ -20,9 +21,10 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import first_few
+from sksurvjm.hazard import Cause, listed
 from sksurvjm.joint import JointModelPredictor
 from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text, time_text, times_ahead
-from sksurvjm.prediction import Landmark, Query, predict_survival, predict_survival_interval, risk_band
+from sksurvjm.prediction import Query, predict_survival, predict_survival_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,11 +84,13 @@ class PatientDisplay:
         times: ArrayLike,
         *,
         landmark: Landmark,
-        cause: int | str | None = None,
+        cause: Cause | None = None,
         level: float | None = 0.95,
         fields: Sequence[str] | None = None,
         ax: Axes | None = None,
-        **options: Any,
+        path: Path | None = None,
+        frailty: WhichFrailty = "marginal",
+        plug_in: bool = False,
     ) -> Self:
         """Draw what a fitted model makes of one patient, from nothing after the landmark.
 
@@ -101,7 +105,7 @@ class PatientDisplay:
         times : float or array of shape (n_times,)
             On the study clock: where the survival curve ends, or every time at which to evaluate it.
         landmark : float, pandas.Series or "last_visit"
-        cause : int or str, optional
+        cause : int, str or list of them, optional
             One cause, or an event of the history: the curve is then 1 minus its cumulative incidence.
         level : float or None, default=0.95
             The coverage of the pointwise bands, for a model that gives intervals. None draws no band.
@@ -109,7 +113,7 @@ class PatientDisplay:
             The markers or fields to show. By default all, or the eight most often measured.
         ax : matplotlib axes, optional
             The space to divide among the panels.
-        **options
+        path, frailty, plug_in
             As for :func:`~sksurvjm.predict_survival`.
         """
         if len(X := as_frame(X)) != 1:
@@ -117,20 +121,27 @@ class PatientDisplay:
         query = Query.prepare(estimator, X, landmark)
         grid = times_ahead(times, now := query.landmark[0], _POINTS)
         # A model built from given parameters has no uncertainty to show.
-        fitted_errors = all(
-            hasattr(query.estimator, name) for name in ("converged_", "predict_cumulative_incidence_se")
-        )
-        if cause is not None:
-            query = Query.prepare(estimator, X, now, options.pop("path", None))
-            survival = _free_of(query, grid, cause, level if fitted_errors else None, **options)
-        elif level is not None and fitted_errors:
-            survival = predict_survival_interval(estimator, X, grid, landmark=now, level=level, **options)
+        has_band = "intervals" in query.estimator.capabilities and hasattr(query.estimator, "converged_")
+        question: dict[str, Any] = {
+            "landmark": now,
+            "cause": cause,
+            "path": path,
+            "frailty": frailty,
+            "plug_in": plug_in,
+        }
+        if level is not None and has_band:
+            survival = predict_survival_interval(estimator, X, grid, level=level, **question)
         else:
-            survival = predict_survival(estimator, X, grid, landmark=now, **options).T
-            survival.columns = pd.Index(["estimate"])
+            survival = predict_survival(estimator, X, grid, **question).T.set_axis(["estimate"], axis=1)
         survival = survival.set_axis(pd.Index(grid, name="time"))
+        if cause is not None and survival["estimate"].iloc[1:].isna().all():
+            raise ValueError(
+                f"This patient has no risk of {cause!r} at the landmark, as after an event that does not "
+                "recur. Take an earlier landmark, or another cause."
+            )
 
-        asked = None if cause in (None, "any") else cause if isinstance(cause, str) else f"cause {cause}"
+        events = [] if cause is None else [c for c in listed(cause) if c != "any"]
+        asked = " or ".join(c if isinstance(c, str) else f"cause {c}" for c in events)
         if history_column(X) is None:
             return cls(survival, {}, outcome=asked or "event").plot(ax)
         events = _past_events(known := as_of(X, now))
@@ -195,23 +206,6 @@ class PatientDisplay:
         panel.spines["left"].set(color=REFERENCE_LINE["color"], linestyle=REFERENCE_LINE["linestyle"])
         panel.set_title(f"Landmark {time_text(now)}", x=0, fontsize="medium")
         return self
-
-
-def _free_of(
-    query: Query, times: ArrayLike, cause: int | str, level: float | None, **options: Any
-) -> pd.DataFrame:
-    if level is None:
-        table = pd.DataFrame({"estimate": 1 - query.risk(times, cause, **options)[0]})
-    else:
-        risk = risk_band(query, times, cause, level, **options)
-        sides = {"estimate": "estimate", "lower": "upper", "upper": "lower"}
-        table = pd.DataFrame({name: 1 - risk[other][0] for name, other in sides.items()})
-    if table["estimate"][1:].isna().all():
-        raise ValueError(
-            f"This patient has no risk of {cause!r} at the landmark, as after an event that does not recur. "
-            "Take an earlier landmark, or another cause."
-        )
-    return table
 
 
 def _draw_curve(ax: Axes, table: pd.DataFrame, column: str, line_options: Mapping[str, Any]) -> None:

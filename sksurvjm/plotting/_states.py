@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty, read_subjects
 from sksurvjm.cohort import Cohort
 from sksurvjm.plotting._style import axes_or_new, plain_text, time_text, times_ahead
-from sksurvjm.prediction import Landmark, predict_states, read_subjects
+from sksurvjm.prediction import predict_states
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +50,9 @@ class StateDisplay:
         *,
         landmark: Landmark,
         ax: Axes | None = None,
-        **options: Any,
+        path: Path | None = None,
+        frailty: WhichFrailty = "marginal",
+        plug_in: bool = False,
     ) -> Self:
         """Draw :func:`~sksurvjm.predict_states` for one patient, or its mean over several.
 
@@ -63,7 +66,7 @@ class StateDisplay:
         landmark : float, pandas.Series or "last_visit"
             One time for everyone.
         ax : matplotlib axes, optional
-        **options
+        path, frailty, plug_in
             As for :func:`~sksurvjm.predict_states`.
         """
         if np.ptp(landmarks := read_subjects(X, landmark)[2]):
@@ -71,7 +74,9 @@ class StateDisplay:
                 "The subjects' landmarks differ, so they share no axis; give one landmark for all."
             )
         grid = times_ahead(times, landmarks[0], _POINTS)
-        table = predict_states(estimator, X, grid, landmark=landmarks[0], **options)
+        table = predict_states(
+            estimator, X, grid, landmark=landmarks[0], path=path, frailty=frailty, plug_in=plug_in
+        )
         mean = table.to_numpy().reshape(len(landmarks), len(grid), -1).mean(axis=0)
         return cls(pd.DataFrame(mean, pd.Index(grid, name="time"), table.columns)).plot(ax)
 

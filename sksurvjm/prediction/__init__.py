@@ -1,6 +1,7 @@
 """Dynamic prediction from any fitted model: cut at the landmark, then through a Pipeline or a search."""
 
 from sksurvjm.prediction._batches import batches as batches, undefined_warnings as undefined_warnings
+from sksurvjm.prediction._features import take_subjects as take_subjects
 from sksurvjm.prediction._foreign import is_lifelines as is_lifelines, survival_on_grid as survival_on_grid
 from sksurvjm.prediction._hazard_ratios import (
     hazard_ratio_table,
@@ -8,28 +9,26 @@ from sksurvjm.prediction._hazard_ratios import (
     subject_shares as subject_shares,
 )
 from sksurvjm.prediction._intervals import (
+    predict_event_count_interval,
     predict_risk_interval,
     predict_survival_interval,
-    risk_band as risk_band,
+    survival_band as survival_band,
 )
 from sksurvjm.prediction._median import predict_median, predict_median_interval
 from sksurvjm.prediction._predict import (
+    conditional_incidence,
     predict_event_count,
     predict_incidence,
     predict_risk,
     predict_survival,
     window_ends as window_ends,
 )
-from sksurvjm.prediction._query import (
-    Landmark as Landmark,
-    Query as Query,
-    conditional_incidence,
-    jump_times as jump_times,
-    of_cause as of_cause,
-    read_subjects as read_subjects,
-    take_subjects as take_subjects,
+from sksurvjm.prediction._query import Query as Query, ask_inner as ask_inner, jump_times as jump_times
+from sksurvjm.prediction._restricted_mean import (
+    predict_restricted_mean,
+    predict_restricted_mean_interval,
+    predict_time_in_states,
 )
-from sksurvjm.prediction._restricted_mean import predict_restricted_mean, predict_restricted_mean_interval
 from sksurvjm.prediction._risk_history import risk_history
 from sksurvjm.prediction._shapley import explain_risk
 from sksurvjm.prediction._states import predict_states, predict_states_interval
@@ -40,6 +39,7 @@ __all__ = [
     "explain_risk",
     "hazard_ratio_table",
     "predict_event_count",
+    "predict_event_count_interval",
     "predict_incidence",
     "predict_median",
     "predict_median_interval",
@@ -51,5 +51,6 @@ __all__ = [
     "predict_states_interval",
     "predict_survival",
     "predict_survival_interval",
+    "predict_time_in_states",
     "risk_history",
 ]

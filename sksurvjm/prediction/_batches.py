@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, Plan, WhichFrailty, read_subjects
 from sksurvjm.cohort import Cohort, as_frame
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.numerics import Array, Index
-from sksurvjm.prediction._path import Path, Plan
-from sksurvjm.prediction._query import Landmark, Query, read_subjects, take_subjects
+from sksurvjm.prediction._features import take_subjects
+from sksurvjm.prediction._query import Query
 
 # The visits, or the predicted values, in one batch: a few tens of megabytes of work.
 _BATCH = 200_000
@@ -25,7 +26,14 @@ def batches(cost: Array | Index) -> list[Index]:
 
 
 def queries(
-    model: BaseEstimator, X: Cohort, subject: Index, landmark: Array, path: Path | None, cost: Array | Index
+    model: BaseEstimator,
+    X: Cohort,
+    subject: Index,
+    landmark: Array,
+    cost: Array | Index,
+    path: Path | None,
+    frailty: WhichFrailty,
+    plug_in: bool,
 ) -> Iterator[Query]:
     """Yield the queries of the subjects at some positions, which may repeat, a batch at a time."""
     frame = as_frame(X)
@@ -33,18 +41,24 @@ def queries(
     for part in batches(cost):
         some = subject[part]
         rows = take_subjects(X if isinstance(X, np.ndarray) else frame, some)
-        query = Query.prepare(model, rows, landmark[part], plan and plan.take(some))
-        yield replace(query, ids=frame.index[some])
+        query = Query.prepare(model, rows, landmark[part], plan and plan.take(some), frailty, plug_in)
+        yield replace(query, request=replace(query.request, ids=frame.index[some]))
 
 
 def queries_by_jumps(
-    model: BaseEstimator, X: Cohort, landmark: Landmark, path: Path | None, points: int
+    model: BaseEstimator,
+    X: Cohort,
+    landmark: Landmark,
+    points: int,
+    path: Path | None,
+    frailty: WhichFrailty,
+    plug_in: bool,
 ) -> Iterator[Query]:
     """Yield everyone's queries, in batches with room for `points` times and every jump of the curves."""
     start = read_subjects(X, landmark)[2]
-    everyone = np.arange(len(start))
-    first = next(queries(model, X, everyone[:1], start, None, everyone[:1]))
-    return queries(model, X, everyone, start, path, np.full(len(start), points + first.jump_times().shape[1]))
+    n_jumps = Query.prepare(model, take_subjects(X, [0]), start[:1]).jump_times().shape[1]
+    everyone, cost = np.arange(len(start)), np.full(len(start), points + n_jumps)
+    return queries(model, X, everyone, start, cost, path, frailty, plug_in)
 
 
 @contextmanager

@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import Cohort, count_up_to, later, name_list, require_columns
+from sksurvjm.base import Prediction, Request, SurvivalEstimator, check_one_row_each, read_times
+from sksurvjm.cohort import Cohort, PerSubject, count_up_to, later, name_list, require_columns
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, chunk_slices
 
 # Such estimators answer on one grid for all their rows, so a grid for each row costs rows squared.
 _ROWS_AT_ONCE = 500
+# Where scikit-survival, hazardous and lifelines keep the times at which their curves jump.
+_JUMPS = ("unique_times_", "time_grid_", "durations")
 
 
 def takes(method: Callable[..., Any], name: str) -> bool:
@@ -27,56 +31,66 @@ def is_lifelines(estimator: object) -> bool:
     return hasattr(estimator, "fit") and takes(estimator.fit, "duration_col")
 
 
-def foreign_incidence(estimator: BaseEstimator, X: Cohort, times: Array, **options: Any) -> Array:
-    """Return survival, then any cumulative incidences, of shape (n, n_causes + 1, m); `times` is (n, m)."""
-    if not hasattr(estimator, "predict_cumulative_incidence") and not hasattr(
-        estimator, "predict_survival_function"
-    ):
-        raise TypeError(
-            f"{type(estimator).__name__} has neither predict_survival_function nor "
-            "predict_cumulative_incidence. For a learner that gives only scores or classes, use "
-            "LandmarkBuilder and LandmarkPredictor."
-        )
-    blocks, unreached = [], np.inf
-    for start in range(0, len(times), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        grid, place = np.unique(times[rows], return_inverse=True)
-        part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]  # type: ignore[index]
-        curves, reach = _on_grid(estimator, part, grid, options)
-        check_one_row_each(len(curves), len(times[rows]))
-        short = later(times[rows].max(axis=1), reach)
-        unreached = np.min(np.broadcast_to(reach, short.shape), initial=unreached, where=short)
-        blocks.append(np.take_along_axis(curves, place.reshape(len(curves), 1, -1), axis=2))
-    if np.isfinite(unreached):
-        warnings.warn(
-            f"{type(estimator).__name__} was fitted on follow-up to time {unreached:g}"
-            f"{' in some strata' * bool(np.ndim(reach))}; later predictions are NaN.",
-            UndefinedWarning,
-            stacklevel=2,
-        )
-    return np.concatenate(blocks)
+class ForeignModel(SurvivalEstimator):
+    """Another package's fitted estimator, as one of this package's.
 
+    It needs ``predict_cumulative_incidence(X, times=)`` or ``predict_survival_function``.
+    """
 
-def check_one_row_each(n_rows: int, n_subjects: int) -> None:
-    """Check that a model answered once per subject."""
-    if n_rows != n_subjects:
-        raise ValueError(
-            f"The model gave {n_rows} rows for {n_subjects} subjects. After StartStopSplitter or "
-            "LandmarkBuilder, end the pipeline with FrailtyPHRegressor, or wrap another learner in "
-            "LandmarkPredictor."
-        )
+    def __init__(self, estimator: BaseEstimator) -> None:
+        self.estimator = estimator
 
+    @property
+    def _title(self) -> str:
+        return type(self.estimator).__name__
 
-def _on_grid(
-    estimator: BaseEstimator, X: Cohort, grid: Array, options: dict[str, Any]
-) -> tuple[Array, Array | float]:
-    """Return the curves at sorted times, and the last time that the model covers, by row if that differs."""
-    if hasattr(estimator, "predict_cumulative_incidence"):
-        return np.asarray(
-            estimator.predict_cumulative_incidence(X, times=grid, **options), dtype=np.float64
-        ), np.inf
-    survival, reach = survival_on_grid(estimator, X, grid, **options)
-    return np.stack([survival, 1 - survival], axis=1), reach
+    @property
+    def event_names_(self) -> list[str]:
+        """The names of the causes, if the estimator has any."""
+        return list(getattr(self.estimator, "event_names_", ()))
+
+    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
+        """Return the times at which the estimator's curves jump."""
+        found = (getattr(self.estimator, name, None) for name in _JUMPS)
+        return np.unique(next((values for values in found if values is not None), []))
+
+    def predict_cumulative_incidence(self, X: Cohort, times: ArrayLike) -> Array:
+        """Return survival, then the incidence of each cause; NaN past the follow-up that it covers."""
+        if not any(
+            hasattr(self.estimator, f"predict_{c}") for c in ("cumulative_incidence", "survival_function")
+        ):
+            raise TypeError(
+                f"{self._title} has neither predict_survival_function nor predict_cumulative_incidence. For "
+                "a learner that gives only scores or classes, use LandmarkBuilder and LandmarkPredictor."
+            )
+        asked, blocks, unreached = read_times(times, np.shape(X)[0]), [], np.inf
+        for rows in chunk_slices(len(asked), _ROWS_AT_ONCE):
+            grid, place = np.unique(asked[rows], return_inverse=True)
+            part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]  # type: ignore[index]
+            curves, reach = self._on_grid(part, grid)
+            check_one_row_each(len(curves), len(asked[rows]))
+            short = later(asked[rows].max(axis=1), reach)
+            unreached = np.min(np.broadcast_to(reach, short.shape), initial=unreached, where=short)
+            blocks.append(np.take_along_axis(curves, place.reshape(len(curves), 1, -1), axis=2))
+        if np.isfinite(unreached):
+            warnings.warn(
+                f"{self._title} was fitted on follow-up to time {unreached:g}"
+                f"{' in some strata' * bool(np.ndim(reach))}; later predictions are NaN.",
+                UndefinedWarning,
+                stacklevel=2,
+            )
+        return np.concatenate(blocks)
+
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
+        check_one_row_each(np.shape(X)[0], len(request.ids))
+        return super()._answer(X, request)
+
+    def _on_grid(self, X: Cohort, grid: Array) -> tuple[Array, Array | float]:
+        """Return the curves at sorted times, and the last time covered, by row if that differs."""
+        if hasattr(self.estimator, "predict_cumulative_incidence"):
+            return np.asarray(self.estimator.predict_cumulative_incidence(X, times=grid), np.float64), np.inf
+        survival, reach = survival_on_grid(self.estimator, X, grid)
+        return np.stack([survival, 1 - survival], axis=1), reach
 
 
 def survival_on_grid(

@@ -5,12 +5,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty
 from sksurvjm.cohort import Cohort
+from sksurvjm.hazard import Cause
 from sksurvjm.inference import t_quantile
 from sksurvjm.numerics import Array, Flags
-from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._predict import by_subject, question, time_index, unless_early, window_ends
-from sksurvjm.prediction._query import Landmark, Query, of_cause
+from sksurvjm.prediction._query import Query, spared
 
 
 def predict_survival_interval(
@@ -19,9 +20,11 @@ def predict_survival_interval(
     times: ArrayLike,
     *,
     landmark: Landmark,
+    cause: Cause | None = None,
     level: float = 0.95,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict survival, with a pointwise confidence interval for the uncertainty of the fitted parameters.
 
@@ -37,8 +40,8 @@ def predict_survival_interval(
     pandas.DataFrame
         Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    found = survival_band(query, columns, level, **options)
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    found = survival_band(query, columns, cause, level)
     table = dict(zip(found, map(np.ravel, unless_early(query, columns, *found.values())), strict=True))
     return pd.DataFrame(table, by_subject(query.ids, columns))
 
@@ -49,10 +52,11 @@ def predict_risk_interval(
     horizon: float,
     *,
     landmark: Landmark,
-    cause: int | str = 1,
+    cause: Cause = 1,
     level: float = 0.95,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the risk in a window, with a confidence interval for the uncertainty of the fitted parameters.
 
@@ -63,34 +67,60 @@ def predict_risk_interval(
     pandas.DataFrame
         By id, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
-    query = Query.prepare(model, X, landmark, path)
-    table = risk_interval(query, horizon, cause, level, **options)
+    query = Query.prepare(model, X, landmark, path, frailty, plug_in)
+    table = risk_interval(query, horizon, cause, level)
     table.attrs = question(query, landmark, horizon=float(horizon), cause=cause)
     return table
 
 
-def risk_interval(
-    query: Query, horizon: float, cause: int | str, level: float, **options: object
+def predict_event_count_interval(
+    model: BaseEstimator,
+    X: Cohort,
+    times: ArrayLike,
+    *,
+    landmark: Landmark,
+    cause: Cause | None = None,
+    level: float = 0.95,
+    path: Path | None = None,
 ) -> pd.DataFrame:
+    """Predict the expected number of recurrent events, with a pointwise confidence interval.
+
+    The interval is for the expectation of :func:`predict_event_count`, whose parameters these are, and not
+    for the number that one subject will have. It is symmetric on the log scale, by the delta method.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+    """
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
+    counts, errors, df = query.ask(columns, cause, estimand="count", level=level)
+    assert errors is not None
+    estimate, se = (values.ravel() for values in unless_early(query, columns, counts, errors))
+    lower, upper = rate_limits(estimate, se, level, df)
+    table = {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+    return pd.DataFrame(table, by_subject(query.ids, columns))
+
+
+def risk_interval(query: Query, horizon: float, cause: Cause, level: float) -> pd.DataFrame:
     """Return the table of `predict_risk_interval`."""
-    columns = risk_band(query, window_ends(query, horizon), cause, level, **options)
+    columns = risk_band(query, window_ends(query, horizon), cause, level)
     return pd.DataFrame({name: values[:, 0] for name, values in columns.items()}, query.ids)
 
 
-def risk_band(
-    query: Query, times: ArrayLike, cause: int | str, level: float, **options: object
-) -> dict[str, Array]:
+def risk_band(query: Query, times: ArrayLike, cause: Cause, level: float) -> dict[str, Array]:
     """Return the columns of `survival_band` for the cumulative incidence of one cause."""
-    column, asked = query.cause(cause)
-    curves, errors = unless_early(query, times, *query.incidence_with_se(times, None, **asked, **options))
-    se = errors[:, 0 if column == "any" else int(column)]
-    return band(of_cause(curves, column), se, False, level, query.df)
+    curves, errors, df = query.ask(times, cause, level=level)
+    assert errors is not None
+    estimate, se = unless_early(query, times, curves[:, 1], errors[:, 1])
+    return band(estimate, se, False, level, df)
 
 
-def survival_band(query: Query, times: ArrayLike, level: float, **options: object) -> dict[str, Array]:
+def survival_band(query: Query, times: ArrayLike, cause: Cause | None, level: float) -> dict[str, Array]:
     """Return survival's ``estimate``, ``se``, ``lower`` and ``upper``, each of shape (n, n_times)."""
-    estimate, se = (values[:, 0] for values in query.incidence_with_se(times, None, **options))
-    return band(estimate, se, True, level, query.df)
+    curves, errors, df = query.ask(times, cause, level=level)
+    assert errors is not None
+    return band(spared(curves, cause), errors[:, int(cause is not None)], True, level, df)
 
 
 def band(estimate: Array, se: Array, stays: Flags | bool, level: float, df: float) -> dict[str, Array]:
@@ -108,12 +138,21 @@ def band(estimate: Array, se: Array, stays: Flags | bool, level: float, df: floa
 def hazard_limits(hazard: Array, se: Array, level: float, df: float) -> tuple[Array, Array]:
     """Return confidence limits for ``hazard = -log(p)`` from the standard error of p.
 
-    They are symmetric for the hazard's log. Where p is exactly 1 or 0 that log says nothing, and the
-    estimator gives as `se` what one event would change: the limit is then that of a Poisson count of 0.
+    Where p is exactly 0, the estimator gives as `se` what one event would change, as it does where p is 1.
     """
-    width, unseen = t_quantile(level, df) * se, -np.log((1 - level) / 2) * se
     with np.errstate(all="ignore"):
-        factor = np.exp(width / (np.exp(-hazard) * hazard))
-        low = np.where(np.isinf(hazard), -np.log(-np.expm1(-unseen)), hazard / factor)
-        high = np.where(np.isinf(hazard), np.inf, hazard * factor)
-    return np.where(hazard <= 0, 0.0, low), np.where(hazard <= 0, unseen, high)
+        low, high = rate_limits(hazard, se * np.exp(hazard), level, df)
+        least = -np.log(-np.expm1(np.log((1 - level) / 2) * se))
+    return np.where(np.isinf(hazard), least, low), np.where(np.isinf(hazard), np.inf, high)
+
+
+def rate_limits(rate: Array, se: Array, level: float, df: float) -> tuple[Array, Array]:
+    """Return confidence limits for an expected number of events, symmetric for its log.
+
+    At exactly 0 that log says nothing, and the estimator gives as `se` what one event would add: the upper
+    limit is then that of a Poisson count of 0.
+    """
+    with np.errstate(all="ignore"):
+        factor = np.exp(t_quantile(level, df) * se / rate)
+        low, high = rate / factor, rate * factor
+    return np.where(rate <= 0, 0.0, low), np.where(rate <= 0, -np.log((1 - level) / 2) * se, high)

@@ -1,19 +1,20 @@
 """The median time to an event: where a survival curve first falls to a half."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty
 from sksurvjm.cohort import Cohort, later
 from sksurvjm.exceptions import UndefinedWarning, first_few
+from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import survival_band
-from sksurvjm.prediction._path import Path
-from sksurvjm.prediction._query import Landmark, Query
+from sksurvjm.prediction._query import Query
 
 # The times read on a curve in each round of the search, as shares of the bracket, and while there is none.
 _SHARES = np.arange(1, 8) / 8
@@ -25,12 +26,20 @@ _NARROW = 1e-5
 
 
 def predict_median(
-    model: BaseEstimator, X: Cohort, *, landmark: Landmark, path: Path | None = None, **options: object
+    model: BaseEstimator,
+    X: Cohort,
+    *,
+    landmark: Landmark,
+    cause: Cause | None = None,
+    path: Path | None = None,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.Series:
-    """Predict the median time from the landmark to an event of any cause.
+    """Predict the median time from the landmark to the final event, or to the event that `cause` names.
 
     This is the first time at which the curve of :func:`predict_survival`, whose parameters these are, is a
-    half or less. On a step curve it is one of the jumps, exactly. A smooth baseline is followed past the end
+    half or less. With a `cause`, it is when that event's cumulative incidence reaches a half. On a
+    step curve it is one of the jumps, exactly. A smooth baseline is followed past the end
     of the training data, as it is there.
 
     Returns
@@ -39,7 +48,8 @@ def predict_median(
         By id: the time left, counted from the landmark. NaN where the curve ends, or levels off, above a
         half.
     """
-    return _medians(model, X, landmark, path, None, options)["estimate"].rename("median")
+    queries = queries_by_jumps(model, X, landmark, len(_SHARES), path, frailty, plug_in)
+    return _medians(queries, cause, None)["estimate"].rename("median")
 
 
 def predict_median_interval(
@@ -47,9 +57,11 @@ def predict_median_interval(
     X: Cohort,
     *,
     landmark: Landmark,
+    cause: Cause | None = None,
     level: float = 0.95,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the median time left, with Brookmeyer and Crowley's confidence interval.
 
@@ -61,22 +73,15 @@ def predict_median_interval(
         By id, with the columns ``estimate``, ``lower`` and ``upper``. Each is NaN if its curve does not get
         to a half, so a lower limit may stand alone.
     """
-    return _medians(model, X, landmark, path, level, options)
+    return _medians(queries_by_jumps(model, X, landmark, len(_SHARES), path, frailty, plug_in), cause, level)
 
 
-def _medians(
-    model: BaseEstimator,
-    X: Cohort,
-    landmark: Landmark,
-    path: Path | None,
-    level: float | None,
-    options: dict[str, object],
-) -> pd.DataFrame:
+def _medians(queries: Iterable[Query], cause: Cause | None, level: float | None) -> pd.DataFrame:
     tables = []
     # The search looks past the end of a curve on purpose.
     with undefined_warnings(limit=0):
-        for query in queries_by_jumps(model, X, landmark, path, len(_SHARES)):
-            curves = _curves(query, level, options)
+        for query in queries:
+            curves = _curves(query, cause, level)
             jumps = np.sort(query.jump_times() - query.landmark[:, None], axis=1)
             found = {name: _crossing(curve, jumps, query.landmark) for name, curve in curves.items()}
             columns = {name: time for name, (time, _) in found.items()}
@@ -85,24 +90,22 @@ def _medians(
     if (absent := table.pop("absent").to_numpy()).any():
         warnings.warn(
             f"The model has no curve after the landmark of subjects {first_few(table.index[absent])}, so "
-            "their medians are NaN. Choose a landmark that it covers.",
+            "their medians are NaN. It does not cover that landmark, or they are past the event.",
             UndefinedWarning,
             stacklevel=3,
         )
     return table
 
 
-def _curves(
-    query: Query, level: float | None, options: dict[str, object]
-) -> dict[str, Callable[[Array], Array]]:
+def _curves(query: Query, cause: Cause | None, level: float | None) -> dict[str, Callable[[Array], Array]]:
     """Return survival and the edges of its band, as functions of the time since the landmark."""
     start = query.landmark[:, None]
-    curves = {"estimate": lambda left: query.incidence(start + left, **options)[:, 0]}
+    curves = {"estimate": lambda left: query.survival(start + left, cause)}
     if level is None:
         return curves
 
     def edge(name: str) -> Callable[[Array], Array]:
-        return lambda left: survival_band(query, start + left, level, **options)[name]
+        return lambda left: survival_band(query, start + left, cause, level)[name]
 
     return curves | {"lower": edge("lower"), "upper": edge("upper")}
 

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import read_times
+from sksurvjm.base import Landmark, Path, WhichFrailty, read_times
 from sksurvjm.cohort import Cohort, later, read_per_subject
 from sksurvjm.exceptions import UndefinedWarning, first_few
+from sksurvjm.hazard import Cause, listed
 from sksurvjm.numerics import Array
-from sksurvjm.prediction._path import Path
-from sksurvjm.prediction._query import Landmark, Query
+from sksurvjm.prediction._query import Query, spared
 
 
 def predict_survival(
@@ -22,8 +22,10 @@ def predict_survival(
     times: ArrayLike,
     *,
     landmark: Landmark,
+    cause: Cause | None = None,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the probability of no event by each time, given the history and no event by the landmark.
 
@@ -41,24 +43,30 @@ def predict_survival(
         On the study clock, in any order. A time at or before the landmark gives 1.
     landmark : float, pandas.Series or "last_visit"
         The time to which the subjects are known to be event-free. A Series is matched by id.
+    cause : int, str or list of them, optional
+        As for :func:`predict_risk`. The curve is then 1 less the cumulative incidence of that event, so
+        ``["relapse", "death"]`` gives relapse-free survival.
     path : dataframe or dict, optional
         Planned values of step covariates, such as ``{"time": [6], "treated": [1]}``. Each acts after its
         time, which must not be before the landmark. With an id column, a row applies to that subject alone.
         By default, step covariates stay at their last value.
-    **options
-        For the final estimator, such as ``frailty="fitted"`` or ``plug_in=True``.
+    frailty : {"marginal", "fitted"}, default="marginal"
+        For a ``FrailtyPHRegressor``, ``"fitted"`` uses what all the training data say of the subject's
+        cluster, in place of the subject's own history. A cluster that was not in training stays marginal.
+    plug_in : bool, default=False
+        Fix the frailty or the random effects at their posterior mean, in place of averaging over them.
 
     Returns
     -------
     pandas.DataFrame
         Subjects by times, in the order asked.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    curves = unless_early(query, columns, query.incidence(columns, **options))[0]
-    table = pd.DataFrame(curves[:, 0], query.ids, columns)
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    curves = unless_early(query, columns, query.ask(columns, cause).estimate)[0]
+    table = pd.DataFrame(spared(curves, cause), query.ids, columns)
     # Its complement is the risk of any event, which with a single cause answers either question.
-    cause = {"cause": "any"} if curves.shape[1] > 2 else {}
-    table.attrs = question(query, landmark, times=_Times(columns.tolist()), **cause)
+    asked = {"cause": cause} if cause is not None else {"cause": "any"} if curves.shape[1] > 2 else {}
+    table.attrs = question(query, landmark, times=_Times(columns.tolist()), **asked)
     return table
 
 
@@ -68,9 +76,10 @@ def predict_incidence(
     times: ArrayLike,
     *,
     landmark: Landmark,
-    cause: int | str = 1,
+    cause: Cause = 1,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the probability of an event of one cause between the landmark and each time.
 
@@ -82,10 +91,8 @@ def predict_incidence(
     pandas.DataFrame
         Subjects by times, in the order asked.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    table = pd.DataFrame(
-        *unless_early(query, columns, query.risk(columns, cause, **options)), query.ids, columns
-    )
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    table = pd.DataFrame(*unless_early(query, columns, query.risk(columns, cause)), query.ids, columns)
     table.attrs = question(query, landmark, times=_Times(columns.tolist()), cause=cause)
     return table
 
@@ -96,31 +103,32 @@ def predict_risk(
     horizon: float,
     *,
     landmark: Landmark,
-    cause: int | str = 1,
+    cause: Cause = 1,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.Series:
     """Predict the probability of an event in ``(landmark, landmark + horizon]``, given none by the landmark.
 
     Parameters
     ----------
-    model, X, landmark, path, **options
+    model, X, landmark, path, frailty, plug_in
         As for :func:`predict_survival`.
     horizon : float
         The length of the window.
-    cause : int or str, default=1
-        A cause of the final event, by its number or name; ``"any"`` for all of them; or the name of an event
-        before the exit, with which the final event competes. That risk is NaN for those who have had the
-        event, unless it recurs.
+    cause : int, str or list of them, default=1
+        A cause of the final event, by its number or name, or ``"any"`` for all of them. The name of an event
+        before the exit asks for its next occurrence, with which the final event competes; that risk is NaN
+        for those who have had an event that cannot happen again. A list asks for the first of its events.
 
     Returns
     -------
     pandas.Series
         By id. Its ``attrs`` hold the landmark, horizon and cause, which the metrics check.
     """
-    query = Query.prepare(model, X, landmark, path)
+    query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     ends = window_ends(query, horizon)
-    (values,) = unless_early(query, ends, query.risk(ends, cause, **options))
+    (values,) = unless_early(query, ends, query.risk(ends, cause))
     risk = pd.Series(values[:, 0], query.ids, name="risk")
     risk.attrs = question(query, landmark, horizon=float(horizon), cause=cause)
     return risk
@@ -132,9 +140,10 @@ def predict_event_count(
     times: ArrayLike,
     *,
     landmark: Landmark,
-    cause: str | None = None,
+    cause: Cause | None = None,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the expected number of recurrent events between the landmark and each time.
 
@@ -147,11 +156,34 @@ def predict_event_count(
     pandas.DataFrame
         Subjects by times, in the order asked.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    options |= {} if cause is None else {"event": cause}
-    return pd.DataFrame(
-        *unless_early(query, columns, query.expected_count(columns, **options)), query.ids, columns
-    )
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    counts = query.ask(columns, cause, estimand="count").estimate[:, 0]
+    return pd.DataFrame(*unless_early(query, columns, counts), query.ids, columns)
+
+
+def conditional_incidence(
+    model: BaseEstimator,
+    X: Cohort,
+    times: ArrayLike,
+    landmark: Landmark,
+    *,
+    cause: Cause | None = None,
+    path: Path | None = None,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
+) -> Array:
+    """Predict survival and each cause's cumulative incidence, given no event by the landmark.
+
+    This is the array behind :func:`predict_survival`, :func:`predict_incidence` and :func:`predict_risk`,
+    and has their parameters. `times` may also have a row for each subject.
+
+    Returns
+    -------
+    ndarray of shape (n_subjects, n_causes + 1, n_times)
+        Survival first. With a `cause` there are three curves: nothing yet, that event first, and a competing
+        final event first.
+    """
+    return Query.prepare(model, X, landmark, path, frailty, plug_in).ask(times, cause).estimate
 
 
 def time_index(times: ArrayLike) -> pd.Index:
@@ -204,6 +236,8 @@ def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any
     if not isinstance(landmark, str):
         each = query.landmark
         landmark = float(each[0]) if (each == each[0]).all() else _Times(each.tolist())
+    if np.ndim(cause := asked.get("cause")) or isinstance(cause, set):
+        asked["cause"] = tuple(listed(cause))  # type: ignore[arg-type]
     known = {"recurrent": query.recurrent, "time_unit": query.unit}
     known = {name: value for name, value in known.items() if value}
     return {"landmark": landmark, **asked, **known, **query.notes()}

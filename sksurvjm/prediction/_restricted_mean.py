@@ -1,19 +1,19 @@
 """The mean time free of an event within a horizon: the area under a survival curve."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 from scipy.special import exprel
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty
 from sksurvjm.cohort import Cohort
+from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import hazard_limits, survival_band
-from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._predict import window_ends
-from sksurvjm.prediction._query import Landmark, Query
+from sksurvjm.prediction._query import Query
+from sksurvjm.prediction._states import state_names, states_estimand
 
 # Shares of the horizon. They close in on the landmark, where a curve may be steep or have no finite slope.
 _EDGES = np.concatenate([[0], np.geomspace(2.0**-24, 2.0**-4, 21)[:-1], np.linspace(2.0**-4, 1, 31)])
@@ -29,14 +29,16 @@ def predict_restricted_mean(
     horizon: float,
     *,
     landmark: Landmark,
+    cause: Cause | None = None,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.Series:
-    """Predict the mean time free of any event in ``(landmark, landmark + horizon]``.
+    """Predict the mean time free of the final event in ``(landmark, landmark + horizon]``.
 
     This is the area under the curve of :func:`predict_survival`, summed exactly if the curve is a step
-    function. It is NaN, with a warning, if the curve ends before the horizon. The parameters are those of
-    :func:`predict_risk`.
+    function. It is NaN, with a warning, if the curve ends before the horizon. With a `cause` it is the
+    horizon less the mean time lost to that event; the parameters are those of :func:`predict_survival`.
 
     Returns
     -------
@@ -44,10 +46,11 @@ def predict_restricted_mean(
         By id: a time from 0 to `horizon`, counted from the landmark.
     """
     with undefined_warnings(limit=1):
-        return pd.concat(
-            pd.Series(np.minimum(areas.sum(axis=1), horizon), query.ids, name="restricted_mean")
-            for query, _, _, areas in _slices(model, X, horizon, landmark, path, options)
-        )
+        means = []
+        for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
+            times, widths = _quadrature(query, horizon)
+            means.append(pd.Series(np.sum(query.survival(times, cause) * widths, axis=1), query.ids))
+    return pd.concat(means).clip(upper=horizon).rename("restricted_mean")
 
 
 def predict_restricted_mean_interval(
@@ -56,9 +59,11 @@ def predict_restricted_mean_interval(
     horizon: float,
     *,
     landmark: Landmark,
+    cause: Cause | None = None,
     level: float = 0.95,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the restricted mean, with a confidence interval for the uncertainty of the fitted parameters.
 
@@ -73,53 +78,68 @@ def predict_restricted_mean_interval(
     """
     with undefined_warnings(limit=1):
         return pd.concat(
-            _interval(*found, float(horizon), level, options)
-            for found in _slices(model, X, horizon, landmark, path, options)
+            _interval(query, horizon, cause, level)
+            for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in)
         )
 
 
-def _slices(
+def predict_time_in_states(
     model: BaseEstimator,
     X: Cohort,
     horizon: float,
+    *,
     landmark: Landmark,
-    path: Path | None,
-    options: dict[str, object],
-) -> Iterator[tuple[Query, Array, Array, Array]]:
-    """Yield batches of subjects with thin slices of their curves: the times, survival there, and areas."""
-    for query in queries_by_jumps(model, X, landmark, path, _POINTS):
-        start, end, jumps = query.landmark[:, None], window_ends(query, horizon), query.jump_times()
-        jumps = jumps[:, ((jumps > start) & (jumps < end)).any(axis=0)]
-        edges = np.sort(np.hstack([horizon * _EDGES[None].repeat(len(start), 0), jumps - start]), axis=1)
-        edges = np.clip(edges, 0, horizon)
-        # The rule is exact between jumps with any number of nodes; only a smooth curve needs several.
-        nodes, weights = np.polynomial.legendre.leggauss(np.clip(_POINTS // edges.shape[1], 1, _MOST_NODES))
-        width = np.diff(edges, axis=1)[..., None]
-        times = start + (edges[:, :-1, None] + width * (nodes + 1) / 2).reshape(len(start), -1)
-        # The end itself has no weight, but says whether the curve gets that far.
-        times, width = np.hstack([times, end]), (width * weights / 2).reshape(len(start), -1)
-        survival = query.incidence(times, **options)[:, 0]
-        yield query, times, survival, survival * np.pad(width, ((0, 0), (0, 1)))
-
-
-def _interval(
-    query: Query,
-    times: Array,
-    survival: Array,
-    areas: Array,
-    horizon: float,
-    level: float,
-    options: dict[str, object],
+    path: Path | None = None,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
-    estimate = np.minimum(areas.sum(axis=1), horizon)
+    """Predict the mean time spent in each state in ``(landmark, landmark + horizon]``.
+
+    Each is the area under a curve of :func:`predict_states`, which counts every stay in the state. The time
+    in a final state, such as death, is the time lost to it. The parameters are those of :func:`predict_risk`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By id, with a column for each state. Each row sums to `horizon`.
+    """
+    tables = []
+    with undefined_warnings(limit=1):
+        for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
+            times, widths = _quadrature(query, horizon)
+            areas = query.ask(times, estimand=states_estimand(query, X), weights=widths).estimate[..., 0]
+            tables.append(pd.DataFrame(areas, query.ids, state_names(query, areas.shape[1])))
+    return pd.concat(tables)
+
+
+def _quadrature(query: Query, horizon: float) -> tuple[Array, Array]:
+    """Return each subject's times in the window, and the weights under which a curve sums to its area."""
+    start, end, jumps = query.landmark[:, None], window_ends(query, horizon), query.jump_times()
+    jumps = jumps[:, ((jumps > start) & (jumps < end)).any(axis=0)]
+    edges = np.sort(np.hstack([horizon * _EDGES[None].repeat(len(start), 0), jumps - start]), axis=1)
+    edges = np.clip(edges, 0, horizon)
+    # The rule is exact between jumps with any number of nodes; only a smooth curve needs several.
+    nodes, weights = np.polynomial.legendre.leggauss(np.clip(_POINTS // edges.shape[1], 1, _MOST_NODES))
+    width = np.diff(edges, axis=1)[..., None]
+    times = start + (edges[:, :-1, None] + width * (nodes + 1) / 2).reshape(len(start), -1)
+    # The end itself has no weight, but says whether the curve gets that far.
+    return np.hstack([times, end]), np.pad((width * weights / 2).reshape(len(start), -1), ((0, 0), (0, 1)))
+
+
+def _interval(query: Query, horizon: float, cause: Cause | None, level: float) -> pd.DataFrame:
+    times, widths = _quadrature(query, horizon)
+    survival = query.survival(times, cause)
+    estimate = np.minimum(np.sum(areas := survival * widths, axis=1), horizon)
     times, weights = _stretches(times, np.nan_to_num(survival, nan=1.0), np.nan_to_num(areas))
-    se = query.incidence_with_se(times, weights, **options)[1][:, 0, 0]
+    _, errors, df = query.ask(times, cause, level=level, weights=weights)
+    assert errors is not None
+    se = errors[:, int(cause is not None), 0]
     with np.errstate(divide="ignore"):
-        low, high = hazard_limits(-np.log(estimate / horizon), se / horizon, level, query.df)
+        low, high = hazard_limits(-np.log(estimate / horizon), se / horizon, level, df)
     lower, upper = horizon * np.exp(-high), horizon * np.exp(-low)
     if (flat := survival[:, -2] == 1).any():
         # With no event in the training data, the limit is the mean under the highest plausible steady hazard.
-        floor = survival_band(query, window_ends(query, horizon), level, **options)["lower"][:, 0]
+        floor = survival_band(query, window_ends(query, horizon), cause, level)["lower"][:, 0]
         with np.errstate(divide="ignore"):
             lower, upper = (
                 np.where(flat, horizon * exprel(np.log(floor)), lower),

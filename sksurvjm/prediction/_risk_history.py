@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Path, WhichFrailty, read_subjects
 from sksurvjm.cohort import PLANNED, Cohort, later, split_cohort
+from sksurvjm.hazard import Cause
 from sksurvjm.prediction._batches import queries, undefined_warnings
 from sksurvjm.prediction._intervals import risk_interval
-from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._predict import window_ends
-from sksurvjm.prediction._query import read_subjects
 
 
 def risk_history(
@@ -17,16 +17,17 @@ def risk_history(
     X: Cohort,
     horizon: float,
     *,
-    cause: int | str = 1,
+    cause: Cause = 1,
     level: float | None = None,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict a patient's risk afresh at each of their visits, from what was known then.
 
     Parameters
     ----------
-    model, horizon, cause, path, **options
+    model, horizon, cause, path, frailty, plug_in
         As for :func:`predict_risk`.
     X : dataframe
         A cohort of one patient, such as ``X.loc[[id]]``, or of several. Visits before a patient's entry get
@@ -48,12 +49,14 @@ def risk_history(
     subject = np.insert(due.subject, due.offsets[unseen], unseen)
     landmark = np.maximum(np.insert(due.time, due.offsets[unseen], entry[unseen]), 0)
     # Each prediction holds a copy of its patient's history, so all at once would take the visits squared.
-    copies = queries(model, X, subject, landmark, path, 1 + np.diff(history.offsets)[subject])
+    copies = queries(
+        model, X, subject, landmark, 1 + np.diff(history.offsets)[subject], path, frailty, plug_in
+    )
     with undefined_warnings(limit=1):
         table = pd.concat(
-            pd.DataFrame(query.risk(window_ends(query, horizon), cause, **options), query.ids, ["estimate"])
+            pd.DataFrame(query.risk(window_ends(query, horizon), cause), query.ids, ["estimate"])
             if level is None
-            else risk_interval(query, horizon, cause, level, **options)
+            else risk_interval(query, horizon, cause, level)
             for query in copies
         )
     table.insert(0, "landmark", landmark)

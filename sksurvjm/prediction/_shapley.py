@@ -10,13 +10,14 @@ from scipy.special import comb
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
-from sksurvjm.base import check_duration
+from sksurvjm.base import Landmark, WhichFrailty, check_duration, read_subjects
 from sksurvjm.cohort import Cohort, as_frame, history_column, later, read_times
 from sksurvjm.exceptions import DataError, check_choice
+from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction._batches import batches, undefined_warnings
+from sksurvjm.prediction._features import take_subjects
 from sksurvjm.prediction._predict import predict_risk
-from sksurvjm.prediction._query import Landmark, read_subjects, take_subjects
 from sksurvjm.prediction._swap import PAST_EVENTS, Donors
 
 _MOST_EXACT, _PERMUTATIONS = 8, 400
@@ -29,11 +30,12 @@ def explain_risk(
     *,
     landmark: Landmark,
     background: Cohort,
-    cause: int | str = 1,
+    cause: Cause = 1,
     landmark_origin: Literal["zero", "entry"] = "zero",
     n_permutations: int | None = None,
     random_state: int | np.random.RandomState | None = 0,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Explain why each subject's risk differs from the background's, by baseline column and visit field.
 
@@ -44,7 +46,7 @@ def explain_risk(
 
     Parameters
     ----------
-    model, X, horizon, landmark, cause, **options
+    model, X, horizon, landmark, cause, frailty, plug_in
         As for :func:`predict_risk`.
     background : dataframe or array
         A cohort to compare with, built as `X` is. Choose subjects who are at risk at the landmark; about a
@@ -86,7 +88,7 @@ def explain_risk(
         check_random_state(random_state).randint(2**31 - 1),
         np.full((len(frame), len(names)), np.nan),
     )
-    question: dict[str, Any] = {"cause": cause, **options}
+    question: dict[str, Any] = {"cause": cause, "frailty": frailty, "plug_in": plug_in}
     defined = predict_risk(model, X, horizon, landmark=start, **question).notna().to_numpy()
     for time in np.unique(asked[defined]):
         theirs, own = time + entered * from_entry, np.flatnonzero(defined & (asked == time))
@@ -102,7 +104,7 @@ def explain_risk(
         cohorts = [take_subjects(X, own), take_subjects(background, usable)]
         donors = Donors.read(cohorts, [start[own], theirs[usable]])
         game = _game(len(inputs), len(usable), n_permutations, np.random.default_rng(seed))
-        table[own] = _play(model, donors, game, len(own), horizon, cause, options)
+        table[own] = _play(model, donors, game, len(own), horizon, question)
     return pd.DataFrame(table, frame.index, names)
 
 
@@ -163,8 +165,7 @@ def _play(
     game: _Game,
     n_subjects: int,
     horizon: float,
-    cause: int | str,
-    options: dict[str, Any],
+    question: dict[str, Any],
 ) -> Array:
     """Return the Shapley values and the base of the first subjects, against the rest of the donors."""
     rows, shape = [], (len(game.donor), game.n_steps)
@@ -173,8 +174,6 @@ def _play(
         for part in batches(np.full(risks.size, donors.size)):
             own, turn, step = np.unravel_index(part, risks.shape)
             mixture = group[own], n_subjects + game.donor[turn], game.swapped(turn, step)
-            risks[own, turn, step] = donors.risks(model, *mixture, read_times([horizon]), cause, **options)[
-                :, 0
-            ]
+            risks[own, turn, step] = donors.risks(model, *mixture, read_times([horizon]), **question)[:, 0]
         rows += [[*game.values(risk), risk[:, 0].mean()] for risk in risks]
     return np.array(rows)

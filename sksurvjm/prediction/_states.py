@@ -5,14 +5,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import Landmark, Path, WhichFrailty, read_subjects
 from sksurvjm.cohort import Cohort
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import START
-from sksurvjm.numerics import Array
+from sksurvjm.hazard import START, Estimand
 from sksurvjm.prediction._intervals import band
-from sksurvjm.prediction._path import Path
 from sksurvjm.prediction._predict import by_subject, time_index, unless_early
-from sksurvjm.prediction._query import Landmark, Query, read_subjects
+from sksurvjm.prediction._query import Query
 
 
 def predict_states(
@@ -22,7 +21,8 @@ def predict_states(
     *,
     landmark: Landmark,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict the probability of being in each state at each time, given the history up to the landmark.
 
@@ -38,10 +38,10 @@ def predict_states(
     pandas.DataFrame
         Indexed by id and time, with a column for each state. Each row sums to 1.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    (curves,) = unless_early(query, columns, query.incidence(columns, **_asked(query, X), **options))
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    (curves,) = unless_early(query, columns, query.ask(columns, estimand=states_estimand(query, X)).estimate)
     rows = curves.transpose(0, 2, 1).reshape(-1, curves.shape[1])
-    return pd.DataFrame(rows, by_subject(query.ids, columns), _names(query, curves))
+    return pd.DataFrame(rows, by_subject(query.ids, columns), state_names(query, curves.shape[1]))
 
 
 def predict_states_interval(
@@ -52,7 +52,8 @@ def predict_states_interval(
     landmark: Landmark,
     level: float = 0.95,
     path: Path | None = None,
-    **options: object,
+    frailty: WhichFrailty = "marginal",
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Predict each state's probability, with a confidence interval for the uncertainty of the parameters.
 
@@ -66,15 +67,16 @@ def predict_states_interval(
     pandas.DataFrame
         Indexed by id, time and state, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
     """
-    columns, query = time_index(times), Query.prepare(model, X, landmark, path)
-    options |= _asked(query, X)
-    estimate, se = unless_early(query, columns, *query.incidence_with_se(columns, None, **options))
-    held = query.incidence(query.landmark[:, None], **options) == 1
+    columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
+    estimand = states_estimand(query, X)
+    curves, errors, df = query.ask(columns, estimand=estimand, level=level)
+    assert errors is not None
+    estimate, se = unless_early(query, columns, curves, errors)
+    held = query.ask(query.landmark[:, None], estimand=estimand).estimate == 1
     table = {
-        name: part.transpose(0, 2, 1).ravel()
-        for name, part in band(estimate, se, held, level, query.df).items()
+        name: part.transpose(0, 2, 1).ravel() for name, part in band(estimate, se, held, level, df).items()
     }
-    return pd.DataFrame(table, by_subject(query.ids, columns, _names(query, estimate)))
+    return pd.DataFrame(table, by_subject(query.ids, columns, state_names(query, estimate.shape[1])))
 
 
 def _passes_through(query: Query) -> bool:
@@ -83,13 +85,13 @@ def _passes_through(query: Query) -> bool:
     return len(states) > 1 + len(causes)
 
 
-def _asked(query: Query, X: Cohort) -> dict[str, object]:
-    """Return the keywords that ask the estimator for states, and refuse one that lacks some of them."""
+def states_estimand(query: Query, X: Cohort) -> Estimand:
+    """Return what to ask a model for to get its states, and refuse one that lacks some of the cohort's."""
     if _passes_through(query):
-        return {"states": True}
+        return "states"
     if query.recurrent:
         raise DataError("An outcome that recurs leads to no state. Use predict_event_count or predict_risk.")
-    if (history := read_subjects(X, query.landmark)[1]) is not None:
+    if (history := read_subjects(X, 0.0)[1]) is not None:
         events = history.events()
         if passing := [name for name, again in zip(events.names, events.recurrent, strict=True) if not again]:
             raise ValueError(
@@ -97,13 +99,14 @@ def _asked(query: Query, X: Cohort) -> dict[str, object]:
                 "model, for one, learns a single event. Use predict_risk, or fit a FrailtyPHRegressor or a "
                 "JointModelPredictor to the cohort itself."
             )
-    return {}
+    return "incidence"
 
 
-def _names(query: Query, curves: Array) -> pd.Index:
+def state_names(query: Query, n_states: int) -> pd.Index:
+    """Return the names of a model's states; one without an event history has only its causes."""
     if _passes_through(query):
         return pd.Index(query.estimator.state_names_, name="state")
-    causes, size = list(getattr(query.estimator, "event_names_", ())), curves.shape[1] - 1
+    causes, size = list(getattr(query.estimator, "event_names_", ())), n_states - 1
     if len(causes) != size:
         causes = ["event"] if size == 1 else [f"event {cause}" for cause in np.arange(size) + 1]
     return pd.Index([START, *causes], name="state")

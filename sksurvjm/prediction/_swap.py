@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import WhichFrailty
 from sksurvjm.cohort import (
     Cohort,
     Events,
@@ -25,6 +26,7 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.prediction._batches import batches
 from sksurvjm.prediction._query import Query
@@ -103,15 +105,16 @@ class Donors:
         donor: Index,
         swapped: Flags,
         horizons: Array,
-        cause: int | str,
-        **options: object,
+        cause: Cause,
+        frailty: WhichFrailty = "marginal",
+        plug_in: bool = False,
     ) -> Array:
         """Return the risks of the subjects `own`, with the inputs that are `swapped` taken from `donor`."""
         risks, swapped = [], np.broadcast_to(swapped, (len(own), len(self.inputs)))
         for part in batches(np.full(len(own), self.size)):
             source, start = np.where(swapped[part].T, donor[part], own[part]), self.landmark[own[part]]
-            query = Query.prepare(model, self.mixed(own[part], source), start)
-            risks.append(query.risk(start[:, None] + horizons, cause, **options))
+            query = Query.prepare(model, self.mixed(own[part], source), start, None, frailty, plug_in)
+            risks.append(query.risk(start[:, None] + horizons, cause))
         return np.concatenate(risks)
 
     def mixed(self, own: Index, source: Index) -> Cohort:

@@ -11,12 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sksurvjm as sj
-from sksurvjm.base import SurvivalEstimator, read_times
+from sksurvjm.base import DynamicEstimator, Prediction
 
 QUIET = {"random_state": 0, "verbose": False}
 
 
-class Spy(SurvivalEstimator):
+class Spy(DynamicEstimator):
     """Records what it is fitted to, and refuses to be scored on a subject that it has seen."""
 
     fits: list[pd.DataFrame] = []  # noqa: RUF012
@@ -39,9 +39,9 @@ class Spy(SurvivalEstimator):
     def predict(self, X):
         return X["x"].to_numpy()
 
-    def predict_cumulative_incidence(self, X, times, *, landmark=None):
-        risk = X[["x"]].to_numpy() + 0 * read_times(times, len(X))
-        return np.stack([1 - risk, risk], axis=1)
+    def _answer(self, X, request):
+        risk = X[["x"]].to_numpy() + 0 * request.times
+        return Prediction(np.stack([1 - risk, risk, 0 * risk][: 2 + (request.cause is not None)], axis=1))
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator
 
 import sksurvjm as sj
+from sksurvjm.base import DynamicEstimator, Prediction
 
 GRID = {"landmarks": [1, 2], "horizon": 2}
 
 
-class Relapses(BaseEstimator):
+class Relapses(DynamicEstimator):
     """Known constant hazards of relapse and of death; the defaults are the truth of `relapsing`."""
 
     def __init__(self, rate=0.2, coef=0.8):
@@ -25,11 +25,12 @@ class Relapses(BaseEstimator):
     def predict(self, X):
         return X["x"].to_numpy()
 
-    def predict_cumulative_incidence(self, X, times, landmark, event=None):
-        rate = self.rate * np.exp(self.coef * self.predict(X))[:, None] * (event == "relapse")
-        neither = np.exp(-(rate + 0.1) * (times - landmark[:, None]))
+    def _answer(self, X, request):
+        rate = self.rate * np.exp(self.coef * self.predict(X))[:, None] * (request.cause == "relapse")
+        neither = np.exp(-(rate + 0.1) * (request.times - request.landmark[:, None]))
         first = [share * (1 - neither) / (rate + 0.1) for share in (rate, 0.1)]
-        return np.stack([neither, *first[event is None :]], axis=1)
+        first = first if request.cause == "relapse" else first[::-1]
+        return Prediction(np.stack([neither, *first][: 2 + (request.cause is not None)], axis=1))
 
 
 @pytest.fixture(scope="module")

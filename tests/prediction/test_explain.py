@@ -12,19 +12,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
-from sksurvjm.base import SurvivalEstimator, read_times
+from sksurvjm.base import DynamicEstimator, Prediction
 from sksurvjm.cohort import split_cohort
 
 ODD_NAME = r"_$\cost{ in $"
 
 
-class Rule(SurvivalEstimator):
+class Rule(DynamicEstimator):
     """The risk is a function of the baseline columns, each field's sum, and the past events' count."""
 
     def __init__(self, risk):
         self.risk = risk
 
-    def predict_cumulative_incidence(self, X, times, *, landmark):
+    def _answer(self, X, request):
         table = X
         if "visits" in getattr(X, "columns", ()):
             baseline, history = split_cohort(X)
@@ -33,12 +33,12 @@ class Rule(SurvivalEstimator):
                 records = history.records(name)
                 table[name] = np.bincount(records.subject, records.numbers, len(X))
                 table[f"{name} age"] = np.bincount(
-                    records.subject, landmark[records.subject] - records.time, len(X)
+                    records.subject, request.landmark[records.subject] - records.time, len(X)
                 )
             table["events"] = np.bincount(history.events().subject, minlength=len(X))
             table = pd.DataFrame(table)
-        risk = np.asarray(self.risk(table))[:, None] + 0 * read_times(times, len(X))
-        return np.stack([1 - risk, risk], axis=1)
+        risk = np.asarray(self.risk(table))[:, None] + 0 * request.times
+        return Prediction(np.stack([1 - risk, risk, 0 * risk][: 2 + (request.cause is not None)], axis=1))
 
 
 def cohort(n, fields, seed=0, entry=None):

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import sksurvjm as sj
-from sksurvjm.base import SurvivalEstimator, read_times
+from sksurvjm.base import DynamicEstimator, Prediction, SurvivalEstimator, read_times
 from sksurvjm.cohort import history_column, split_cohort
 
 
@@ -30,22 +30,26 @@ class Known(SurvivalEstimator):
     def score(self, X, y):
         return 0.0
 
-    def predict_cumulative_incidence(self, X, times, factor=1):
+    def predict_cumulative_incidence(self, X, times):
         self.seen_ = X
-        survival = np.exp(-factor * self.predict_expected_count(X, times))
+        survival = np.exp(-X[["rate"]].to_numpy() * read_times(times, len(X)) ** 2)
         return np.stack([survival, (1 - survival) / 4, 3 * (1 - survival) / 4], axis=1)
 
-    def predict_expected_count(self, X, times, landmark=0):
-        return X["rate"].to_numpy()[:, None] * (
-            read_times(times, len(X)) ** 2 - np.reshape(landmark, (-1, 1)) ** 2
-        )
 
-    def predict_cumulative_incidence_se(self, X, times, *, landmark):
-        """The log of the rate has standard error 0.2."""
-        hazard = self.predict_expected_count(X, times, landmark)
-        survival, shares = np.exp(-hazard)[:, None], np.array([1, 0.25, 0.75])[:, None]
+class Dynamic(DynamicEstimator):
+    """The hazards of `Known` from the landmark on, doubled by `plug_in`; their log has standard error 0.2."""
+
+    capabilities = frozenset({"intervals", "expected counts", "plug-in risks"})
+
+    def _answer(self, X, request):
+        hazard = X[["rate"]].to_numpy() * (request.times**2 - request.landmark[:, None] ** 2)
+        hazard = hazard[:, None] * (1 + request.plug_in)
+        if request.estimand == "count":
+            return Prediction(hazard, 0.2 * hazard)
+        survival = np.exp(-hazard)
+        shares = np.array([1, 1, 0] if request.cause == "any" else [1, 0.25, 0.75])[:, None]
         estimate = shares * np.concatenate([survival, 1 - survival, 1 - survival], axis=1)
-        return estimate, 0.2 * shares * survival * hazard[:, None]
+        return Prediction(estimate, 0.2 * shares * survival * hazard)
 
 
 RATE = np.array([0.01, 0.02, 0.03])
@@ -105,15 +109,10 @@ def test_a_cause_may_be_named(X):
     class Named(Known):
         event_names_ = ("death", "transplant")
 
-        def predict_cumulative_incidence(self, X, times, event=None):
-            return super().predict_cumulative_incidence(X, times, factor={None: 1, "relapse": 2}[event])
-
-    assert_allclose(
-        sj.predict_risk(Named(), X, 4, landmark=2, cause="Transplant"), 0.75 * (1 - survival(6, 2))
-    )
-    assert_allclose(
-        sj.predict_risk(Named(), X, 4, landmark=2, cause="relapse"), (1 - survival(6, 2) ** 2) / 4
-    )
+    risk = 1 - survival(6, 2)
+    for cause, share in [("Transplant", 0.75), (["death"], 0.25), (["death", 2], 1), ((1, "death"), 0.25)]:
+        assert_allclose(sj.predict_risk(Named(), X, 4, landmark=2, cause=cause), share * risk)
+        assert_allclose(sj.predict_survival(Named(), X, [6], landmark=2, cause=cause)[6], 1 - share * risk)
 
 
 def test_the_model_sees_nothing_after_the_landmark(X):
@@ -129,18 +128,15 @@ def test_through_nested_pipelines_and_searches_that_drop_the_history(X):
         sj.predict_survival(search, X, [5], landmark=2)
     model.fit(X, np.zeros(3))
     for wrapped in (model, FrozenEstimator(model)):
-        assert_allclose(sj.predict_survival(wrapped, X, [5], landmark=2, factor=2)[5], survival(5, 2) ** 2)
+        assert_allclose(sj.predict_survival(wrapped, X, [5], landmark=2)[5], survival(5, 2))
     assert history_column(search.best_estimator_[-1].seen_) is None
     with pytest.raises(sj.DataError, match="no effect"):
         sj.predict_risk(model, X, 1, landmark=2, path={"time": [3], "dose": [0]})
 
 
 def test_an_estimator_that_takes_the_landmark_is_not_conditioned_twice(X):
-    class Aware(Known):
-        def predict_cumulative_incidence(self, X, times, landmark):
-            return self.predict_cumulative_incidence_se(X, times, landmark=landmark)[0]
-
-    assert_allclose(sj.predict_survival(Aware(), X, [5], landmark=2)[5], survival(5, 2))
+    assert_allclose(sj.predict_survival(Dynamic(), X, [5], landmark=2)[5], survival(5, 2))
+    assert_allclose(sj.predict_survival(Dynamic(), X, [5], landmark=2, plug_in=True)[5], survival(5, 2) ** 2)
 
 
 def test_one_row_per_subject_must_come_back(X):
@@ -157,19 +153,22 @@ def test_a_landmark_that_nobody_reaches_is_undefined(X):
 
 
 def test_expected_count_starts_at_the_landmark(X):
-    assert_allclose(sj.predict_event_count(Known(), X, [1, 5], landmark=2), np.c_[np.zeros(3), RATE * 21])
+    assert_allclose(sj.predict_event_count(Dynamic(), X, [1, 5], landmark=2), np.c_[np.zeros(3), RATE * 21])
+    band = sj.predict_event_count_interval(Dynamic(), X, [5], landmark=2, level=0.9)
+    factor = np.exp(0.2 * norm.ppf(0.95))
+    assert_allclose(band, np.outer(RATE * 21, [1, 0.2, 1 / factor, factor]))
 
 
 def test_intervals_are_normal_on_the_complementary_log_log_scale(X):
-    band = sj.predict_survival_interval(Known(), X, [5, 1], landmark=2, level=0.9)
+    band = sj.predict_survival_interval(Dynamic(), X, [5, 1], landmark=2, level=0.9)
     assert band.index.tolist()[:3] == [("a", 5), ("a", 1), ("b", 5)]
     factor = np.exp(0.2 * norm.ppf(0.95))
     expected = survival(5, 2)[:, None] ** [1, factor, 1 / factor]
     assert_allclose(band.xs(5, level="time")[["estimate", "lower", "upper"]], expected)
     assert_array_equal(band.xs(1, level="time"), [[1, 0, 1, 1]] * 3)
-    risk = sj.predict_risk_interval(Known(), X, 3, landmark=2, level=0.9, cause="any")
+    risk = sj.predict_risk_interval(Dynamic(), X, 3, landmark=2, level=0.9, cause="any")
     assert_allclose(risk[["estimate", "upper", "lower"]], 1 - expected)
-    assert_allclose(sj.predict_risk_interval(Known(), X, 3, landmark=2)["se"], risk["se"] / 4)
+    assert_allclose(sj.predict_risk_interval(Dynamic(), X, 3, landmark=2)["se"], risk["se"] / 4)
 
 
 def test_risk_history_predicts_from_each_visit(X):
@@ -177,7 +176,7 @@ def test_risk_history_predicts_from_each_visit(X):
     assert table.index.tolist() == ["a", "a", "a", "b", "c"]
     assert table["landmark"].tolist() == [0, 2, 4, 1, 0]
     assert_allclose(table["risk"], 1 - np.exp(-RATE[[0, 0, 0, 1, 2]] * (4 * table["landmark"] + 4)))
-    banded = sj.risk_history(Known(), X.loc[["a"]], 2, cause="any", level=0.95)
+    banded = sj.risk_history(Dynamic(), X.loc[["a"]], 2, cause="any", level=0.95)
     assert_allclose(banded["risk"], table["risk"][:3])
     assert (banded["lower"] < banded["risk"]).all()
 
@@ -256,6 +255,8 @@ def test_models_that_cannot_answer(X):
         sj.predict_risk(LinearRegression(), X, 1, landmark=1)
     with pytest.raises(TypeError, match="gives no intervals"):
         sj.predict_risk_interval(LinearRegression(), X, 1, landmark=1)
+    with pytest.raises(TypeError, match="Known gives no plug-in risks"):
+        sj.predict_risk(Known(), X, 1, landmark=1, plug_in=True)
 
 
 def test_foreign_models_with_a_grid_are_read_at_each_subjects_own_times():

@@ -8,13 +8,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
-from sksurvjm.base import SurvivalEstimator, read_times
+from sksurvjm.base import DynamicEstimator, Prediction, read_times
 
 PATIENTS = pd.DataFrame({"age": [40.0, 55, 70], "albumin": [4, 3.2, 2.6]})
 
 
-class Weibull(SurvivalEstimator):
+class Weibull(DynamicEstimator):
     """Cumulative hazard ``(t / scale) ** shape``, which stops at `cap`; its log has standard error 0.2."""
+
+    capabilities = frozenset({"intervals"})
+    df = np.inf
 
     def __init__(self, shape=1.0, cap=np.inf):
         self.shape = shape
@@ -25,16 +28,10 @@ class Weibull(SurvivalEstimator):
         total = (read_times(times, len(X)) / scale) ** self.shape - (landmark[:, None] / scale) ** self.shape
         return np.minimum(total, self.cap)
 
-    def predict_cumulative_incidence(self, X, times, *, landmark):
-        survival = np.exp(-self._hazard(X, times, landmark))
-        return np.stack([survival, 1 - survival], axis=1)
-
-    def predict_cumulative_incidence_se(self, X, times, *, landmark, weights=None):
-        curves = self.predict_cumulative_incidence(X, times, landmark=landmark)
-        slope = 0.2 * curves[:, [0, 0]] * self._hazard(X, times, landmark)[:, None]
-        if weights is None:
-            return curves, slope
-        return tuple((part * weights[:, None]).sum(axis=2, keepdims=True) for part in (curves, slope))
+    def _answer(self, X, request):
+        hazard = self._hazard(X, request.times, request.landmark)[:, None]
+        curves = np.concatenate([np.exp(-hazard), -np.expm1(-hazard)], axis=1)
+        return Prediction(request.summed(curves), request.summed(0.2 * curves[:, [0, 0]] * hazard), self.df)
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +204,7 @@ def test_where_nobody_had_the_event_the_limits_are_clopper_and_pearsons():
 
 def test_few_clusters_give_t_intervals():
     model, X = Weibull(), pd.DataFrame({"scale": [2.0]})
-    model.inference_df_ = 4
+    model.df = 4
     factor = np.exp(0.2 * 2.7764451052)  # qt(0.975, 4)
     found = sj.predict_risk_interval(model, X, 1, landmark=0)
     assert_allclose(found[["lower", "upper"]], [-np.expm1(-0.5 * factor ** np.array([-1, 1]))])

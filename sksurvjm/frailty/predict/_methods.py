@@ -6,20 +6,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import certain_before, read_times
+from sksurvjm.base import DynamicEstimator, Prediction, Request, certain_before, read_times
 from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, require_columns
-from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty.predict._incidence import answer, standard_error
 from sksurvjm.frailty.predict._paths import Happened, Paths, check_has_past, warn_undefined
 from sksurvjm.frailty.predict._posterior import Past
 from sksurvjm.frailty.predict._scores import Scores
-from sksurvjm.hazard import START, Question, StepCurve, check_learned, landmark_answer
+from sksurvjm.hazard import START, Question, StepCurve, learned_cause
 from sksurvjm.inference import normal_quantile
 from sksurvjm.numerics import Array, Index
 
 
-class Predictions(Scores):
+class Predictions(Scores, DynamicEstimator):
     """The predictions of `FrailtyPHRegressor`."""
+
+    capabilities = frozenset({"intervals", "states", "expected counts", "fitted frailties", "plug-in risks"})
+    event_names_: list[str]
+    inference_df_: float
 
     @property
     def state_names_(self) -> list[str]:
@@ -27,102 +31,34 @@ class Predictions(Scores):
         encoding = self._record().encoding
         return [START, *(encoding.final or map(encoding.transitions.name, encoding.transitions.states[1:]))]
 
-    def predict_cumulative_incidence(
-        self,
-        X: Cohort,
-        times: ArrayLike,
-        *,
-        landmark: PerSubject | None = None,
-        frailty: str = "marginal",
-        plug_in: bool = False,
-        event: str | None = None,
-        states: bool = False,
-    ) -> Array:
-        """Predict the probability of no event, and of each cause, by each time, given none by the landmark.
-
-        The frailty is integrated over its posterior given the subject's own history. Covariates keep their
-        last values, unless `X` holds a planned path. For recurrent events this is the next event. In an
-        event history it is the final event, through any state.
-
-        Parameters
-        ----------
-        X : dataframe or array
-        times : array of shape (n_times,) or (n_subjects, n_times)
-            On the study clock. A time before the landmark gives survival 1; one past the follow-up of a step
-            baseline gives NaN, with a warning.
-        landmark : float or array of shape (n_subjects,), optional
-            A time to which the subjects are known to be event-free, if later than their last visit (or than
-            0, for time-fixed `X`).
-        frailty : {"marginal", "fitted"}, default="marginal"
-            ``"fitted"`` uses the posterior of the subject's cluster given all of its training data, in place
-            of the subject's history. A cluster that was not in training stays marginal.
-        plug_in : bool, default=False
-            Fix the frailty at its posterior mean, and do not integrate.
-        event : str, optional
-            A named event of the history. The rows are then: neither yet, that event first, and the final
-            event first. They are NaN for those who have had it, unless it recurs.
-        states : bool, default=False
-            Give a row for each of ``state_names_`` instead.
-
-        Returns
-        -------
-        ndarray of shape (n_subjects, n_causes + 1, n_times)
-            Survival first.
-        """
-        rows, grid, served, paths = self._paths(X, times, landmark, frailty)
-        question = self._question(paths, event, states)
-        curves = self._answer(question, paths, grid[served], plug_in)
-        return self._complete(question, rows, grid, served, curves)
-
-    def predict_cumulative_incidence_se(
-        self,
-        X: Cohort,
-        times: ArrayLike,
-        *,
-        landmark: PerSubject | None = None,
-        frailty: str = "marginal",
-        plug_in: bool = False,
-        event: str | None = None,
-        states: bool = False,
-        weights: Array | None = None,
-    ) -> tuple[Array, Array]:
-        """Return `predict_cumulative_incidence` and its standard error, by the delta method.
-
-        The error carries the uncertainty of the coefficients, the frailty's parameters and the baseline. It
-        is not available for ``frailty="fitted"``. Where a step baseline has no event in the window, so that a
-        risk is 0, it is the hazard that one event would add. With `weights`, of shape (n_subjects, n_times),
-        both results are of the weighted sum over the times.
-
-        Returns
-        -------
-        estimate, se : ndarray of shape (n_subjects, n_causes + 1, n_times)
-        """
-        model = self._record()
-        if frailty == "fitted":
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
+        model, times, with_se = self._record(), request.times, request.level is not None
+        if with_se and request.frailty == "fitted":
             raise ValueError(
                 'Standard errors need frailty="marginal"; frailties_ has intervals for the fitted ones.'
             )
-        if model.covariance.kind == "given":
+        if with_se and model.covariance.kind == "given":
             raise ValueError("A model from from_parameters has no estimation error, so no standard errors.")
-        rows, grid, served, paths = self._paths(X, times, landmark, frailty)
-        question, own = self._question(paths, event, states), None if weights is None else weights[served]
+        rows, served, paths = self._paths(X, times, request.landmark, request.frailty)
+        question, own = self._question(paths, request), request.take(served)
 
-        def both(paths: Paths) -> Array:
-            values = answer(model, question, paths, grid[served], plug_in)
-            errors = standard_error(model, question, paths, grid[served], plug_in, values, own)
+        def predict(paths: Paths) -> Array:
+            values = answer(model, question, paths, own.times, own.plug_in)
+            if not with_se:
+                return values
+            errors = standard_error(model, question, paths, own.times, own.plug_in, values, own.weights)
             return np.concatenate([values, errors], axis=2)
 
-        curves, errors = np.split(
-            paths.within_follow_up(model.encoding.strata, both), [grid.shape[1]], axis=2
-        )
-        ahead = later(grid[served], paths.landmark[:, None])[:, None, : None if weights is None else 1]
+        found = paths.within_follow_up(model.encoding.strata, predict)
+        curves, errors = np.split(found, [times.shape[1]], axis=2)
+        estimate = request.summed(self._complete(question, rows, times, served, curves))
+        if not with_se:
+            return Prediction(estimate)
+        ahead = own.ahead[:, None, : errors.shape[2]]
         errors[question.unlearned(paths.state[paths.current])[..., None] & ahead] = np.inf
-        estimate = self._complete(question, rows, grid, served, curves)
-        if weights is not None:
-            estimate = np.sum(estimate * weights[:, None], axis=2, keepdims=True)
-        error = np.zeros((rows.n_subjects, *errors.shape[1:]))
-        error[served] = errors
-        return estimate, np.where(np.isnan(estimate), np.nan, landmark_answer(error, rows))
+        se = np.zeros(estimate.shape)
+        se[served] = errors
+        return Prediction(estimate, np.where(np.isnan(estimate), np.nan, se), self.inference_df_)
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the study times at which the predicted curves may jump; none for a smooth baseline.
@@ -145,33 +81,6 @@ class Predictions(Scores):
         happened = Happened.read(rows, model.encoding.transitions)
         origins = happened.origins(rows, _current_rows(rows, landmark)[0], gap_time)
         return origins[int(happened.transitions.recurrent[0]), :, None] + times
-
-    def predict_expected_count(
-        self,
-        X: Cohort,
-        times: ArrayLike,
-        *,
-        landmark: PerSubject | None = None,
-        frailty: str = "marginal",
-        event: str | None = None,
-    ) -> Array:
-        """Predict the expected number of recurrent events between the landmark and each time.
-
-        Past recurrences update the subject's frailty, and there are none after the final event. `event` says
-        which to count, if several recur. The other parameters are those of `predict_cumulative_incidence`.
-
-        Returns
-        -------
-        ndarray of shape (n_subjects, n_times)
-        """
-        model = self._record()
-        transitions = model.encoding.transitions
-        if model.statistics is None and len(transitions.events) == 1:
-            # Published parameters do not say whether their one event recurs.
-            transitions = replace(transitions, recurrent=(True,))
-        question = Question.of_counts(transitions, event)
-        rows, grid, served, paths = self._paths(X, times, landmark, frailty)
-        return self._complete(question, rows, grid, served, self._answer(question, paths, grid, False))[:, 0]
 
     def predict_frailty(
         self, X: Cohort, *, landmark: PerSubject | None = None, cause: int | str = 1, level: float = 0.95
@@ -197,30 +106,25 @@ class Predictions(Scores):
         normal_quantile(level)  # refuses a level outside (0, 1)
         if self._record().encoding.kind == "landmark":
             raise ValueError("Landmark rows carry no frailty.")
-        rows, _, _, paths = self._paths(X, 0.0, landmark, "marginal")
+        rows, _, paths = self._paths(X, 0.0, landmark, "marginal")
         posterior = Past(model, hazard, paths).posterior()
         return hazard.frailty.posterior(posterior.cells, posterior.exposure, level).set_axis(rows.ids)
 
-    def _question(self, paths: Paths, event: str | None, states: bool) -> Question:
-        encoding = self.record_.encoding
-        if encoding.grid is None:
-            return Question.of_probabilities(paths.transitions, event, states)
-        check_learned(encoding.target, event)
-        if states:
-            raise ValueError("A landmark model learns one event, so it has no states; use predict_states.")
-        return Question.of_probabilities(paths.transitions, None, False)
-
-    def _answer(self, question: Question, paths: Paths, times: Array, plug_in: bool) -> Array:
-        model = self.record_
-        return paths.within_follow_up(
-            model.encoding.strata, lambda own: answer(model, question, own, times, plug_in)
-        )
+    def _question(self, paths: Paths, request: Request) -> Question:
+        model, transitions, cause = self.record_, paths.transitions, request.cause
+        if model.encoding.grid is not None:
+            if request.estimand != "incidence":
+                raise ValueError("A landmark model learns one event, so it has no states and no counts.")
+            cause = learned_cause(cause, model.encoding.target, self.event_names_)
+        elif request.estimand == "count" and model.statistics is None and len(transitions.events) == 1:
+            # Published parameters do not say whether their one event recurs.
+            transitions = replace(transitions, recurrent=(True,))
+        return Question.read(transitions, request.estimand, cause)
 
     def _paths(
         self, X: Cohort, times: ArrayLike, landmark: PerSubject | None, frailty: str
-    ) -> tuple[Rows, Array, Index, Paths]:
-        """Return the rows, each subject's times, the subjects that the model serves, and their paths."""
-        check_choice("frailty", frailty, ("marginal", "fitted"))
+    ) -> tuple[Rows, Index, Paths]:
+        """Return the rows, the subjects that the model serves, and their paths."""
         rows, encoding = self._rows(X), self.record_.encoding
         (now, start), grid = _current_rows(rows, landmark), read_times(times, rows.n_subjects)
         check_has_past(self.record_, rows, start)
@@ -233,7 +137,7 @@ class Predictions(Scores):
         )
         if frailty == "fitted":
             paths = replace(paths, cluster=self._training_cluster(rows, now))
-        return rows, grid, served, paths
+        return rows, served, paths
 
     def _training_cluster(self, rows: Rows, now: Index) -> Index:
         """Return each subject's place among the training clusters, or -1."""
@@ -260,7 +164,8 @@ class Predictions(Scores):
         excluded = question.excluded(rows.events, rows.n_subjects)
         warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)) & ~excluded, encoding)
         out[excluded] = np.nan
-        return landmark_answer(out, rows)
+        out[rows.past_target[rows.own_rows()]] = np.nan
+        return out
 
 
 def _current_rows(rows: Rows, landmark: PerSubject | None) -> tuple[Index, Array]:

@@ -69,8 +69,12 @@ class Route:
         self._shared = any(isinstance(h.frailty.law, Powered) for h in hazards)
         self.n_nodes = hazards[0].frailty.law.n_nodes if self._shared and not plug_in else 1
         self._gap_time = record.encoding.columns.gap_time
-        if self._gap_time and question.event and question.transitions.recurrent[question.event - 1]:
-            others = {event for _, event in question.transitions.pairs if event != question.event}
+        if self._gap_time and any(question.transitions.recurrent[code - 1] for code in question.events):
+            others = {
+                event
+                for _, event in question.transitions.pairs
+                if event not in question.events or (question.counts and event != question.events[0])
+            }
             if any(question.transitions.recurrent[event - 1] for event in others):
                 raise ValueError(
                     'With time_scale="gap" each recurrent event restarts the clock of the others, so one of '

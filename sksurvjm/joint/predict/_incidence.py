@@ -50,9 +50,10 @@ def predict_incidence(
             each = _first_event(model, some, integrands, times[part], reach, plug_in)
 
         def curves(parameters: Array) -> Array:
+            found = each(parameters) if walked else question.merged(each(parameters))
             if weights is None:
-                return each(parameters)
-            return np.sum(each(parameters) * weights[part][:, None], axis=2, keepdims=True)
+                return found
+            return np.sum(found * weights[part][:, None], axis=2, keepdims=True)
 
         return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import SurvivalEstimator, innermost
-from sksurvjm.cohort import PLANNED, Cohort, OutcomeTable, PerSubject, as_frame, check_unit
+from sksurvjm.base import DynamicEstimator, Request, innermost, read_subjects
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, check_unit
 from sksurvjm.exceptions import DataError
+from sksurvjm.hazard import Endpoint
 from sksurvjm.metrics import (
     METRICS,
     Cause,
@@ -28,7 +30,7 @@ from sksurvjm.model_selection._folds import Seed, Splitter, draw_folds
 from sksurvjm.model_selection._held_out import predict_held_out
 from sksurvjm.model_selection._scorer import dynamic_scorer
 from sksurvjm.numerics import Array, Flags
-from sksurvjm.prediction import Query, jump_times, read_subjects
+from sksurvjm.prediction import jump_times
 
 
 class Stacked(NamedTuple):
@@ -42,7 +44,7 @@ class Stacked(NamedTuple):
     weight: Array
 
 
-class OutOfFoldEstimator(SurvivalEstimator):
+class OutOfFoldEstimator(DynamicEstimator):
     """An estimator whose own parameters are fitted to out-of-fold risks at a grid of landmarks."""
 
     cause_: int | str
@@ -123,22 +125,28 @@ class OutOfFoldEstimator(SurvivalEstimator):
         risks, case, weight = (np.concatenate(part) for part in zip(*parts, strict=True))
         return Stacked(pd.DataFrame(risks, columns=list(models)), case, weight / weight.mean())
 
-    def _own_landmarks(self, X: Cohort, landmark: PerSubject | None) -> Array:
-        """Return each subject's landmark: the last visit or, for data with no history, the one given."""
+    def _in_own_terms(self, X: Cohort, request: Request) -> tuple[Request, Endpoint | None]:
+        """Check a request, and give its final causes by number, since a model inside may know no names."""
         check_is_fitted(self)
-        _, history, start = read_subjects(X, "last_visit" if landmark is None else landmark)
-        if history is not None:
+        if (history := read_subjects(X, 0.0)[1]) is not None:
             check_unit(self.time_unit_, history.unit)
-            if history.flag(PLANNED).any():
-                raise DataError(
-                    f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot "
-                    "follow a planned covariate path. Ask a model inside it."
-                )
-        return start
+        if request.path is not None:
+            raise DataError(
+                f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot follow "
+                "a planned covariate path. Ask a model inside it."
+            )
+        if request.cause is None:
+            return request, None
+        endpoint = self._endpoint(request.cause)
+        return replace(request, cause=endpoint.cause), endpoint
+
+    def _endpoint(self, cause: Cause) -> Endpoint:
+        return Endpoint.read(cause, self.event_names_, len(self.event_names_), None)
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the times at which each subject's curves may jump or bend, of shape (n_subjects, k)."""
-        start = self._own_landmarks(X, landmark)
+        check_is_fitted(self)
+        start = "last_visit" if landmark is None else landmark
         return np.hstack([jump_times(model, X, start) for model in self._fitted()])
 
     def score(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> float:
@@ -156,14 +164,3 @@ class OutOfFoldEstimator(SurvivalEstimator):
             for name in ("allow_nan", "categorical", "string"):
                 setattr(tags.input_tags, name, all(getattr(get_tags(f).input_tags, name) for f in finals))
         return tags
-
-
-def curves_of(model: BaseEstimator, X: Cohort, times: Array, landmark: Array, event: str | None) -> Array:
-    """Return a model's curves of the final events or else, for a named `event`, neither, it and the rest."""
-    query = Query.prepare(model, X, landmark)
-    if event is None:
-        return query.incidence(times)
-    column, asked = query.cause(event)
-    curves = query.incidence(times, **asked)
-    rest = np.delete(curves, [0, int(column)], axis=1).sum(axis=1)
-    return np.stack([curves[:, 0], curves[:, int(column)], rest], axis=1)

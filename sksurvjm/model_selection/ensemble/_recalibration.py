@@ -1,6 +1,7 @@
 """Logistic recalibration of a model's risk within a horizon."""
 
 import warnings
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,14 +10,15 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import certain_before, read_times
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, label_key, later
+from sksurvjm.base import Prediction, Request
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, later
 from sksurvjm.exceptions import DataError, UndefinedWarning
 from sksurvjm.metrics import RISK_FLOOR, Cause, GroupLabels, Origin, fit_logistic, log_odds
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import fit_arguments, fit_model
-from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
+from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator
 from sksurvjm.numerics import Array
+from sksurvjm.prediction import ask_inner
 from sksurvjm.records import finite, require, stored
 
 
@@ -111,21 +113,22 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         self.estimator_ = fit_model(clone(self.estimator), X, y, *fit_arguments(study))
         return self
 
-    def predict_cumulative_incidence(
-        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, event: str | None = None
-    ) -> Array:
-        """Predict the recalibrated probability of no event, and of each cause, up to the horizon.
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
+        request, asked = self._in_own_terms(X, request)
+        own = self._endpoint(self.cause_)
+        if len(own.final) == 1 and not own.earlier and not (asked and asked.earlier):
+            curves = self._corrected(X, replace(request, cause=None), own.final[0])
+            return Prediction(request.summed(curves if asked is None else asked.curves(curves)))
+        if asked and asked.matches(own):
+            return Prediction(request.summed(self._corrected(X, request, 1)))
+        return ask_inner(self.estimator_, X, request)
 
-        Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
-        With `event`, the name of one before the exit, the curves are neither, that event and the final one.
-        """
-        start = self._own_landmarks(X, landmark)
-        grid, end = read_times(times, len(start)), start[:, None] + self.horizon
-        named = isinstance(self.cause_, str)
-        if (event is None) == named or (named and label_key(event) != label_key(self.cause_)):
-            return curves_of(self.estimator_, X, grid, start, event)
-        inside, cause = np.column_stack([np.minimum(grid, end), end]), 1 if named else int(self.cause_)
-        old = curves_of(self.estimator_, X, inside, start, event)
+    def _corrected(self, X: Cohort, request: Request, cause: int) -> Array:
+        """Return the model's curves with the one at place `cause` recalibrated, up to the horizon."""
+        start, grid = request.landmark, request.times
+        end = start[:, None] + self.horizon
+        inside = np.column_stack([np.minimum(grid, end), end])
+        old = ask_inner(self.estimator_, X, replace(request, times=inside, weights=None)).estimate
 
         hazard = -np.log1p(-np.clip(old[:, cause], 0, 1 - RISK_FLOOR))
         # A risk of exactly 0 has no shape of its own, so it takes that of a constant hazard.
@@ -143,7 +146,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
                 UndefinedWarning,
                 stacklevel=2,
             )
-        return np.where(beyond[:, None], np.nan, certain_before(new[:, :, :-1], later(grid, start[:, None])))
+        return np.where(beyond[:, None], np.nan, new[:, :, :-1])
 
     def predict(self, X: Cohort) -> Array:
         """Return the model's own risk score at each subject's landmark, since the order is unchanged."""

@@ -1,6 +1,7 @@
 """The super learner: a weighted average of models, chosen by out-of-fold Brier score."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,15 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import read_times
+from sksurvjm.base import Prediction, Request
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, GroupLabels, Origin
 from sksurvjm.model_selection._folds import Seed, Splitter
 from sksurvjm.model_selection._held_out import Models, fit_arguments, fit_model, read_models
-from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator, curves_of
+from sksurvjm.model_selection.ensemble._base import OutOfFoldEstimator
 from sksurvjm.numerics import Array, Index
+from sksurvjm.prediction import ask_inner
 from sksurvjm.records import finite, require, stored
 
 
@@ -131,21 +133,12 @@ class SuperLearner(OutOfFoldEstimator):
         check_is_fitted(self)
         return pd.Series(self._brier, name="brier")
 
-    def predict_cumulative_incidence(
-        self, X: Cohort, times: ArrayLike, *, landmark: PerSubject | None = None, event: str | None = None
-    ) -> Array:
-        """Predict the probability of no event, and of each cause, as the models' weighted average.
-
-        Returns an array of shape (n_subjects, n_causes + 1, n_times). `landmark` is for `X` with no history.
-        With `event`, the name of one before the exit, the curves are neither, that event and the final one.
-        """
-        start = self._own_landmarks(X, landmark)
-        grid = read_times(times, len(start))
+    def _answer(self, X: Cohort, request: Request) -> Prediction:
+        each = replace(self._in_own_terms(X, request)[0], weights=None)
         parts = (
-            self._weights[name] * curves_of(model, X, grid, start, event)
-            for name, model in self.models_.items()
+            self._weights[name] * ask_inner(model, X, each).estimate for name, model in self.models_.items()
         )
-        return np.clip(sum(parts) / sum(self._weights.values()), 0, 1)
+        return Prediction(request.summed(np.clip(sum(parts) / sum(self._weights.values()), 0, 1)))
 
     def predict(self, X: Cohort) -> Array:
         """Return the weighted mean of the models' standardised risk scores, at each subject's landmark.
