@@ -5,7 +5,7 @@ from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import Recipe, Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
-from sksurvjm.io import ModelFileError, load, load_recipe, save
+from sksurvjm.io import ModelFileError, load, load_metadata, load_recipe, save
 from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (
@@ -112,6 +112,7 @@ __all__ = [
     "hazard_ratio_table",
     "likelihood_ratio_test",
     "load",
+    "load_metadata",
     "load_recipe",
     "make_cohort",
     "marker_importance",

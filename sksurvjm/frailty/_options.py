@@ -12,13 +12,12 @@ from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.frailty._encoding import Columns
 from sksurvjm.frailty.laws import LAWS
 from sksurvjm.frailty.likelihood import Settings
-from sksurvjm.hazard import PRE_ENTRY, SMOOTH_BASELINES, check_resolution, read_knots
+from sksurvjm.hazard import BASELINES, PRE_ENTRY, check_resolution, read_knots
 
 if TYPE_CHECKING:
     from sksurvjm.frailty._estimator import FrailtyPHRegressor
 
 _CHOICES = {
-    "baseline": ("auto", "breslow", *SMOOTH_BASELINES),
     "ties": ("auto", "efron", "breslow"),
     "pre_entry": PRE_ENTRY,
     "time_scale": ("calendar", "gap"),
@@ -33,7 +32,8 @@ _RANGES = {
 
 def read_columns(model: FrailtyPHRegressor) -> Columns:
     """Check an estimator's parameters, and return the roles that they give to the columns."""
-    for name, choices in {"frailty": ("auto", *LAWS), **_CHOICES}.items():
+    registered = {"frailty": ("auto", *LAWS), "baseline": ("auto", "breslow", *sorted(BASELINES))}
+    for name, choices in (registered | _CHOICES).items():
         check_choice(name, getattr(model, name), choices)
     for name, (kind, least, most) in _RANGES.items():
         if not (isinstance(value := getattr(model, name), kind) and least <= float(value) <= most):

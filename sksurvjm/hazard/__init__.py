@@ -1,13 +1,13 @@
 """Who is at risk of what and when, baseline hazards, and the step from hazards to probabilities."""
 
 from sksurvjm.hazard._baseline_setup import (
-    SMOOTH_BASELINES as SMOOTH_BASELINES,
     baseline_origin as baseline_origin,
     given_baseline as given_baseline,
     make_baseline as make_baseline,
     read_knots as read_knots,
 )
 from sksurvjm.hazard._baselines import (
+    BASELINES as BASELINES,
     Baseline as Baseline,
     Piecewise as Piecewise,
     Spline as Spline,

@@ -11,7 +11,6 @@ from sksurvjm.exceptions import check_choice
 from sksurvjm.hazard._baselines import BASELINES, Baseline, EventTimes, Knots, read_increasing
 from sksurvjm.numerics import Array
 
-SMOOTH_BASELINES = tuple(sorted(BASELINES))
 _MOST_KNOTS = 100
 
 
@@ -71,7 +70,7 @@ def given_baseline(
 
 def read_knots(kind: str, knots: ArrayLike | None) -> Knots:
     """Check a smooth baseline's options, and return its interior knots or their number."""
-    check_choice("baseline", kind, SMOOTH_BASELINES)
+    check_choice("baseline", kind, sorted(BASELINES))
     if knots is None:
         return None
     if not BASELINES[kind].flexible:

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.hazard import SMOOTH_BASELINES, given_baseline, make_baseline
+from sksurvjm.hazard import BASELINES, given_baseline, make_baseline
 from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
 from sksurvjm.numerics._optimise import maximise, report_convergence
 from sksurvjm.numerics._quadrature import hermite_rule
@@ -43,7 +43,7 @@ def test_a_parameter_heading_to_infinity_is_named():
     assert report_convergence(maximum, [None, "settled"])
 
 
-@pytest.mark.parametrize("kind", SMOOTH_BASELINES)
+@pytest.mark.parametrize("kind", sorted(BASELINES))
 def test_cumulative_hazard_and_derivatives(kind):
     baseline = make_baseline(kind, EVENTS)
     coef = np.random.default_rng(1).normal(0, 0.3, baseline.n_parameters)
