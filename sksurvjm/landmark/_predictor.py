@@ -16,6 +16,7 @@ from sksurvjm.base import (
     DynamicEstimator,
     Prediction,
     Request,
+    WeightType,
     conditioned,
     innermost,
     read_weights,
@@ -82,6 +83,9 @@ class LandmarkPredictor(DynamicEstimator):
     time_resolution : float, None or "auto", default="auto"
         The step to which event times were rounded, which makes each an interval. "auto" finds a coarse
         grid, such as whole years, and None takes the times as exact.
+    weight_type : {"sampling", "counts"}, default="sampling"
+        What `sample_weight` means. Sampling weights say how many people each subject stands for, and their
+        scale changes nothing. Counts say how many times each subject was observed.
 
     Attributes
     ----------
@@ -124,11 +128,13 @@ class LandmarkPredictor(DynamicEstimator):
         n_bins: int | Literal["auto"] | None = "auto",
         calibration_folds: int | Literal["auto"] | None = "auto",
         time_resolution: float | Literal["auto"] | None = "auto",
+        weight_type: WeightType = "sampling",
     ) -> None:
         self.estimator = estimator
         self.n_bins = n_bins
         self.calibration_folds = calibration_folds
         self.time_resolution = time_resolution
+        self.weight_type = weight_type
 
     def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Train the learner on the grid landmarks at which each subject was at risk.
@@ -140,7 +146,7 @@ class LandmarkPredictor(DynamicEstimator):
         y : dataframe or structured array
             One row per subject.
         sample_weight : array-like of shape (n_subjects,), optional
-            Whole numbers are counts. Any others are sampling weights, whose scale does not matter.
+            Sampling weights or counts, as `weight_type` says.
         """
         n_bins = self._read_parameters()
         rows = read_rows(X, "landmark")
@@ -241,7 +247,7 @@ class LandmarkPredictor(DynamicEstimator):
         rows = self._read(X)
         assert rows.grid_position is not None
         outcome = rows.outcome(y)
-        weight = read_weights(sample_weight, outcome.ids)[0]
+        weight = read_weights(sample_weight, outcome.ids, self.weight_type)[0]
         spells, share = spread_spells(rows, outcome, weight, 1)
         event = spells.event if self.outcome_ is None else spells.event == 1
         risk, landmark = self._risk(rows, spells.row), rows.grid_position[spells.row]
@@ -272,7 +278,7 @@ class LandmarkPredictor(DynamicEstimator):
         return self.n_bins
 
     def _sample(self, rows: Rows, outcome: Outcome, sample_weight: PerSubject | None) -> LandmarkSample:
-        weight, sampled = read_weights(sample_weight, outcome.ids)
+        weight, sampled = read_weights(sample_weight, outcome.ids, self.weight_type)
         # A classifier's rows may be repeated at little cost, as a calibration with the exact weights follows.
         weighted = takes_weights(self.estimator) or adapt_final(self.estimator).task == "classes"
         if sampled and not takes_weights(self.estimator):

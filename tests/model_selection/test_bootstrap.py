@@ -104,7 +104,7 @@ def test_counts_are_resampled_one_by_one(small):
         np.repeat(np.arange(60), counts),
         {"landmarks": [0], "horizon": 0.5, "n_resamples": 3, **QUIET},
     )
-    weighted = sj.bootstrap_validate({"m": Spy()}, X, y, sample_weight=counts, **ask)
+    weighted = sj.bootstrap_validate({"m": Spy()}, X, y, sample_weight=counts, weight_type="counts", **ask)
     written_out = (table.take(rows).reset_index(drop=True) for table in small)
     assert_allclose(weighted.scores, sj.bootstrap_validate({"m": Spy()}, *written_out, **ask).scores)
 

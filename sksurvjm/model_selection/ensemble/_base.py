@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import DynamicEstimator, Request, innermost, read_subjects
+from sksurvjm.base import DynamicEstimator, Request, WeightType, innermost, read_subjects
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, check_unit
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import Endpoint
@@ -56,6 +56,7 @@ class OutOfFoldEstimator(DynamicEstimator):
     cause: Cause
     landmark_origin: Origin
     censoring: BaseEstimator | None
+    weight_type: WeightType
     cv: Splitter
     random_state: Seed
     n_jobs: int | None
@@ -66,7 +67,8 @@ class OutOfFoldEstimator(DynamicEstimator):
         raise NotImplementedError
 
     def _question(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("horizon", "cause", "landmark_origin", "censoring")}
+        names = "horizon", "cause", "landmark_origin", "censoring", "weight_type"
+        return {name: getattr(self, name) for name in names}
 
     def _fitted(self) -> list[BaseEstimator]:
         """Return the fitted models."""

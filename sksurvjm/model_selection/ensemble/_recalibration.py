@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import Prediction, Request
+from sksurvjm.base import Prediction, Request, WeightType, clone_for_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, later
 from sksurvjm.exceptions import DataError, UndefinedWarning
 from sksurvjm.metrics import RISK_FLOOR, Cause, GroupLabels, Origin, fit_logistic, log_odds
@@ -41,7 +41,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
     cause : int or str, default=1
         The event whose risk is corrected, by code or by name. The risk of an event before the exit is a
         question apart from that of the final event, so correcting one leaves the other as it was.
-    cv, random_state, landmark_origin, censoring, n_jobs
+    cv, random_state, landmark_origin, censoring, weight_type, n_jobs
         As for :func:`compare_models`.
     verbose : bool, default=False
         Show a progress bar.
@@ -70,6 +70,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         random_state: Seed = 0,
         landmark_origin: Origin = "zero",
         censoring: BaseEstimator | None = None,
+        weight_type: WeightType = "sampling",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -82,6 +83,7 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         self.random_state = random_state
         self.landmark_origin = landmark_origin
         self.censoring = censoring
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -110,7 +112,9 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         slope = max(1 + fit_logistic(design, case, weight, offset=x)[0][1], 0.0) if self.fit_slope else 1.0
         shift = fit_logistic(design[:, :1], case, weight, offset=slope * design[:, 1])[0][0]
         self.intercept_, self.slope_ = float(shift - slope * centre), float(slope)
-        self.estimator_ = fit_model(clone(self.estimator), X, y, *fit_arguments(study))
+        self.estimator_ = fit_model(
+            clone_for_weights(self.estimator, study.weights), X, y, *fit_arguments(study)
+        )
         return self
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:

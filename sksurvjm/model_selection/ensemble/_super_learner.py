@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import Prediction, Request
+from sksurvjm.base import Prediction, Request, WeightType, clone_for_weights
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, GroupLabels, Origin
@@ -39,7 +39,7 @@ class SuperLearner(OutOfFoldEstimator):
         in a fold, or has no prediction at a landmark, gets no weight, with a warning.
     landmarks : array of shape (n_landmarks,)
     horizon : float
-    cv, random_state, cause, landmark_origin, censoring, n_jobs
+    cv, random_state, cause, landmark_origin, censoring, weight_type, n_jobs
         As for :func:`compare_models`.
     verbose : bool, default=False
         Show a progress bar.
@@ -71,6 +71,7 @@ class SuperLearner(OutOfFoldEstimator):
         cause: Cause = 1,
         landmark_origin: Origin = "zero",
         censoring: BaseEstimator | None = None,
+        weight_type: WeightType = "sampling",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -82,6 +83,7 @@ class SuperLearner(OutOfFoldEstimator):
         self.cause = cause
         self.landmark_origin = landmark_origin
         self.censoring = censoring
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -113,7 +115,10 @@ class SuperLearner(OutOfFoldEstimator):
 
         used = weights.index[weights > 0]
         fitted = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fit_with_scale)(clone(models[name]), X, y, *fit_arguments(study)) for name in used
+            delayed(_fit_with_scale)(
+                clone_for_weights(models[name], study.weights), X, y, *fit_arguments(study)
+            )
+            for name in used
         )
         self.models_ = {name: model for name, (model, _) in zip(used, fitted, strict=True)}
         self._score_scales = {name: scale for name, (_, scale) in zip(used, fitted, strict=True)}
