@@ -1,7 +1,8 @@
 """Formulas: parsed, checked against the allowed functions, and encoded as matrices."""
 
+from sksurvjm.formula._bases import Spline as Spline
 from sksurvjm.formula._design import Design as Design
-from sksurvjm.formula._factor import Association as Association
+from sksurvjm.formula._factor import Association as Association, Factor as Factor
 from sksurvjm.formula._hypotheses import hypotheses as hypotheses
 from sksurvjm.formula._learn import INTERCEPT as INTERCEPT, SPREAD as SPREAD
 from sksurvjm.formula._parse import formula_columns as formula_columns, formulas_by_part as formulas_by_part

@@ -28,10 +28,6 @@ def learn_products(
     """
     labels, products, width = [], [], 0
     for coding in _full_rank_codings(terms, factors, absorbed, data):
-        if sum(factors[f].association is not None for f in coding) > 1:
-            raise DataError(
-                f"The term {':'.join(factors[f].label for f in coding)!r} multiplies two markers."
-            )
         parts = [factors[f].parts(full) for f, full in reversed(coding.items())]
         check_width((width := width + prod(map(len, parts))) - len(factors))
         # The first factor varies fastest, as in R.

@@ -38,6 +38,16 @@ def corners(factors: Iterable[Factor], variable: Hashable) -> list[float]:
     return sorted(found)
 
 
+def jumps(factor: Factor) -> bool:
+    """Return whether a factor has categories, or an operation whose value can jump."""
+    basis, stepped = factor.basis, (*_STAIRS, "sign", "heaviside", "signbit")
+    if factor.levels is not None or (
+        isinstance(basis, Spline) and (not basis.degree or basis.beyond == "zero")
+    ):
+        return True
+    return any(node.is_test or node.op in stepped for node in factor.tree.walk())
+
+
 def knots(factors: Iterable[Factor], variable: Hashable) -> list[float]:
     """Return the values of a variable at which the splines among some factors have their knots."""
     found: set[float] = set()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynomial, Spline
 from sksurvjm.formula._coding import Product
+from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS
 from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor
 from sksurvjm.formula._labels import Level, as_level
@@ -64,9 +66,11 @@ def _read_name(name: object, depth: int = 0) -> Hashable:
 
 
 def _describe_factor(factor: Factor) -> dict[str, Any]:
-    if factor.association is not None:
-        return {"label": factor.label, "type": "association", **factor.association._asdict()}
     common = {"label": factor.label, "type": "number", "expression": _describe_node(factor.tree)}
+    if factor.association is not None:
+        if factor.label == factor.association.label:
+            return {"label": factor.label, "type": "association", **factor.association._asdict()}
+        common["association"] = factor.association._asdict()
     if factor.levels is not None:
         return {
             **common,
@@ -132,6 +136,11 @@ def _levels(value: object) -> list[Level]:
     return list(levels)
 
 
+def _association(fields: dict[str, Any]) -> Association:
+    _require(fields["kind"] in (*ASSOCIATIONS, "random_effects"), "an association is of an unknown kind")
+    return Association(fields["kind"], _typed(fields["marker"], str))
+
+
 class _Reader:
     def __init__(self, description: object) -> None:
         self.description = _typed(description, dict)
@@ -177,16 +186,23 @@ class _Reader:
         pairs = tuple((_typed(f, int), _typed(j, int)) for f, j in _listed(parts, MOST_CROSSED))
         exist = all(0 <= f < len(factors) and 0 <= j < factors[f].width for f, j in pairs)
         _require(exist, "a term multiplies a column that does not exist")
-        _require(sum(factors[f].association is not None for f, _ in pairs) < 2, "a term has two markers")
         return pairs
 
     def factor(self, fields: dict[str, Any]) -> Factor:
         label, kind = _typed(fields["label"], str), fields["type"]
         if kind == "association":
-            known = fields["kind"] in (*ASSOCIATIONS, "random_effects")
-            _require(known, "an association is of an unknown kind")
-            association = Association(fields["kind"], _typed(fields["marker"], str))
+            association = _association(fields)
             return Factor(label, Node("variable", value=association.label), association=association)
+        if "association" in fields:
+            association = _association(_typed(fields["association"], dict))
+            self.numeric[association.label] = True
+            factor = self.factor({key: value for key, value in fields.items() if key != "association"})
+            del self.numeric[association.label]
+            _require(
+                factor.variables == {association.label} and not jumps(factor),
+                "a marker's function is not one",
+            )
+            return replace(factor, association=association)
         tree = self.node(fields["expression"], 0)
         names = tree.variables()
         _require(names and not (self.clock and TIME in names and len(names) > 1), "a factor cannot be split")

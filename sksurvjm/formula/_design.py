@@ -40,7 +40,7 @@ class Design:
 
     Column ``j``, for a row ``i`` at time ``t``, is the product of three parts::
 
-        matrix(frame)[i, j] * time_functions([t])[0, time_function[j]] * (associations[j] at t)
+        matrix(frame)[i, j] * time_functions([t])[0, time_function[j]] * (its marker_parts[j] at t)
 
     Only a hazard's design has the last two, and an offset.
 
@@ -83,6 +83,7 @@ class Design:
         strata: Collection[Hashable] = (),
         markers: Mapping[str, str] | None = None,
         associations: Sequence[Association] = (),
+        samples: Mapping[str, Array] | None = None,
         stated: bool = False,
     ) -> Design:
         """Learn the coding of a right-hand side, or of every column if `formula` is None.
@@ -104,6 +105,8 @@ class Design:
             What may stand inside ``value()``, ``slope()`` and ``area()``, and the marker's name in labels.
         associations : list of Association
             Main effects to add to the formula's.
+        samples : dict, optional
+            By the label of an association, typical values, from which a function of it learns its knots.
         stated : bool
             Refuse to learn any knot or scale from the rows, as a model made from parameters must.
         """
@@ -118,7 +121,11 @@ class Design:
         events = np.asarray(times if clock else (), dtype=np.float64)
         if clock:
             data[TIME] = events
+        data |= samples or {}
         factors = learn_factors(parsed, data, clock=clock, learnable=not stated)
+        for association in filter(None, (factor.association for factor in factors)):
+            # Any values show that a spline of it spans the association itself.
+            data.setdefault(association.label, np.linspace(-3, 3, 7))
         in_baseline = {*strata, *[TIME] * clock}
         absorbed = {f for f, factor in enumerate(factors) if factor.variables <= in_baseline}
         labels, products = learn_products(terms, factors, None if intercept else absorbed, data)
@@ -164,9 +171,13 @@ class Design:
 
     @cached_property
     def associations(self) -> list[Association | None]:
-        """The summary of a marker that multiplies each column, if any."""
-        found = ([self.factors[f].association for f, _ in parts] for parts in self.products)
-        return [next(filter(None, each), None) for each in found]
+        """The first summary of a marker that each column depends on, if any."""
+        return [self.factors[parts[0][0]].association if parts else None for parts in self.marker_parts]
+
+    @cached_property
+    def marker_parts(self) -> list[Product]:
+        """The associations, and functions of them, that each column multiplies."""
+        return [tuple(sorted(p for p in parts if self.factors[p[0]].association)) for parts in self.products]
 
     @cached_property
     def time_function(self) -> Index:
@@ -255,7 +266,7 @@ class Design:
             return
         overlap = None
         if self.clock or any(self.associations):
-            kinds = pd.factorize(np.array([a.label if a else "" for a in self.associations], dtype=object))[0]
+            kinds = np.array([self.marker_parts.index(parts) for parts in self.marker_parts])
             functions = self.time_functions(times if self.clock else [1.0])
             functions /= np.maximum(np.linalg.norm(functions, axis=0), np.finfo(float).tiny)
             overlap = (functions.T @ functions)[np.ix_(self.time_function, self.time_function)]

@@ -11,9 +11,9 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.formula._bases import BASES, SCALES
 from sksurvjm.formula._tree import MOST_DEPTH, OPERATIONS, Node, as_numbers, number
 
-ASSOCIATIONS = ("value", "slope", "area")
+ASSOCIATIONS = ("value", "slope", "area", "variability")
 # These make a factor of their own kind, so cannot stand inside arithmetic.
-_OUTERMOST = ("C", "offset", *BASES, *ASSOCIATIONS)
+_OUTERMOST = ("C", "offset", *BASES)
 _WITHOUT_PREFIX = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "minimum", "maximum")
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e, "np.inf": np.inf}
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
@@ -181,14 +181,14 @@ class _SyntaxReader(NamedTuple):
             case ast.Call(ast.Name("contr.treatment"), [], [ast.keyword("base", value)]):
                 return self.constant(value)
         tree = self.node(syntax)
-        if tree.variables() or any(node.op in SCALES for node in tree.walk()):
+        if tree.variables() or any(node.op in (*SCALES, *ASSOCIATIONS) for node in tree.walk()):
             raise ValueError(f"{ast.unparse(syntax)} must be a constant")
         return float(as_numbers(tree.evaluate({})))
 
 
 def _operation(name: str) -> tuple[str, int]:
     """Return the operation that a function's name stands for, and its number of arguments."""
-    if name in ("I", *_OUTERMOST, *SCALES):
+    if name in ("I", *_OUTERMOST, *SCALES, *ASSOCIATIONS):
         return name, 1
     if name == "np.isin":
         return "isin", 2

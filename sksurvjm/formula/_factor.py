@@ -42,11 +42,12 @@ class Factor:
     ----------
     label : str
     tree : Node
-        For an association, the variable of its label.
+        An association stands in it as the variable of its label.
     basis : Spline, Polynomial or None
     levels, shares : list or None
         The categories, the reference first, and the share of the training rows that had each.
     association : Association or None
+        The summary of a marker's trajectory that it is, or is a function of.
     """
 
     label: str

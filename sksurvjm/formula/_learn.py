@@ -1,6 +1,7 @@
 """From a parsed formula and the training rows to its variables and factors."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from sksurvjm.cohort import parse_numbers, read_column
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS, Expression
 from sksurvjm.formula._factor import Association, Data, Factor
 from sksurvjm.formula._labels import Level, as_level, read_labels
@@ -16,7 +18,10 @@ from sksurvjm.formula._tree import TIME, Node, Values
 
 INTERCEPT = "Intercept"
 SPREAD = (0.025, 0.25, 0.5, 0.75, 0.975)
-MARKER = "marker"  # the node of an association, once its marker is known
+MARKER = (
+    "marker"  # the node of an association, once its marker is known; a function of it is its one argument
+)
+_WHOLE_LINE = np.array([-1e9, -1e3, -1, 0, 1, 1e3, 1e9])
 
 
 class Variable(NamedTuple):
@@ -57,12 +62,23 @@ def with_associations(
 
     moved = {}
     for f, (label, tree) in enumerate(parsed.expressions):
+        if not (nodes := {node for node in tree.walk() if node.op in ASSOCIATIONS}):
+            continue
+        if any(node.value not in markers for node in nodes):
+            known = f"this model's are {first_few(markers, 10)}" if markers else "this formula takes none"
+            raise DataError(f"The term {label!r} must name a marker of a joint model, and {known}.")
+        association, *others = {Association(node.op, markers[node.value]) for node in nodes}
+        if others or tree.variables():
+            raise DataError(
+                f"The term {label!r} must be a function of one association alone. Multiply it by others, or "
+                "by covariates, as in value(a):value(b) or I(value(a)**2):x."
+            )
         if tree.op in ASSOCIATIONS:
-            if tree.value not in markers:
-                known = f"this model's are {first_few(markers, 10)}" if markers else "this formula takes none"
-                raise DataError(f"The term {label!r} must name a marker of a joint model, and {known}.")
-            moved[f] = index(Association(tree.op, markers[tree.value]), f)
+            moved[f] = index(association, f)
             expressions[f] = expressions[moved[f]]
+        else:
+            function = tree.swapped(dict.fromkeys(nodes, Node("variable", value=association.label)))
+            expressions[f] = Expression(label, Node(MARKER, (function,), association))
     added = [(index(association, len(expressions)),) for association in associations]
     terms = [tuple(moved.get(f, f) for f in term) for term in parsed.terms]
     terms = sorted([*(term for term in terms if term not in added), *added], key=len)
@@ -110,7 +126,7 @@ def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) 
     factors, width = [], 0
     for label, tree in parsed.expressions:
         if tree.op == MARKER:
-            factors.append(Factor(label, Node("variable", value=label), association=tree.value))
+            factors.append(_marker_factor(label, tree, data, learnable))
             continue
         if clock and TIME in (names := tree.variables()) and (len(names) > 1 or tree.op == "offset"):
             raise DataError(
@@ -120,6 +136,30 @@ def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) 
         factors.append(Factor.learn(f"`{label}`" if label == INTERCEPT else label, tree, data, learnable))
         check_width(width := width + factors[-1].width - 1)
     return factors
+
+
+def _marker_factor(label: str, marker: Node, data: Data, learnable: bool) -> Factor:
+    """Return an association, or a function of one that is defined and continuous on the whole line."""
+    association = marker.value
+    if not marker.args:
+        return Factor(label, Node("variable", value=label), association=association)
+    sample = {association.label: data.get(association.label, np.zeros(0))}
+    factor = replace(Factor.learn(label, marker.args[0], sample, learnable), association=association)
+    if marker.args[0].op == "offset" or jumps(factor):
+        raise DataError(
+            f"The term {label!r} must be a continuous function of {association.label}, with a coefficient. "
+            f"For a threshold, write maximum({association.label} - 2, 0), or a spline."
+        )
+    with np.errstate(all="ignore"):
+        inner = factor.tree.evaluate({association.label: _WHOLE_LINE})
+        undefined = np.isnan(inner).any() or np.isinf(inner[np.abs(_WHOLE_LINE) <= 1]).any()
+    if undefined or getattr(factor.basis, "beyond", None) == "raise":
+        raise DataError(
+            f"The term {label!r} is not defined for every {association.label}, and a true value can be any "
+            "number. Model the marker on another scale, as with Marker(..., transform='log'), or bound it, "
+            f"as in log(maximum({association.label}, 0.1))."
+        )
+    return factor
 
 
 def check_width(added: int) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sksurvjm.cohort import require_columns
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.formula._expressions import Expression, Name, read_expression
+from sksurvjm.formula._expressions import ASSOCIATIONS, Expression, Name, read_expression
 from sksurvjm.formula._tree import TIME, Node
 
 MOST_CHARACTERS, MOST_TERMS, MOST_CROSSED = 100_000, 10_000, 6
@@ -101,9 +101,7 @@ def _parse(formula: str, odd: tuple[str, ...]) -> Formula:
     # A factor that the formula removes again, as in "a * b - b - a:b", is not needed.
     used = {f: j for j, f in enumerate(sorted({f for term in terms for f in term}))}
     expressions = tuple(parser.expressions[f] for f in used)
-    if not all(
-        e.tree.variables() or (isinstance(e.tree.value, str) and e.tree.op != "text") for e in expressions
-    ):
+    if not all(any(node.op in ("variable", *ASSOCIATIONS) for node in e.tree.walk()) for e in expressions):
         raise ValueError("each term must hold a variable")
     ordered = tuple(tuple(used[f] for f in term) for term in sorted(terms, key=len))
     return Formula(expressions, ordered, TIME in tokens)

@@ -68,6 +68,9 @@ class LogHazard:
     ) -> None:
         self.design, self.baseline, self.coef, self.base = design, baseline, coef, base
         self.summaries, self.covariates = list(summaries), covariates
+        for term, parts, one in zip(design.terms, design.marker_parts, design.associations, strict=True):
+            if one is not None and [design.factors[f].label for f, _ in parts] != [one.label]:
+                raise NotImplementedError(f"The term {term!r} is not linear in the markers.")
         keys = [
             frozenset(part for part in parts if design.factors[part[0]].association is None)
             for parts in design.products
