@@ -22,6 +22,7 @@ from sksurvjm.cohort._frames import (
     read_schema,
     require_columns as require_columns,
 )
+from sksurvjm.cohort._grid import Resolution as Resolution, check_step as check_step
 from sksurvjm.cohort._history import (
     AT_RISK as AT_RISK,
     ENTRY as ENTRY,
@@ -37,7 +38,11 @@ from sksurvjm.cohort._labels import (
     match_labels as match_labels,
     unseen_levels_allowed as unseen_levels_allowed,
 )
-from sksurvjm.cohort._meaning import cause_names as cause_names
+from sksurvjm.cohort._meaning import (
+    ask_about_rounding as ask_about_rounding,
+    cause_names as cause_names,
+    find_resolution as find_resolution,
+)
 from sksurvjm.cohort._nested import (
     history_to_column as history_to_column,
     split_cohort as split_cohort,

@@ -187,6 +187,11 @@ class History:
         offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
         return self._rearranged(offsets, self.time[keep], np.flatnonzero(keep))
 
+    def at_times(self, time: Array) -> History:
+        """Return the history with its visits at other times."""
+        order = time_order(self.subject, time)
+        return self._rearranged(self.offsets, time[order], order)
+
     def _rearranged(self, offsets: Index, time: Array, source: Index) -> History:
         """Return a history whose visits come from these of ours; -1 gives an empty one."""
         visit = pa.array(source, mask=source < 0)

@@ -16,6 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._events import Events
+from sksurvjm.cohort._grid import Grid, Resolution, find_grids, place_grid
 from sksurvjm.cohort._history import History, as_numbers
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._records import Records
@@ -315,7 +316,93 @@ def cause_names(column: object, n_causes: int) -> list[str]:
     return [str(column)] if n_causes == 1 else [f"{column}_{code}" for code in range(1, n_causes + 1)]
 
 
+# Rounded times
+
+# On a clock with more steps than this, the way in which times were rounded matters little.
+_VERY_FEW_STEPS = 30
+
+
+def find_resolution(time: Array, entry: Array, count: Array, step: float | None) -> Resolution | None:
+    """Return the grids on which some event times were recorded, or None if they are exact.
+
+    A `step` is one that the cohort states. No threshold decides whether there is a grid: see `find_grids`.
+    """
+    followed = later(time, entry) & (count > 0)
+    if not followed.any():
+        return None
+    events = time[followed], entry[followed], count[followed]
+    grids = find_grids(*events) if step is None else (place_grid(*events, step),)
+    return Resolution(grids) if grids else None
+
+
+def ask_about_rounding(exact_event: Flags, entry: Array, time: Array, step: float | None = None) -> None:
+    """Ask which way coarse times were rounded, where some exits are at entry.
+
+    Rounded up, those exits are on the day of entry. Otherwise they are the first step, and every other time
+    is later than it says. No count of them can tell the two apart.
+    """
+    at_entry = ~later(time, entry)
+    if not at_entry.any():
+        return
+    found = find_resolution(time[exact_event], entry[exact_event], np.ones(exact_event.sum()), step)
+    if found is None or found.rounded_to.max() < 0.2:
+        return
+    steps = (time - entry) / found.step
+    if np.quantile(steps, 0.99) <= _VERY_FEW_STEPS + 0.5:
+        raise DataError(
+            f"The times are in steps of {found.step:.4g}, and {at_entry.sum()} exits are at entry "
+            f"({(at_entry & exact_event).sum()} of them events, beside "
+            f"{(exact_event & (np.rint(steps) == 1)).sum()} events a step later). Risks depend on which way "
+            'the times were rounded. Pass make_cohort rounded="down" for completed steps, such as whole '
+            'years lived, rounded="nearest", rounded="up" if each time is the end of its step, or '
+            'rounded="exact" if they were not rounded.'
+        )
+
+
+def find_step(event: Flags, entry: Array, time: Array, step: float | None) -> Grid:
+    """Return the grid of times that the user says were rounded, to a `step` that they may have given."""
+    # The end of a study is a pile of censored times on no grid, so those count only if the events cannot say.
+    for chosen in (event & later(time, entry), later(time, entry)):
+        if not chosen.any():
+            continue
+        times = time[chosen], entry[chosen], np.ones(chosen.sum())
+        grids = find_grids(*times, coarse=False) if step is None else (place_grid(*times, float(step)),)
+        parts = Resolution(grids).rounded_to if grids else np.zeros(1)
+        if parts.max() > max(0.05, 0.8 * parts.sum()):
+            return grids[int(parts.argmax())]
+    if step is not None and not (event & later(time, entry)).any():
+        return Grid(float(step))
+    problem = "show no one step" if step is None else f"are not whole steps of time_resolution={step:g}"
+    raise DataError(
+        f"rounded= says that the times were rounded, but they {problem}: {first_few(np.unique(time))}. Give "
+        "the step as time_resolution=, in the unit of the study clock. If each subject's steps begin at a "
+        "time of their own, give the start of each event's step as event_after= instead."
+    )
+
+
 # Examinations
+
+
+def ask_about_intervals(cause: Index, entry: Array, after: Array, time: Array, ids: pd.Index) -> None:
+    """Ask about an `event_after`, NaN where it is empty, that may not mean what it seems to."""
+    interval, empty = (cause > 0) & later(time, after), (cause > 0) & np.isnan(after)
+    events, in_intervals = np.bincount(cause)[1:], np.bincount(cause, interval)[1:]
+    examined, exact = 2 * in_intervals > events, (events > 0) & (in_intervals <= (1 - _NEARLY_ALL) * events)
+    if examined.any() and exact.any():
+        raise DataError(
+            f"Cause {examined.argmax() + 1} is found at examinations, but the {events[exact][0]} events of "
+            f"cause {exact.argmax() + 1} have exact times, as deaths do. Those who die between examinations "
+            "may have fallen ill unseen, so as competing causes the illness would be undercounted, most "
+            "where it is deadliest. Make death the final event, and give the illness in events=, as "
+            '{"illness": (time, indicator, after)}.'
+        )
+    if empty.any() and not (interval & ~later(after, entry)).any():
+        raise DataError(
+            f"event_after is empty for {empty.sum()} events (subjects {first_few(ids[empty])}), and no event "
+            'lies in an interval that starts at entry. In R an empty left end means "before the first '
+            'examination"; here it means an exact time. Fill event_after with the time of entry (0, without '
+            "delayed entry) for the first, or with the event's own time for the second."
+        )
 
 
 def visits_are_examinations(known: Flags, undecided: pd.Index) -> bool:

@@ -135,6 +135,7 @@ def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None, of: Timeli
     check_follow_up(entry, time, ids)
     entry = np.maximum(entry, 0)  # it may be below by rounding
     after = _read_times(frame["after"], of) if "after" in frame else time
+    time = last_known(after, event, entry, time, ids)
     after = read_after(after, event, entry, time, ids)
     same_day = ~later(time, entry)
     if same_day.any():
@@ -167,6 +168,19 @@ def short_stay(start: Array, stop: Array, unit: str | None) -> float:
     # A few subjects say little about the resolution, so the stay is also short beside their follow-up.
     stay = min(step / 2, (stays.max() if len(stays) else 1.0) / 1000)
     return float(max(stay, 4 * (upper_edge(times.max()) - times.max())))
+
+
+def last_known(after: Array, event: Index, entry: Array, time: Array, ids: pd.Index) -> Array:
+    """Return the exits, which for the censored are any last times seen event-free."""
+    if after is time:
+        return time
+    stated = (event == 0) & np.isfinite(after)
+    if (bad := stated & later(entry, after)).any():
+        raise DataError(
+            f"The last time seen event-free (event_after) is before entry for the censored subjects "
+            f"{first_few(ids[bad])}. Give their last examination, or leave it empty to use their exit."
+        )
+    return np.where(stated, after, time)
 
 
 def read_after(

@@ -81,6 +81,8 @@ class Rows:
     schema : Schema
     target : str or None
         For landmark rows, the event of the history that is to be learned; None for the final event.
+    cuts : tuple of float
+        For start-stop rows, the times at which everyone's follow-up was split.
     """
 
     kind: Kind
@@ -99,6 +101,7 @@ class Rows:
     events: Events = field(default_factory=Events.none)
     schema: Schema = Schema()  # noqa: RUF009
     target: str | None = None
+    cuts: tuple[float, ...] = ()
 
     @property
     def n_subjects(self) -> int:
@@ -222,11 +225,12 @@ class Rows:
         for name, value in {
             "outcome": self.target,
             "events": events,
+            "cuts": self.cuts or None,
             SCHEMA: schema_text(replace(self.schema, levels=())),
         }.items():
             if value is not None:
                 names.append(name)
-                levels.append(([value], same))
+                levels.append((pd.Index([value], tupleize_cols=False), same))
         values, positions = zip(*levels, strict=True)
         frame = self.features.copy(deep=False)
         frame.index = pd.MultiIndex(values, positions, names=names, verify_integrity=False)
@@ -315,6 +319,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
     if "events" in levels:
         extra["events"] = levels["events"][0].events
     extra["schema"], extra["target"] = stored_schema(frame), levels.get("outcome", [None])[0]
+    extra["cuts"] = levels.get("cuts", [()])[0]
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]
     if len(ids) and isinstance(ids[0], tuple):
         ids = pd.MultiIndex.from_tuples(ids)

@@ -29,8 +29,8 @@ class Schema:
     time_unit : str or None
     dated : bool
         Whether the times were given as dates or durations, and not as numbers.
-    rounded : {"up", "down", "nearest"} or None
-        Which way the times were rounded.
+    rounded : {"up", "down", "nearest", "exact"} or None
+        Which way the recorded times were rounded. The cohort's own have been moved to true time.
     time_resolution : float or None
         The step that they were rounded to.
     causes : tuple of str

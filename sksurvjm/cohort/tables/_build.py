@@ -32,6 +32,8 @@ def make_cohort(
     indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
+    rounded: str | None = None,
+    time_resolution: float | None = None,
     test: str | None = None,
     value: str | None = None,
     duplicates: str | Mapping[str, str] = "error",
@@ -66,7 +68,8 @@ def make_cohort(
     event_after : str, optional
         For events that are found at examinations, the last time seen event-free: the event is in
         ``(event_after, event_time]``. Missing, or equal to `event_time`, means exact. For an event before
-        the first examination, it is the time of entry. The censored are event-free at `event_time`.
+        the first examination, it is the time of entry. The censored leave at `event_after`, if they have
+        one, and otherwise at `event_time`.
     event_codes : dict, optional
         Maps every value of `event` to 0 (censored) or a cause, such as ``{0: 0, 1: 0, 2: 1}``. Text
         names the causes, as in ``{"stayed": 0, "icu": 1, "home": 2}``.
@@ -84,6 +87,13 @@ def make_cohort(
     time_unit : {"seconds", "minutes", "hours", "days", "weeks", "months", "years"}, optional
         The unit that times given as numbers are in, and that dates and durations are turned into. Days,
         months and years are the calendar's.
+    rounded : {"up", "down", "nearest", "exact"}, optional
+        Which way coarse times were rounded; completed years are "down". Each event then becomes the interval
+        that it stands for, and each later visit moves to the end of its step, so that every model and metric
+        answers for true time. Times off the grid stay exact. By default times are taken at face value: an
+        event on a coarse grid lies in the step that ends at its time. "exact" says that none was rounded.
+    time_resolution : float, optional
+        The step to which times were rounded, on the study clock. By default it is found from the exits.
     test, value : str, optional
         For results held as ``(id, time, test, value)``: the columns with the test's name and its result.
     duplicates : {"error", "first", "last", "mean", "min", "max", "sum"} or dict, default="error"
@@ -101,7 +111,7 @@ def make_cohort(
         Indexed by id, in order of first appearance: the `baseline` columns, and the history in ``visits``.
     y : pandas.DataFrame
         The same index, with ``event`` and ``time``; ``entry`` under delayed entry; ``after`` given
-        `event_after`.
+        `event_after` or `rounded`.
     account : pandas.Series
         Only with `return_account`. For each visit row: "used", "before entry" or "at exit" (all three are
         in the history), "merged" into another row of that time, or left out as "after exit", "other test",
@@ -133,6 +143,8 @@ def nest_visits(
     indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
+    rounded: str | None = None,
+    time_resolution: float | None = None,
     test: str | None = None,
     value: str | None = None,
     duplicates: str | Mapping[str, str] = "error",
@@ -141,6 +153,7 @@ def nest_visits(
 
     The parameters are those of :func:`make_cohort`. A test that is named in `varying`, but that none of
     these patients has had, becomes a field with no values. Every patient gets a row, measured or not.
+    Times that were `rounded` down or to the nearest step need their `time_resolution` stated.
 
     Returns
     -------

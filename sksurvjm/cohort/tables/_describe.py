@@ -11,6 +11,7 @@ from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._meaning import find_indicators
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort.tables._clock import Clock
+from sksurvjm.cohort.tables._rounding import Rounding
 from sksurvjm.cohort.tables._subjects import name_list
 from sksurvjm.exceptions import DataError, first_few
 
@@ -19,7 +20,13 @@ Indicators: TypeAlias = Sequence[str] | Mapping[str, bool] | None
 
 
 def describe(
-    history: History, ids: pd.Index, clock: Clock, events: object, indicators: Indicators, **outcome: Any
+    history: History,
+    ids: pd.Index,
+    clock: Clock,
+    events: object,
+    indicators: Indicators,
+    rounding: Rounding,
+    **outcome: Any,
 ) -> History:
     """Return a history with its schema.
 
@@ -34,6 +41,8 @@ def describe(
         ids=tuple(ids.names),
         time_unit=clock.unit,
         dated=clock.dated,
+        rounded=rounding.direction,
+        time_resolution=rounding.step,
         events=tuple(named),
         recurrent=tuple(name for name, recurs in named.items() if recurs),
         event_table=not isinstance(events, Mapping | None),

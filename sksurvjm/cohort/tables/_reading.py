@@ -13,11 +13,12 @@ import pandas as pd
 from sksurvjm.cohort._as_of import known_at, time_at
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._labels import match_labels
-from sksurvjm.cohort._meaning import name_causes
+from sksurvjm.cohort._meaning import ask_about_intervals, name_causes
 from sksurvjm.cohort._outcome import (
     check_follow_up,
     check_times,
     code_events,
+    last_known,
     outcome_frame,
     read_after,
 )
@@ -29,6 +30,7 @@ from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
 from sksurvjm.cohort.tables._fields import Fields
+from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
 from sksurvjm.cohort.tables._subjects import (
     Subjects,
     check_covariate_names,
@@ -61,6 +63,8 @@ class Reading:
     indicators: Indicators = None
     origin: object = None
     time_unit: str | None = None
+    rounded: str | None = None
+    time_resolution: float | None = None
     test: str | None = None
     value: str | None = None
     duplicates: str | Mapping[str, str] = "error"
@@ -73,6 +77,7 @@ class Reading:
         return cls(**{name: value for name, value in arguments.items() if name not in others})
 
     def __post_init__(self) -> None:
+        check_rounding(self.rounded, self.time_resolution)
         check_choice("late_visits", self.late_visits, ("error", "drop"))
         for rule in self.duplicates.values() if isinstance(self.duplicates, Mapping) else [self.duplicates]:
             check_choice("duplicates", rule, DUPLICATE_RULES)
@@ -103,9 +108,18 @@ class Reading:
         ids = people.ids
         causes = code_events(people.constant(self.event), ids, self.event_codes)
         entry, exit, after = self._follow_up(people, clock, causes)
+        recorded = Exits(causes, entry.values, exit.values, after)
+        rounding = Rounding.read(self.rounded, self.time_resolution, recorded, dated=clock.dated)
+        last_contact = replace(exit, values=rounding.last_moment(recorded))
         times = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False)
         time = times.onto(exit, rows.position, same_day=self.late_visits == "error").values
-        kept, late = self._up_to_exit(rows, fields, time, exit.values)
+        kept, late = self._up_to_exit(rows, fields, time, last_contact.values)
+        if after is not None:
+            exit = replace(exit, values=last_known(after, causes, entry.values, exit.values, ids))
+        # The censored leave at their last examination, so what was recorded after it is left out.
+        end = rounding.last_moment(recorded._replace(time=exit.values))
+        if (unexamined := later(time[kept], end[rows.position[kept]])).any():
+            kept, late = kept[~unexamined], np.union1d(late, kept[unexamined])
         visited = Visits.group(ids, kept, rows.position, time)
         history = fields.history(visited, self._rules(fields))
         start, entered = entry.values, np.ones(len(ids), dtype=bool)
@@ -115,18 +129,25 @@ class Reading:
             start = np.where(entered, np.maximum(start, first), start)
         names, named = name_causes(self.event, self.event_codes)
         if events is not None:
-            happened = read_events(events, self.recurrent, people, clock, exit, self.duplicates)
+            happened = read_events(events, self.recurrent, people, clock, last_contact, self.duplicates)
+            happened = happened.select(~later(happened.time, end[happened.subject]))
             check_event_names(happened.names, [*names, str(self.event)])
             history = history.with_events(happened)
         clock.check_used()
 
         history = mark_entry(history, start) if self._delayed else history
-        history = describe(history, ids, clock, events, self.indicators, causes=names, causes_named=named)
-        X = people.cohort(self.baseline, history)
         if after is not None:
+            ask_about_intervals(causes, entry.values, after, exit.values, ids)
             after = read_after(after, causes, start, exit.values, ids, (self.event_after, self.event_time))
             after = np.where(after < exit.values, after, np.nan)
-        y = outcome_frame(causes, exit.values, start if self._delayed else None, ids, history.schema, after)
+        true = rounding.true_exits(Exits(causes, start, exit.values, after))
+        history = rounding.true_history(history, start, true)
+        final = {"causes": names, "causes_named": named}
+        history = describe(history, ids, clock, events, self.indicators, rounding, **final)
+        X = people.cohort(self.baseline, history)
+        y = outcome_frame(
+            causes, true.time, true.entry if self._delayed else None, ids, history.schema, true.after
+        )
         if not entered.all():
             warnings.warn(
                 f"{(~entered).sum()} subjects have no measurement before their exit, so they never enter and "
@@ -179,7 +200,10 @@ class Reading:
             history = history.with_events(happened)
         if self._delayed:
             history = mark_entry(history, start)
-        history = describe(history, people.ids, clock, events, self.indicators)
+        rounding = Rounding.stated(self.rounded, self.time_resolution)
+        history = describe(
+            rounding.true_history(history, start), people.ids, clock, events, self.indicators, rounding
+        )
         if now is None:
             clock.check_used()
         else:

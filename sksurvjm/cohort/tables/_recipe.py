@@ -11,7 +11,7 @@ import pandas as pd
 
 from sksurvjm.cohort._as_of import time_at
 from sksurvjm.cohort._calendar import one_date, read_dates
-from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._frames import as_frame, read_schema, require_columns
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock
@@ -100,6 +100,8 @@ class Recipe(Reading):
         tables = self._tables(subjects, visits, events)
         X, y, *account = self._reading().cohort(*tables, account=return_account)
         if self._layout is None:
+            # New patients are too few to show the step that their times were rounded to.
+            object.__setattr__(self, "time_resolution", read_schema(X).time_resolution)
             object.__setattr__(self, "_layout", self._learn(X, y, tables))
         else:
             X = self._layout.conform(X, self.visit_time)

@@ -27,6 +27,7 @@ from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import check_event_names, read_indicator, read_recurrent, tidy_events
+from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
 from sksurvjm.cohort.tables._subjects import (
     Subjects,
     check_covariate_names,
@@ -53,6 +54,8 @@ def from_start_stop(
     event_codes: Mapping[Any, int] | None = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
+    rounded: str | None = None,
+    time_resolution: float | None = None,
     return_account: bool = False,
 ) -> tuple[Any, ...]:
     """Build `X` and `y`, with one row per subject, from a table of ``(start, stop]`` rows.
@@ -79,7 +82,7 @@ def from_start_stop(
     recurrent : bool or list of str, default=False
         Without `events`, whether follow-up goes on after `event`; each then becomes part of the history.
         With `events`, those of them that can happen again.
-    indicators, event_codes, origin, time_unit
+    indicators, event_codes, origin, time_unit, rounded, time_resolution
         As for :func:`make_cohort`.
     return_account : bool, default=False
         Whether to return what became of each row, too.
@@ -100,6 +103,7 @@ def from_start_stop(
     >>> len(X), int(y["event"].sum())
     (103, 75)
     """
+    check_rounding(rounded, time_resolution)
     baseline, varying, events = name_list(baseline), name_list(varying), dict(events or {})
     if not events and name_list(recurrent) not in ([], [True], [False]):
         raise ValueError("recurrent= names some of events=, which is not given. If event= recurs, pass True.")
@@ -119,7 +123,12 @@ def from_start_stop(
     marks = [read_indicator(people.table[column].iloc[rows], owner) for column in events.values()]
     happens = np.logical_or.reduce([causes > 0, *marks])
     unplaced = _unplaced_events(begins, ends, first, happens, causes > 0 if recurs else None)
-    begins, ends = _lengthened(begins, ends, subject, unplaced & (recurs | ~first | ~last), clock.unit)
+    # Every event says something of the step, so each row that ends in one counts as an exit here.
+    ending = happens | last
+    recorded = Exits(happens[ending].astype(np.intp), begins[first][subject[ending]], ends[ending])
+    rounding = Rounding.read(rounded, time_resolution, recorded, dated=clock.dated)
+    if not rounding.ahead:  # otherwise the rest of its step gives a row its length
+        begins, ends = _lengthened(begins, ends, subject, unplaced & (recurs | ~first | ~last), clock.unit)
 
     values = {str(name): Placed.present(to_field(people.table[name]).take(rows)) for name in varying}
     history, says_something = _history(ids, subject, begins, ends, values)
@@ -133,10 +142,14 @@ def from_start_stop(
     entry = begins[first] if later(begins[first], 0.0).any() else None
     history = history if entry is None else mark_entry(history, entry)
     final = {"causes": names, "causes_named": own_names, "final_recurs": recurs}
-    history = describe(history, ids, clock, events, indicators, **final)
-    X = people.cohort(baseline, history)
     at_exit = np.maximum.reduceat(causes * ~later(ends[last][subject], ends), np.flatnonzero(first))
-    y = outcome_frame(at_exit, ends[last], entry, ids, history.schema)
+    true = rounding.true_exits(Exits(at_exit, begins[first], ends[last]))
+    history = rounding.true_history(history, begins[first], true)
+    history = describe(history, ids, clock, events, indicators, rounding, **final)
+    X = people.cohort(baseline, history)
+    y = outcome_frame(
+        at_exit, true.time, None if entry is None else true.entry, ids, history.schema, true.after
+    )
     if return_account:
         used = says_something | np.roll(happens, 1)
         return X, y, account_of(people.table.index, {"merged": rows, "used": rows[used]})

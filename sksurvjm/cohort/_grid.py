@@ -1,0 +1,248 @@
+"""Grids of time, such as whole years, and how strongly a set of times lies on one.
+
+An event that is recorded on a coarse grid lies in the step that ends at its recorded time. Whether there is
+such a grid is a matter of degree, so a grid has a `share` that moves smoothly with the data, and one subject
+can change a result only a little. The evidence is in tied times alone. Exact times do not tie, so they
+weaken no grid, however many there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sksurvjm.numerics import Array, Flags
+from sksurvjm.records import finite, require
+
+# In steps: how far a time may be from a point of a grid and still be on it. Calendar months differ in length,
+# so the widest tolerance is allowed where there are too many points for that to happen by chance.
+_EXACTLY, _NEARLY, _ROUGHLY, _MANY_POINTS = 1e-6, 0.01, 0.12, 6
+# Forty years of months is a coarse grid, and two years of days is not.
+_MOST_STEPS = 400
+_MOST_PILES = 2000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The times ``anchor + k * step``, on the study clock or, if `from_entry`, since each subject's entry.
+
+    Attributes
+    ----------
+    step, anchor : float
+    from_entry : bool
+    tolerance : float
+        In steps. At 0.5, every time is on the grid.
+    share : float
+        How far the times on the grid are taken to be rounded to it, from 0 to 1.
+    coverage : float
+        That share, times the part of the events that are on the grid.
+    """
+
+    step: float
+    anchor: float = 0.0
+    from_entry: bool = False
+    tolerance: float = _EXACTLY
+    share: float = 1.0
+    coverage: float = 0.0
+
+    def steps(self, time: Array, entry: Array | float) -> Array:
+        """Return how many steps each time is past the anchor."""
+        return (time - entry * self.from_entry - self.anchor) / self.step
+
+    def holds(self, time: Array, entry: Array | float) -> Flags:
+        """Return which times are on the grid."""
+        steps = self.steps(time, entry)
+        return np.abs(steps - np.rint(steps)) <= self.tolerance
+
+    def _after_load(self) -> None:
+        require(self.step > 0 and finite(self.step, self.anchor), "a positive step and a finite anchor")
+        require(0 <= self.share <= 1 and 0 <= self.coverage <= 1, "shares from 0 to 1")
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The grids on which event times were recorded, coarsest first: some may be years, and others months.
+
+    Attributes
+    ----------
+    grids : tuple of Grid
+    tied : bool
+        Whether the model keeps the events of one step tied, as a step baseline does.
+    """
+
+    grids: tuple[Grid, ...]
+    tied: bool = False
+
+    @classmethod
+    def of_every_time(cls, step: float) -> Resolution:
+        """Return the resolution under which every event lies within one `step` before its time."""
+        return cls((Grid(float(step), tolerance=0.5),))
+
+    @property
+    def step(self) -> float:
+        """The step to which most events were rounded."""
+        return self.grids[int(np.argmax(self.rounded_to))].step
+
+    @property
+    def rounded_to(self) -> Array:
+        """The part of the events that were rounded to each grid, and to no coarser one."""
+        return np.diff(np.maximum.accumulate([grid.coverage for grid in self.grids]), prepend=0)
+
+    @property
+    def mean_width(self) -> float:
+        """The mean length of time in which an event is known to lie."""
+        return float(self.rounded_to @ [grid.step for grid in self.grids])
+
+    def width(self, time: Array, entry: Array) -> Array:
+        """Return the length of time, up to each recorded `time`, in which its event lies; 0 if exact."""
+        width, left = np.zeros(len(time)), np.ones(len(time))
+        for grid in self.grids:
+            taken = left * grid.share * grid.holds(time, entry)
+            width, left = width + taken * grid.step, left - taken
+        return width
+
+    def step_end(self, time: Array, entry: Array) -> Array:
+        """Move times that are inside a step to its end.
+
+        Where only some events are on a grid, only that part of each step, the last, is moved.
+        """
+        for grid in reversed(self.grids):
+            short = -grid.steps(time, entry) % 1
+            time = time + np.where((short < grid.coverage) & ~grid.holds(time, entry), short * grid.step, 0)
+        return time
+
+    def _after_load(self) -> None:
+        require(self.grids, "a grid")
+
+
+def find_grids(time: Array, entry: Array, count: Array, *, coarse: bool = True) -> tuple[Grid, ...]:
+    """Return the grids that some times lie on, coarsest first; each time counts `count` times.
+
+    With `coarse`, a grid fades away as it becomes so fine that rounding to it changes nothing.
+    """
+    found: list[Grid] = []
+    for piles in _Piles.of(time, entry, count):
+        if coarse and piles.size.max() < 2:
+            continue
+        for step in piles.likely_steps(2 if coarse else 0):
+            found += [piles.weigh(step, anchor, coarse) for anchor in (0.0, piles.time[0])]
+    kept: list[Grid] = []
+    # A loose grid holds more times by chance, so a tight one is preferred.
+    for grid in sorted(found, key=lambda grid: -round(grid.coverage * (1 - 6 * grid.tolerance), 4)):
+        if grid.share > 0 and all(abs(np.log(grid.step / other.step)) > 0.2 for other in kept):
+            kept.append(grid)
+    # A finer grid adds nothing if it holds no more times.
+    kept.sort(key=lambda grid: -grid.step)
+    return tuple(
+        grid for grid, part in zip(kept, Resolution(tuple(kept)).rounded_to, strict=True) if part > 1e-9
+    )
+
+
+def place_grid(time: Array, entry: Array, count: Array, step: float) -> Grid:
+    """Return the grid of a known `step` that holds the most of some times."""
+    grids = [
+        piles.fitted(step, anchor)
+        for piles in _Piles.of(time, entry, count)
+        for anchor in (0.0, piles.time[0])
+    ]
+    held = [float(np.average(grid.holds(time, entry), weights=count)) for grid in grids]
+    return replace(grids[int(np.argmax(held))], coverage=max(held))
+
+
+@dataclass(frozen=True)
+class _Piles:
+    """The commonest distinct times on one clock, largest pile first.
+
+    `total` counts all the times, and `reach` is the time since entry within which nine in ten of them lie.
+    """
+
+    time: Array
+    size: Array
+    from_entry: bool
+    starts_at_zero: bool
+    total: float
+    reach: float
+
+    @classmethod
+    def of(cls, time: Array, entry: Array, count: Array) -> Iterator[_Piles]:
+        """Yield the piles of the times since entry and, if entry varies, of those on the study clock."""
+        stay = time - entry
+        for from_entry in [bool(entry.any())] + [False] * bool(np.ptp(entry)):
+            values = stay if from_entry else time
+            # A difference of times on a far clock carries that clock's rounding.
+            keys = np.round(values / (np.abs(stay).max() or 1), 8)
+            _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+            size = np.bincount(place, count)
+            if values is stay or not entry.any():
+                reach = float(stay[first[np.searchsorted(np.cumsum(size), 0.9 * size.sum())]])
+            largest = np.argsort(-size, kind="stable")[:_MOST_PILES]
+            starts = from_entry or not entry.any()
+            yield cls(values[first[largest]], size[largest], from_entry, starts, float(size.sum()), reach)
+
+    def likely_steps(self, least: int) -> list[float]:
+        """Return the steps worth trying: the gaps among the largest piles of at least some size."""
+        times = self.time[self.size >= least]
+        steps = list(times[:3]) * self.starts_at_zero
+        for n_piles in np.unique(np.minimum([2, 3, 4, 8, 16, 64, _MOST_PILES], len(times))):
+            gaps = np.diff(np.sort(times[:n_piles]))
+            for gap in np.quantile(gaps, [0, 0.5, 0.85], method="lower") if len(gaps) else ():
+                # Calendar months are each a little longer or shorter than their mean.
+                steps += [gap, gaps.sum() / np.rint(gaps / gap).sum()]
+        return sorted({float(f"{step:.12g}") for step in steps if step > 0})
+
+    def fitted(self, step: float, anchor: float) -> Grid:
+        """Return a grid with the tolerance that the piles near its points need."""
+        steps = (self.time - anchor) / step
+        point, pairs = np.rint(steps), self.size * np.maximum(self.size - 1, 0)
+        off = np.abs(steps - point)
+        many = len(np.unique(point[(off < _ROUGHLY) & (pairs > 0)])) >= _MANY_POINTS
+        most = _ROUGHLY if many else _NEARLY
+        pairs = pairs * (off < most)
+        spread = np.sqrt(pairs @ off**2 / (pairs.sum() or 1))
+        return Grid(step, float(anchor), self.from_entry, float(np.clip(4 * spread, _EXACTLY, most)))
+
+    def weigh(self, step: float, anchor: float, coarse: bool) -> Grid:
+        """Return a grid with its share, which grows as the piles on it stand above those between."""
+        grid = self.fitted(step, anchor)
+        on, point = grid.holds(self.time, 0.0), np.rint(grid.steps(self.time, 0.0))
+        if not on.any():
+            return replace(grid, share=0.0)
+        # Any two points lie on some grid, so the two that chose this one are no evidence. Time 0 may be one.
+        free = list(dict.fromkeys(point[on][:100].tolist()))[: 1 + bool(anchor)]
+        height = _height(self.size[on])
+        evidence = _height(self.size[on & ~np.isin(point, free)])
+        if self.starts_at_zero and not anchor:
+            evidence = max(evidence, height / 30)  # a single pile that dwarfs the rest ends the first step
+        between = _height(self.size[~on], fewest=10)
+        share = float(ramp((between + 2 * np.sqrt(between)) / evidence, 0.6, 0.1)) if evidence else 0.0
+        if coarse:
+            # The fewer the ties, the fewer steps a grid may have. Times that all differ are exact.
+            allowed = min(100 * (height - 1.5), _MOST_STEPS)
+            share *= float(ramp(self.reach / step / allowed, 1.4, 1.0)) if allowed > 0 else 0.0
+        return replace(grid, share=share, coverage=min(share * float(self.size[on].sum()) / self.total, 1.0))
+
+
+def _height(size: Array, fewest: float = 1e-9) -> float:
+    """Return the size of a typical pile, in which single times count for little.
+
+    It shrinks towards 0 where the squared sizes add up to less than `fewest`.
+    """
+    return float((size**3).sum() / ((size**2).sum() + fewest))
+
+
+def ramp(value: ArrayLike, zero: float, one: float) -> Array:
+    """Return a weight that goes linearly from 0 to 1 as `value` goes from `zero` to `one`."""
+    return np.clip((np.asarray(value) - zero) / (one - zero), 0, 1)
+
+
+def check_step(step: object, others: str) -> None:
+    """Refuse a `time_resolution` that is not a length of time; `others` lists what else it may be."""
+    number = isinstance(step, Real) and not isinstance(step, bool | np.timedelta64)
+    if not (number and 0 < float(step) < np.inf):  # type: ignore[arg-type]
+        raise ValueError(
+            f"time_resolution must be {others} a positive number on the study clock; got {step!r}."
+        )
