@@ -1,8 +1,9 @@
 """The base class of the estimators, each of which answers a `Request`."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sksurvjm.base._request import Capability, Prediction, Request, check_one_ro
 from sksurvjm.cohort import Cohort, PerSubject
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.hazard import Endpoint
+from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array, Flags
 
 
@@ -49,6 +51,20 @@ class SurvivalEstimator(BaseEstimator):
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the study times at which the curves may jump or bend: one row for all, or one each."""
         return np.zeros(0)
+
+    def last_time(self, landmark: float) -> float:
+        """Return the study time up to which training informs a prediction from a landmark; NaN if unknown."""
+        return np.nan
+
+    def delta_method(
+        self, function: Callable[[Self], Array], landmark: float, times: Array
+    ) -> Covariance | None:
+        """Return the covariance that the fit's uncertainty gives to a vector function of the estimator.
+
+        `function` is called with copies whose parameters are slightly moved, and may predict from `landmark`
+        to `times`. An estimator with no standard errors returns None.
+        """
+        return None
 
     def answer(self, X: Cohort, request: Request) -> Prediction:
         """Answer a request about subjects whose histories end at its landmarks.

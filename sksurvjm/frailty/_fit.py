@@ -92,6 +92,7 @@ def fit_study(
         n_subjects=float(study.weight.sum()),
         n_iter=max(maximum.n_iter for maximum, _ in searches),
         converged=True,
+        last_exit=float(spells.stop.max()),
         events=transitions.counts(spells, study.weight).tolist(),
         time_at_risk=float(
             duration.sum() if (study.weight == 1).all() else duration @ study.spell_weight(slice(None))

@@ -158,6 +158,7 @@ class FitStatistics:
     converged: bool
     events: list[float]
     time_at_risk: float
+    last_exit: float | None = None
 
 
 @dataclass(frozen=True)

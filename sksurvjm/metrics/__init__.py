@@ -34,6 +34,11 @@ from sksurvjm.metrics._inputs import (
     predicted_risks as predicted_risks,
     subgroup_rows as subgroup_rows,
 )
+from sksurvjm.metrics._labels import (
+    GroupLabels as GroupLabels,
+    read_clusters as read_clusters,
+    read_labels as read_labels,
+)
 from sksurvjm.metrics._registry import (
     METRICS as METRICS,
     Metric as Metric,
@@ -45,7 +50,6 @@ from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subg
 from sksurvjm.metrics._sampling_units import SamplingUnits as SamplingUnits
 from sksurvjm.metrics._study import (
     Cause as Cause,
-    GroupLabels as GroupLabels,
     Origin as Origin,
     ValidationStudy as ValidationStudy,
     check_question as check_question,

@@ -14,9 +14,10 @@ from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics import _curves
 from sksurvjm.metrics._estimate import Estimate, MetricResult
 from sksurvjm.metrics._inputs import Risk, as_probability, read_risk, subgroup_rows
+from sksurvjm.metrics._labels import GroupLabels
 from sksurvjm.metrics._registry import METRICS, check_threshold, warn_undefined
 from sksurvjm.metrics._results import Calibration, DecisionCurve, RocCurve, Subgroups
-from sksurvjm.metrics._study import Cause, GroupLabels, Origin, ValidationStudy
+from sksurvjm.metrics._study import Cause, Origin, ValidationStudy
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array
 

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Literal, TypeAlias, cast
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import WeightType, check_duration, read_grid, read_weights, unwrap
+from sksurvjm.base import WeightType, check_duration, clone_for_weights, read_grid, read_weights, unwrap
 from sksurvjm.cohort import (
     RECURRENCE,
     Cohort,
@@ -22,9 +22,7 @@ from sksurvjm.cohort import (
     PerSubject,
     as_frame,
     at_risk,
-    check_spelling,
     check_unit,
-    has_ids,
     history_column,
     label_key,
     later,
@@ -32,12 +30,12 @@ from sksurvjm.cohort import (
     read_landmark,
     read_outcome,
     read_per_subject,
-    require_columns,
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.hazard import FollowUp, PooledHazards
 from sksurvjm.metrics._censoring import CensoringModel
+from sksurvjm.metrics._labels import GroupLabels, baseline_column, read_clusters, read_labels
 from sksurvjm.metrics._sampling_units import SamplingUnits
 from sksurvjm.metrics._window import CASE, COMPETING, Window
 from sksurvjm.numerics import Array, Flags, Index
@@ -45,8 +43,6 @@ from sksurvjm.preprocessing import follow, last_values
 
 Origin = Literal["zero", "entry"]
 Cause = int | str
-# The name of a baseline column, a Series by id, or an array by position.
-GroupLabels: TypeAlias = str | pd.Series | ArrayLike
 
 
 class ValidationStudy:
@@ -96,11 +92,13 @@ class ValidationStudy:
         self.cause = self._read_cause(cause)
         if self.history is not None and {self.cause, RECURRENCE} & set(self._events.names):
             self.history.check_whole(self.outcome.time)
-        self.groups = None if groups is None else self._read_groups(groups)
+        self.groups = None if groups is None else read_clusters(groups, self.outcome.ids, self.baseline)
         self.follow_up_end = None
         if follow_up_end is not None:
             if isinstance(follow_up_end, str):
-                follow_up_end = self._column(follow_up_end, "follow_up_end")
+                follow_up_end = baseline_column(
+                    follow_up_end, "follow_up_end", self.outcome.ids, self.baseline
+                )
             self.follow_up_end = read_per_subject(follow_up_end, self.outcome.ids, "follow_up_end")
 
     def _read_unit(self) -> str | None:
@@ -149,40 +147,9 @@ class ValidationStudy:
         # "event" is the name of every outcome that has none of its own.
         return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
 
-    def _column(self, column: GroupLabels, name: str) -> pd.Series:
-        if self.baseline is None:
-            raise ValueError(
-                f"{name}={column!r} names a column, so pass the cohort as X=; or pass its values."
-            )
-        require_columns([cast(Hashable, column)], self.baseline.columns)
-        return self.baseline[column].set_axis(self.outcome.ids)
-
     def labels(self, labels: GroupLabels, name: str) -> pd.Series:
         """Return one label per subject, by position; `name` is the argument's, for the messages."""
-        ids = self.outcome.ids
-        if np.ndim(labels) == 0:
-            labels = self._column(labels, name)
-        elif isinstance(labels, pd.Series) and has_ids(ids) and not labels.index.equals(ids):
-            if labels.index.is_unique and ids.isin(labels.index).all():
-                labels = labels.reindex(ids)
-            elif not labels.index.equals(pd.RangeIndex(len(ids))):
-                raise DataError(f"{name} must have one label for each id of y; align it with .loc[y.index].")
-        if np.shape(labels) != (len(ids),):
-            raise DataError(
-                f"{name} has shape {np.shape(labels)}; give one label for each of {len(ids)} subjects."
-            )
-        column = pd.Series(labels).reset_index(drop=True)
-        if column.dtype.kind not in "biuf":
-            check_spelling(column.dropna().unique(), name)
-        return column
-
-    def _read_groups(self, groups: GroupLabels) -> Index:
-        codes = pd.factorize(self.labels(groups, "groups"), sort=True)[0]
-        if (codes < 0).any():
-            raise DataError(
-                f"groups is missing for subjects {first_few(self.outcome.ids[codes < 0])}; give each one."
-            )
-        return codes
+        return read_labels(labels, name, self.outcome.ids, self.baseline)
 
     def landmarks(self, landmark: PerSubject) -> Array:
         """Return each subject's landmark on the study clock."""
@@ -218,7 +185,13 @@ class ValidationStudy:
         middle = (np.maximum(after, start) + exit)[subject] / 2
         features = pd.DataFrame(dict(self.features(window)), range(len(subject)))
         model = CensoringModel(
-            self.censoring, subject, features, window.landmark, middle, window.event, window.mass
+            clone_for_weights(self.censoring, self.weights),
+            subject,
+            features,
+            window.landmark,
+            middle,
+            window.event,
+            window.mass,
         )
         return replace(window, censoring=model)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
+from functools import partial
 from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +27,7 @@ from sksurvjm.base import (
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame
 from sksurvjm.exceptions import first_few
 from sksurvjm.inference import (
+    Covariance,
     PooledRegression,
     RegressionMixin,
     alike,
@@ -170,6 +174,26 @@ class PooledModel(RegressionMixin, DynamicEstimator):
         if request.level is None:
             return Prediction(mean)
         return Prediction(mean, np.sqrt(within / m + (1 + 1 / m) * squares / (m - 1)), self.inference_df_)
+
+    def last_time(self, landmark: float) -> float:
+        """Return the study time up to which training informs a prediction from a landmark."""
+        return float(self._finals()[0].last_time(landmark))
+
+    def delta_method(
+        self, function: Callable[[Self], Array], landmark: float, times: Array
+    ) -> Covariance | None:
+        """Return Rubin's covariance of a vector function that is linear in the predictions."""
+
+        def of_one(steps: list[BaseEstimator], final: BaseEstimator) -> Array:
+            single = copy(self)
+            single.models_ = [make_pipeline(*steps, final)]
+            return function(single)
+
+        parts, m = list(map(unwrap, self.models_)), len(self.models_)
+        within = [final.delta_method(partial(of_one, steps), landmark, times) for steps, final in parts]
+        between = np.atleast_2d(np.cov([of_one(*part) for part in parts], rowvar=False))
+        matrix = np.mean([each.matrix for each in within], axis=0) + (1 + 1 / m) * between
+        return Covariance(matrix, within[0].kind, np.full(len(matrix), self.inference_df_))
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the times at which each subject's curves may jump."""

@@ -1,10 +1,15 @@
 """The joint model's methods for the risk of events after each subject's landmark."""
 
+from collections.abc import Callable
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from sksurvjm.base import DynamicEstimator, Prediction, Request
 from sksurvjm.cohort import Cohort, as_frame, split_cohort
 from sksurvjm.hazard import Question
+from sksurvjm.inference import Covariance, slopes
 from sksurvjm.joint._model import HasModel
 from sksurvjm.joint.predict._incidence import predict_incidence
 from sksurvjm.joint.predict._risk_score import risk_score
@@ -38,6 +43,29 @@ class RiskMethods(HasModel, DynamicEstimator):
             Higher is riskier. NaN for a subject in a state from which that event does not happen.
         """
         return risk_score(self._fitted(), self._fitted().at_landmark(X), cause, self.n_jobs)
+
+    def last_time(self, landmark: float) -> float:
+        """Return the last exit in training, or NaN for a model that was not fitted."""
+        return self._fitted().follow_up or np.nan
+
+    def delta_method(
+        self, function: Callable[[Self], Array], landmark: float, times: Array
+    ) -> Covariance | None:
+        """Return the covariance that the fit's uncertainty gives to a vector function of the estimator."""
+        model, moved = self._fitted(), copy(self)
+        if (training := model.record.training) is None:
+            return None
+        # The copy keeps the fit's own rule for integrals over time, so that only the parameters differ.
+        _ = model.time_quadrature
+        moved._model = copy(model)
+
+        def of_parameters(parameters: Array) -> Array:
+            moved._model.parameters = parameters
+            return function(moved)
+
+        covariance = model.record.covariance
+        terms = np.array(list(slopes(of_parameters, model.parameters, covariance.root(), training.steps)))
+        return Covariance(terms.T @ terms, covariance.kind, np.full(terms.shape[1], self.inference_df_))
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
         model = self._fitted()
