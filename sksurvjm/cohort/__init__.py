@@ -38,6 +38,7 @@ from sksurvjm.cohort._labels import (
     match_labels as match_labels,
     unseen_levels_allowed as unseen_levels_allowed,
 )
+from sksurvjm.cohort._levels import Levels as Levels, UnseenRule as UnseenRule
 from sksurvjm.cohort._meaning import (
     ask_about_rounding as ask_about_rounding,
     cause_names as cause_names,

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from sksurvjm.cohort import Levels
 from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynomial, Spline
 from sksurvjm.formula._coding import Product
 from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS
-from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor
+from sksurvjm.formula._factor import MOST_LEVELS, Association, Factor, name_of
 from sksurvjm.formula._labels import Level, as_level
 from sksurvjm.formula._learn import SPREAD, Variable
 from sksurvjm.formula._parse import MOST_CHARACTERS, MOST_CROSSED, MOST_TERMS
@@ -71,13 +72,9 @@ def _describe_factor(factor: Factor) -> dict[str, Any]:
         if factor.label == factor.association.label:
             return {"label": factor.label, "type": "association", **factor.association._asdict()}
         common["association"] = factor.association._asdict()
-    if factor.levels is not None:
-        return {
-            **common,
-            "type": "categories",
-            "levels": [*factor.levels],
-            "shares": [*(factor.shares or ())],
-        }
+    if (own := factor.categories) is not None:
+        fields = {"levels": [*own.labels], "shares": [*own.shares], "unseen": own.unseen}
+        return {**common, "type": "categories", **fields}
     if factor.basis is None:
         return common
     fields = {name: np.asarray(value).tolist() for name, value in vars(factor.basis).items()}
@@ -209,7 +206,8 @@ class _Reader:
         if kind == "categories":
             levels, shares = _levels(fields["levels"]), _numbers(fields["shares"], MOST_LEVELS)
             _require(len(shares) == len(levels) and ((shares >= 0) & (shares <= 1)).all(), "shares are wrong")
-            return Factor(label, tree, levels=levels, shares=shares.tolist())
+            own = Levels([name_of(label, tree)], list(levels), shares.tolist(), fields.get("unseen", "error"))
+            return Factor(label, tree, categories=own)
         _require(tree.op != "variable" or self.numeric[tree.value], "a label is used as a number")
         return Factor(label, tree, None if kind == "number" else self.basis(kind, fields))
 

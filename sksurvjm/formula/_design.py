@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import require_columns
+from sksurvjm.cohort import UnseenRule, require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import _corners, _description
 from sksurvjm.formula._coding import Product, learn_products
@@ -85,6 +85,7 @@ class Design:
         associations: Sequence[Association] = (),
         samples: Mapping[str, Array] | None = None,
         stated: bool = False,
+        unseen: UnseenRule = "error",
     ) -> Design:
         """Learn the coding of a right-hand side, or of every column if `formula` is None.
 
@@ -109,6 +110,9 @@ class Design:
             By the label of an association, typical values, from which a function of it learns its knots.
         stated : bool
             Refuse to learn any knot or scale from the rows, as a model made from parameters must.
+        unseen : {"error", "average"}
+            With ``"average"``, a level that these rows lack gets the average of the levels' effects, even if
+            the formula names it.
         """
         available, hazard = list(frame.columns), times is not None
         columns = formula_columns(formula, available, clock=hazard)
@@ -122,7 +126,7 @@ class Design:
         if clock:
             data[TIME] = events
         data |= samples or {}
-        factors = learn_factors(parsed, data, clock=clock, learnable=not stated)
+        factors = learn_factors(parsed, data, clock=clock, learnable=not stated, unseen=unseen)
         for association in filter(None, (factor.association for factor in factors)):
             # Any values show that a spline of it spans the association itself.
             data.setdefault(association.label, np.linspace(-3, 3, 7))
@@ -303,8 +307,10 @@ class Design:
     def _multiply(self, products: list[Product], data: Data, n: int, ids: ArrayLike | None) -> Array:
         matrix = np.empty((n, len(products)))
         used = dict.fromkeys(f for parts in products for f, _ in parts)
-        # In a fold, a factor with one level has no column, but its unseen levels are still reported.
-        lone = (f for f, x in enumerate(self.factors) if x.shares == [1] and x.variables <= data.keys())
+        # A factor with one level may have no column, but its unseen levels are still reported.
+        lone = (
+            f for f, x in enumerate(self.factors) if x.levels and x.width == 1 and x.variables <= data.keys()
+        )
         values = {f: self.factors[f].values(data, ids) for f in (*used, *lone)}
         for target, parts in zip(matrix.T, products, strict=True):
             column: Array | float = 1.0

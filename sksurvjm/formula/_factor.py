@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sksurvjm.cohort import MissingValueError, check_spelling, trimmed, unseen_levels_allowed
+from sksurvjm.cohort import Levels, MissingValueError, UnseenRule, check_spelling, trimmed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
 from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
@@ -44,8 +44,8 @@ class Factor:
     tree : Node
         An association stands in it as the variable of its label.
     basis : Spline, Polynomial or None
-    levels, shares : list or None
-        The categories, the reference first, and the share of the training rows that had each.
+    categories : Levels or None
+        With the reference first.
     association : Association or None
         The summary of a marker's trajectory that it is, or is a function of.
     """
@@ -53,8 +53,7 @@ class Factor:
     label: str
     tree: Node
     basis: Basis | None = None
-    levels: list[Level] | None = None
-    shares: list[float] | None = None
+    categories: Levels | None = None
     association: Association | None = None
 
     @cached_property
@@ -62,12 +61,17 @@ class Factor:
         return frozenset(self.tree.variables())
 
     @property
+    def levels(self) -> list[Level] | None:
+        """The labels of its categories, if it has any."""
+        return None if self.categories is None else cast(list[Level], self.categories.labels)
+
+    @property
     def width(self) -> int:
         """The number of its columns or levels."""
         return len(self.levels) if self.levels is not None else 1 if self.basis is None else self.basis.width
 
     @classmethod
-    def learn(cls, label: str, tree: Node, data: Data, learnable: bool) -> Factor:
+    def learn(cls, label: str, tree: Node, data: Data, learnable: bool, unseen: UnseenRule) -> Factor:
         """Learn its levels, knots and scales; the last two only if `learnable`."""
         with _computing(label):
             outer = tree if tree.op in ("C", "offset", *BASES) else None
@@ -75,14 +79,16 @@ class Factor:
             values = tree.evaluate(data)
             if outer is None:
                 return (
-                    cls._categories(label, tree, values) if isinstance(values, Labels) else cls(label, tree)
+                    cls._categories(label, tree, values, unseen)
+                    if isinstance(values, Labels)
+                    else cls(label, tree)
                 )
             if outer.op == "offset":
                 as_numbers(values)
                 return cls(label, tree)
             args, options = outer.value
             if outer.op == "C":
-                return cls._categories(label, tree, as_labels(values), *args, **options)
+                return cls._categories(label, tree, as_labels(values), unseen, *args, **options)
             with np.errstate(all="ignore"):
                 return cls(label, tree, BASES[outer.op](_sample(values, learnable), *args, **options))
 
@@ -92,6 +98,8 @@ class Factor:
         label: str,
         tree: Node,
         labels: Labels,
+        unseen: UnseenRule,
+        /,
         reference: Any = None,
         levels: Sequence[Any] | None = None,
     ) -> Factor:
@@ -106,24 +114,28 @@ class Factor:
         if reference is not None:
             if (first := positions([as_level(reference)], known)[0]) >= 0:
                 known.insert(0, known.pop(first))
-            elif not unseen_levels_allowed(_name(label, tree), [reference]):
+            elif not Levels([], [], [], unseen).averages():
                 raise DataError(f"The reference level of {label!r} is not among {first_few(known, 10)}.")
         place = np.append(positions(labels.seen, known), -1)[labels.codes]
         counts = np.bincount(place[place >= 0], minlength=len(known))
-        lacking = [known[j] for j in np.flatnonzero(counts == 0)]
-        if lacking and unseen_levels_allowed(_name(label, tree), lacking):
+        if Levels([], [], [], unseen).averages():
             known, counts = [known[j] for j in np.flatnonzero(counts)], counts[counts > 0]
-        return cls(label, tree, levels=known, shares=(counts / max(counts.sum(), 1)).tolist())
+        shares = (counts / max(counts.sum(), 1)).tolist()
+        return cls(label, tree, categories=Levels([name_of(label, tree)], list(known), shares, unseen))
 
     def parts(self, full: bool) -> list[tuple[int, str]]:
         """Return the position and label of each of its columns; `full` keeps the reference level."""
-        if self.levels is None:
+        if self.categories is None:
             return [(j, self.label + f"[{j + 1}]" * (self.width > 1)) for j in range(self.width)]
-        # A lone level keeps its column, so that it is reported as constant and not silently dropped; but
-        # a fold may merely lack the others.
-        full = full or (self.width == 1 and not unseen_levels_allowed(_name(self.label, self.tree), []))
+        # A lone level keeps its column, so that it is reported as constant and not silently dropped,
+        # unless other levels are expected.
+        full = full or (self.width == 1 and not self.categories.averages())
         prefix = "" if full else "T."
-        return [(j, f"{self.label}[{prefix}{level}]") for j, level in enumerate(self.levels) if full or j]
+        return [
+            (j, f"{self.label}[{prefix}{level}]")
+            for j, level in enumerate(self.categories.labels)
+            if full or j
+        ]
 
     def values(self, data: Data, ids: ArrayLike | None) -> Array | Index:
         """Return numbers of shape (n, width), or each row's place among the levels, -1 for an unseen one."""
@@ -131,8 +143,8 @@ class Factor:
             return as_numbers(data[self.tree.value])[:, None]
         with _computing(self.label):
             values = self.tree.evaluate(data)
-            if self.levels is not None:
-                return self._places(as_labels(values), self.levels, ids)
+            if self.categories is not None:
+                return self._places(as_labels(values), self.categories, ids)
             values = as_numbers(values)
             with np.errstate(all="ignore"):
                 values = values[:, None] if self.basis is None else self.basis(values)
@@ -144,35 +156,34 @@ class Factor:
 
     def column(self, values: NDArray[Any], j: int) -> NDArray[Any]:
         """Return one of its columns, from its `values`."""
-        if self.shares is None:
+        if self.categories is None:
             return values[:, j]
         return (
-            values == j if values.min(initial=0) >= 0 else np.where(values < 0, self.shares[j], values == j)
+            values == j
+            if values.min(initial=0) >= 0
+            else np.where(values < 0, self.categories.shares[j], values == j)
         )
 
-    def _places(self, labels: Labels, levels: list[Level], ids: ArrayLike | None) -> Index:
+    def _places(self, labels: Labels, categories: Levels, ids: ArrayLike | None) -> Index:
+        levels = self.levels or []
         if (labels.codes < 0).any():
             raise not_finite(f"The term {self.label!r}", ids, labels.codes < 0)
         place = positions(labels.seen, levels)[labels.codes]
         if not (place < 0).any():
             return place
         codes = np.unique(labels.codes[place < 0])
-        unseen, name = [labels.seen[code] for code in codes], _name(self.label, self.tree)
+        unseen, name = [labels.seen[code] for code in codes], categories.columns[0]
         # Whether "NA" is a label or a missing value depends on the labels beside it.
         blank = trimmed(pd.Series([*unseen, *levels], dtype=object)).isna().to_numpy()[: len(codes)]
         if blank.any():
             what = f"{'Column' if self.tree.op == 'variable' else 'The term'} {name!r}"
             raise not_finite(what, ids, np.isin(labels.codes, codes[blank]), column=self.tree.value)
-        if unseen_levels_allowed(name, unseen):
-            return place
-        who = "" if ids is None else f" (subjects {_subjects(ids, place < 0)})"
-        raise DataError(
-            f"{self.label!r} has the categories {first_few(unseen)}, unseen in training{who}; the model "
-            f"knows {first_few(levels, 10)}.{' Merge rare categories into a known one.' * bool(who)}"
-        )
+        categories.admit(unseen, None if ids is None else pd.Index(ids)[place < 0])
+        return place
 
 
-def _name(label: str, tree: Node) -> Hashable:
+def name_of(label: str, tree: Node) -> Hashable:
+    """Return the column that a factor is, or else its label."""
     return tree.value if tree.op == "variable" else label
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import parse_numbers, read_column
+from sksurvjm.cohort import UnseenRule, parse_numbers, read_column
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS, Expression
@@ -121,7 +121,9 @@ def learn_variables(
     return variables, data
 
 
-def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) -> list[Factor]:
+def learn_factors(
+    parsed: Formula, data: Data, *, clock: bool, learnable: bool, unseen: UnseenRule
+) -> list[Factor]:
     """Return a factor for each expression."""
     factors, width = [], 0
     for label, tree in parsed.expressions:
@@ -133,7 +135,9 @@ def learn_factors(parsed: Formula, data: Data, *, clock: bool, learnable: bool) 
                 f"The term {label!r} cannot be split into covariates times a function of time. Write it as a "
                 "product of factors, such as x:log(time). An offset cannot change with time."
             )
-        factors.append(Factor.learn(f"`{label}`" if label == INTERCEPT else label, tree, data, learnable))
+        factors.append(
+            Factor.learn(f"`{label}`" if label == INTERCEPT else label, tree, data, learnable, unseen)
+        )
         check_width(width := width + factors[-1].width - 1)
     return factors
 
@@ -144,7 +148,7 @@ def _marker_factor(label: str, marker: Node, data: Data, learnable: bool) -> Fac
     if not marker.args:
         return Factor(label, Node("variable", value=label), association=association)
     sample = {association.label: data.get(association.label, np.zeros(0))}
-    factor = replace(Factor.learn(label, marker.args[0], sample, learnable), association=association)
+    factor = replace(Factor.learn(label, marker.args[0], sample, learnable, "error"), association=association)
     if marker.args[0].op == "offset" or jumps(factor):
         raise DataError(
             f"The term {label!r} must be a continuous function of {association.label}, with a coefficient. "

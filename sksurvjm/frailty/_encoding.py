@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Kind, Rows
+from sksurvjm.cohort import Kind, Levels, Rows, UnseenRule
 from sksurvjm.formula import Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Levels, Resolution, Transitions
+from sksurvjm.hazard import PRE_ENTRY, Resolution, Transitions
 from sksurvjm.numerics import Array
 from sksurvjm.records import finite, increasing, require
 
@@ -26,6 +26,7 @@ class Columns:
     cluster: Hashable | None
     pre_entry: str
     gap_time: bool
+    unseen: UnseenRule = "error"
 
     def covariates(self, rows: Rows, formula: str | None) -> list[Hashable]:
         """Return the columns of a hazard's fixed effects."""

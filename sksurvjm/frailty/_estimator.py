@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType, read_weights
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, history_column
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, UnseenRule, as_frame, history_column
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
 from sksurvjm.frailty._fit import choose_law, fit_study
@@ -84,6 +84,9 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         log-likelihood for each coefficient ``b`` of the standardised covariates.
     l1_ratio : float, default=0.0
         From 0, a ridge, to 1, the lasso. Any value above 0 can set coefficients to exactly zero.
+    unseen_levels : {"error", "average"}, default="error"
+        What a prediction does with a category or stratum that training lacked: refuse it, or give it the
+        training average over the others. :func:`~sksurvjm.compare_models` sets ``"average"`` for its folds.
     weight_type : {"sampling", "counts"}, default="sampling"
         What `sample_weight` means. Sampling weights say how many people each subject stands for: their scale
         changes nothing, and the standard errors are a sandwich. Counts say how many times each was observed.
@@ -148,6 +151,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         n_support: int = 2,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
+        unseen_levels: UnseenRule = "error",
         weight_type: WeightType = "sampling",
         max_iter: int = 100,
         n_jobs: int | None = None,
@@ -167,6 +171,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         self.n_support = n_support
         self.alpha = alpha
         self.l1_ratio = l1_ratio
+        self.unseen_levels = unseen_levels
         self.weight_type = weight_type
         self.max_iter = max_iter
         self.n_jobs = n_jobs

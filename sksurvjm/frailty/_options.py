@@ -47,7 +47,14 @@ def read_columns(model: FrailtyPHRegressor) -> Columns:
     if model.n_support != 2 and model.frailty != "discrete":
         raise ValueError('n_support needs frailty="discrete"; change one of the two.')
     random = None if model.random is None or str(model.random).strip() == "1" else model.random
-    return Columns(random, name_list(model.strata), model.cluster, model.pre_entry, model.time_scale == "gap")
+    return Columns(
+        random,
+        name_list(model.strata),
+        model.cluster,
+        model.pre_entry,
+        model.time_scale == "gap",
+        model.unseen_levels,
+    )
 
 
 def choose_settings(model: FrailtyPHRegressor, intervals: bool = False) -> Settings:

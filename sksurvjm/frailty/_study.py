@@ -120,14 +120,18 @@ class Study:
         formulas = formulas_by_part(formula, transitions.parts())
         used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
         frame = _features(rows, spells, used, columns)
-        strata, stratum = Levels.learn(columns.strata, frame, ids)
+        strata, stratum = Levels.learn(columns.strata, frame, ids, unseen=columns.unseen)
         smooth = settings.baseline != "breslow"
         if smooth and (eventless := strata.left_out([stratum[on] for on in transitions.ends(spells)])).any():
             kept = ~eventless[stratum]
             spells, frame, ids = spells.where(kept), frame[kept].reset_index(drop=True), ids[kept]
             share = None if share is None else share[kept]
-            strata, stratum = Levels.learn(columns.strata, frame, ids)
-        random = None if columns.random is None else Design.learn(columns.random, frame, intercept=True)
+            strata, stratum = Levels.learn(columns.strata, frame, ids, unseen=columns.unseen)
+        random = (
+            None
+            if columns.random is None
+            else Design.learn(columns.random, frame, intercept=True, unseen=columns.unseen)
+        )
 
         parts: list[Part] = []
         for place, own in enumerate(formulas):
@@ -143,7 +147,11 @@ class Study:
                 continue
             times = timed.stop[_failed(timed)]
             design = Design.learn(
-                own, frame[columns.covariates(rows, own)], times=times, strata=columns.strata
+                own,
+                frame[columns.covariates(rows, own)],
+                times=times,
+                strata=columns.strata,
+                unseen=columns.unseen,
             )
             X, offset = _encode(design, frame, ids, chosen)
             if transitions.has_history and not settings.alpha:

@@ -316,7 +316,7 @@ def _landmark_rows(old: Json, options: Json) -> Json:
         },
         "event_names": _each(old["events"], "name"),
         "recurrent": _each(old["events"], "recurs"),
-        "event_features": features and _keep(features, "means", seen="states"),
+        "event_features": features and _event_features(features),
     }
 
 
@@ -330,7 +330,9 @@ def _landmark_learner(old: Json, options: Json) -> Json:
         "inputs": {
             "names": {column: each["name"] for column, each in features.items()},
             "labels": {
-                column: _labels(each["labels"]) for column, each in features.items() if each["labels"]
+                column: _category(column, each["labels"])
+                for column, each in features.items()
+                if each["labels"]
             },
             "origin": old["origin"],
         },
@@ -338,8 +340,15 @@ def _landmark_learner(old: Json, options: Json) -> Json:
     }
 
 
-def _labels(old: Json) -> Json:
-    return _keep(old, "levels", "shares", "ordered", category="as_category", strict="refuse_unseen")
+def _category(column: str, old: Json) -> Json:
+    levels = {"columns": [column], **_keep(old, "shares", labels="levels")}
+    return {"levels": levels, **_keep(old, "ordered", category="as_category", strict="refuse_unseen")}
+
+
+def _event_features(old: Json) -> Json:
+    # Version 1 kept no shares of the states, and no prediction reads them.
+    seen = {"columns": ["state"], "labels": old["states"], "shares": [0.0 for _ in old["states"]]}
+    return {"means": old["means"], "seen": seen}
 
 
 def _risks(old: Json) -> Json:

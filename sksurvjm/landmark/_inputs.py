@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,11 +14,12 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from sksurvjm.cohort import (
+    Levels,
     MissingValueError,
+    UnseenRule,
     check_spelling,
     match_labels,
     require_columns,
-    unseen_levels_allowed,
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.landmark._sample import take_rows
@@ -32,27 +33,22 @@ from sksurvjm.learners import (
 )
 from sksurvjm.numerics import Array, Index
 
-# An unseen level is averaged over no more than the commonest so many.
-_MOST_LEVELS = 20
-
 
 @dataclass(frozen=True)
-class Labels:
-    """The levels of one column.
+class CategoryInput:
+    """How one column of categories reaches a learner.
 
     Attributes
     ----------
-    levels : list
-    shares : list of float
-        Of the training weight; 0 for a category that no row had.
+    levels : Levels
+        Their shares are of the training weight, and 0 for a category that no row had.
     category, ordered : bool
         Whether the learner gets a pandas category, and whether that is ordered.
     strict : bool
         Whether to refuse an unseen level; otherwise that is left to the learner's own encoder.
     """
 
-    levels: list[Hashable]
-    shares: list[float]
+    levels: Levels
     category: bool
     ordered: bool
     strict: bool
@@ -66,7 +62,7 @@ class LearnerInputs:
     ----------
     names : dict of str to str
         The learner's name for each column that it gets.
-    labels : dict of str to Labels
+    labels : dict of str to CategoryInput
     origin : float
         The earliest training entry, which the learner's ``landmark`` counts from, so that a penalty or a
         solver meets the same numbers on any clock.
@@ -75,13 +71,19 @@ class LearnerInputs:
     """
 
     names: dict[str, str]
-    labels: dict[str, Labels]
+    labels: dict[str, CategoryInput]
     origin: float
     numbered: bool = False
 
     @classmethod
     def learn(
-        cls, estimator: BaseEstimator, table: pd.DataFrame, weight: Array, n_subjects: int, origin: float
+        cls,
+        estimator: BaseEstimator,
+        table: pd.DataFrame,
+        weight: Array,
+        n_subjects: int,
+        origin: float,
+        unseen: UnseenRule,
     ) -> LearnerInputs:
         """Learn from the features of the rows, each with its weight in training."""
         parts = list(everything_in(estimator))
@@ -117,9 +119,8 @@ class LearnerInputs:
             check_spelling(levels, f"Column {name!r}")
             strict = name in strata or numbered or (native and not piped)
             category |= native and name not in strata
-            labels[name] = Labels(
-                levels, (shares / weight.sum()).tolist(), category, bool(coded.ordered), strict
-            )
+            known = Levels([name], levels, (shares / weight.sum()).tolist(), unseen)
+            labels[name] = CategoryInput(known, category, bool(coded.ordered), strict)
         names = {name: name for name in table.columns}
         if not piped and any(part.needs_plain_names for part in adapters):
             names = _plain_names(list(names))
@@ -135,11 +136,11 @@ class LearnerInputs:
         """Return selected columns as the learner is to get them."""
         table = table.copy(deep=False)
         for name, labels in self.labels.items():
-            codes = match_labels(table[name], labels.levels)
+            codes = match_labels(table[name], labels.levels.labels)
             unseen = (codes < 0) & table[name].notna().to_numpy()
             extra, others = pd.factorize(table[name].to_numpy(object)[unseen])
-            codes[unseen] = len(labels.levels) + extra
-            coded = pd.Categorical.from_codes(codes, [*labels.levels, *others], labels.ordered)
+            codes[unseen] = labels.levels.size + extra
+            coded = pd.Categorical.from_codes(codes, [*labels.levels.labels, *others], labels.ordered)
             if self.numbered:
                 coded = pd.Categorical.from_codes(codes + 1, np.arange(len(coded.categories) + 1))
             # Text keeps its type, by which a user's column selector may look for it.
@@ -153,28 +154,21 @@ class LearnerInputs:
     def with_known_levels(self, table: pd.DataFrame, ids: pd.Index) -> tuple[pd.DataFrame, Index, Array]:
         """Return rows to predict for, the row of `table` that each stands for, and its weight in that.
 
-        In the folds of a comparison, a row with an unseen level becomes a row for each level of training.
+        If unseen levels are averaged, a row with one becomes a row for each level of training.
         """
         source, weight = np.arange(len(table)), np.ones(len(table))
         for name, labels in self.labels.items():
-            shares = np.append(labels.shares, 0)
-            unseen = (shares[match_labels(table[name], labels.levels)] == 0) & table[name].notna().to_numpy()
-            if not unseen.any() or not shares.any():
+            levels = labels.levels
+            shares = np.append(levels.shares, 0)
+            unseen = (shares[match_labels(table[name], levels.labels)] == 0) & table[name].notna().to_numpy()
+            if not (unseen.any() and shares.any() and (labels.strict or levels.averages())):
                 continue
-            found = table[name][unseen].unique()
-            if not unseen_levels_allowed(name, found):
-                if labels.strict:
-                    raise DataError(
-                        f"Column {name!r} holds {first_few(found)} for subjects "
-                        f"{first_few(ids[source[unseen]].unique())}, which were not seen in training. Merge "
-                        "rare levels into others."
-                    )
-                continue
-            common = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), _MOST_LEVELS)]
+            levels.admit(table[name][unseen].unique(), ids[source[unseen]])
+            common = levels.commonest
             kept, level = np.flatnonzero(~unseen), np.tile(common, unseen.sum())
             rows = np.append(kept, np.repeat(np.flatnonzero(unseen), len(common)))
             values = np.append(
-                table[name].to_numpy(object)[kept], np.array(labels.levels, dtype=object)[level]
+                table[name].to_numpy(object)[kept], np.array(levels.labels, dtype=object)[level]
             )
             table, source, weight = take_rows(table, rows), source[rows], weight[rows]
             table[name] = values

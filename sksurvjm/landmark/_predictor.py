@@ -28,6 +28,7 @@ from sksurvjm.cohort import (
     OutcomeTable,
     PerSubject,
     Rows,
+    UnseenRule,
     check_unit,
     later,
     read_rows,
@@ -83,6 +84,9 @@ class LandmarkPredictor(DynamicEstimator):
     time_resolution : float, None or "auto", default="auto"
         The step to which event times were rounded, which makes each an interval. "auto" finds a coarse
         grid, such as whole years, and None takes the times as exact.
+    unseen_levels : {"error", "average"}, default="error"
+        What a prediction does with a category or stratum that training lacked: refuse it, or give it the
+        training average over the others. :func:`~sksurvjm.compare_models` sets ``"average"`` for its folds.
     weight_type : {"sampling", "counts"}, default="sampling"
         What `sample_weight` means. Sampling weights say how many people each subject stands for, and their
         scale changes nothing. Counts say how many times each subject was observed.
@@ -128,12 +132,14 @@ class LandmarkPredictor(DynamicEstimator):
         n_bins: int | Literal["auto"] | None = "auto",
         calibration_folds: int | Literal["auto"] | None = "auto",
         time_resolution: float | Literal["auto"] | None = "auto",
+        unseen_levels: UnseenRule = "error",
         weight_type: WeightType = "sampling",
     ) -> None:
         self.estimator = estimator
         self.n_bins = n_bins
         self.calibration_folds = calibration_folds
         self.time_resolution = time_resolution
+        self.unseen_levels = unseen_levels
         self.weight_type = weight_type
 
     def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
@@ -167,6 +173,7 @@ class LandmarkPredictor(DynamicEstimator):
             np.bincount(sample.row, sample.weight, len(given)).astype(np.float64),
             len(np.unique(sample.subject)),
             float(outcome.entry.min()) if unscaled else 0.0,
+            self.unseen_levels,
         )
         sample = replace(sample, table=self._inputs.prepare(given))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sksurvjm.cohort import RECURRENCE, Events, count_so_far, position_after, unseen_levels_allowed
+from sksurvjm.cohort import RECURRENCE, Events, Levels, count_so_far, position_after
 from sksurvjm.hazard import START
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing._records import pick
@@ -43,12 +43,12 @@ class EventFeatures:
     ----------
     means : dict of str to float
         Each feature's name and training mean.
-    seen : list of str
+    seen : Levels
         The states that training rows were in.
     """
 
     means: dict[str, float]
-    seen: list[str]
+    seen: Levels
 
     @classmethod
     def learn(cls, events: Events, subject: Index, time: Array, others: Sequence[Array]) -> EventFeatures:
@@ -69,15 +69,17 @@ class EventFeatures:
                 basis.append(rest / size)
                 if name is not None:
                     means[name] = float(values.mean())
-        return cls(means, state_names(events, np.unique(state)).tolist())
+        codes, counts = np.unique(state, return_counts=True)
+        shares = (counts / max(len(state), 1)).tolist()
+        return cls(means, Levels(["state"], state_names(events, codes).tolist(), shares))
 
     def build(
         self, events: Events, subject: Index, time: Array, asked: Flags
     ) -> tuple[list[tuple[str, Array]], Flags]:
         """Return the features, and which of the rows `asked` are in a state that they cannot describe."""
         state, candidates = _candidates(events, subject, time)
-        unseen = asked & np.array([name not in self.seen for name in (*events.names, START)])[state]
-        if unseen.any() and unseen_levels_allowed("state", state_names(events, np.unique(state[unseen]))):
+        unseen = asked & np.array([name not in self.seen.labels for name in (*events.names, START)])[state]
+        if unseen.any() and self.seen.averages(state_names(events, np.unique(state[unseen]))):
             for name, mean in self.means.items():
                 candidates[name][unseen] = mean
             unseen[:] = False

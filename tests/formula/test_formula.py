@@ -234,9 +234,7 @@ def test_the_log_of_zero_names_the_term(formula, frame):
 def test_an_unseen_category_is_an_error(frame):
     design = Design.learn("site", frame)
     frame.loc["p1", "site"] = "z"
-    with pytest.raises(
-        DataError, match=r"'site' has the categories 'z', unseen in training \(subjects 'p1'\)"
-    ):
+    with pytest.raises(DataError, match=r"'site' has the levels 'z', unseen in training \(subjects 'p1'\)"):
         design.matrix(frame)
 
 

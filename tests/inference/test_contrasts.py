@@ -126,7 +126,7 @@ def test_strata_and_an_offset(trial):
     [
         ({"agee": 1}, {"agee": 2}, "no variable 'agee'; it has 'age'"),
         (pd.DataFrame({"stage": [1], "sexx": "f"}), {"stage": 2}, "no variable 'sexx'"),
-        ({"stage": 5}, {"stage": 2}, "categories 5, unseen in training; the model knows 1, 2, 3, 4"),
+        ({"stage": 5}, {"stage": 2}, "levels 5, unseen in training; the model knows 1, 2, 3, 4"),
         ({"stage": 3, "trt": 1}, {"stage": 2}, "'trt' in both"),
         ({"trt": 1}, {"trt": 0}, "'trt' depends on 'age'"),
         ({"albumin": np.nan}, {"albumin": 3}, "'albumin' is NaN"),

@@ -91,7 +91,9 @@ def test_labels_mean_the_same_however_they_are_kept(simulate, nest, landmark, na
     assert risk[west].mean() > risk[~west].mean() + 0.05
     retyped = X.assign(site=(X["site"].str.upper() + " ").astype("category"), stage=X["stage"].astype(float))
     assert_allclose(fitted.predict(retyped[west]), risk[west])
-    with pytest.raises(sj.DataError, match=r"'site' holds 'east' for subjects 0, 1.*not seen in training"):
+    with pytest.raises(
+        sj.DataError, match=r"'site' has the levels 'east', unseen in training \(subjects 0, 1"
+    ):
         fitted.predict(X.assign(site="east"))
 
 

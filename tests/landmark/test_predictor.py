@@ -190,7 +190,7 @@ def test_a_cox_learners_curve_ends_with_the_follow_up_of_its_stratum(pbc, librar
     direct = make_pipeline(fitted[0], cox).fit(X, y)
     assert_allclose(survival[3], sj.predict_survival(direct, two, [3], landmark=0)[3], atol=5e-3)
     assert np.isfinite(fitted.predict(X)).all()
-    with pytest.raises(sj.DataError, match="not seen in training"):
+    with pytest.raises(sj.DataError, match="unseen in training"):
         fitted.predict(X.assign(trt=2))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after, unseen_levels_allowed
+from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
@@ -187,7 +187,7 @@ class Paths:
         return self.origins[int(self.transitions.recurs[hazard.place])][row]
 
     def over_strata(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
-        """Return a prediction; in a stratum that a fold lacked, its average over the others."""
+        """Return a prediction; in a stratum that training lacked, its average over the others."""
         if not (unseen := self.stratum < 0).any():
             return predict(self)
         return strata.average(
@@ -195,17 +195,16 @@ class Paths:
         )
 
     def within_follow_up(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
-        """Return `over_strata`; in a comparison, a stratum whose follow-up has ended is averaged too."""
+        """Return `over_strata`; if unseen strata are averaged, so is one whose follow-up has ended."""
         values = self.over_strata(strata, predict)
-        column = tuple(strata.columns) if len(strata.columns) != 1 else strata.columns[0]
-        if strata.size == 1 or not (ended := np.isnan(values)).any() or not unseen_levels_allowed(column, []):
+        if strata.size == 1 or not (ended := np.isnan(values)).any() or not strata.averages():
             return values
         subjects, stratum = np.flatnonzero(ended.any(axis=(1, 2))), self.stratum.copy()
         owner, place = ragged((self.end - self.first)[subjects])
         stratum[self.first[subjects][owner] + place] = -1
         values = np.where(ended, replace(self, stratum=stratum).over_strata(strata, predict), values)
         levels = np.unique(self.stratum[self.current[(ended & ~np.isnan(values)).any(axis=(1, 2))]])
-        unseen_levels_allowed(column, [strata.labels[level] for level in levels if level >= 0])
+        strata.admit([strata.labels[level] for level in levels if level >= 0], None)
         return values
 
     def take(self, subjects: Index) -> Paths:
