@@ -14,7 +14,7 @@ from sksurvjm.cohort._columns import (
     read_column as read_column,
     trimmed as trimmed,
 )
-from sksurvjm.cohort._events import Events as Events
+from sksurvjm.cohort._events import RECURRENCE as RECURRENCE, Events as Events
 from sksurvjm.cohort._frames import (
     as_frame as as_frame,
     has_ids as has_ids,
@@ -27,9 +27,10 @@ from sksurvjm.cohort._history import (
     AT_RISK as AT_RISK,
     ENTRY as ENTRY,
     PLANNED as PLANNED,
-    RECURRENCE as RECURRENCE,
     UNSCORED as UNSCORED,
     History as History,
+    Records as Records,
+    as_numbers as as_numbers,
 )
 from sksurvjm.cohort._labels import (
     average_unseen_levels as average_unseen_levels,
@@ -57,7 +58,7 @@ from sksurvjm.cohort._outcome import (
     read_outcome as read_outcome,
     structured_outcome as structured_outcome,
 )
-from sksurvjm.cohort._records import Records as Records
+from sksurvjm.cohort._packed import holds_numbers as holds_numbers
 from sksurvjm.cohort._rows import (
     Kind as Kind,
     Rows as Rows,
@@ -66,7 +67,7 @@ from sksurvjm.cohort._rows import (
     read_rows as read_rows,
     sort_key as sort_key,
 )
-from sksurvjm.cohort._schema import Schema
+from sksurvjm.cohort._schema import KeepsSchema as KeepsSchema, Schema
 from sksurvjm.cohort._storage import VISITS as VISITS, history_column as history_column
 from sksurvjm.cohort._time import (
     at_risk as at_risk,
@@ -80,6 +81,7 @@ from sksurvjm.cohort._time import (
     tied as tied,
     upper_edge as upper_edge,
 )
+from sksurvjm.cohort._training import read_cohort as read_cohort
 from sksurvjm.cohort._types import (
     Cohort as Cohort,
     OutcomeTable as OutcomeTable,

@@ -7,8 +7,9 @@ import pandas as pd
 
 from sksurvjm.cohort._calendar import elapsed, one_date, read_dates, read_unit
 from sksurvjm.cohort._columns import parse_times
+from sksurvjm.cohort._events import RECURRENCE
 from sksurvjm.cohort._frames import as_frame, by_subject, read_per_subject
-from sksurvjm.cohort._history import PLANNED, RECURRENCE, UNSCORED, History
+from sksurvjm.cohort._history import PLANNED, UNSCORED, History
 from sksurvjm.cohort._meaning import placeholders, visits_are_examinations
 from sksurvjm.cohort._nested import split_cohort, with_history
 from sksurvjm.cohort._outcome import Outcome, outcome_frame, read_outcome
@@ -37,6 +38,13 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
     -------
     pandas.DataFrame
         The same subjects and columns, whether or not they were still at risk.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X = sj.nest_visits(sj.datasets.load_pbc(), id="id", visit_time="day", varying=["bili"])
+    >>> sj.as_of(X, 300).loc[2, "visits"]
+    [{'time': 0.0, 'bili': 1.1}, {'time': 182.0, 'bili': 0.8}, {'time': 300.0, 'bili': None}]
     """
     X = as_frame(X)
     history, times = split_cohort(X)[1], read_landmark(landmark, X.index)

@@ -11,6 +11,9 @@ from sksurvjm.cohort._labels import label_key
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
+# The name of the earlier occurrences of a final event that recurs.
+RECURRENCE = "_recurrence"
+
 
 class Events(NamedTuple):
     """The events up to the exit, sorted by subject and time; those of one time are in the order of `names`.

@@ -10,16 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort._events import Events
+from sksurvjm.cohort._events import RECURRENCE, Events
 from sksurvjm.cohort._labels import label_key
-from sksurvjm.cohort._records import Packed, Placed, Records, holds_numbers
+from sksurvjm.cohort._packed import Packed, Placed, holds_numbers
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
-# Reserved visit fields; each is absent from a history that has no use for it.
-RECURRENCE = "_recurrence"  # true where an event happened at the visit's time
+# Reserved visit fields, with `RECURRENCE`; each is absent from a history that has no use for it.
 AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
 PLANNED = "_planned"  # true on a hypothetical visit after the landmark
 ENTRY = "_entry"  # true on the visit at the subject's delayed entry
@@ -44,6 +43,8 @@ class History:
     schema : Schema
     changes_only : tuple of str
         The fields that lost values equal to the one before, some of which may have been measurements.
+    packed : Packed or None
+        The fields that are stored together, where there are many and most are missing at any visit.
     hides_events : bool
         Whether `as_of` dropped events that came after the landmarks.
     """
@@ -168,6 +169,14 @@ class History:
         """Return the subject and time of everything that is recorded."""
         return self.subject, self.time
 
+    def read_as(self, fitted: Schema) -> History:
+        """Return new subjects' history as a model reads it, or refuse it if it means something else."""
+        fitted.check(self.schema)
+        if later(self.landmarks(), 0.0).any():  # at time 0, everybody is in the first state
+            fitted.check_events(self.schema)
+        names = self.schema.indicators if fitted.indicators is None else fitted.indicators
+        return self.with_indicators(names or ())
+
     def with_indicators(self, names: Iterable[str]) -> History:
         """Return the history in which these fields are 0 until recorded, with yes and no as 1 and 0."""
         history = replace(self, schema=replace(self.schema, indicators=(names := tuple(names))))
@@ -175,9 +184,10 @@ class History:
             if name in self and not self.is_numeric(name):
                 records = self.records(name)
                 if (numbers := as_numbers(records.values)) is None:
+                    labels = first_few(records.values.unique().to_pylist())
                     raise DataError(
-                        f"Visit field {name!r} is one of the indicators, so it must hold numbers, or yes and "
-                        f"no; it holds {first_few(records.values.unique().to_pylist())}. Convert it."
+                        f"Visit field {name!r} holds text ({labels}), "
+                        "but an indicator must hold numbers, or yes and no. Convert it."
                     )
                 history = history.with_field(name, numbers, records.visit)
         return history
@@ -277,6 +287,46 @@ class History:
             visit = np.concatenate([past.visit, np.flatnonzero(planned)[ahead.visit]])
             history = history.with_field(name, values, visit)
         return replace(history.with_field(PLANNED, planned), changes_only=self.changes_only)
+
+
+@dataclass(frozen=True)
+class Records:
+    """The values of one visit field, sorted by subject and time. None is missing.
+
+    Attributes
+    ----------
+    visit : ndarray of int
+        Each record's position among the history's visits.
+    values : pyarrow.Array
+        Numbers, booleans, text, or a dictionary whose levels are in their order.
+    """
+
+    history: History
+    visit: Index
+    values: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.visit)
+
+    @cached_property
+    def subject(self) -> Index:
+        """The position of each record's subject."""
+        return self.history.subject[self.visit]
+
+    @cached_property
+    def time(self) -> Array:
+        """When each record was made."""
+        return self.history.time[self.visit]
+
+    @cached_property
+    def offsets(self) -> Index:
+        """Subject ``i`` owns records ``offsets[i]:offsets[i + 1]``."""
+        return np.searchsorted(self.visit, self.history.offsets)
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The values of a numeric or boolean field."""
+        return self.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def as_numbers(values: pa.Array) -> Array | None:

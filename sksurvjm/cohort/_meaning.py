@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort._events import Events
 from sksurvjm.cohort._grid import Grid, Resolution, find_grids, place_grid
-from sksurvjm.cohort._history import History, as_numbers
+from sksurvjm.cohort._history import History, Records, as_numbers
 from sksurvjm.cohort._labels import match_labels
-from sksurvjm.cohort._records import Records
 from sksurvjm.cohort._time import later, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index

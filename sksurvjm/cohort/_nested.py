@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sksurvjm.cohort._history import RESULTS, History
-from sksurvjm.cohort._records import Packed, holds_numbers, with_levels
+from sksurvjm.cohort._packed import Packed, holds_numbers, with_levels
 from sksurvjm.cohort._storage import history_column, read_notes, time_field
 from sksurvjm.cohort._time import read_times
 from sksurvjm.exceptions import DataError, first_few

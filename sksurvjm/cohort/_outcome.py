@@ -100,7 +100,7 @@ class Outcome:
             )
 
 
-class Timeline(Protocol):
+class SubjectRecords(Protocol):
     """What `X` says of the subjects of an outcome: a `History`, or a transformer's `Rows`."""
 
     @property
@@ -111,7 +111,9 @@ class Timeline(Protocol):
         """Return the subject and time of everything that is recorded."""
 
 
-def read_outcome(y: OutcomeTable | None, ids: pd.Index | None = None, of: Timeline | None = None) -> Outcome:
+def read_outcome(
+    y: OutcomeTable | None, ids: pd.Index | None = None, of: SubjectRecords | None = None
+) -> Outcome:
     """Check `y`, and that it pairs by position with the subjects `ids` of `X`.
 
     Give the history or rows of `X` as `of` wherever there are any. They know what a `y` may have lost on its
@@ -147,10 +149,10 @@ def _with_schema_of_x(of_y: Schema, of_x: Schema, event: pd.Series) -> Schema:
     """Return the schema of a cohort. One `X` may serve several outcomes, so `y` names its own causes."""
     if of_y.causes or (len(of_x.causes) > 1) == (event.dtype.kind == "b"):
         of_x = replace(of_x, causes=(), causes_named=False)
-    return of_y.filled_from(of_x)
+    return of_y.without_history().filled_from(replace(of_x, levels=()))
 
 
-def _read_times(column: pd.Series, of: Timeline | None) -> Array:
+def _read_times(column: pd.Series, of: SubjectRecords | None) -> Array:
     """Return a column of `y`. A time in single precision goes back onto the visit it was rounded from."""
     times = parse_times(column)
     if of is not None and is_single(column):
@@ -343,9 +345,7 @@ def outcome_frame(
         "after": after,
     }
     y = pd.DataFrame({name: values for name, values in columns.items() if values is not None}, index=ids)
-    # The visit fields and the covariates are for X to describe.
-    schema = replace(schema, events=None, recurrent=(), event_table=False, indicators=None, levels=())
-    return attach_schema(y, schema, is_outcome=True)
+    return attach_schema(y, schema.without_history(), is_outcome=True)
 
 
 def structured_outcome(event: Flags, time: Array) -> NDArray[np.void]:

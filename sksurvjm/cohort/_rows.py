@@ -300,7 +300,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
             always,
             always,
             np.zeros(n),
-            schema=stored_schema(frame),
+            schema=stored_schema(frame).without_history(),
         )
 
     frame = _in_original_order(frame)

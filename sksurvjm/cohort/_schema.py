@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from sksurvjm.cohort._events import RECURRENCE, Events
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.exceptions import DataError, first_few
 
@@ -102,6 +103,17 @@ class Schema:
             )
         return cls(**{name: _frozen(value) for name, value in facts.items()})
 
+    def with_events(self, events: Events) -> Schema:
+        """Return the schema of a cohort that records the kinds of these events, and no others."""
+        recurs = {
+            k: again for k, again in zip(events.names, events.recurrent, strict=True) if k != RECURRENCE
+        }
+        return replace(self, events=tuple(recurs), recurrent=tuple(name for name in recurs if recurs[name]))
+
+    def without_history(self) -> Schema:
+        """Return what still holds of a table that lacks the visits column, as `y` does."""
+        return replace(self, events=None, recurrent=(), event_table=False, indicators=None, levels=())
+
     def filled_from(self, other: Schema) -> Schema:
         """Return this schema with the facts that only `other` states, which must describe the same study.
 
@@ -119,12 +131,18 @@ class Schema:
         return replace(other, **ours)
 
     def check(self, new: Schema) -> None:
-        """Refuse new data that mean something else than the data that a model was fitted to."""
+        """Refuse new data whose times mean something else than those that a model was fitted to."""
         if self.time_unit and new.time_unit and self.time_unit != new.time_unit:
             raise DataError(
                 f"The model was fitted to times in {self.time_unit}, but these are in {new.time_unit}. Build "
                 f'the cohort with time_unit="{self.time_unit}", converting any times that are numbers.'
             )
+
+    def check_outcome(self, new: Schema) -> None:
+        """Refuse a whole cohort, with its outcome, that means something else than a model's own."""
+        self.check(new)
+        self.check_causes(new)
+        self.check_events(new)
 
     def check_causes(self, new: Schema) -> None:
         """Refuse an outcome that gives a named cause another code than it had in training."""
@@ -148,6 +166,17 @@ class Schema:
                 f"{first_few(lacking, 20)}, so it cannot tell who has had them by the landmark. Pass events= "
                 "to make_cohort or nest_visits; if nobody has had any, give it a table with no rows."
             )
+
+
+class KeepsSchema:
+    """Mixin of the estimators and transformers, each of which keeps the schema of its training data."""
+
+    schema_: Schema
+
+    @property
+    def time_unit_(self) -> str | None:
+        """The unit of time of the training data, if they stated one."""
+        return self.schema_.time_unit
 
 
 def _frozen(value: Any) -> Any:

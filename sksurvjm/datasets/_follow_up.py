@@ -28,7 +28,7 @@ def draw_entrants(draw: Callable[[int], tuple[Flags, list[NDArray[Any]]]], n: in
     return [np.concatenate(parts)[:n] for parts in zip(*batches, strict=True)]
 
 
-class Weibull(NamedTuple):
+class TrendingWeibull(NamedTuple):
     """Hazards that are ``exp(level + trend * t)`` times one whose integral is ``rate * t ** shape``."""
 
     rate: float
@@ -56,7 +56,7 @@ class Weibull(NamedTuple):
         moving = np.arange(len(t))
         while len(moving):
             a, b, now = level[moving], trend[moving], t[moving]
-            total = Weibull(rate, shape, a, b).cumulative(now)
+            total = TrendingWeibull(rate, shape, a, b).cumulative(now)
             miss = np.log(total / target[moving])
             t[moving] = now * np.exp(-miss * total / (rate * shape * now**shape * np.exp(a + b * now)))
             moving = moving[np.abs(miss) > 1e-7]

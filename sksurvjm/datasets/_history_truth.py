@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 
-from sksurvjm.datasets._follow_up import Weibull
+from sksurvjm.datasets._follow_up import TrendingWeibull
 from sksurvjm.numerics import Array
 
 
@@ -31,6 +31,13 @@ class HistoryTruth:
     frailties : ndarray of shape (n_subjects,)
     times : ndarray of shape (n_subjects,)
         The exact time of the final event, censored or not; infinity if it is after the end of the study.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> *_, truth = sj.datasets.make_illness_death(50, random_state=0, return_truth=True)
+    >>> truth.states(landmark=0, horizon=5).shape
+    (50, 3)
     """
 
     coef: pd.Series
@@ -54,7 +61,7 @@ class HistoryTruth:
         """
         if len(self.rate) == 3:
             return self.states(landmark, horizon)[:, 2]
-        final = Weibull(self.rate.iloc[-1], self.shape.iloc[-1], self.level[:, -1], self.trend[:, -1])
+        final = TrendingWeibull(self.rate.iloc[-1], self.shape.iloc[-1], self.level[:, -1], self.trend[:, -1])
         return -np.expm1(final.cumulative(landmark) - final.cumulative(landmark + horizon))
 
     def states(self, landmark: float, horizon: float, ill: ArrayLike = False) -> Array:

@@ -25,6 +25,14 @@ def load_pbc() -> pd.DataFrame:
         ``alk.phos``, ``ast``, ``platelet`` and ``protime``, and ``stage``. Derived from these: ``year`` and
         ``years`` (``day`` and ``futime`` in years), ``death`` (0/1), and the natural logarithms ``log_bili``,
         ``log_protime``, ``log_ast`` and ``log_platelet``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> sj.datasets.load_pbc()[["id", "day", "bili", "futime", "status"]].head(2)
+       id  day  bili  futime  status
+    0   1    0  14.5     400       2
+    1   1  192  21.3     400       2
     """
     table = _read("pbcseq")
     return table.assign(
@@ -44,6 +52,13 @@ def load_heart() -> pd.DataFrame:
         ``id``; ``start`` and ``stop`` (days since acceptance); ``event`` (death); ``age`` (years, less 48);
         ``year`` (of acceptance, since November 1967); ``surgery`` (an earlier bypass); and ``transplant``,
         which turns from 0 to 1 during follow-up.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> heart = sj.datasets.load_heart()
+    >>> len(heart), int(heart["event"].sum())
+    (172, 75)
     """
     return _read("heart")
 
@@ -57,6 +72,13 @@ def load_kidney() -> pd.DataFrame:
         One row per catheter: ``id`` (the patient); ``time`` (days since insertion); ``status`` (1 for
         infection); ``age``; ``sex`` (1 male, 2 female); ``disease``; ``frail`` (the original study's estimate
         of the frailty, not a covariate); and the derived 0/1 column ``female``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> kidney = sj.datasets.load_kidney()
+    >>> len(kidney), int(kidney["status"].sum())
+    (76, 58)
     """
     table = _read("kidney")
     return table.assign(female=(table["sex"] == 2).astype(np.int64))
@@ -71,6 +93,13 @@ def load_cgd() -> pd.DataFrame:
         ``id``; ``center``; ``treat``; ``sex``; ``age``; ``inherit``; ``steroids``; ``tstart`` and ``tstop``
         (days since randomisation); ``status`` (1 for a serious infection, which can recur); and the derived
         0/1 columns ``interferon`` and ``female``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> cgd = sj.datasets.load_cgd()
+    >>> len(cgd), int(cgd["status"].sum())
+    (203, 76)
     """
     table = _read("cgd")
     return table.assign(
@@ -87,6 +116,13 @@ def load_rats() -> pd.DataFrame:
     pandas.DataFrame
         One row per rat: ``litter``; ``rx`` (1 if treated); ``time``; ``status`` (1 for a tumour); ``sex``;
         and the derived 0/1 column ``male``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> rats = sj.datasets.load_rats()
+    >>> len(rats), int(rats["status"].sum())
+    (300, 42)
     """
     table = _read("rats")
     return table.assign(male=(table["sex"] == "m").astype(np.int64))
@@ -103,6 +139,13 @@ def load_colon() -> pd.DataFrame:
         ``node4`` (more than four positive nodes); ``nodes`` and ``differ`` (the grade), which have missing
         values; ``extent``; ``recurrence`` (0/1) and ``recurrence_time``; ``death`` (0/1) and ``time``; and
         the derived 0/1 column ``lev5fu``. Times are in days. Seven recurrences are on the last day.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> colon = sj.datasets.load_colon()
+    >>> int(colon["recurrence"].sum()), int(colon["death"].sum())
+    (468, 452)
     """
     table = _read("colon")
     recurrences, deaths = (table[table["etype"] == kind].set_index("id") for kind in (1, 2))

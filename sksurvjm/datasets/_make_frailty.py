@@ -46,6 +46,13 @@ class FrailtyTruth:
         As passed to :func:`make_frailty`.
     frailties : pandas.Series
         The factor on each cluster's hazard.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> table, truth = sj.datasets.make_frailty(50, random_state=0, return_truth=True)
+    >>> truth.coef.to_dict(), truth.variance
+    ({'x1': 0.5, 'x2': -0.5}, 0.5)
     """
 
     coef: pd.Series
@@ -98,6 +105,13 @@ def make_frailty(
         Recurrent events come as start-stop rows, with ``start`` and ``stop`` for ``entry`` and ``time``.
     truth : FrailtyTruth
         Only with `return_truth`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> table = sj.datasets.make_frailty(50, cluster_size=2, random_state=0)
+    >>> len(table), list(table)
+    (100, ['id', 'cluster', 'x1', 'x2', 'time', 'event'])
     """
     check_choice("frailty", frailty, _LAWS)
     if min(n_clusters, cluster_size) < 1 or variance < 0 or not 0 <= max_entry < follow_up:

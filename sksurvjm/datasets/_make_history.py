@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sksurvjm.datasets._follow_up import CENSORING_RATE, Weibull, draw_entrants, visit_times
+from sksurvjm.datasets._follow_up import CENSORING_RATE, TrendingWeibull, draw_entrants, visit_times
 from sksurvjm.datasets._history_truth import HistoryTruth
 from sksurvjm.exceptions import check_choice
 from sksurvjm.numerics import Array, Flags, Index
@@ -64,14 +64,23 @@ def make_illness_death(
         ``id``, ``time`` and ``event``, which is "illness".
     truth : HistoryTruth
         Only with `return_truth`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, visits, events = sj.datasets.make_illness_death(50, random_state=0)
+    >>> X, y = sj.make_cohort(subjects, visits, id="id", visit_time="t", event_time="time", event="death",
+    ...                       varying=["m"], events=events)
+    >>> sj.read_schema(X).events
+    ('illness',)
     """
-    study = _Study(
+    entrants = _Entrants(
         "illness_death", n_subjects, association, max_entry, follow_up, visit_interval, random_state
     )
-    subjects, visits = study.tables(study.exit, study.final < study.end, "death")
-    ill = np.flatnonzero(study.illness < study.exit)
-    events = pd.DataFrame({"id": ill, "time": study.illness[ill], "event": "illness"})
-    return subjects, visits, events, *[study.truth] * return_truth
+    subjects, visits = entrants.tables(entrants.exit, entrants.final < entrants.end, "death")
+    ill = np.flatnonzero(entrants.illness < entrants.exit)
+    events = pd.DataFrame({"id": ill, "time": entrants.illness[ill], "event": "illness"})
+    return subjects, visits, events, *[entrants.truth] * return_truth
 
 
 def make_admissions(
@@ -106,22 +115,33 @@ def make_admissions(
         As from :func:`make_illness_death`; each ``event`` is "admission".
     truth : HistoryTruth
         Only with `return_truth`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, visits, events = sj.datasets.make_admissions(50, random_state=0)
+    >>> X, y = sj.make_cohort(subjects, id="id", event_time="time", event="death", events=events,
+    ...                       recurrent=["admission"])
+    >>> sj.read_schema(X).recurrent
+    ('admission',)
     """
     check_choice("frailty", frailty, ("gamma", "lognormal"))
     if not variance >= 0:
         raise ValueError(f"variance must be at least 0; got {variance!r}.")
     options = (n_subjects, association, max_entry, follow_up, visit_interval, random_state)
-    study = _Study("admissions", *options, frailty=(frailty, variance, power))
-    subjects, visits = study.tables(study.exit, study.final < study.end, "death")
-    subject, now = np.arange(n_subjects), study.entry
+    entrants = _Entrants("admissions", *options, frailty=(frailty, variance, power))
+    subjects, visits = entrants.tables(entrants.exit, entrants.final < entrants.end, "death")
+    subject, now = np.arange(n_subjects), entrants.entry
     found: list[pd.DataFrame] = []
     while len(subject) and len(found) < _MOST_ADMISSIONS:
-        now = study.hazard(0, study.level[subject], study.trend[subject]).draw(study.rng, now, follow_up)
-        seen = now < study.exit[subject]
+        now = entrants.hazard(0, entrants.level[subject], entrants.trend[subject]).draw(
+            entrants.rng, now, follow_up
+        )
+        seen = now < entrants.exit[subject]
         subject, now = subject[seen], now[seen]
         found.append(pd.DataFrame({"id": subject, "time": now, "event": "admission"}))
     events = pd.concat(found).sort_values(["id", "time"], ignore_index=True)
-    return subjects, visits, events, *[study.truth] * return_truth
+    return subjects, visits, events, *[entrants.truth] * return_truth
 
 
 def make_examinations(
@@ -149,22 +169,30 @@ def make_examinations(
         ``id``, ``t`` and the marker ``m``, at each examination up to ``time``.
     truth : HistoryTruth
         Only with `return_truth`. Its ``times`` are the exact ones.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, visits = sj.datasets.make_examinations(50, random_state=0)
+    >>> X, y = sj.make_cohort(subjects, id="id", event_time="time", event="event", event_after="after")
+    >>> list(y)
+    ['event', 'time', 'after']
     """
-    study = _Study(
+    entrants = _Entrants(
         "examinations", n_subjects, association, max_entry, follow_up, visit_interval, random_state
     )
-    subject, t = visit_times(study.rng, study.entry, study.end, visit_interval)
+    subject, t = visit_times(entrants.rng, entrants.entry, entrants.end, visit_interval)
     first = np.searchsorted(subject, np.arange(n_subjects))
-    clear = first + np.bincount(subject[t < study.final[subject]]) - 1
+    clear = first + np.bincount(subject[t < entrants.final[subject]]) - 1
     found = clear + 1 < np.append(first[1:], len(t))
     time = t[clear + found]
     attended = t <= time[subject]
-    subjects, visits = study.tables(time, found, "event", (subject[attended], t[attended]))
+    subjects, visits = entrants.tables(time, found, "event", (subject[attended], t[attended]))
     subjects["after"] = np.where(found, t[clear], np.nan)
-    return subjects, visits, *[study.truth] * return_truth
+    return subjects, visits, *[entrants.truth] * return_truth
 
 
-class _Study:
+class _Entrants:
     """The subjects who reach entry under one of the models, with their latent times."""
 
     def __init__(
@@ -193,8 +221,8 @@ class _Study:
         self.end = np.minimum(self.entry + self.rng.exponential(1 / CENSORING_RATE, n), follow_up)
         self.exit = np.minimum(self.final, self.end)
 
-    def hazard(self, part: int, level: Array, trend: Array) -> Weibull:
-        return Weibull(
+    def hazard(self, part: int, level: Array, trend: Array) -> TrendingWeibull:
+        return TrendingWeibull(
             self.parts["rate"].iloc[part], self.parts["shape"].iloc[part], level[:, part], trend[:, part]
         )
 

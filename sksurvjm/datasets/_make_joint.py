@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from sksurvjm.datasets._follow_up import APART, CENSORING_RATE, Weibull, draw_entrants, visit_times
+from sksurvjm.datasets._follow_up import APART, CENSORING_RATE, TrendingWeibull, draw_entrants, visit_times
 from sksurvjm.numerics import Array, Flags
 
 _RATE, _SHAPE = 0.02, 1.3
@@ -18,7 +18,7 @@ _SIGMA, _T_DF, _SIZE, _THRESHOLDS = 0.5, 4.0, 3.0, (-1.0, 0.5, 2.0)
 
 
 @dataclass(frozen=True)
-class _Family:
+class _MarkerDistribution:
     draw: Callable[[np.random.Generator, Array], NDArray[Any]]
     parameters: dict[str, Any]
     intercept: float = 0.5
@@ -26,16 +26,16 @@ class _Family:
 
 
 _FAMILIES = {
-    "gaussian": _Family(lambda rng, m: rng.normal(m, _SIGMA), {"sigma": _SIGMA}),
-    "student_t": _Family(
+    "gaussian": _MarkerDistribution(lambda rng, m: rng.normal(m, _SIGMA), {"sigma": _SIGMA}),
+    "student_t": _MarkerDistribution(
         lambda rng, m: m + _SIGMA * rng.standard_t(_T_DF, len(m)), {"sigma": _SIGMA, "df": _T_DF}
     ),
-    "bernoulli": _Family(lambda rng, m: rng.binomial(1, expit(m)), {}, intercept=-0.5),
-    "poisson": _Family(lambda rng, m: rng.poisson(np.exp(m)), {}, spread=0.5),
-    "negative_binomial": _Family(
+    "bernoulli": _MarkerDistribution(lambda rng, m: rng.binomial(1, expit(m)), {}, intercept=-0.5),
+    "poisson": _MarkerDistribution(lambda rng, m: rng.poisson(np.exp(m)), {}, spread=0.5),
+    "negative_binomial": _MarkerDistribution(
         lambda rng, m: rng.negative_binomial(_SIZE, expit(np.log(_SIZE) - m)), {"size": _SIZE}, spread=0.5
     ),
-    "ordinal": _Family(
+    "ordinal": _MarkerDistribution(
         lambda rng, m: np.searchsorted(_THRESHOLDS, rng.logistic(m)),
         {"thresholds": _THRESHOLDS},
         intercept=0.0,
@@ -60,6 +60,13 @@ class JointTruth:
     random_effects : ndarray of shape (n_subjects, 2 * n_markers)
     level, trend : ndarray of shape (n_subjects, n_causes)
         A subject's hazard is the baseline's times ``exp(level + trend * t)``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> *_, truth = sj.datasets.make_joint(50, random_state=0, return_truth=True)
+    >>> float(truth.coef["hazard", "value(m1)"]), truth.risk(landmark=2, horizon=3).shape
+    (0.8, (50,))
     """
 
     coef: pd.Series
@@ -136,6 +143,13 @@ def make_joint(
         ``id``, ``t`` and the markers ``m1``, ``m2``, ...
     truth : JointTruth
         Only with `return_truth`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, visits = sj.datasets.make_joint(50, markers=["gaussian", "poisson"], random_state=0)
+    >>> list(subjects), list(visits)
+    (['id', 'x', 'age', 'time', 'event'], ['id', 't', 'm1', 'm2'])
     """
     kinds = ["gaussian"] * int(markers) if isinstance(markers, int | np.integer) else list(markers)
     if not kinds or not set(kinds) <= set(_FAMILIES):
@@ -154,7 +168,7 @@ def make_joint(
         covariates = np.column_stack([rng.binomial(1, 0.5, n), rng.normal(size=n)])
         lines = rng.multivariate_normal(fixed, model.covariance, n, method="cholesky")
         level, trend = covariates @ gamma + lines[:, ::2] @ alpha.T, lines[:, 1::2] @ alpha.T
-        latent = Weibull(_RATE, _SHAPE, level, trend).draw(rng, 0.0, follow_up)
+        latent = TrendingWeibull(_RATE, _SHAPE, level, trend).draw(rng, 0.0, follow_up)
         entry = rng.uniform(0, max_entry, n)
         end = np.minimum(entry + rng.exponential(1 / CENSORING_RATE, n), follow_up)
         time = np.minimum(latent.min(axis=1), end)
@@ -204,4 +218,4 @@ def _model(kinds: list[str], association: ArrayLike | None, n_causes: int) -> tu
 
 
 def _cumulative(level: Array, trend: Array, t: float) -> Array:
-    return Weibull(_RATE, _SHAPE, level, trend).cumulative(t)
+    return TrendingWeibull(_RATE, _SHAPE, level, trend).cumulative(t)

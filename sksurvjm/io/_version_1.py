@@ -45,6 +45,11 @@ def _keep(old: Json, *keys: str, **renamed: str) -> Json:
     return {key: old[key] for key in keys} | {new: old[key] for new, key in renamed.items()}
 
 
+def _schema(old: Json) -> Json:
+    """Return what version 1 knew of the meaning of the training data."""
+    return _keep(old, "time_unit")
+
+
 def _floats(values: Json) -> Json:
     return np.array(values, dtype=np.float64)
 
@@ -290,7 +295,8 @@ def _columns(names: Json) -> Json:
 def _transformer(old: Json) -> Json:
     return {
         **_columns(old["columns"]),
-        **_keep(old, "time_unit", baseline_columns="baseline", names_out="output"),
+        "schema": _schema(old),
+        **_keep(old, baseline_columns="baseline", names_out="output"),
         "fields": _each(old["fields"], "name"),
         "numeric_fields": [field["name"] for field in old["fields"] if field["numeric"]],
     }

@@ -51,6 +51,17 @@ def audit_risk_set(
         visit field. An event history adds ``state``, and for each named event whether it happened at
         `time`. A fitted model adds each subject's ``hazard`` and ``share`` of their sum, which is a
         share of the event rate at that instant and not a probability over any interval.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="day", event_time="futime",
+    ...                       event="death", varying=["bili"])
+    >>> sj.audit_risk_set(X, y, 400).head(2)
+        start   stop  event  bili  bili_recorded
+    id
+    1   192.0  400.0   True  21.3          192.0
+    2   365.0  768.0  False   1.0          365.0
     """
     check_duration(time, "time")
     time = float(read_times(time))
@@ -77,7 +88,7 @@ def audit_risk_set(
         raise TypeError(
             "Landmark rows have no single risk set on the study clock; see LandmarkBuilder.to_table."
         )
-    outcome = read_outcome(y, as_frame(X).index)
+    outcome = read_outcome(y, as_frame(X).index, rows)
     row, spells = time_at_risk(rows, outcome)
     inside = later(time, spells["start"]) & ~later(time, spells["stop"])
     row, ends_now = row[inside], tied(spells["stop"][inside], time)

@@ -1,11 +1,11 @@
-"""What the two transformers share: reading a cohort, scikit-learn's manners, and the finished table."""
+"""What the two transformers share: reading a cohort, scikit-learn's interface, and the finished table."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,32 +18,35 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.cohort import (
     Cohort,
     History,
+    KeepsSchema,
     Outcome,
     OutcomeTable,
     Records,
     Rows,
     as_frame,
-    check_unit,
+    as_numbers,
+    match_labels,
+    name_list,
+    read_cohort,
     read_outcome,
     require_columns,
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
-from sksurvjm.preprocessing._records import answers_as_numbers, ticked_only
 from sksurvjm.records import require
 
+T = TypeVar("T")
 Columns = list[tuple[Hashable, ArrayLike]]
 
 VISITS = "The visit history"
 
 
 # scikit-learn's wrapping of the output is off: under a global setting of "polars" it would drop the index.
-class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base of the transformers that expand a cohort to several rows per subject."""
 
     fields_: list[str]
-    time_unit_: str | None
     _baseline_columns: list[Hashable]
     _numeric_fields: list[str]
     _names_out: list[Hashable]
@@ -98,7 +101,8 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         """
         fitted = self._fitted_for(X, y)
         baseline, history = fitted._read(X)
-        outcome = read_outcome(y, baseline.index)
+        outcome = read_outcome(y, baseline.index, history)
+        fitted.schema_.check_outcome(outcome.schema)
         rows = fitted._expand(baseline, history, outcome)
         row, columns = fitted._table(rows, outcome)
         ids = rows.ids[rows.subject[row]]
@@ -137,14 +141,14 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
 
     def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
         frame = as_frame(X)
-        baseline, history = split_cohort(frame)
+        baseline, history, outcome = read_cohort(frame, y)
         if not len(frame):
             raise DataError("X has no subjects.")
-        outcome = None if y is None else read_outcome(y, baseline.index)
-        ticked = [name for name in history.names if ticked_only(history, name) and not self._keeps_text(name)]
-        history = answers_as_numbers(history, ticked)
+        if kept := [name for name in history.schema.indicators or () if self._keeps_text(name)]:
+            others = [name for name in history.schema.indicators or () if name not in kept]
+            history = replace(split_cohort(frame)[1], schema=history.schema).with_indicators(others)
+        self.schema_ = history.schema
         self._learn(baseline, history, outcome)
-        self.time_unit_ = history.unit
         self._n_subjects = len(frame)
         self._baseline_columns = list(baseline.columns)
         self._numeric_fields = [name for name in self.fields_ if history.is_numeric(name)]
@@ -162,17 +166,18 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
         """Return the baseline columns, in the order fitted, and the history."""
         check_is_fitted(self)
         baseline, history = split_cohort(as_frame(X))
-        check_unit(self.time_unit_, history.unit)
+        history = history.read_as(self.schema_)
         require_columns(self._baseline_columns, baseline.columns)
         if lacking := [name for name in self.fields_ if name not in history]:
             raise DataError(
                 f"{VISITS} has no column {first_few(lacking)}; it has {first_few(history.names) or 'none'}. "
                 "A test that these subjects never had must still be named in varying=."
             )
-        labelled = [name for name in self._numeric_fields if not history.is_numeric(name)]
-        measured = [name for name in labelled if len(history.records(name))]
-        history = answers_as_numbers(history, measured)
-        check_numeric(measured, history, "it was when the transformer was fitted")
+        for name in self._numeric_fields:
+            if not history.is_numeric(name) and len(records := history.records(name)):
+                if (numbers := as_numbers(records.values)) is not None:  # yes and no
+                    history = history.with_field(name, numbers, records.visit)
+                check_numeric([name], history, "it was when the transformer was fitted")
         return baseline[self._baseline_columns], history
 
     def _records(self, history: History, name: str) -> Records:
@@ -184,6 +189,20 @@ class RowTransformer(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys
 
     def _after_load(self) -> None:
         require(set(self._numeric_fields) <= set(self.fields_), "numeric fields among its fields")
+
+
+def named_fields(names: object, known: Iterable[Hashable]) -> list[Any]:
+    """Return the fields or columns that an option names. A test's code may be given as a number."""
+    given, choices = name_list(names), list(known)
+    place = match_labels(given, choices)
+    return [
+        name if isinstance(name, str) or k < 0 else choices[k] for name, k in zip(given, place, strict=True)
+    ]
+
+
+def by_field(option: Mapping[Any, T] | None, known: Iterable[Hashable]) -> dict[Any, T]:
+    """Return an option that is a dict, by the fields that it names."""
+    return dict(zip(named_fields(option, known), (option or {}).values(), strict=True))
 
 
 def check_numeric(names: Iterable[str], history: History, reason: str) -> None:
@@ -219,7 +238,7 @@ def with_products(
     """Add ``<name>_<suffix>``: each named column times each factor, and 0 wherever the factor is."""
     if not names:
         return features
-    require_columns(names, features.columns, "The output")
+    require_columns(names := named_fields(names, features), features.columns, "The output")
     if text := [name for name in names if not pd.api.types.is_numeric_dtype(features[name])]:
         raise DataError(
             f"Columns {first_few(text)} hold text or categories, so their effect cannot be made to change "

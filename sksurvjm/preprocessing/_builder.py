@@ -35,7 +35,7 @@ from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, tak
 from sksurvjm.preprocessing._field_features import before_event, read_features, read_lookbacks, summarise
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
-from sksurvjm.preprocessing._records import follow, only_when_true
+from sksurvjm.preprocessing._records import follow
 from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS, SUMMARIES
 from sksurvjm.records import finite, increasing, require, stored
 
@@ -94,6 +94,8 @@ class LandmarkBuilder(RowTransformer):
         The fields that were recorded only when true.
     outcome_ : str or None
         The event of the history that is learned, as the history spells it.
+    schema_ : Schema
+        What the training data mean. New data are checked against it.
     time_unit_ : str or None
     mixed_models_ : dict
         By field, the fitted mixed model, with ``coef``, ``covariance`` and ``residual_variance``.
@@ -149,7 +151,7 @@ class LandmarkBuilder(RowTransformer):
         for name, summaries in self.features_.items():
             if windowed or not set(summaries) <= set(BLIND_TO_REPEATS):
                 history.check_measurements(name)
-        self.indicators_ = [name for name in self.fields_ if only_when_true(history, name)]
+        self.indicators_ = [name for name in self.fields_ if name in (history.schema.indicators or ())]
         self.mixed_models_ = {
             name: MixedModel.fit(name, before_event(history.records(name), outcome), baseline.index)
             for name, summaries in self.features_.items()

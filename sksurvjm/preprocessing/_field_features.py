@@ -11,7 +11,7 @@ from sksurvjm.base import check_duration
 from sksurvjm.cohort import History, Outcome, Records, later, name_list, read_times, require_columns
 from sksurvjm.exceptions import first_few
 from sksurvjm.numerics import Array, Index
-from sksurvjm.preprocessing._base import VISITS, Columns, check_numeric
+from sksurvjm.preprocessing._base import VISITS, Columns, by_field, check_numeric
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._summaries import OF_ANY_FIELD, SUMMARIES, ZERO_UNTIL_TRUE, Windows
 
@@ -21,8 +21,8 @@ def read_features(
 ) -> dict[str, list[str]]:
     """Return the summaries of each field."""
     known = [*SUMMARIES, *MIXED]
-    by_field = features if isinstance(features, Mapping) else None
-    for summaries in [features] if by_field is None else by_field.values():
+    named = by_field(features, history.names) if isinstance(features, Mapping) else None
+    for summaries in [features] if named is None else named.values():
         if not name_list(summaries):
             raise ValueError('features must name at least one summary, such as "last".')
         if unknown := [summary for summary in name_list(summaries) if summary not in known]:
@@ -30,13 +30,13 @@ def read_features(
                 f"Unknown features {first_few(unknown)}: choose from {first_few(known, len(known))}, "
                 "or pass a dict of them by visit field."
             )
-    require_columns(by_field or (), history.names, VISITS)
+    require_columns(named or (), history.names, VISITS)
     chosen = {}
-    for name in history.names if by_field is None else by_field:
-        summaries = name_list(features if by_field is None else by_field[name])
+    for name in history.names if named is None else named:
+        summaries = name_list(features if named is None else named[name])
         general = [summary for summary in summaries if summary in OF_ANY_FIELD]
         # A list for every field means "where it applies", unless that would drop a field altogether.
-        if by_field is None and general and not history.is_numeric(name):
+        if named is None and general and not history.is_numeric(name):
             summaries = general
         if summaries != general:
             check_numeric([name], history, f"its features are {first_few(summaries)}")

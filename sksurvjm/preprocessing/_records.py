@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +14,11 @@ from sksurvjm.cohort import (
     Events,
     History,
     Records,
-    label_key,
+    holds_numbers,
     later,
     position_after,
-    unseen_levels_allowed,
 )
 from sksurvjm.numerics import Array, Flags, Index
-
-_ANSWERS = dict.fromkeys(("y", "yes", "true", "present"), 1) | dict.fromkeys(
-    ("n", "no", "false", "absent"), 0
-)
 
 
 def pick(values: Array, record: Index, fill: float = np.nan) -> Array:
@@ -37,43 +32,9 @@ def latest(records: Records, subject: Index, time: Array, lag: float = 0.0) -> I
     return np.where(end > records.offsets[subject], end - 1, -1)
 
 
-def holds_labels(records: Records) -> bool:
-    """Return whether a field holds text or categories."""
-    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
-    return not any(is_kind(records.values.type) for is_kind in kinds)
-
-
-def only_when_true(history: History, name: str) -> bool:
-    """Return whether a field is recorded only when it holds, as a diagnosis or a prescription is."""
-    if not history.is_numeric(name):
-        return False
-    if len(records := history.records(name)):
-        return bool(records.numbers[0] == 1 and (records.numbers == 1).all())
-    # The training subjects of a fold may all lack a rare diagnosis.
-    return pa.types.is_boolean(records.values.type) or unseen_levels_allowed(name, ())
-
-
-def ticked_only(history: History, name: str) -> bool:
-    """Return whether a text field holds nothing but a word for yes, as a tick box on a form leaves it."""
-    if history.is_numeric(name):
-        return False
-    labels = history.records(name).values.unique().to_pylist()
-    return bool(labels) and all(_ANSWERS.get(label_key(label)) for label in labels)
-
-
-def answers_as_numbers(history: History, names: Iterable[str]) -> History:
-    """Return the history with those of these text fields that hold only yes and no as 1 and 0."""
-    for name in names:
-        records = history.records(name)
-        codes, labels = pd.factorize(records.values.to_pandas())
-        if None not in (numbers := [_ANSWERS.get(label_key(label)) for label in labels]):
-            history = history.with_field(name, np.array(numbers, dtype=np.float64)[codes], records.visit)
-    return history
-
-
 def values_of(records: Records, record: Index, fill: Hashable = None) -> Array | pd.Series:
     """Return records' values as a column of a frame: floats, or else text or categories."""
-    if not holds_labels(records):
+    if holds_numbers(records.values.type):
         return pick(records.numbers, record, np.nan if fill is None else fill)  # type: ignore[arg-type]
     column = records.values.take(pa.array(record, mask=record < 0)).to_pandas()
     if fill is not None and column.dtype == "category" and fill not in column.cat.categories:
@@ -95,8 +56,8 @@ def not_in_gap(history: History, subject: Index, time: Array) -> Flags:
     return last_values(history, AT_RISK, subject, time) != 0
 
 
-class Follow(NamedTuple):
-    """How windows end as far as a history tells, which is without the entry and the exit.
+class WindowEnds(NamedTuple):
+    """Where each prediction window ends, by the history alone: the entry and the exit are in `y`.
 
     Attributes
     ----------
@@ -115,7 +76,7 @@ class Follow(NamedTuple):
 
 def follow(
     history: History, events: Events, target: str | None, subject: Index, start: Array, end: Array
-) -> Follow:
+) -> WindowEnds:
     """Follow subjects over ``(start, end]`` for the event named `target`; None is for the final event."""
     at_risk, reached = not_in_gap(history, subject, start), np.zeros(len(subject), dtype=bool)
     if AT_RISK in history:
@@ -131,7 +92,7 @@ def follow(
         end = np.where(reached, event, end)
         if not events.recurrent[kind]:
             at_risk &= np.isfinite(event) | ~np.isin(subject, events.subject)
-    return Follow(end, reached, at_risk)
+    return WindowEnds(end, reached, at_risk)
 
 
 def _next(owner: Index, when: Array, subject: Index, time: Array) -> Array:

@@ -28,15 +28,17 @@ from sksurvjm.preprocessing._base import (
     VISITS,
     Columns,
     RowTransformer,
+    by_field,
     check_numeric,
+    named_fields,
     new_frame,
     take_columns,
     with_products,
 )
 from sksurvjm.preprocessing._history_features import recurrences_so_far
-from sksurvjm.preprocessing._records import only_when_true, pick
+from sksurvjm.preprocessing._records import pick
 from sksurvjm.preprocessing._start_stop import split_steps, time_at_risk
-from sksurvjm.preprocessing._steps import Step
+from sksurvjm.preprocessing._steps import StepFunction
 from sksurvjm.records import increasing, require, stored
 
 
@@ -55,7 +57,7 @@ class StartStopSplitter(RowTransformer):
         The visit fields to carry; by default all. Rows are split at every visit either way.
     initial : dict, optional
         By field, the value while no record is in force: before the first, and after an expiry. It is
-        0 for a field that is recorded only when true, such as a diagnosis.
+        0 for the cohort's `indicators`: fields that are recorded only when true, such as a diagnosis.
     lag : dict, optional
         By field, how long after it is recorded a value takes effect. It delays the field's sums too.
     expiry : dict, optional
@@ -81,6 +83,8 @@ class StartStopSplitter(RowTransformer):
     initial_ : dict
         The initial values, given or found.
     cuts_ : ndarray of float
+    schema_ : Schema
+        What the training data mean. New data are checked against it.
     time_unit_ : str or None
     feature_names_in_ : ndarray of object
     n_features_in_ : int
@@ -88,6 +92,16 @@ class StartStopSplitter(RowTransformer):
     See Also
     --------
     audit_risk_set : Who was at risk at a time, and with which values.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="day", event_time="futime",
+    ...                       event="death", varying=["bili"])
+    >>> sj.StartStopSplitter(count=["bili"]).to_table(X, y).head(2)
+       id  start   stop  event  bili  bili_count
+    0   1    0.0  192.0  False  14.5         1.0
+    1   1  192.0  400.0   True  21.3         2.0
     """
 
     cuts_: Array
@@ -119,7 +133,7 @@ class StartStopSplitter(RowTransformer):
         self.by_period = by_period
 
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
-        fields = history.names if self.columns is None else name_list(self.columns)
+        fields = history.names if self.columns is None else named_fields(self.columns, history.names)
         require_columns(fields, history.names, VISITS)
         for option in ("initial", "lag", "expiry"):
             if not isinstance(value := getattr(self, option), Mapping | None):
@@ -127,9 +141,13 @@ class StartStopSplitter(RowTransformer):
                     f"{option} must be a dict by visit field, such as {{'dose': 1}}; got {value!r}."
                 )
         for option in ("initial", "lag", "expiry", "cumulative", "total", "count"):
-            require_columns(name_list(getattr(self, option)), fields, f"{option}: the carried visit history")
-        check_numeric([*name_list(self.cumulative), *name_list(self.total)], history, "it is to be summed")
-        for name, value in (self.initial or {}).items():
+            require_columns(
+                named_fields(getattr(self, option), fields), fields, f"{option}: the carried visit history"
+            )
+        summed = named_fields([*name_list(self.cumulative), *name_list(self.total)], fields)
+        check_numeric(summed, history, "it is to be summed")
+        initial = by_field(self.initial, fields)
+        for name, value in initial.items():
             if history.is_numeric(name) and not isinstance(value, Real | np.bool_):
                 raise ValueError(f"initial[{name!r}] must be a number, like the field; got {value!r}.")
         for name, value in (self.lag or {}).items():
@@ -141,16 +159,15 @@ class StartStopSplitter(RowTransformer):
         if name_list(self.by_period) and not len(self.cuts_):
             raise ValueError("by_period needs cuts: the times at which the effects may change.")
         self.fields_ = fields
-        found = {name: 0.0 for name in fields if only_when_true(history, name)}
-        self.initial_ = {**found, **(self.initial or {})}
+        self.initial_ = {name: 0.0 for name in fields if name in (history.schema.indicators or ())} | initial
 
     def _keeps_text(self, name: str) -> bool:
         return isinstance(self.initial, Mapping) and isinstance(self.initial.get(name), str)
 
-    def _steps(self, history: History) -> list[Step]:
-        lag, expiry = self.lag or {}, self.expiry or {}
+    def _steps(self, history: History) -> list[StepFunction]:
+        lag, expiry = by_field(self.lag, self.fields_), by_field(self.expiry, self.fields_)
         return [
-            Step(
+            StepFunction(
                 name,
                 self._records(history, name),
                 self.initial_.get(name),
@@ -161,13 +178,15 @@ class StartStopSplitter(RowTransformer):
         ]
 
     def _expand(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> Rows:
-        sums = {option: name_list(getattr(self, option)) for option in ("cumulative", "total", "count")}
+        sums = {
+            how: named_fields(getattr(self, how), self.fields_) for how in ("cumulative", "total", "count")
+        }
         rows = split_steps(baseline, history, outcome, self._steps(history), self.cuts_, **sums)
         features = rows.features
         if self.recurrences:
             so_far = recurrences_so_far(rows.events, rows.subject, rows.start)
             features = new_frame([*features.items(), ("n_recurrences", so_far)], features.index)
-        if by_period := name_list(self.by_period):
+        if by_period := named_fields(self.by_period, features):
             period = count_up_to(self.cuts_, rows.start)
             indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
             features = with_products(features, by_period, indicators).drop(columns=by_period)

@@ -28,11 +28,11 @@ from sksurvjm.preprocessing._base import (
 )
 from sksurvjm.preprocessing._history_features import state_names, states
 from sksurvjm.preprocessing._records import not_in_gap, values_of
-from sksurvjm.preprocessing._steps import Step
+from sksurvjm.preprocessing._steps import StepFunction
 
 
 def time_at_risk(rows: Rows, outcome: Outcome) -> tuple[Index, dict[str, np.ndarray]]:
-    """Return the row behind each stretch at risk, and columns that say when it is and how it ends."""
+    """Return the intervals at risk: the row that each lies in, and its start, stop and events as columns."""
     events = rows.events
     named = bool(set(events.names) - {RECURRENCE})
     # A table has a line for each stretch of time, however many events end it, and keeps the recorded exit.
@@ -65,7 +65,10 @@ def split_history(
     """Return the start-stop rows of a history that is already read; given the outcome, up to each exit."""
     names = history.names if columns is None else columns
     require_columns(names, history.names, VISITS)
-    steps = [Step(name, history.records(name)) for name in names]
+    initial = dict.fromkeys(
+        filter(history.is_numeric, set(names) & {*(history.schema.indicators or ())}), 0.0
+    )
+    steps = [StepFunction(name, history.records(name), initial.get(name)) for name in names]
     return split_steps(baseline, history, outcome, steps, np.empty(0))
 
 
@@ -73,7 +76,7 @@ def split_steps(
     baseline: pd.DataFrame,
     history: History,
     outcome: Outcome | None,
-    steps: list[Step],
+    steps: list[StepFunction],
     cuts: Array,
     cumulative: Sequence[str] = (),
     total: Sequence[str] = (),

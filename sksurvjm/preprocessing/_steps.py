@@ -15,7 +15,7 @@ from sksurvjm.preprocessing._records import latest, pick
 
 
 @dataclass(frozen=True)
-class Step:
+class StepFunction:
     """The value in force: the last record, `lag` after it was made and for at most `expiry`.
 
     `initial` stands in whenever no record is in force.

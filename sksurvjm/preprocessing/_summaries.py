@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Records
+from sksurvjm.cohort import Records, holds_numbers
 from sksurvjm.numerics import Array, Index, kernel
-from sksurvjm.preprocessing._records import holds_labels, pick, values_of
+from sksurvjm.preprocessing._records import pick, values_of
 
 
 class Moments(NamedTuple):
@@ -30,7 +30,7 @@ class Moments(NamedTuple):
 
 @dataclass(frozen=True)
 class Windows:
-    """Runs ``first:end`` of a field's records, each within one subject and summarised at a `landmark`."""
+    """The records of one field that each landmark row summarises: those at positions ``first:end``."""
 
     records: Records
     first: Index
@@ -54,8 +54,8 @@ class Windows:
     @property
     def any(self) -> Array:
         """1 where a window holds a label, or a number other than 0."""
-        found = self.count if holds_labels(self.records) else self._add_up(1.0 * (self.records.numbers != 0))
-        return np.minimum(found, 1)
+        numeric = holds_numbers(self.records.values.type)
+        return np.minimum(self._add_up(1.0 * (self.records.numbers != 0)) if numeric else self.count, 1)
 
     def _add_up(self, values: Array) -> Array:
         out = np.empty(len(self.end))

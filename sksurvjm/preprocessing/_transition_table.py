@@ -33,9 +33,17 @@ def transition_table(
         for ``time_at_risk`` in all. ``events`` happened during that time, and ``rate`` is their ratio to it.
         ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
         which follow-up begins. The final event is listed for every state, even where it never happened.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> int(sj.transition_table(X, y).loc[("start", "recurrence"), "events"])
+    468
     """
     baseline, history = split_cohort(as_frame(X))
-    outcome = read_outcome(y, baseline.index)
+    outcome = read_outcome(y, baseline.index, history)
     rows = split_history(baseline[[]], history, outcome, columns=[])
     weight, sampled = read_weights(sample_weight, outcome.ids, weight_type)
     transitions = transitions_of(rows, outcome)

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import sksurvjm as sj
-from sksurvjm.cohort import average_unseen_levels
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "event"}
 
@@ -63,8 +62,7 @@ def test_a_diagnosis_is_zero_until_it_is_made(cohort, true):
 
 def test_in_a_fold_a_diagnosis_that_nobody_has_is_zero(cohort):
     X, y = cohort({"id": [1, 2], "exit": 9, "event": 1}, {"id": [2], "t": 0, "stroke": 1.0})
-    with average_unseen_levels():
-        builder = sj.LandmarkBuilder([1], 2).fit(X[:1])
+    builder = sj.LandmarkBuilder([1], 2).fit(X[:1])
     assert list(builder.to_table(X, y)["stroke"]) == [0, 1]
 
 

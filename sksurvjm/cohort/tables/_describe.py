@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from sksurvjm.cohort._history import RECURRENCE, History
+from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._meaning import find_indicators
 from sksurvjm.cohort._schema import Schema
@@ -33,21 +33,15 @@ def describe(
     `events` and `indicators` are the user's keywords, and `outcome` holds the facts about the final event.
     New patients have none of those. They may be few, so no meaning is read from their data: a model has that.
     """
-    happened = history.events()
-    named = {
-        k: recurs for k, recurs in zip(happened.names, happened.recurrent, strict=True) if k != RECURRENCE
-    }
     schema = Schema(
         ids=tuple(ids.names),
         time_unit=clock.unit,
         dated=clock.dated,
         rounded=rounding.direction,
         time_resolution=rounding.step,
-        events=tuple(named),
-        recurrent=tuple(name for name, recurs in named.items() if recurs),
         event_table=not isinstance(events, Mapping | None),
         **outcome,
-    )
+    ).with_events(history.events())
     if outcome or indicators is not None:
         stated = None if indicators is None else _stated(indicators, history.names, complete=bool(outcome))
         found = find_indicators(history, stated, ask=bool(outcome))

@@ -13,7 +13,7 @@ from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trim
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._meaning import ask_if_results_are_codes
-from sksurvjm.cohort._records import Placed
+from sksurvjm.cohort._packed import Placed
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.cohort.tables._visits import Visits
 from sksurvjm.exceptions import DataError, first_few

@@ -18,7 +18,7 @@ from sksurvjm.cohort.tables._clock import Clock
 from sksurvjm.cohort.tables._events import EventColumns, column_pairs
 from sksurvjm.cohort.tables._reading import Reading
 from sksurvjm.cohort.tables._subjects import Subjects, name_list
-from sksurvjm.cohort.tables._training_tables import TrainingTables, Variable, learn_variables, units_by_test
+from sksurvjm.cohort.tables._training_tables import ColumnType, TrainingTables, learn_variables, units_by_test
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags
 from sksurvjm.records import require, stored
@@ -260,7 +260,7 @@ class Recipe(Reading):
         recipe = replace(self, new_levels=[*self.new_levels, *read])
         if (layout := self._layout) is not None:
             baseline, by_field = (
-                {name: Variable(each.type) if name in columns else each for name, each in known.items()}
+                {name: ColumnType(each.type) if name in columns else each for name, each in known.items()}
                 for known in (layout.baseline, layout.fields)
             )
             object.__setattr__(recipe, "_layout", replace(layout, baseline=baseline, fields=by_field))

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sksurvjm.cohort._columns import to_field
-from sksurvjm.cohort._events import Events
+from sksurvjm.cohort._events import RECURRENCE, Events
 from sksurvjm.cohort._frames import as_frame
-from sksurvjm.cohort._history import AT_RISK, RECURRENCE, History
+from sksurvjm.cohort._history import AT_RISK, History
 from sksurvjm.cohort._meaning import name_causes, repeats_by_chance
 from sksurvjm.cohort._outcome import (
     check_follow_up,
@@ -21,7 +21,7 @@ from sksurvjm.cohort._outcome import (
     outcome_frame,
     short_stay,
 )
-from sksurvjm.cohort._records import Placed
+from sksurvjm.cohort._packed import Placed
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock

@@ -22,7 +22,7 @@ _MOST_LEVELS, _SUBJECTS_PER_LEVEL = 1000, 4
 
 
 @dataclass(frozen=True)
-class Variable:
+class ColumnType:
     """A baseline column or a visit field.
 
     Attributes
@@ -36,7 +36,7 @@ class Variable:
     levels: list[Hashable] | None = None
 
     @classmethod
-    def learn(cls, column: pd.Series, n_subjects: int, is_open: bool) -> Variable:
+    def learn(cls, column: pd.Series, n_subjects: int, is_open: bool) -> ColumnType:
         """Return the variable that has these values."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             kind, levels = "ordered" if column.cat.ordered else "category", column.cat.categories.tolist()
@@ -67,7 +67,7 @@ class TrainingTables:
 
     Attributes
     ----------
-    baseline, fields : dict of Variable
+    baseline, fields : dict of ColumnType
     events : list of str or None
         The names in a table of events, if there was one.
     dated : list
@@ -80,8 +80,8 @@ class TrainingTables:
         The fields that are 0 until recorded.
     """
 
-    baseline: dict[Hashable, Variable]
-    fields: dict[str, Variable]
+    baseline: dict[Hashable, ColumnType]
+    fields: dict[str, ColumnType]
     events: list[str] | None
     dated: list[Hashable]
     reach: float | None
@@ -136,20 +136,22 @@ class TrainingTables:
 
 def learn_variables(
     X: pd.DataFrame, is_open: Collection[Hashable]
-) -> tuple[dict[Hashable, Variable], dict[str, Variable], History]:
+) -> tuple[dict[Hashable, ColumnType], dict[str, ColumnType], History]:
     """Return a cohort's baseline columns, its fields and its history."""
     baseline, history = split_cohort(X)
-    columns = {name: Variable.learn(column, len(X), name in is_open) for name, column in baseline.items()}
+    columns = {name: ColumnType.learn(column, len(X), name in is_open) for name, column in baseline.items()}
     fields = {}
     for name in history.names:
         values = history.records(name).values
         # One value tells as much about a field of numbers as all of them do.
         sample = values[:1] if history.is_numeric(name) else values
-        fields[name] = Variable.learn(sample.to_pandas(), len(X), name in is_open)
+        fields[name] = ColumnType.learn(sample.to_pandas(), len(X), name in is_open)
     return columns, fields, history
 
 
-def _conform_field(history: History, name: str, variable: Variable, ids: pd.Index, counts: Flags) -> History:
+def _conform_field(
+    history: History, name: str, variable: ColumnType, ids: pd.Index, counts: Flags
+) -> History:
     if variable.levels is None and (variable.type != "number" or history.is_numeric(name)):
         return history
     records = history.records(name)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
 from sksurvjm.cohort._history import ENTRY, History
 from sksurvjm.cohort._labels import check_spelling, match_labels
-from sksurvjm.cohort._records import Packed, Placed
+from sksurvjm.cohort._packed import Packed, Placed
 from sksurvjm.cohort._time import later, time_order
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index

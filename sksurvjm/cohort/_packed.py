@@ -1,61 +1,18 @@
-"""The values of one visit field, and the form in which many sparse fields are stored together."""
+"""Sparse values, and the form in which many sparse visit fields are stored together."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sksurvjm.numerics import Array, Index
-
-if TYPE_CHECKING:
-    from sksurvjm.cohort._history import History
-
-
-@dataclass(frozen=True)
-class Records:
-    """The values of one visit field, sorted by subject and time. None is missing.
-
-    Attributes
-    ----------
-    visit : ndarray of int
-        Each record's position among the history's visits.
-    values : pyarrow.Array
-        Numbers, booleans, text, or a dictionary whose levels are in their order.
-    """
-
-    history: History
-    visit: Index
-    values: pa.Array
-
-    def __len__(self) -> int:
-        return len(self.visit)
-
-    @cached_property
-    def subject(self) -> Index:
-        """The position of each record's subject."""
-        return self.history.subject[self.visit]
-
-    @cached_property
-    def time(self) -> Array:
-        """When each record was made."""
-        return self.history.time[self.visit]
-
-    @cached_property
-    def offsets(self) -> Index:
-        """Subject ``i`` owns records ``offsets[i]:offsets[i + 1]``."""
-        return np.searchsorted(self.visit, self.history.offsets)
-
-    @cached_property
-    def numbers(self) -> Array:
-        """The values of a numeric or boolean field."""
-        return self.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+from sksurvjm.numerics import Index
 
 
 class Placed(NamedTuple):
