@@ -330,7 +330,8 @@ def _landmark_learner(old: Json, options: Json) -> Json:
     features = {each["column"]: each for each in old["features"]}
     return {
         **_columns(old["columns"]),
-        **_keep(old, "time_unit", "time_resolution", "n_causes"),
+        "schema": _schema(old),
+        **_keep(old, "time_resolution", "n_causes"),
         **_keep(old, outcome="target", event_names="final_events", estimators="learners"),
         "landmarks": _floats(old["landmarks"]),
         "inputs": {

@@ -24,12 +24,12 @@ from sksurvjm.base import (
 )
 from sksurvjm.cohort import (
     Cohort,
+    KeepsSchema,
     Outcome,
     OutcomeTable,
     PerSubject,
     Rows,
     UnseenRule,
-    check_unit,
     later,
     read_rows,
     upper_edge,
@@ -53,7 +53,7 @@ _VALUES_PER_BATCH = 2_000_000
 
 
 @stored("landmark_learner")
-class LandmarkPredictor(DynamicEstimator):
+class LandmarkPredictor(KeepsSchema, DynamicEstimator):
     """Predict the risk of an event after a landmark, given the history up to it, with any learner.
 
     This is the last step after a :class:`LandmarkBuilder`. One learner is trained on the rows of all the
@@ -110,6 +110,8 @@ class LandmarkPredictor(DynamicEstimator):
     event_names_ : list of str
         The causes of the final event.
     time_resolution_ : float or None
+    schema_ : Schema
+        What the training data mean. New data are checked against it.
     time_unit_ : str or None
     feature_names_in_ : ndarray of object
     n_features_in_ : int
@@ -120,7 +122,6 @@ class LandmarkPredictor(DynamicEstimator):
     outcome_: str | None
     n_causes_: int
     event_names_: list[str]
-    time_unit_: str | None
     time_resolution_: float | None
     _inputs: LearnerInputs
     _model: LearnerCurves | DiscreteHazard
@@ -189,7 +190,7 @@ class LandmarkPredictor(DynamicEstimator):
                     self._model = DiscreteHazard.of_scores(learner, self.estimators_, sample, folds)
         self._derive_attributes()
         self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
-        self.event_names_, self.time_unit_ = list(outcome.names), rows.unit or outcome.unit
+        self.event_names_, self.schema_ = list(outcome.names), outcome.schema
         self.feature_names_in_ = np.asarray(rows.features.columns, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
@@ -254,6 +255,7 @@ class LandmarkPredictor(DynamicEstimator):
         rows = self._read(X)
         assert rows.grid_position is not None
         outcome = rows.outcome(y)
+        self.schema_.check_outcome(outcome.schema)
         weight = read_weights(sample_weight, outcome.ids, self.weight_type)[0]
         spells, share = spread_spells(rows, outcome, weight, 1)
         event = spells.event if self.outcome_ is None else spells.event == 1
@@ -312,7 +314,7 @@ class LandmarkPredictor(DynamicEstimator):
     def _read(self, X: Cohort) -> Rows:
         check_is_fitted(self)
         rows = read_rows(X, "landmark")
-        check_unit(self.time_unit_, rows.unit)
+        self.schema_.check(rows.schema)
         if rows.target != self.outcome_:
             raise DataError(
                 f"These rows are of a LandmarkBuilder with outcome={rows.target!r}, but the model was fitted "

@@ -66,7 +66,7 @@ def predict_survival(
     table = pd.DataFrame(spared(curves, cause), query.ids, columns)
     # Its complement is the risk of any event, which with a single cause answers either question.
     asked = {"cause": cause} if cause is not None else {"cause": "any"} if curves.shape[1] > 2 else {}
-    table.attrs = question(query, landmark, times=_Times(columns.tolist()), **asked)
+    table.attrs = question(query, landmark, times=_SharedTuple(columns.tolist()), **asked)
     return table
 
 
@@ -93,7 +93,7 @@ def predict_incidence(
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = pd.DataFrame(*unless_early(query, columns, query.risk(columns, cause)), query.ids, columns)
-    table.attrs = question(query, landmark, times=_Times(columns.tolist()), cause=cause)
+    table.attrs = question(query, landmark, times=_SharedTuple(columns.tolist()), cause=cause)
     return table
 
 
@@ -224,7 +224,7 @@ def window_ends(query: Query, horizon: float) -> Array:
     return (query.landmark + length)[:, None]
 
 
-class _Times(tuple[float, ...]):
+class _SharedTuple(tuple[float, ...]):
     """Times in ``attrs``, which pandas compares with ``==`` (so no array) and copies at every step."""
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -235,9 +235,11 @@ def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any
     """Return the ``attrs`` by which the metrics refuse a prediction that answers another question."""
     if not isinstance(landmark, str):
         each = query.landmark
-        landmark = float(each[0]) if (each == each[0]).all() else _Times(each.tolist())
+        landmark = float(each[0]) if (each == each[0]).all() else _SharedTuple(each.tolist())
     if np.ndim(cause := asked.get("cause")) or isinstance(cause, set):
         asked["cause"] = tuple(listed(cause))  # type: ignore[arg-type]
-    known = {"recurrent": query.recurrent, "time_unit": query.unit}
+    schema = query.schema
+    known: dict[str, object] = {"recurrent": schema.final_recurs, "time_unit": schema.time_unit}
+    known["causes"] = schema.causes_named and len(schema.causes) > 1 and schema.causes
     known = {name: value for name, value in known.items() if value}
     return {"landmark": landmark, **asked, **known, **query.notes()}

@@ -24,7 +24,7 @@ from sksurvjm.base import (
     read_times,
     unwrap,
 )
-from sksurvjm.cohort import RECURRENCE, UNSCORED, Cohort, check_unit
+from sksurvjm.cohort import RECURRENCE, UNSCORED, Cohort, Schema, later, read_rows, read_schema
 from sksurvjm.hazard import Cause, Estimand
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._features import features_at
@@ -44,9 +44,8 @@ class Query:
         What the steps before it made of the subjects.
     request : Request
         What all the questions share: the subjects, landmarks, path and treatment of random effects.
-    recurrent : bool
-        Whether the outcome itself recurs.
-    unit : str or None
+    schema : Schema
+        That of the model, with anything that only the subjects' own states.
     partial : PartialCohort or None
         For a cohort as of a date, who can be scored. The `features` are then of them alone.
     """
@@ -54,8 +53,7 @@ class Query:
     estimator: SurvivalEstimator
     features: Any
     request: Request
-    recurrent: bool
-    unit: str | None
+    schema: Schema
     partial: PartialCohort | None
 
     @classmethod
@@ -74,8 +72,11 @@ class Query:
                 f"This {type(final).__name__} has no best_estimator_: fit it, with refit on."
             )
         frame, history, start = read_subjects(X, landmark)
-        units = getattr(final, "time_unit_", None), None if history is None else history.unit
-        check_unit(*units)
+        fitted, given = getattr(final, "schema_", Schema()), read_schema(frame)
+        fitted.check(given)
+        if history is None and later(start, 0.0).any() and fitted.events and read_rows(frame).kind == "flat":
+            fitted.check_events(Schema(events=()))
+        recurs = history is not None and RECURRENCE in history
         plan = None if path is None else Plan.read(path, frame.index)
         if history is not None and UNSCORED in history:
             partial = PartialCohort(model, frame, history, start, plan)
@@ -86,8 +87,7 @@ class Query:
             final if isinstance(final, SurvivalEstimator) else ForeignModel(final),
             features,
             Request(frame.index, start, start[:, None], path=plan, frailty=frailty, plug_in=plug_in),
-            history is not None and RECURRENCE in history,
-            units[0] or units[1],
+            replace(fitted, time_unit=fitted.time_unit or given.time_unit, final_recurs=recurs),
             partial,
         )
 

@@ -89,7 +89,7 @@ def states_estimand(query: Query, X: Cohort) -> Estimand:
     """Return what to ask a model for to get its states, and refuse one that lacks some of the cohort's."""
     if _passes_through(query):
         return "states"
-    if query.recurrent:
+    if query.schema.final_recurs:
         raise DataError("An outcome that recurs leads to no state. Use predict_event_count or predict_risk.")
     if (history := read_subjects(X, 0.0)[1]) is not None:
         events = history.events()

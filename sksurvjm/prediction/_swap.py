@@ -18,7 +18,6 @@ from sksurvjm.cohort import (
     History,
     as_frame,
     as_of,
-    check_unit,
     history_column,
     history_to_column,
     plain_column,
@@ -79,7 +78,7 @@ class Donors:
         histories = [split_cohort(as_of(*pair))[1] for pair in zip(frames, landmarks, strict=True)]
         first = histories[0]
         for history in histories[1:]:
-            check_unit(first.unit, history.unit)
+            first.schema.check(history.schema)
             if lacking := [name for name in first.names if name not in history]:
                 raise DataError(f"background lacks the visit fields {first_few(lacking)}; build it as X.")
         fields = {name: _pooled_field(histories, name) for name in first.names}
