@@ -46,7 +46,7 @@ def observed_over_expected(window: Window, risk: Array) -> Statistic:
 
 def _plain_mean(window: Window, values: Array) -> Statistic:
     """Return the mean of values that are known for everyone, censored or not."""
-    share = window.mass / window.mass.sum()
+    share = window.sample_weight / window.sample_weight.sum()
     mean = share @ values
     return Statistic(mean, share * (values - mean))
 
@@ -74,7 +74,9 @@ def ici(window: Window, risk: Array) -> Statistic:
     observed = expit(design @ coef)
     distance = _plain_mean(window, np.abs(observed - risk))
     gradient = (
-        (np.sign(observed - risk) * observed * (1 - observed) * window.mass) @ design / window.mass.sum()
+        (np.sign(observed - risk) * observed * (1 - observed) * window.sample_weight)
+        @ design
+        / window.sample_weight.sum()
     )
 
     # Noise can only add to a distance of 0, so a symmetric interval would never cover a calibrated model. By
@@ -110,7 +112,7 @@ def grouped_table(window: Window, risk: Array, n_groups: int) -> pd.DataFrame:
     for label in np.unique(group):
         members = group == label
         counts = {"n_at_risk": window.count(members), "n_cases": window.count(members & window.case)}
-        predicted = np.average(risk[members], weights=window.mass[members])
+        predicted = np.average(risk[members], weights=window.sample_weight[members])
         rows.append(counts | {"predicted": predicted} | _observed_among(window, members))
     return pd.DataFrame(rows).rename_axis("risk_group")
 
@@ -145,7 +147,7 @@ def _quantile(window: Window) -> float:
 def _quantiles(window: Window, risk: Array, levels: Array) -> Array:
     """Return the risks that each share of the subjects reaches, counting each by their weight."""
     # A level that a sum of weights meets exactly must not fall either side of it by rounding.
-    return np.quantile(risk, levels - 1e-11, weights=window.mass, method="inverted_cdf")
+    return np.quantile(risk, levels - 1e-11, weights=window.sample_weight, method="inverted_cdf")
 
 
 def _spline_basis(window: Window, risk: Array) -> Callable[[Array], Array]:

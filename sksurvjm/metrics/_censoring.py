@@ -22,9 +22,9 @@ class CensoringWeights:
     status : ndarray of int
         The cause of an event inside the window, otherwise 0.
     weight : ndarray
-        The subject's `mass` over the probability of staying under observation until the status was known;
-        0 for a subject censored inside the window.
-    mass : ndarray
+        The sample weight over the probability of staying under observation until the status was known; 0
+        for a subject censored inside the window.
+    sample_weight : ndarray
         The subject's sample weight.
     covered : bool
         False if follow-up ends by censoring before the horizon, so that nobody stands for the survivors.
@@ -34,7 +34,7 @@ class CensoringWeights:
 
     status: Index
     weight: Array
-    mass: Array
+    sample_weight: Array
     covered: bool
     uncensored: ProductLimitCurve | None = None
 
@@ -51,7 +51,7 @@ class CensoringWeights:
 
 
 def censoring_weights(
-    time: Array, event: Index, landmark: Array, horizon: float, mass: Array
+    time: Array, event: Index, landmark: Array, horizon: float, sample_weight: Array
 ) -> CensoringWeights:
     """Weight the subjects at risk at a landmark so that they stand for those censored in the window too.
 
@@ -66,7 +66,7 @@ def censoring_weights(
     landmark : ndarray of shape (n,)
         On the clock of `time`.
     horizon : float
-    mass : ndarray of shape (n,)
+    sample_weight : ndarray of shape (n,)
         How many times each subject counts; above 0.
     """
     end = landmark + horizon
@@ -74,16 +74,18 @@ def censoring_weights(
     status = np.where(survived, 0, event)
     lost = ~survived & (event == 0)
     if not lost.any():
-        return CensoringWeights(status, mass, mass, covered=True)
+        return CensoringWeights(status, sample_weight, sample_weight, covered=True)
 
     # Ties are judged at the size of the times as recorded, not of the time since the landmark.
     clock = time + (landmark.max() - landmark)
     curve = ProductLimit(
-        np.where(survived, np.inf, clock), lost, weight=mass, censored_first=True
+        np.where(survived, np.inf, clock), lost, weight=sample_weight, censored_first=True
     ).occupancy()
     if curve.values[-1] == 0:
-        return CensoringWeights(status, np.where(lost, 0.0, np.nan), mass, covered=False)
-    return CensoringWeights(status, mass * ~lost / curve.values[curve.fit.last], mass, True, curve)
+        return CensoringWeights(status, np.where(lost, 0.0, np.nan), sample_weight, covered=False)
+    return CensoringWeights(
+        status, sample_weight * ~lost / curve.values[curve.fit.last], sample_weight, True, curve
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ class CensoringModel:
     landmark: Array
     exit: Array
     event: Index
-    mass: Array
+    sample_weight: Array
     fitted: dict[float, BaseEstimator | None] = field(default_factory=dict)
 
     def weights(
@@ -107,11 +109,11 @@ class CensoringModel:
     ) -> CensoringWeights:
         """Return the weights of rows that end at `elapsed` after the landmark, in place of their `own`."""
         if horizon not in self.fitted:
-            everyone = censoring_weights(self.exit, self.event, self.landmark, horizon, self.mass)
+            everyone = censoring_weights(self.exit, self.event, self.landmark, horizon, self.sample_weight)
             lost, time = everyone.weight == 0, _exposed(self.exit - self.landmark, horizon, everyone.status)
             y = structured_outcome(lost, time)
             self.fitted[horizon] = (
-                fit_with(clone(self.model), self.features, y, self.mass) if lost.any() else None
+                fit_with(clone(self.model), self.features, y, self.sample_weight) if lost.any() else None
             )
         if (fitted := self.fitted[horizon]) is None:
             return own
@@ -124,7 +126,9 @@ class CensoringModel:
                 "The censoring model gives some subjects no chance of the follow-up that they had. "
                 "Use a simpler model, or a shorter horizon."
             )
-        return CensoringWeights(own.status, own.mass * seen / uncensored, own.mass, covered=True)
+        return CensoringWeights(
+            own.status, own.sample_weight * seen / uncensored, own.sample_weight, covered=True
+        )
 
 
 def _exposed(elapsed: Array, horizon: float, status: Index) -> Array:

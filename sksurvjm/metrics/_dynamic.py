@@ -98,6 +98,19 @@ def dynamic_auc(
     Estimate
         With ``estimate``, ``se``, ``lower``, ``upper``, ``n_at_risk`` and ``n_cases``; NaN, with an
         `UndefinedWarning`, if there is no case or no control. With `by`, `Subgroups` of these.
+
+    References
+    ----------
+    Blanche, Dartigues and Jacqmin-Gadda (2013), Statistics in Medicine 32, 5381-5397.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_auc(y, risk, landmark=0, horizon=3).estimate, 3)
+    0.833
     """
     options = Options(X=X, by=by, censoring=censoring, landmark_origin=landmark_origin, groups=groups)
     options |= Options(sample_weight=sample_weight, weight_type=weight_type, follow_up_end=follow_up_end)
@@ -117,6 +130,19 @@ def dynamic_concordance(
 
     This is the concordance truncated at the horizon and weighted for censoring. Cases at the same time are
     not compared. Parameters and result are those of :func:`dynamic_auc`.
+
+    References
+    ----------
+    Uno, Cai, Pencina, D'Agostino and Wei (2011), Statistics in Medicine 30, 1105-1117.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_concordance(y, risk, landmark=0, horizon=3).estimate, 3)
+    0.852
     """
     return assess("concordance", y, risk, landmark, horizon, cause, options)
 
@@ -133,6 +159,23 @@ def dynamic_roc_curve(
     """Estimate the shares of cases and of controls whose risk reaches each threshold.
 
     Parameters are those of :func:`dynamic_auc`. Returns a `RocCurve`.
+
+    References
+    ----------
+    Heagerty, Lumley and Pepe (2000), Biometrics 56, 337-344.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> sj.dynamic_roc_curve(y, risk, landmark=0, horizon=3).table.head(4).round(2)
+       threshold   fpr  tpr
+    0        inf  0.00  0.0
+    1        0.9  0.00  0.5
+    2        0.5  0.33  0.5
+    3        0.4  0.33  1.0
     """
     return assess("auc", y, risk, landmark, horizon, cause, options, _curves.window_roc_curve)
 
@@ -150,6 +193,19 @@ def dynamic_brier(
 
     Lower is better. Parameters and result are those of :func:`dynamic_auc`, but the score is defined even
     when there is no case.
+
+    References
+    ----------
+    Graf, Schmoor, Sauerbrei and Schumacher (1999), Statistics in Medicine 18, 2529-2545.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_brier(y, risk, landmark=0, horizon=3).estimate, 3)
+    0.128
     """
     return assess("brier", y, risk, landmark, horizon, cause, options)
 
@@ -167,6 +223,19 @@ def dynamic_scaled_brier(
 
     That model gives everyone the observed risk and scores 0; a perfect one scores 1. Parameters and result
     are those of :func:`dynamic_auc`.
+
+    References
+    ----------
+    Kattan and Gerds (2018), Diagnostic and Prognostic Research 2, 7.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_scaled_brier(y, risk, landmark=0, horizon=3).estimate, 3)
+    0.422
     """
     return assess("scaled_brier", y, risk, landmark, horizon, cause, options)
 
@@ -194,6 +263,20 @@ def dynamic_integrated_brier(
     Returns
     -------
     Estimate
+
+    References
+    ----------
+    Graf, Schmoor, Sauerbrei and Schumacher (1999), Statistics in Medicine 18, 2529-2545.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> risks = pd.DataFrame({"by 1.5": [each / 2 for each in risk], "by 3": risk})
+    >>> round(sj.dynamic_integrated_brier(y, risks, landmark=0, horizon=[1.5, 3]).estimate, 3)
+    0.069
     """
     read_grid(horizon, "horizon")
     horizons = np.asarray(horizon, dtype=np.float64)
@@ -216,6 +299,19 @@ def dynamic_log_loss(
 
     Lower is better. Probabilities below 1e-7 count as 1e-7. Parameters and result are those of
     :func:`dynamic_auc`.
+
+    References
+    ----------
+    Graf, Schmoor, Sauerbrei and Schumacher (1999), Statistics in Medicine 18, 2529-2545.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_log_loss(y, risk, landmark=0, horizon=3).estimate, 3)
+    0.397
     """
     return assess("log_loss", y, risk, landmark, horizon, cause, options)
 
@@ -234,6 +330,19 @@ def dynamic_net_benefit(
 
     That is the true positives per subject, less the false positives times ``threshold / (1 - threshold)``.
     The other parameters and the result are those of :func:`dynamic_auc`.
+
+    References
+    ----------
+    Vickers and Elkin (2006), Medical Decision Making 26, 565-574.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_net_benefit(y, risk, landmark=0, horizon=3, threshold=0.25).estimate, 3)
+    0.259
     """
     check_threshold(threshold)
     compute = partial(METRICS["net_benefit"].estimate, threshold=threshold)
@@ -253,6 +362,23 @@ def dynamic_decision_curve(
     """Estimate the net benefit at each of `thresholds`, by default 0.01 to 0.99.
 
     The other parameters are those of :func:`dynamic_auc`. Returns a `DecisionCurve`.
+
+    References
+    ----------
+    Vickers and Elkin (2006), Medical Decision Making 26, 565-574.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> curve = sj.dynamic_decision_curve(y, risk, landmark=0, horizon=3, thresholds=[0.25, 0.6])
+    >>> curve.table[["net_benefit", "treat_all"]].round(2)
+               net_benefit  treat_all
+    threshold
+    0.25              0.26       0.11
+    0.60              0.17      -0.67
     """
     compute = partial(_curves.window_decision_curve, thresholds=thresholds)
     return assess("net_benefit", y, risk, landmark, horizon, cause, options, compute)
@@ -282,6 +408,19 @@ def dynamic_calibration(
     Calibration
         The grouped ``table``, the smooth ``curve`` (a weighted logistic regression on a natural spline of the
         predicted log odds), and the estimates ``observed_over_expected``, ``slope`` and ``ici``.
+
+    References
+    ----------
+    Austin, Harrell and van Klaveren (2020), Statistics in Medicine 39, 2714-2742.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_calibration(y, risk, landmark=0, horizon=3).observed_over_expected.estimate, 3)
+    0.833
     """
     compute = partial(_curves.window_calibration, n_groups=n_groups)
     return assess("ici", y, risk, landmark, horizon, cause, options, compute, label="calibration")

@@ -70,7 +70,7 @@ class MetricResult:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Estimate(MetricResult):
-    """One metric with its sampling uncertainty.
+    """The value of one metric, with its standard error and confidence interval.
 
     Attributes
     ----------
@@ -83,6 +83,16 @@ class Estimate(MetricResult):
         Whether there are fewer than ten cases or ten controls.
     undefined : str or None
         Why the estimate is NaN, if it is.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> brier = sj.dynamic_brier(y, risk, landmark=0, horizon=3)
+    >>> round(brier.estimate, 3), round(brier.se, 3), brier.n_cases, brier.sparse
+    (0.128, 0.066, 2, True)
     """
 
     metric: str
@@ -110,11 +120,12 @@ class Estimate(MetricResult):
 
     @property
     def _flat(self) -> bool:
+        """Whether the standard error is 0 but for rounding."""
         return self.se <= _NO_SPREAD * max(abs(self.estimate), 1e-3)
 
     @property
     def _thinness(self) -> float:
-        """From 0 to 1, how far the spread that the sample shows is no guide to what it may have missed."""
+        """From 0 to 1, how much the interval must allow for kinds of subject that the sample missed."""
         if self._flat and not self.exact:
             return 1.0
         fewest = min(self.counts.n_cases, self.counts.n_controls)
@@ -122,6 +133,7 @@ class Estimate(MetricResult):
 
     @property
     def _support(self) -> float:
+        """The number of subjects that the estimate rests on."""
         seen = self.counts.n_cases, self.counts.n_controls
         return max(min(seen) if self.contrasts else sum(seen), 1)
 
@@ -132,7 +144,7 @@ class Estimate(MetricResult):
 
     @property
     def _inflation(self) -> float:
-        """What noise may have added to a distance, given that the two add up about as squares do."""
+        """The upward bias that sampling noise may give the ICI; true and random errors add in squares."""
         if self.noise is None:
             return 0.0
         return self.estimate - np.sqrt(max(self.estimate**2 - np.quantile(self.noise, 0.95) ** 2, 0))

@@ -17,7 +17,7 @@ from sksurvjm.numerics import Array
 
 
 class Statistic(NamedTuple):
-    """A value, and each row's influence on it: its derivative by the log of the row's `mass`.
+    """A value, and each row's influence on it: its derivative by the log of the row's `sample_weight`.
 
     `bounds` replace the metric's own. `noise` is for a distance: draws of what sampling error adds to it.
     """
@@ -85,7 +85,7 @@ class Metric:
         return self.needs in ("both", "pair")
 
     def obstacle(self, window: Window) -> str | None:
-        """Return why the outcome alone leaves the metric undefined, if it does."""
+        """Return the reason why the metric is undefined in this window for any predictions, if it is."""
         if not len(window.subject):
             return "no one is at risk"
         window = window.known

@@ -18,6 +18,15 @@ class RocCurve(MetricResult):
     table : DataFrame
         ``threshold``, and the shares of controls (``fpr``) and cases (``tpr``) with at least that risk.
     auc : Estimate
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_roc_curve(y, risk, landmark=0, horizon=3).auc.estimate, 3)
+    0.833
     """
 
     table: pd.DataFrame
@@ -36,6 +45,15 @@ class DecisionCurve(MetricResult):
     table : DataFrame
         Indexed by threshold: ``net_benefit``, ``se``, ``lower``, ``upper``, and ``treat_all``, the net
         benefit of acting on everyone.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> list(sj.dynamic_decision_curve(y, risk, landmark=0, horizon=3, thresholds=[0.25]).table)
+    ['net_benefit', 'se', 'lower', 'upper', 'treat_all']
     """
 
     table: pd.DataFrame
@@ -62,6 +80,19 @@ class Calibration(MetricResult):
         Of the outcome's log odds on the predicted log odds; below 1 if the risks are too extreme.
     ici : Estimate
         The integrated calibration index: the mean distance between a prediction and the smooth curve.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> groups = sj.dynamic_calibration(y, risk, landmark=0, horizon=3, n_groups=2).table
+    >>> groups[["predicted", "observed"]].round(2)
+                predicted  observed
+    risk_group
+    0                 0.2       0.0
+    1                 0.6       0.6
     """
 
     table: pd.DataFrame
@@ -75,7 +106,18 @@ class Calibration(MetricResult):
 
 
 class Subgroups(dict[Hashable, Any]):
-    """A result for each subgroup, by the subgroup's label."""
+    """A result for each subgroup, by the subgroup's label.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> by_sex = sj.dynamic_brier(y, risk, landmark=0, horizon=3, by=["f", "m", "f", "m", "f", "m"])
+    >>> round(by_sex["m"].estimate, 3)
+    0.207
+    """
 
     def summary(self) -> pd.DataFrame:
         """Return the subgroups' summaries in one table; ``sparse`` flags those too small to judge."""

@@ -46,15 +46,16 @@ Cause = int | str
 
 
 class ValidationStudy:
-    """An outcome, the covariates if there are any, and the question that is asked at every landmark.
+    """The subjects on whom predictions are scored, with the event and the horizon that are predicted.
 
+    It checks the user's input once. `window` then gives the cases and controls after any landmark.
     The parameters are those of :func:`dynamic_auc`.
 
     Attributes
     ----------
     cause : int or str
         The code of a final event, ``"any"``, or the name of an event of the history, as it is spelled there.
-    mass : ndarray
+    sample_weight : ndarray
         Each subject's weight: a count, or a sampling weight among others whose mean is 1.
     groups : ndarray of int or None
         Each subject's cluster.
@@ -79,7 +80,7 @@ class ValidationStudy:
         self.frame = None if X is None else as_frame(X)
         self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
         self.weights = read_weights(sample_weight, self.outcome.ids, weight_type)
-        self.mass, self.sampled = self.weights
+        self.sample_weight, self.sampled = self.weights
         self.baseline, self.history = self.frame, None
         if history_column(self.frame) is not None:
             self.baseline, self.history = split_cohort(self.frame)
@@ -160,7 +161,8 @@ class ValidationStudy:
     def units(self) -> SamplingUnits:
         """The independent units of the standard errors."""
         return SamplingUnits(
-            np.ones(len(self.mass)) if self.sampled else np.maximum(self.mass, 1), self.groups
+            np.ones(len(self.sample_weight)) if self.sampled else np.maximum(self.sample_weight, 1),
+            self.groups,
         )
 
     def first_events(self) -> Index:
@@ -174,8 +176,8 @@ class ValidationStudy:
         if self.follow_up_end is not None:
             eligible &= ~later(start + self.horizon, self.follow_up_end)
         subject = np.flatnonzero(eligible)
-        rows = start[subject], exit[subject], event[subject], self.mass[subject]
-        counted = not self.sampled and bool((self.mass > 1).any())
+        rows = start[subject], exit[subject], event[subject], self.sample_weight[subject]
+        counted = not self.sampled and bool((self.sample_weight > 1).any())
         window = Window(subject, *rows, self.horizon, counted, self.units)
         if self.outcome.interval.any():
             window = replace(window, after=after[subject], background=self._background(start))
@@ -191,14 +193,14 @@ class ValidationStudy:
             window.landmark,
             middle,
             window.event,
-            window.mass,
+            window.sample_weight,
         )
         return replace(window, censoring=model)
 
     def _follow(self, start: Array) -> tuple[Flags, Array, Array, Index]:
         """Return who is at risk at `start`, the interval in which their follow-up then ends, and how."""
         outcome, history, cause = self.outcome, self.history, self.cause
-        eligible = at_risk(outcome.entry, outcome.time, start) & (self.mass > 0)
+        eligible = at_risk(outcome.entry, outcome.time, start) & (self.sample_weight > 0)
         after, exit = outcome.after, outcome.time
         of_interest = outcome.event > 0 if cause == "any" else outcome.event == cause
         event = np.where(of_interest, CASE, COMPETING * (outcome.event > 0))
@@ -213,9 +215,11 @@ class ValidationStudy:
 
     def _background(self, start: Array) -> PooledHazards:
         eligible, after, exit, event = self._follow(self.outcome.entry)
-        subject = np.flatnonzero(eligible | ~eligible.any() & (self.mass > 0))
+        subject = np.flatnonzero(eligible | ~eligible.any() & (self.sample_weight > 0))
         entry, after, exit = (np.stack([self.outcome.entry, after, exit]) - start)[:, subject] / self.horizon
-        return PooledHazards(subject, FollowUp(entry, after, exit, event[subject], self.mass[subject]))
+        return PooledHazards(
+            subject, FollowUp(entry, after, exit, event[subject], self.sample_weight[subject])
+        )
 
     def features(self, window: Window) -> Iterator[tuple[Hashable, pd.Series]]:
         """Yield the baseline columns of a window's rows, and the last value of each visit field."""

@@ -25,10 +25,13 @@ _MANY, _DECISIVE = 20, 0.1
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """One row for each subject at risk at a landmark, or one for each of their test folds.
+    """The prediction window after one landmark: who was at risk, and what became of them by the horizon.
 
-    Where events are known only to lie in intervals, the rows are those who may be at risk, and have no
-    status until `given` has placed the events.
+    There is a row for each subject at risk or, in a repeated cross-validation, for each time that they were
+    held out. Every metric is a statistic of these rows, their censoring weights and one risk for each.
+
+    Where events are known only to lie in intervals, the rows are those who may be at risk. They are neither
+    cases nor controls until `given` has shared each event among the times that it can have had.
 
     Attributes
     ----------
@@ -36,8 +39,8 @@ class Window:
         The row's position in ``y``.
     landmark, exit, event : ndarray
         The row's landmark and the end of its follow-up, on the study clock, and 0, `CASE` or `COMPETING`.
-    mass : ndarray
-        The subject's sample weight, above 0.
+    sample_weight : ndarray
+        The user's weight, above 0. The property `weight` also allows for censoring.
     horizon : float
     counted : bool
         Whether the weights are numbers of subjects.
@@ -57,7 +60,7 @@ class Window:
     landmark: Array
     exit: Array
     event: Index
-    mass: Array
+    sample_weight: Array
     horizon: float
     counted: bool = False
     units: SamplingUnits | None = None
@@ -70,7 +73,7 @@ class Window:
 
     def take(self, rows: Index) -> Window:
         """Return the window of some rows, whose Kaplan-Meier weights are their own."""
-        names = ("subject", "landmark", "exit", "event", "mass", "fold", "after")
+        names = ("subject", "landmark", "exit", "event", "sample_weight", "fold", "after")
         parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: part.take(rows) for k, part in parts.items() if part is not None})
 
@@ -82,14 +85,16 @@ class Window:
         if self.background is None or self.after is None or not len(self.subject):
             return self, risk
         after, exit = (self.since_landmark(time) for time in (self.after, self.exit))
-        follow_up = FollowUp(np.zeros(len(exit)), after, exit, self.event, self.mass)
+        follow_up = FollowUp(np.zeros(len(exit)), after, exit, self.event, self.sample_weight)
         cuts = np.empty(0) if horizons is None else horizons / self.horizon
         imputed = impute(follow_up, self.subject, risk.reshape(len(exit), -1)[:, -1], self.background, cuts)
         rows = self.take(imputed.span)
         placed = np.where(
             (after < exit)[imputed.span], rows.landmark + imputed.time * self.horizon, rows.exit
         )
-        exact = replace(rows, exit=placed, mass=rows.mass * imputed.share, after=None, background=None)
+        exact = replace(
+            rows, exit=placed, sample_weight=rows.sample_weight * imputed.share, after=None, background=None
+        )
         return replace(exact, source=self, imputed=imputed), risk[imputed.span]
 
     def since_landmark(self, time: Array) -> Array:
@@ -112,14 +117,14 @@ class Window:
     def weights(self) -> CensoringWeights:
         """The rows' status at the horizon and their censoring weights."""
         assert self.background is None or not len(self.subject), "the events have not been placed"
-        own = censoring_weights(self.exit, self.event, self.landmark, self.horizon, self.mass)
+        own = censoring_weights(self.exit, self.event, self.landmark, self.horizon, self.sample_weight)
         if self.censoring is None or not own.covered or not len(self.subject):
             return own
         return self.censoring.weights(self.subject, self.exit - self.landmark, self.horizon, own)
 
     @property
     def weight(self) -> Array:
-        """How many subjects each row stands for."""
+        """The inverse-probability-of-censoring weights: how many subjects each row stands for."""
         return self.weights.weight
 
     @cached_property
@@ -129,7 +134,7 @@ class Window:
 
     @cached_property
     def control(self) -> Flags:
-        """Where it is known not to have happened, a competing event included."""
+        """Where the event of interest is known not to have happened, as after a competing event."""
         return ~self.case & (self.weight != 0)
 
     @cached_property
@@ -145,13 +150,13 @@ class Window:
     def count(self, rows: Flags) -> int:
         """Count the subjects among some rows, each once however many folds tested them."""
         if self.fold is None and self.imputed is None:
-            return int(self.mass @ rows if self.counted else rows.sum())
+            return int(self.sample_weight @ rows if self.counted else rows.sum())
         return round(self._by_subject(rows).sum())
 
     def _by_subject(self, rows: Flags) -> Array:
-        """Return the number that each subject adds to a count, which for an interval is what is expected."""
+        """Return what each subject adds to a count: a fraction, if their event lies in an interval."""
         whole = self.source or self
-        number = self.mass if self.counted else 1.0 if self.imputed is None else self.imputed.share
+        number = self.sample_weight if self.counted else 1.0 if self.imputed is None else self.imputed.share
         n_tests = np.bincount(whole.subject)
         return np.bincount(self.subject, number * rows, len(n_tests)) / np.maximum(n_tests, 1)
 
@@ -166,16 +171,16 @@ class Window:
 
     def rests_on_one(self, rows: Flags) -> bool:
         """Return whether so few of some rows outlast the censoring that one subject decides their mean."""
-        heavy = rows & (self.weight > _MANY * self.mass)
+        heavy = rows & (self.weight > _MANY * self.sample_weight)
         if not heavy.any():
             return False
-        copies = np.maximum(self.mass, 1) if self.counted else 1.0
+        copies = np.maximum(self.sample_weight, 1) if self.counted else 1.0
         largest = np.bincount(self.subject, heavy * self.weight / copies).max()
         return bool(largest > _DECISIVE * (self.weight @ rows))
 
     @cached_property
     def _own_units(self) -> SamplingUnits | None:
-        return self.units and self.units.among(self.subject, self.mass)
+        return self.units and self.units.among(self.subject, self.sample_weight)
 
     @property
     def n_units(self) -> float:
@@ -195,7 +200,7 @@ class Window:
         """Return, from the rows' influence, independent terms whose squares sum to a statistic's variance."""
         # Each of w copies has 1 / w of the influence, so their squares sum to 1 / w of its square.
         if self._own_units is None:
-            return influence / np.sqrt(self.mass) if self.counted else influence
+            return influence / np.sqrt(self.sample_weight) if self.counted else influence
         subject, priors = self.subject, np.empty(0)
         if self.imputed is not None:
             others, indirect, priors = self.imputed.through_the_fit(influence)

@@ -54,6 +54,18 @@ class BootstrapValidation:
         Indexed by model: the mean over the landmarks at which the outcome lets the metric be defined.
     failures : DataFrame
         The ``error`` of each ``(model, resample)`` that could not be fitted, and was left out.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> result = sj.bootstrap_validate({"Cox": sj.FrailtyPHRegressor()}, X, y, landmarks=[0], horizon=1826,
+    ...                                n_resamples=3, random_state=0, verbose=False)
+    >>> result.table()[["AUC"]]
+                              AUC
+    model
+    Cox    0.574 (0.536 to 0.610)
     """
 
     scores: pd.DataFrame
@@ -120,26 +132,42 @@ def bootstrap_validate(
     Returns
     -------
     BootstrapValidation
+
+    References
+    ----------
+    Harrell, Lee and Mark (1996), Statistics in Medicine 15, 361-387.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> result = sj.bootstrap_validate({"Cox": sj.FrailtyPHRegressor()}, X, y, landmarks=[0], horizon=1826,
+    ...                                n_resamples=3, random_state=0, verbose=False)
+    >>> result.mean_scores[["auc_apparent", "auc_optimism", "auc"]].round(2)
+           auc_apparent  auc_optimism   auc
+    model
+    Cox            0.58           0.0  0.57
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
     if not isinstance(n_resamples, Integral) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a positive integer; got {n_resamples!r}.")
     X, y, study = one_row_each(X, y, horizon, options | {"groups": groups})
-    everyone = np.arange(len(study.mass))
+    everyone = np.arange(len(study.sample_weight))
     unit = everyone if study.groups is None else study.groups
     if unit.max() == 0:
         raise DataError("The bootstrap needs several subjects or groups, and these data are one sample.")
     windows = {s: study.window(s) for s in grid}
-    job = _Job(X, y, study, unit, windows, chosen, threshold)
+    bootstrap = _Bootstrap(X, y, study, unit, windows, chosen, threshold)
 
-    fitted = {name: job.fit(clone(model), X, y, everyone) for name, model in models.items()}
-    risks = {name: job.risks(model) for name, model in fitted.items()}
+    fitted = {name: bootstrap.fit(clone(model), X, y, everyone) for name, model in models.items()}
+    risks = {name: bootstrap.risks(model) for name, model in fitted.items()}
     apparent = _tables.estimate_all(windows, risks, chosen, threshold)
 
     seeds = check_random_state(random_state).randint(2**31 - 1, size=n_resamples)
     index = pd.MultiIndex.from_product([list(models), range(n_resamples)], names=["model", "resample"])
     finished = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(job.optimism)(models[name], seeds[k]) for name, k in index
+        delayed(bootstrap.optimism)(models[name], seeds[k]) for name, k in index
     )
     if verbose:
         from tqdm.auto import tqdm
@@ -174,7 +202,7 @@ def bootstrap_validate(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Bootstrap:
     """The original subjects, and what is asked about them; `unit` numbers those that are drawn together."""
 
     X: Cohort

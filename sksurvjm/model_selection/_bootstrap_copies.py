@@ -64,9 +64,9 @@ def one_row_each(
     """Return a cohort and its study, with counts written out as rows so that each can be drawn alone."""
     study = ValidationStudy(y, X, horizon=horizon, **options)
     study.require_cause()
-    if study.sampled or (study.mass == 1).all():
+    if study.sampled or (study.sample_weight == 1).all():
         return X, y, study
-    rows = np.repeat(np.arange(len(study.mass)), study.mass.astype(np.intp))
+    rows = np.repeat(np.arange(len(study.sample_weight)), study.sample_weight.astype(np.intp))
     X, y = take_subjects(X, rows), take_subjects(y, rows)
     each = {name: getattr(study, name) for name in ("groups", "follow_up_end")}
     options = options | {name: values[rows] for name, values in each.items() if values is not None}

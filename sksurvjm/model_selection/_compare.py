@@ -94,6 +94,18 @@ def compare_models(
     Returns
     -------
     Comparison
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> models = {name: sj.FrailtyPHRegressor(formula=name) for name in ["age", "extent"]}
+    >>> result = sj.compare_models(models, X, y, landmarks=[0], horizon=1826, cv=2, verbose=False)
+    >>> result.table("mean_differences")[["AUC"]]
+                                      AUC
+    model  versus
+    extent age     0.055 (0.009 to 0.101)
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
     study = ValidationStudy(
@@ -141,6 +153,18 @@ def validate_models(
     The twin of :func:`compare_models`, with the same parameters and result. Nothing is refitted: `models`
     are fitted already, to other subjects than these, so `groups` serves only the standard errors and
     `sample_weight` only the scores.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> models = {"Cox": sj.FrailtyPHRegressor().fit(X[:600], y[:600])}
+    >>> result = sj.validate_models(models, X[600:], y[600:], landmarks=[0], horizon=1826, verbose=False)
+    >>> result.mean_scores[["auc", "observed_over_expected"]].round(2)
+            auc  observed_over_expected
+    model
+    Cox    0.56                    1.11
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
     study = ValidationStudy(

@@ -79,6 +79,19 @@ class Comparison:
     event_name, unit : str or None
         What the event and the unit of time are called, if the cohort says.
     n_subjects : int
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> models = {name: sj.FrailtyPHRegressor(formula=name) for name in ["age", "extent"]}
+    >>> result = sj.compare_models(models, X, y, landmarks=[0], horizon=1826, cv=2, verbose=False)
+    >>> result.mean_scores[["auc", "brier"]].round(3)
+              auc  brier
+    model
+    age     0.513  0.246
+    extent  0.568  0.240
     """
 
     def __init__(
@@ -93,7 +106,9 @@ class Comparison:
         self._windows, self._risks, self._ids = held_out.windows, held_out.risks, study.outcome.ids
         self.metrics, self.threshold = [metric.name for metric in metrics], threshold
         self.landmark_origin, self.event_name, self.unit = study.landmark_origin, study.event_name, study.unit
-        self.n_subjects = int(np.count_nonzero(study.mass) if study.sampled else study.mass.sum())
+        self.n_subjects = int(
+            np.count_nonzero(study.sample_weight) if study.sampled else study.sample_weight.sum()
+        )
         self.models, self.landmarks = list(self._risks), list(self._windows)
         self.horizon, self.cause, self.fits, self.folds = study.horizon, study.cause, held_out.fits, folds
 

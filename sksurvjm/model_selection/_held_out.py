@@ -24,7 +24,7 @@ Models: TypeAlias = Mapping[str, BaseEstimator] | Sequence[tuple[str, BaseEstima
 # The levels that a model met for the first time in the subjects that it predicted, by column.
 Unseen: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
 # The subjects to predict at one landmark, and that landmark for each on the study clock.
-Request: TypeAlias = tuple[Index, Array]
+AtRisk: TypeAlias = tuple[Index, Array]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class HeldOut:
     fits: pd.DataFrame
 
 
-class _Run(NamedTuple):
+class _FoldResult(NamedTuple):
     """One model in one fold."""
 
     risks: list[Array]
@@ -81,7 +81,7 @@ def predict_held_out(
     verbose: bool,
 ) -> HeldOut:
     """Fit a clone of each model in each fold and predict the rest; without folds, the models are fitted."""
-    splits: Sequence[tuple[Index | None, Index]] = folds or [(None, np.arange(len(study.mass)))]
+    splits: Sequence[tuple[Index | None, Index]] = folds or [(None, np.arange(len(study.sample_weight)))]
     for model in models.values():
         study.check_model(clone(model) if folds else model)  # a frozen model's clone is still fitted
     windows = {s: _stack(study.window(s), [test for _, test in splits]) for s in landmarks}
@@ -114,7 +114,7 @@ def predict_held_out(
 
         finished = tqdm(finished, total=len(index), desc="Comparing models", unit="fit" if folds else "model")
     runs = dict(zip(index, finished, strict=True))
-    fits = pd.DataFrame([run[1:] for run in runs.values()], index, columns=_Run._fields[1:])
+    fits = pd.DataFrame([run[1:] for run in runs.values()], index, columns=_FoldResult._fields[1:])
     _report_failures(fits["error"])
     risks = {
         name: {
@@ -134,8 +134,8 @@ def _stack(window: Window, tests: list[Index]) -> Window:
 
 
 def fit_arguments(study: ValidationStudy) -> tuple[Array, Index | None, Array | None]:
-    """Return what `fit_model` takes for each subject, after `y`."""
-    return study.mass, study.groups, study.follow_up_end
+    """Return each subject's weight, cluster and end of follow-up, as `fit_model` takes them."""
+    return study.sample_weight, study.groups, study.follow_up_end
 
 
 def fit_model(
@@ -166,10 +166,10 @@ def _run(
     y: OutcomeTable,
     train: Index | None,
     given: tuple[Array, Index | None, Array | None],
-    requests: list[Request],
+    requests: list[AtRisk],
     horizons: Array,
     cause: Cause,
-) -> _Run:
+) -> _FoldResult:
     fit_time, start = np.nan, time.perf_counter()
     try:
         # Entered here, in the worker, since it holds for one thread only.
@@ -182,9 +182,9 @@ def _run(
             risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
     except Exception as error:  # one model's failure must not cost the others' results
         blank = [np.full((len(subject), len(horizons)), np.nan) for subject, _ in requests]
-        return _Run(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}", None)
+        return _FoldResult(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}", None)
     converged = bool(getattr(unwrap(model)[1], "converged_", True))
-    return _Run(risks, fit_time, time.perf_counter() - start, converged, None, list_unseen(unseen))
+    return _FoldResult(risks, fit_time, time.perf_counter() - start, converged, None, list_unseen(unseen))
 
 
 def list_unseen(unseen: Unseen) -> str | None:

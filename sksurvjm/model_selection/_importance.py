@@ -73,6 +73,22 @@ def marker_importance(
     pandas.DataFrame
         By input, the most important first. ``importance`` is positive if the swap does harm, whichever way
         the metric runs. ``se`` allows for the sampling of the subjects and of the swaps.
+
+    References
+    ----------
+    Fisher, Rudin and Dominici (2019), Journal of Machine Learning Research 20(177), 1-81.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.marker_importance(model, X, y, landmarks=[0], horizon=1826, random_state=0).round(3)
+            importance     se
+    input
+    extent       0.012  0.003
+    age          0.000  0.000
     """
     (chosen,), rng = read_metrics([metric], threshold), check_random_state(random_state)
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
@@ -102,8 +118,8 @@ def marker_importance(
     share = np.array(list(chosen.landmark_weights({s: windows[s] for s in losses}).values()))
     share /= share.sum()
     inputs, loss, influence, twice = zip(*losses.values(), strict=True)
-    everyone = np.arange(len(study.mass))
-    units = study.units.among(everyone, study.mass)
+    everyone = np.arange(len(study.sample_weight))
+    units = study.units.among(everyone, study.sample_weight)
     squares = [np.sum(units.terms(everyone, row) ** 2) for row in np.tensordot(share, influence, 1)]
     variance = np.maximum(squares - share**2 @ twice, 0) * units.n / max(units.n - 1, 1)
     table = pd.DataFrame(
@@ -147,8 +163,8 @@ def _losses(
     )
     for _ in range(n_repeats):
         # Systematic sampling by weight, which for equal weights takes each subject once.
-        marks = (rng.permutation(own) + rng.uniform()) * window.mass.mean()
-        donor = np.minimum(np.searchsorted(np.cumsum(window.mass), marks), own[-1])
+        marks = (rng.permutation(own) + rng.uniform()) * window.sample_weight.mean()
+        donor = np.minimum(np.searchsorted(np.cumsum(window.sample_weight), marks), own[-1])
         for j, swapped in enumerate(each):
             value, moved = _utility(metric, score(donor, swapped))
             received = (spread - moved) / n_repeats

@@ -58,6 +58,22 @@ def pool(models: Iterable[BaseEstimator]) -> PooledModel:
     -------
     PooledModel
         Fitted, with ``summary``, ``anova``, ``contrast`` and predictions.
+
+    References
+    ----------
+    Barnard and Rubin (1999), Biometrika 86, 948-955.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["nodes"])
+    >>> copies = [X.fillna({"nodes": value}) for value in (1, 3, 6)]  # in place of proper imputations
+    >>> pooled = sj.pool([sj.FrailtyPHRegressor().fit(copy, y) for copy in copies])
+    >>> pooled.summary()[["coef", "se"]].round(3)
+                   coef     se
+    part   term
+    hazard nodes  0.091  0.009
     """
     if isinstance(models, BaseEstimator):
         raise ValueError("pool takes a list of fitted models, one for each imputation.")
@@ -82,6 +98,18 @@ class PooledModel(RegressionMixin, DynamicEstimator):
         The fitted models.
     converged_ : bool
         Whether all of them converged.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["nodes"])
+    >>> copies = [X.fillna({"nodes": value}) for value in (1, 3, 6)]  # in place of proper imputations
+    >>> pooled = sj.pool([sj.FrailtyPHRegressor().fit(copy, y) for copy in copies])
+    >>> sj.predict_risk_interval(pooled, X[:1], 1826, landmark=0).round(2)
+        estimate    se  lower  upper
+    id
+    1       0.47  0.02   0.44   0.51
     """
 
     models_: list[BaseEstimator]

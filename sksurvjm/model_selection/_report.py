@@ -7,18 +7,26 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from html import escape
 from io import BytesIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.metrics import METRICS
-from sksurvjm.plotting import draw_overview, draw_panels, figure_size, time_text
+from sksurvjm.metrics import METRICS, Cause, Origin
+from sksurvjm.model_selection._folds import Fold
+from sksurvjm.plotting import (
+    Compared,
+    DecisionCurveDisplay,
+    RocDisplay,
+    draw_overview,
+    draw_panels,
+    figure_size,
+    time_text,
+)
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from sksurvjm.model_selection._comparison import Comparison
 
 _MOST_PANELS, _FEW_EVENTS = 10, 10
 _WIDE, _NARROW = 5, 2  # panels to a row
@@ -83,7 +91,42 @@ _METHODS = (
 )
 
 
-def report(comparison: Comparison, metrics: Sequence[str], title: str) -> str:
+class Reported(Compared, Protocol):
+    """What the report reads of the result of `compare_models`, which documents each."""
+
+    scores: pd.DataFrame
+    mean_scores: pd.DataFrame
+    mean_differences: pd.DataFrame
+    fits: pd.DataFrame
+    metrics: list[str]
+    notes: list[str]
+    folds: list[Fold] | None
+    horizon: float
+    threshold: float | None
+    cause: Cause
+    landmark_origin: Origin
+    event_name: str | None
+    unit: str | None
+    n_subjects: int
+
+    def plot_roc(self, landmark: float, *, ax: Axes) -> RocDisplay:
+        """Draw the ROC curves at one landmark."""
+
+    def plot_decision_curve(self, landmark: float, *, ax: Axes) -> DecisionCurveDisplay:
+        """Draw the decision curves at one landmark."""
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The fits that failed."""
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return a table as text."""
+
+    def describe(self) -> str:
+        """Return the question in a sentence."""
+
+
+def report(comparison: Reported, metrics: Sequence[str], title: str) -> str:
     """Return a whole page, with its figures embedded; `metrics` are those to draw."""
     meanings = (
         f"<dt>{METRICS[name].label}</dt><dd>{_MEANINGS[name]}</dd>"
@@ -111,13 +154,13 @@ def report(comparison: Comparison, metrics: Sequence[str], title: str) -> str:
     )
 
 
-def tables(comparison: Comparison, brief: bool = False) -> str:
+def tables(comparison: Reported, brief: bool = False) -> str:
     """Return the comparison's tables as HTML; `brief` leaves out the longer ones."""
     cautions = (f"<p>{caution}</p>" for caution in _cautions(comparison))
     return "\n".join([f"<p>{escape(comparison.describe())}</p>", *cautions, *_tables(comparison, brief)])
 
 
-def _question(comparison: Comparison) -> Iterator[str]:
+def _question(comparison: Reported) -> Iterator[str]:
     landmarks, unit, cause = comparison.landmarks, comparison.unit, comparison.cause
     unnamed = {"any": "an event of any cause", 1: "the event"}.get(cause, f"an event of cause {cause}")
     event = escape(comparison.event_name if comparison.event_name not in (None, "event") else unnamed)
@@ -148,7 +191,7 @@ def _question(comparison: Comparison) -> Iterator[str]:
     )
 
 
-def _verdicts(comparison: Comparison) -> Iterator[str]:
+def _verdicts(comparison: Reported) -> Iterator[str]:
     """Yield which model leads on each kind of measure, over all the landmarks, and whether clearly."""
     means, leaders = comparison.mean_scores, {}
     for kind, names, better in _VERDICTS:
@@ -176,7 +219,7 @@ def _verdicts(comparison: Comparison) -> Iterator[str]:
         yield "None of the measures that rank models could be estimated here; see the tables."
 
 
-def _lead(comparison: Comparison, metric: str, best: str, rivals: list[str]) -> str:
+def _lead(comparison: Reported, metric: str, best: str, rivals: list[str]) -> str:
     gaps = comparison.mean_differences
     p = {r: gaps.loc[(best, r) if (best, r) in gaps.index else (r, best), f"{metric}_p"] for r in rivals}
     clear, close = [r for r in rivals if p[r] < 0.05], [r for r in rivals if not p[r] < 0.05]
@@ -185,7 +228,7 @@ def _lead(comparison: Comparison, metric: str, best: str, rivals: list[str]) -> 
     )
 
 
-def _cautions(comparison: Comparison) -> Iterator[str]:
+def _cautions(comparison: Reported) -> Iterator[str]:
     for model, errors in comparison.failures.groupby("model", sort=False)["error"]:
         yield (
             f"<strong>Failures.</strong> {_names([str(model)])} has no scores, because it failed in "
@@ -203,7 +246,7 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _figures(comparison: Comparison, metrics: Sequence[str]) -> Iterator[str]:
+def _figures(comparison: Reported, metrics: Sequence[str]) -> Iterator[str]:
     everyone = comparison.landmarks
     shown = [
         everyone[k] for k in np.unique(np.linspace(0, len(everyone) - 1, _MOST_PANELS).round().astype(int))
@@ -249,7 +292,7 @@ def _image(draw: Callable[..., Figure], landmarks: list[float], per_row: int, n_
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
 
 
-def _tables(comparison: Comparison, brief: bool) -> Iterator[str]:
+def _tables(comparison: Reported, brief: bool) -> Iterator[str]:
     shown = {
         "Average over the landmarks": "mean_scores",
         "Differences between the models": "mean_differences",
@@ -283,7 +326,7 @@ def _html(table: pd.DataFrame) -> str:
     return f'<div style="overflow-x: auto; white-space: nowrap">\n{text}\n</div>'
 
 
-def _figure(comparison: Comparison, model: str, metric: str) -> str:
+def _figure(comparison: Reported, model: str, metric: str) -> str:
     return f'<span class="figure">{comparison.table("mean_scores").loc[model, METRICS[metric].label]}</span>'
 
 

@@ -53,6 +53,7 @@ def dynamic_scorer(
     At each landmark the model sees only the history up to it, and predicts the event within the horizon,
     the next one if events recur. A landmark at which the outcome alone leaves the metric undefined is
     skipped with a warning, for every model alike. A missing prediction is never skipped: the score is NaN.
+    The landmarks count equally, but for one with a handful of cases where the others have many.
     A level that the model's training subjects lack gets the average of the levels' effects, with a warning.
 
     Parameters
@@ -81,6 +82,16 @@ def dynamic_scorer(
     callable
         ``scorer(model, X, y, sample_weight=None)``, for ``scoring=`` in scikit-learn. Under metadata
         routing it is given the weights after ``.set_score_request(sample_weight=True)``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> from sklearn.model_selection import cross_val_score
+    >>> scorer = sj.dynamic_scorer("auc", landmarks=[0], horizon=1826)
+    >>> cross_val_score(sj.FrailtyPHRegressor(), X, y, scoring=scorer, cv=2).round(2)
+    array([0.55, 0.54])
     """
     names = {known.scorer: name for name, known in METRICS.items()}
     if metric not in names:
@@ -130,11 +141,6 @@ class DynamicScorer:
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=self.weight_request)
         return request
-
-    def _accept_sample_weight(self) -> bool:
-        # Without routing, a weighted search calls this on each scorer of a dict, and fails if it is missing.
-        # The public make_scorer is no way round: it hides X, which holds the histories.
-        return True
 
     def __call__(
         self, estimator: BaseEstimator, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None

@@ -38,6 +38,19 @@ def temporal_split(
     Returns
     -------
     X_train, X_test, y_train, y_test
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"id": [1, 2, 3], "year": [2010, 2013, 2017], "time": [2, 6, 1], "died": 1})
+    >>> X, y = sj.make_cohort(table, id="id", event_time="time", event="died", baseline=["year"])
+    >>> X_past, X_later, y_past, y_later = sj.temporal_split(X, y, origin="year", at=2015)
+    >>> y_past[["event", "time"]]
+        event  time
+    id
+    1    True   2.0
+    2   False   2.0
     """
     frame = as_frame(X)
     known = read_schema(y).time_unit or read_schema(frame).time_unit

@@ -6,6 +6,7 @@ from sksurvjm.plotting._effect import EffectDisplay
 from sksurvjm.plotting._explanations import ExplanationDisplay, ImportanceDisplay
 from sksurvjm.plotting._landmarks import LandmarkScoreDisplay
 from sksurvjm.plotting._overview import (
+    Compared as Compared,
     draw_overview as draw_overview,
     draw_panels as draw_panels,
     figure_size as figure_size,

@@ -91,6 +91,15 @@ class RocDisplay(_CurveDisplay):
     ----------
     ax_, figure_, lines_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> sj.RocDisplay.from_predictions(y, risk, landmark=0, horizon=3).lines_[0].get_label()
+    'Model (AUC 0.833)'
     """
 
     _metric = staticmethod(dynamic_roc_curve)
@@ -120,6 +129,15 @@ class CalibrationDisplay(_CurveDisplay):
     ----------
     ax_, figure_, lines_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> sj.CalibrationDisplay.from_predictions(y, risk, landmark=0, horizon=3).ax_.get_ylabel()
+    'Observed risk'
     """
 
     _metric = staticmethod(dynamic_calibration)
@@ -165,6 +183,15 @@ class DecisionCurveDisplay(_CurveDisplay):
     ----------
     ax_, figure_, lines_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> sj.DecisionCurveDisplay.from_predictions(y, risk, landmark=0, horizon=3).ax_.get_ylabel()
+    'Net benefit'
     """
 
     _metric = staticmethod(dynamic_decision_curve)

@@ -40,6 +40,15 @@ class EffectDisplay:
     ----------
     ax_, figure_, lines_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor(formula="ns(age, 3)").fit(X, y)
+    >>> sj.EffectDisplay.from_estimator(model, X, "age", reference=60).ax_.get_xlabel()
+    'age'
     """
 
     def __init__(self, table: pd.DataFrame, *, xlabel: str = "", ylabel: str = "Hazard ratio") -> None:

@@ -30,6 +30,15 @@ class ImportanceDisplay:
     ----------
     ax_, figure_, bars_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> importance = sj.marker_importance(model, X, y, landmarks=[0], horizon=1826, n_repeats=1)
+    >>> display = sj.ImportanceDisplay(importance).plot()
     """
 
     def __init__(self, importance: pd.DataFrame, *, max_rows: int = 15) -> None:
@@ -68,6 +77,15 @@ class ExplanationDisplay:
     ----------
     ax_, figure_, bars_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> explanation = sj.explain_risk(model, X[:1], 1826, landmark=0, background=X[:50])
+    >>> display = sj.ExplanationDisplay(explanation).plot()
     """
 
     def __init__(self, explanation: pd.Series | pd.DataFrame, *, max_rows: int = 10) -> None:

@@ -43,6 +43,16 @@ class LandmarkScoreDisplay(LineDisplay):
     ----------
     ax_, figure_, lines_
         What `plot` drew.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> display = sj.LandmarkScoreDisplay.from_estimator(model, X, y, landmarks=[0, 365], horizon=1000)
+    >>> display.ax_.get_ylabel()
+    'AUC'
     """
 
     @classmethod

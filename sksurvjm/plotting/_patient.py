@@ -60,6 +60,15 @@ class PatientDisplay:
         The panel to the right.
     ax_, figure_
         The hidden axes that hold the panels, and their figure.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> from sklearn.pipeline import make_pipeline
+    >>> model = make_pipeline(sj.LandmarkBuilder([2], horizon=3), sj.FrailtyPHRegressor()).fit(X, y)
+    >>> display = sj.PatientDisplay.from_estimator(model, X.loc[[2]], 5, landmark=2)
     """
 
     def __init__(

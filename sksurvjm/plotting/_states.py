@@ -36,6 +36,15 @@ class StateDisplay:
     areas_ : dict
         By state, its band. A state that is never held has none.
     ax_, figure_
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> list(sj.StateDisplay.from_estimator(model, X[:1], 1826, landmark=0).areas_)
+    ['start', 'death']
     """
 
     def __init__(self, probabilities: pd.DataFrame) -> None:

@@ -123,11 +123,11 @@ def test_routed_weights_reach_the_fit_and_the_score(kind, build, cohort):
     assert search.best_score_ == pytest.approx(own.mean())
 
 
-def test_without_routing_a_search_weights_every_scorer(cohort):
+def test_without_routing_a_search_weights_its_scorer(cohort):
     X, y = cohort
     weight, scorer = np.arange(len(X)) % 3 + 1.0, sj.dynamic_scorer("auc", **GRID)
     model = sj.FrailtyPHRegressor(frailty=None)
-    search = GridSearchCV(model, {}, cv=FOLDS, scoring={"auc": scorer}, refit="auc")
+    search = GridSearchCV(model, {}, cv=FOLDS, scoring=scorer)
     fits = by_hand(make_pipeline(model), X, y, weight)
     expected = np.mean([scorer(fit, X.iloc[test], y.iloc[test], weight[test]) for fit, test in fits])
     assert search.fit(X, y, sample_weight=weight).best_score_ == pytest.approx(expected)

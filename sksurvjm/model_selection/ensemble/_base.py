@@ -33,7 +33,7 @@ from sksurvjm.numerics import Array, Flags
 from sksurvjm.prediction import jump_times
 
 
-class Stacked(NamedTuple):
+class OutOfFoldRisks(NamedTuple):
     """Out-of-fold risks, a column per model, with a row for each known outcome at each landmark.
 
     `weight` allows for censoring, and gives each landmark its weight in a mean of Brier scores.
@@ -101,7 +101,7 @@ class OutOfFoldEstimator(DynamicEstimator):
 
     def _out_of_fold(
         self, models: Mapping[str, BaseEstimator], X: Cohort, y: OutcomeTable, study: ValidationStudy
-    ) -> Stacked:
+    ) -> OutOfFoldRisks:
         grid, brier = read_landmarks(self.landmarks), METRICS["brier"]
         windows = {s: study.window(s) for s in grid}
         obstacles = {s: brier.obstacle(window) for s, window in windows.items()}
@@ -125,7 +125,7 @@ class OutOfFoldEstimator(DynamicEstimator):
             known, weight = window.weight > 0, share * window.weight / window.weight.sum()
             parts.append((risks[known, :-1], window.case[known], weight[known]))
         risks, case, weight = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return Stacked(pd.DataFrame(risks, columns=list(models)), case, weight / weight.mean())
+        return OutOfFoldRisks(pd.DataFrame(risks, columns=list(models)), case, weight / weight.mean())
 
     def _in_own_terms(self, X: Cohort, request: Request) -> tuple[Request, Endpoint | None]:
         """Check a request, and give its final causes by number, since a model inside may know no names."""

@@ -52,6 +52,19 @@ class RecalibratedPredictor(OutOfFoldEstimator):
         Fitted to all the subjects.
     intercept_, slope_ : float
         0 and 1 for a calibrated model. The slope is never negative: at 0 everyone gets the same risk.
+
+    References
+    ----------
+    van Houwelingen (2000), Statistics in Medicine 19, 3401-3415.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> model = sj.RecalibratedPredictor(sj.FrailtyPHRegressor(), landmarks=[0], horizon=1826, cv=2)
+    >>> round(model.fit(X, y).slope_, 1)
+    1.0
     """
 
     estimator_: BaseEstimator

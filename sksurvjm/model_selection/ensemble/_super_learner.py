@@ -53,6 +53,19 @@ class SuperLearner(OutOfFoldEstimator):
         :func:`compare_models`.
     models_ : dict of str to estimator
         The fitted models that have weight.
+
+    References
+    ----------
+    van der Laan, Polley and Hubbard (2007), Statistical Applications in Genetics and Molecular Biology 6, 25.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age", "extent"])
+    >>> models = {name: sj.FrailtyPHRegressor(formula=name) for name in ["age", "extent"]}
+    >>> sj.SuperLearner(models, landmarks=[0], horizon=1826, cv=2).fit(X, y).weights_.round(1).to_dict()
+    {'age': 0.0, 'extent': 1.0}
     """
 
     models_: dict[str, BaseEstimator]
