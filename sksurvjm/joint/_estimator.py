@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -40,7 +41,7 @@ class JointModelPredictor(
     ----------
     markers : list of str or Marker
         The visit fields to model. A :class:`Marker` overrides the defaults below, and sets a family. They can
-        have 24 random effects in all.
+        have 24 random effects in all, or 1,000 with `n_factors`.
     formula : str or dict, optional
         The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default,
         every baseline column but the strata. It can hold ``offset(x)``, effects that change as in
@@ -75,9 +76,15 @@ class JointModelPredictor(
         Which random effects are correlated: all, those of one marker, or none.
     covariance_by : str or list of str, optional
         Baseline columns whose combinations each have their own covariance of the random effects.
+    n_factors : int, optional
+        Correlate the markers' random effects through this many shared factors, while each marker keeps
+        effects of its own too. There can then be several hundred Gaussian markers. Only the hazards'
+        parameters get standard errors.
     alpha : float, default=0.0
-        Subtracts ``alpha / 2`` times the squared hazard coefficients of the standardised covariates and
-        associations from the log-likelihood.
+        The penalty: ``alpha * (l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)`` is subtracted from the
+        log-likelihood, for the coefficient ``b`` of each standardised covariate and association of a hazard.
+    l1_ratio : float, default=0.0
+        From 0, a ridge, to 1, the lasso. Any value above 0 can set coefficients to exactly zero.
     integration : {"auto", "sampling"}, default="auto"
         ``"auto"`` uses adaptive quadrature for an integral of few dimensions, and quasi-random importance
         sampling beyond.
@@ -109,6 +116,8 @@ class JointModelPredictor(
         by stratum if there are strata.
     random_effects_covariance_ : pandas.DataFrame
         Indexed by ``(marker, term)``, and first by group under `covariance_by`.
+    factor_loadings_ : pandas.DataFrame or None
+        With `n_factors`, what each standard normal factor adds to each random effect, the strongest first.
     frailty_variance_ : float
         The variance of the log of the frailty; 0 without one.
     frailty_power_ : float, pandas.Series or None
@@ -174,7 +183,9 @@ class JointModelPredictor(
         strata: Hashable | Sequence[Hashable] | None = None,
         covariance: str = "full",
         covariance_by: Hashable | Sequence[Hashable] | None = None,
+        n_factors: int | None = None,
         alpha: float = 0.0,
+        l1_ratio: float = 0.0,
         integration: str = "auto",
         resolution: float = 1.0,
         n_samples: int = 1024,
@@ -197,7 +208,9 @@ class JointModelPredictor(
         self.strata = strata
         self.covariance = covariance
         self.covariance_by = covariance_by
+        self.n_factors = n_factors
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.integration = integration
         self.resolution = resolution
         self.n_samples = n_samples
@@ -234,6 +247,7 @@ class JointModelPredictor(
         baseline: str = "exponential",
         baseline_parameters: ByPart,
         random_effects_covariance: ArrayLike | None = None,
+        factor_loadings: ArrayLike | None = None,
         support: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         recurrent: Sequence[str] | bool = False,
@@ -260,6 +274,8 @@ class JointModelPredictor(
             and a piecewise baseline may start at an ``origin``.
         random_effects_covariance : array of shape (n_effects, n_effects), optional
             For normal random effects, in the order of the markers and their `random` terms.
+        factor_loadings : array of shape (n_effects, n_factors), optional
+            The part of those effects that comes from shared factors.
         support : array of shape (n_points, n_effects), optional
             For discrete random effects instead, the values that they take.
         weights : array of shape (n_points,), optional
@@ -292,10 +308,19 @@ class JointModelPredictor(
         >>> model.terms_
         ['age', 'value(log_bili)']
         """
-        model = cls(baseline=baseline, **{"markers": list(marker_parameters), **options})
+        n_factors = None if factor_loadings is None else np.shape(factor_loadings)[-1]
+        model = cls(
+            baseline=baseline, **{"markers": list(marker_parameters), "n_factors": n_factors, **options}
+        )
         effects = random_effects_covariance, support, weights
         given = Published(
-            coef, marker_parameters, baseline_parameters, *effects, recurrent, frailty_parameters
+            coef,
+            marker_parameters,
+            baseline_parameters,
+            *effects,
+            recurrent,
+            frailty_parameters,
+            factor_loadings,
         )
         return model._keep(Model(published_record(model, given, X)))
 

@@ -24,6 +24,7 @@ from sksurvjm.inference import Covariance, sandwich
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._record import JointRecord, Training
 from sksurvjm.joint._summary import parameter_names
+from sksurvjm.joint.factors._maximise import fit_factor_parameters
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._maximise import JointEstimate, SearchSettings, fit_parameters
 from sksurvjm.joint.likelihood._standardise import association_moments
@@ -46,6 +47,7 @@ _FEWEST_EVENTS, _EVENTS_PER_TERM = 30, 5
 def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None) -> Model:
     """Return the model that an estimator's settings describe, fitted, having warned of any trouble."""
     check_scalar(settings.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left")
+    check_scalar(settings.l1_ratio, "l1_ratio", Real, min_val=0, max_val=1)
     check_scalar(settings.max_iter, "max_iter", Integral, min_val=1)
     integration = Integration(settings.integration, settings.resolution, settings.n_samples)
     cohort = as_frame(X)
@@ -54,8 +56,11 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     outcome = read_outcome(y, cohort.index)
     weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
     structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
-    search = SearchSettings(settings.alpha, settings.max_iter, settings.n_jobs, settings.verbose, sampled)
-    fit = fit_parameters(structure, subjects, weight, integration, search)
+    search = SearchSettings(
+        settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose, sampled
+    )
+    maximise = fit_factor_parameters if settings.n_factors else fit_parameters
+    fit = maximise(structure, subjects, weight, integration, search)
 
     past = subjects.past
     followed = weight[past.subject] * ~past.pre_entry
@@ -64,7 +69,7 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     jacobian = sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers)
     covariance = _covariance(fit, weight, settings.alpha)
     advice = _LATE_ENTRY if past.pre_entry.any() else ""
-    if fit.maximum.diverging[list(structure.powers.values())].any():
+    if set(fit.inferred[fit.maximum.diverging]) & set(structure.powers.values()):
         advice += " The frailty's power did not settle either: try frailty=None."
     training = Training(
         columns=cohort.columns.tolist(),
@@ -80,12 +85,15 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
         n_parameters=fit.n_parameters,
         n_subjects=float(len(weight) if sampled else weight.sum()),
         n_iter=fit.maximum.n_iter,
-        converged=report_convergence(fit.maximum, parameter_names(structure), advice),
+        converged=report_convergence(fit.maximum, parameter_names(structure, fit.inferred), advice),
         at_boundary=bool(fit.spare_effects),
     )
     if fit.spare_effects:
         _report_boundary(fit.spare_effects, training, len(structure.penalised))
-    record = JointRecord(structure.specification, fit.parameters, covariance, fit.integration, training)
+    inferred = fit.inferred if len(fit.inferred) < structure.n_parameters else None
+    record = JointRecord(
+        structure.specification, fit.parameters, covariance, fit.integration, training, inferred
+    )
     return Model(record, structure)
 
 

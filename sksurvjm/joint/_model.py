@@ -12,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, read_outcome, split_cohort
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.inference import delta_method
+from sksurvjm.inference import Covariance, delta_method
 from sksurvjm.joint._record import JointRecord
+from sksurvjm.joint.factors._layout import FactorLayout
+from sksurvjm.joint.factors._posterior import given_gaussian_markers
 from sksurvjm.joint.kernels import summarise
 from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Rules
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
@@ -31,7 +33,7 @@ class Posteriors(NamedTuple):
 
     log_likelihood: Array
     mean: Array  # (n, effects)
-    covariance: Array  # (n, effects, effects)
+    covariance: Array  # (n, effects, effects), if it was asked for
     support_mass: Array  # (n, points of a discrete prior)
     exposure: Array  # (n, hazards): the expected cumulative hazard since entry
 
@@ -49,8 +51,30 @@ class Model:
         return Model, (self.record,)
 
     @cached_property
+    def factor_layout(self) -> FactorLayout | None:
+        return FactorLayout(self.structure) if self.record.specification.n_factors else None
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The columns of the loadings that `problem` gives."""
+        return (self.factor_layout or self.structure.loadings).blocks
+
+    @cached_property
     def rules(self) -> Rules:
-        return self.record.integration.rules(self.structure.loadings.blocks)
+        return self.record.integration.rules(self.blocks)
+
+    @cached_property
+    def inferred(self) -> Index:
+        """The positions of the parameters that have standard errors."""
+        return np.arange(len(self.parameters)) if self.record.inferred is None else self.record.inferred
+
+    def covariance(self, at: Index) -> Covariance:
+        """Return the covariance of the parameters at some positions; NaN for those that have none."""
+        whole, place = self.record.covariance, np.full(len(self.parameters), -1)
+        place[self.inferred] = np.arange(len(self.inferred))
+        place, known = place[at], place[at] >= 0
+        matrix = np.where(known[:, None] & known, whole.matrix[np.ix_(place, place)], np.nan)
+        return Covariance(matrix, whole.kind, np.where(known, whole.df[place], np.inf))
 
     @cached_property
     def time_quadrature(self) -> TimeQuadrature:
@@ -78,12 +102,11 @@ class Model:
 
     def problem(self, integrands: Integrands, parameters: Array) -> tuple[Integrands, Array, Blocks, Rules]:
         """Return the first arguments of the kernels."""
-        return (
-            integrands,
-            self.loadings(parameters, integrands.group),
-            self.structure.loadings.blocks,
-            self.rules,
-        )
+        loadings = self.loadings(parameters, integrands.group)
+        if layout := self.factor_layout:
+            loadings, _ = given_gaussian_markers(layout, integrands.gram, integrands.group, loadings)
+            integrands = layout.for_kernels(integrands)
+        return integrands, loadings, self.blocks, self.rules
 
     def loadings(self, parameters: Array, group: Index) -> Array:
         """Return the loadings of every group, as far as `group` needs them."""
@@ -94,6 +117,8 @@ class Model:
     def factors(self, parameters: Array, group: Index) -> Array:
         """Return each subject's `L`, by which their random effects are ``L @ u``."""
         factors = np.array([self.structure.factor(values) for values in self._variants(parameters, group)])
+        if factors.shape[:2] == (1, 1):
+            return np.broadcast_to(factors[0], (len(group), *factors.shape[2:]))
         return factors[group // self.structure.loadings.shape[0], group % factors.shape[1]]
 
     def _variants(self, parameters: Array, group: Index) -> list[Array]:
@@ -104,6 +129,8 @@ class Model:
         variants = np.tile(parameters, (4, 1))
         for hazard in structure.hazards:
             variants[1::2, hazard.base] = specification.strata.shares @ parameters[hazard.base]
+        if specification.groups.size == 1:
+            return list(variants)
         factors = structure.factor(parameters) * np.sqrt(specification.groups.shares)[:, None, None]
         average = np.linalg.qr(np.hstack(list(factors)).T).R.T
         # Whole columns of a factor can change sign freely; fixed signs keep it smooth in the parameters.
@@ -136,17 +163,18 @@ class Model:
 
     def standard_error(self, function: Callable[[Array], Array]) -> Array:
         """Return the delta-method standard error of a function of the parameters."""
-        root = self.record.covariance.root()
+        root = np.zeros((len(self.parameters), len(self.inferred)))
+        root[self.inferred] = self.record.covariance.root()
         assert self.record.training is not None
         return delta_method(function, self.parameters, root, self.record.training.steps)
 
-    def posteriors(self, subjects: JointSubjects, n_jobs: int | None) -> Posteriors:
+    def posteriors(self, subjects: JointSubjects, n_jobs: int | None, covariance: bool = False) -> Posteriors:
         """Return every subject's posterior."""
 
         def work(some: JointSubjects, _: slice) -> Posteriors:
             points = follow_up_points(self.time_quadrature, some)
             integrands = build_integrands(self.structure, some, points)
-            found = self.summarise(integrands, self.parameters)
+            found = self.summarise(integrands, self.parameters, covariance)
             hazard, point = np.nonzero(points.at_risk.T)
             terms = (
                 found.exposure[len(integrands.weight) - len(point) :]
@@ -158,15 +186,24 @@ class Model:
 
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
 
-    def summarise(self, integrands: Integrands, parameters: Array) -> Posteriors:
+    def summarise(self, integrands: Integrands, parameters: Array, covariance: bool = False) -> Posteriors:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""
-        value, moments, rows, mass = summarise(*self.problem(integrands, parameters))
-        mean = moments[:, 1:, :1]
-        covariance = moments[:, 1:, 1:] - mean * mean.transpose(0, 2, 1)
-        factor = self.factors(parameters, integrands.group)
-        return Posteriors(
-            value, (factor @ mean)[:, :, 0], factor @ covariance @ factor.transpose(0, 2, 1), mass, rows
-        )
+        group, n, size = integrands.group, len(integrands.group), self.structure.n_effects
+        loadings, spread = self.loadings(parameters, group), np.zeros((n, size * covariance, size))
+        if layout := self.factor_layout:
+            loadings, priors = given_gaussian_markers(layout, integrands.gram, group, loadings)
+            integrands = layout.for_kernels(integrands)
+        value, moments, rows, mass = summarise(integrands, loadings, self.blocks, self.rules)
+        if layout:
+            mean, factor = np.empty((n, size)), self.structure.factor(parameters)[0]
+            for own, prior in priors:
+                value[own] += prior.log_likelihood
+                mean[own], spread[own] = prior.random_effects(factor, moments[own], covariance)
+            return Posteriors(value, mean, spread, mass, rows)
+        centre, factor = moments[:, 1:, :1], self.factors(parameters, group)
+        if covariance:
+            spread = factor @ (moments[:, 1:, 1:] - centre * centre.mT) @ factor.mT
+        return Posteriors(value, (factor @ centre)[:, :, 0], spread, mass, rows)
 
     def log_likelihood(self, subjects: JointSubjects, n_jobs: int | None) -> Array:
         """Return each subject's log-likelihood, given how they reached their entry."""

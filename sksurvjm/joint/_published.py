@@ -45,6 +45,7 @@ class Published(NamedTuple):
     weights: ArrayLike | None
     recurrent: Sequence[str] | bool
     frailty: Named | None
+    factor_loadings: ArrayLike | None
 
 
 def published_record(settings: JointSettings, given: Published, X: Cohort | None) -> JointRecord:
@@ -54,6 +55,10 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
         raise ValueError("from_parameters takes neither strata nor covariance_by; build one model per group.")
     if (given.covariance is None) == (given.support is None):
         raise ValueError("Give either random_effects_covariance or, for discrete random effects, support.")
+    if (given.factor_loadings is None) != (settings.n_factors is None) or (
+        settings.n_factors and given.covariance is None
+    ):
+        raise ValueError("Shared factors need factor_loadings, and random_effects_covariance as a whole.")
     _check_names("marker_parameters", given.marker_parameters, [marker.name for marker in markers])
     transitions = published_transitions(given.coef, given.recurrent)
     coefs = by_part("coef", given.coef, transitions)
@@ -84,6 +89,7 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
         frailty,
         None if X is None else split_cohort(as_frame(X))[1].unit,
         None if step is None or isinstance(step, str) else Resolution(float(step), 0.0),
+        n_factors=int(settings.n_factors or 0),
     )
     structure = Structure(specification)
     discrete = None if given.support is None else _support(given.support, given.weights, structure.n_effects)
@@ -112,12 +118,19 @@ def _parameters(
         # A fitted model's `coef_` has 0 for the terms that only its other parts have.
         _check_names("coef", {term: value for term, value in coef.items() if value or term in terms}, terms)
         parameters[hazard.coef], parameters[hazard.base[0]] = [coef[term] for term in terms], baseline
-    factor, size = np.eye(structure.n_effects), structure.n_marker_effects
+    factor, size = np.eye(*structure.cholesky.shape[1:]), structure.n_marker_effects
+    shared = factor[:size, structure.n_effects :]
+    if given.factor_loadings is not None:
+        if np.shape(given.factor_loadings) != shared.shape:
+            raise ValueError(
+                f"factor_loadings must have the shape {shared.shape}: random effects by factors."
+            )
+        shared[:] = given.factor_loadings
     if given.covariance is not None:
-        factor[:size, :size] = _factor(given.covariance, structure)
+        factor[:size, :size] = _factor(given.covariance, shared, structure)
     if given.frailty is not None:
         _check_names("frailty_parameters", given.frailty, ["variance", *["power"] * bool(structure.powers)])
-        factor[-1, -1] = np.sqrt(given.frailty["variance"]) if given.frailty["variance"] >= 0 else np.nan
+        factor[size, size] = np.sqrt(given.frailty["variance"]) if given.frailty["variance"] >= 0 else np.nan
         events, power = list(map(structure.transitions.name, structure.powers)), given.frailty.get("power")
         power = dict(power) if isinstance(power, Mapping | pd.Series) else dict.fromkeys(events, power)
         _check_names("frailty_parameters['power']", power, events)
@@ -194,22 +207,23 @@ def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification]
     return _with_levels(learn_hazard(formula, frame, markers, np.zeros(0), Levels.none(), stated=X is None))
 
 
-def _factor(covariance: ArrayLike, structure: Structure) -> Array:
-    """Return a lower triangular root of a covariance matrix, which may be singular."""
+def _factor(covariance: ArrayLike, shared: Array, structure: Structure) -> Array:
+    """Return a triangular root of what `shared` factors leave of a covariance, which may be singular."""
     matrix, size = np.atleast_2d(np.asarray(covariance, dtype=np.float64)), structure.n_marker_effects
     if matrix.shape != (size, size) or not np.allclose(matrix, matrix.T):
         raise ValueError(
             "random_effects_covariance must be symmetric, with a line for each of "
             f"{structure.effect_names[:size]}."
         )
-    factor, rest = np.zeros((size, size)), matrix.copy()
+    factor, rest = np.zeros((size, size)), matrix - shared @ shared.T
     for j in range(size):
         if rest[j, j] > 1e-12 * matrix[j, j] > 0:
             factor[j:, j] = rest[j:, j] / np.sqrt(rest[j, j]) * (structure.cholesky[0, j:size, j] >= 0)
             rest -= np.outer(factor[:, j], factor[:, j])
     if not (np.abs(rest) <= 1e-5 * np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))).all():
         raise ValueError(
-            "random_effects_covariance must be positive semi-definite, in the form that `covariance` says."
+            "random_effects_covariance must be positive semi-definite, in the form that `covariance` and any "
+            "factor_loadings say."
         )
     return factor
 

@@ -6,8 +6,8 @@ from sksurvjm.inference import Covariance
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.spec._specification import Specification
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.numerics import Array
-from sksurvjm.records import finite, require
+from sksurvjm.numerics import Array, Index
+from sksurvjm.records import finite, positions, require
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,14 @@ class JointRecord:
     parameters : ndarray
         In the order that `Structure` describes.
     covariance : Covariance
-        Of `parameters`.
+        Of the parameters that are `inferred`.
     integration : Integration
         The numerical settings, and the support of any discrete random effects.
     training : Training or None
         None for a model that was not fitted.
+    inferred : ndarray or None
+        The positions of the parameters with standard errors; None for all. A lasso's zeros have none, and
+        with shared factors only the hazards' parameters do.
     """
 
     specification: Specification
@@ -74,6 +77,7 @@ class JointRecord:
     covariance: Covariance
     integration: Integration
     training: Training | None = None
+    inferred: Index | None = None
 
     def _after_load(self) -> None:
         """Check all that the kernels trust. Their tables are derived from the specification, as in a fit."""
@@ -81,7 +85,9 @@ class JointRecord:
         # Each of these has parameters of its own, so this bounds the work of laying out the model.
         least = specification.strata.size * sum(baseline.n_parameters for baseline in specification.baselines)
         least += sum(len(design.terms) for design in specification.hazards) + specification.groups.size
-        require(least <= size == len(self.covariance.matrix), "a covariance of all its parameters")
+        n_inferred = size if self.inferred is None else len(self.inferred)
+        require(least <= size and n_inferred == len(self.covariance.matrix), "a covariance of its parameters")
+        require(self.inferred is None or positions(self.inferred, size), "errors of its own parameters")
         structure = Structure(specification)
         require(
             self.parameters.shape == (structure.n_parameters,) and finite(self.parameters),
@@ -90,6 +96,7 @@ class JointRecord:
         require(structure.least_shape(self.parameters) > 0, "baselines of a positive shape")
         if (support := self.integration.support) is not None:
             points, weights = support
+            require(not specification.n_factors, "either factors or points of support")
             require(
                 points.shape == (*weights.shape, structure.n_effects) and finite(points),
                 "a value of each random effect at each point of support",
@@ -102,6 +109,6 @@ class JointRecord:
             )
             sizes = len(training.events), len(training.measurements), training.steps.shape
             require(
-                sizes == (len(specification.hazards), len(specification.markers), (size,)),
+                sizes == (len(specification.hazards), len(specification.markers), (n_inferred,)),
                 "totals of its own parts",
             )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.formula import INTERCEPT, TIME, Design
-from sksurvjm.inference import Covariance, Estimates, Regression, baseline_estimates, wald_summary
+from sksurvjm.inference import Estimates, Regression, baseline_estimates, wald_summary
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array, Index
@@ -22,12 +22,13 @@ def public_attributes(model: Model) -> dict[str, object]:
     each = _baseline_parameters(model)
     by_cause = each[0] if len(each) == 1 else each
     baselines = dict(zip(transitions.parts(), each, strict=True)) if transitions.has_history else by_cause
-    variance = float(model.parameters[structure.cholesky[0, -1, -1]] ** 2)
+    variance = float(model.parameters[structure.frailty_sd] ** 2)
     attributes: dict[str, object] = {
         "record_": record,
         "marker_parameters_": _marker_parameters(model),
         "baseline_parameters_": baselines,
         "random_effects_covariance_": _covariance_frame(model),
+        "factor_loadings_": _factor_loadings(model),
         "frailty_variance_": variance if record.specification.frailty else 0.0,
         "frailty_power_": _frailty_power(model),
     }
@@ -44,7 +45,8 @@ def public_attributes(model: Model) -> dict[str, object]:
 def summary_table(model: Model, level: float) -> pd.DataFrame:
     """Return the Wald table of every parameter."""
     structure, values, covariance = model.structure, model.parameters, model.record.covariance
-    se, df, strata = covariance.se, covariance.df.min(), structure.specification.strata
+    se, df, strata = np.full(len(values), np.nan), covariance.df.min(), structure.specification.strata
+    se[model.inferred] = covariance.se
 
     blocks = [
         Estimates(name, hazard.design.terms, values[hazard.coef], se[hazard.coef])
@@ -57,14 +59,14 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
         blocks.append(Estimates("variance", terms, estimate, _errors(model, jacobian, part.own), "log"))
     blocks += [Estimates("variance", *rows) for rows in _covariance_rows(model)]
     if structure.specification.frailty:
-        at, powers = structure.cholesky[0, -1, -1], list(structure.powers.values())
+        at, powers = structure.frailty_sd, list(structure.powers.values())
         blocks.append(
             Estimates("frailty", ["variance"], values[at] ** 2, 2 * abs(values[at]) * se[at], "log")
         )
         blocks.append(Estimates("frailty", _power_names(structure), values[powers], se[powers]))
     for name, hazard in zip(structure.transitions.parts("baseline"), structure.hazards, strict=True):
         for stratum, at in enumerate(hazard.base):
-            own = covariance.matrix[np.ix_(at, at)]
+            own = model.covariance(at).matrix
             blocks.append(baseline_estimates(name + strata.suffix(stratum), hazard.baseline, values[at], own))
     if (grid := structure.specification.time_resolution) is not None:
         blocks.append(Estimates("time", ["resolution"], grid.step, np.nan))
@@ -75,7 +77,7 @@ def regression(model: Model) -> Regression:
     """Return the hazards' and the trajectories' coefficients, for tests and contrasts."""
     structure, specification, training = model.structure, model.record.specification, model.record.training
     at = np.concatenate([structure.penalised, *(part.beta for part in structure.parts)])
-    covariance, likelihood = model.record.covariance, {}
+    likelihood = {}
     if training is not None:
         markers = [(part.marker.name, part.family.discrete) for part in structure.parts]
         likelihood = {
@@ -87,7 +89,7 @@ def regression(model: Model) -> Regression:
     return Regression(
         hazards=dict(zip(structure.transitions.parts(), specification.hazards, strict=True)),
         coef=model.parameters[at],
-        covariance=Covariance(covariance.matrix[np.ix_(at, at)], covariance.kind, covariance.df[at]),
+        covariance=model.covariance(at),
         means={one.marker.label: one.fixed for one in specification.markers},
         likelihood=likelihood,
         spread=_stated_spread(model) if training is None else training.associations,
@@ -107,7 +109,7 @@ def _stated_spread(model: Model) -> dict[str, tuple[float, float]]:
 
 def _errors(model: Model, jacobian: Array, at: Index) -> Array:
     """Return the standard errors of functions of some parameters, given their derivatives."""
-    own = model.record.covariance.matrix[np.ix_(at, at)]
+    own = model.covariance(at).matrix
     return np.sqrt(np.maximum(np.sum(jacobian @ own * jacobian, axis=1), 0))
 
 
@@ -118,7 +120,8 @@ def _covariance_rows(model: Model) -> Iterator[tuple[list[str], Array, Array, st
     size = len(names)
     for group, covariance in enumerate(_effect_covariances(model)):
         positions = structure.cholesky[group, :size, :size]
-        line, column = np.nonzero(positions >= 0)
+        # With shared factors these parameters have no errors, and one of them does to say so.
+        line, column = np.argwhere(positions >= 0)[: 1 if structure.specification.n_factors else None].T
         at, factor = positions[line, column], structure.factor(model.parameters)[group, :size]
         change = (np.arange(size)[:, None] == line)[:, None] * factor[:, column]
         change = change + change.transpose(1, 0, 2)
@@ -157,6 +160,14 @@ def _covariance_frame(model: Model) -> pd.DataFrame:
     return pd.concat(frames, keys=groups.labels, names=groups.columns) if groups.columns else frames[0]
 
 
+def _factor_loadings(model: Model) -> pd.DataFrame | None:
+    structure, k = model.structure, model.record.specification.n_factors
+    loadings = structure.factor(model.parameters)[0, : structure.n_marker_effects, structure.n_effects :]
+    return (
+        pd.DataFrame(loadings, effect_index(structure), pd.RangeIndex(1, k + 1, name="factor")) if k else None
+    )
+
+
 def _marker_parameters(model: Model) -> dict[str, dict[str, object]]:
     """Return, by marker, its fixed effects and its family's parameters, as `from_parameters` takes them."""
     found: dict[str, dict[str, object]] = {}
@@ -189,8 +200,8 @@ def _baseline_parameters(model: Model) -> list[object]:
     return found
 
 
-def parameter_names(structure: Structure) -> list[str | None]:
-    """Return a name for each parameter that could run to infinity, for a warning."""
+def parameter_names(structure: Structure, chosen: Index) -> list[str | None]:
+    """Return a name for each of some parameters that could run to infinity, for a warning."""
     names, transitions = np.full(structure.n_parameters, None, dtype=object), structure.transitions
     for part in structure.parts:
         names[part.beta] = [f"{part.marker.label}: {term}" for term in part.fixed]
@@ -202,7 +213,7 @@ def parameter_names(structure: Structure) -> list[str | None]:
         for stratum, at in enumerate(hazard.base):
             suffix = structure.specification.strata.suffix(stratum)
             names[at] = [f"baseline {name}{suffix}{of}" for name in hazard.baseline.names]
-    return names.tolist()
+    return names[chosen].tolist()
 
 
 def _frailty_power(model: Model) -> float | pd.Series | None:

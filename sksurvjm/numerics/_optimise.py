@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -49,6 +49,11 @@ class Maximum:
     diverging: Flags
     n_iter: int
     out_of_steps: bool = False
+
+    def over(self, kept: Flags) -> Self:
+        """Return the maximum over some of the parameters, with the others held where they are."""
+        information = self.information[np.ix_(kept, kept)]
+        return replace(self, x=self.x[kept], information=information, diverging=self.diverging[kept])
 
     def root(self) -> Array:
         """Return a square root of `covariance`: uncorrelated moves of one standard error, as columns."""

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.joint.kernels import differentiate, prepare
-from sksurvjm.joint.kernels.arrays import Plain
+from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Plain
 from sksurvjm.joint.kernels.layout import GROUP, Tables
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._integration import Integration
@@ -41,6 +41,8 @@ class IntegrandBatch(NamedTuple):
 def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice]:
     """Cut `n` subjects into batches of a fraction of a second, so that Ctrl-C is prompt."""
     largest = int(np.clip(2048 * (40 / structure.loadings.n_entries) ** 2, 64, 2048))
+    if structure.specification.n_factors:
+        largest = int(np.clip(2**24 // structure.n_effects**2, 32, 512))
     return chunk_slices(n, max(min(largest, max(-(-n // 2), 64), 2**19 // rows_each), 1))
 
 
@@ -73,7 +75,7 @@ class JointLikelihood:
         self.structure, self.n_jobs = structure, n_jobs
         self.integrals, self.rough, self.n_nodes = np.zeros(0), 0.0, 0.0
         self._subjects, self._weight = subjects, weight
-        self._rules = integration.rules(structure.loadings.blocks)
+        self._rules = integration.rules(self._blocks)
         self._time_quadrature = TimeQuadrature(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
         self._kept: dict[int, list[IntegrandBatch]] = {}
@@ -81,6 +83,10 @@ class JointLikelihood:
         for part, found in zip(structure.parts, subjects.measurements, strict=True):
             codes, kinds = pd.factorize(part.family.kind(found.value))
             self._kinds.append((kinds, np.bincount(codes, weight[found.subject], minlength=len(kinds))))
+
+    @property
+    def _blocks(self) -> Blocks:
+        return self.structure.loadings.blocks
 
     def __call__(
         self, parameters: Array, integration: Integration | None = None, with_information: bool = True
@@ -110,16 +116,30 @@ class JointLikelihood:
         value, n = self.integrals.sum(), len(self.integrals)
         self.rough, self.n_nodes = n_rough / n, n_nodes / n
         gradient, hessian = loadings.chain(parameters, gradient, hessian)
+        constant, slope, curvature = self._family_constants(parameters)
+        return float(value + constant), gradient + slope, -hessian - np.diag(curvature)
+
+    def _family_constants(self, parameters: Array) -> tuple[float, Array, Array]:
+        """Return the part of the log densities that no random effect enters, and two derivatives of it."""
+        value, slope, curvature = 0.0, np.zeros(len(parameters)), np.zeros(len(parameters))
         for marker, (kinds, counts) in zip(self.structure.parts, self._kinds, strict=True):
             constant, first, second = marker.family.constant(parameters[marker.own], kinds)
             value += np.sum(counts * constant)
-            gradient[marker.own] += np.sum(counts[:, None] * first, axis=0)
-            hessian[marker.own, marker.own] += np.sum(counts[:, None] * second, axis=0)
-        return float(value), gradient, -hessian
+            slope[marker.own] = np.sum(counts[:, None] * first, axis=0)
+            curvature[marker.own] = np.sum(counts[:, None] * second, axis=0)
+        return value, slope, curvature
+
+    def _family_scores(self, parameters: Array, subjects: JointSubjects) -> Array:
+        """Return each subject's gradient of that part."""
+        out = np.zeros((len(subjects), len(parameters)))
+        for marker, found in zip(self.structure.parts, subjects.measurements, strict=True):
+            first = marker.family.constant(parameters[marker.own], marker.family.kind(found.value))[1]
+            np.add.at(out, (found.subject[:, None], marker.own), first)
+        return out
 
     def scores(self, parameters: Array) -> Array:
         """Return the gradient of each subject's own log-likelihood, given survival to entry; unweighted."""
-        loadings, out = self.structure.loadings, np.zeros((len(self._subjects), len(parameters)))
+        loadings, out = self.structure.loadings, self._family_scores(parameters, self._subjects)
         matrix, jacobian = loadings(parameters), loadings.jacobian(parameters)
 
         def fill(number: int) -> None:
@@ -130,10 +150,10 @@ class JointLikelihood:
                     out[subject[own]] += np.sign(counts[own, None]) * scores[own] @ jacobian[group]
 
         list(map_chunks(fill, range(len(self._slices)), self.n_jobs))
-        for marker, found in zip(self.structure.parts, self._subjects.measurements, strict=True):
-            first = marker.family.constant(parameters[marker.own], marker.family.kind(found.value))[1]
-            np.add.at(out, (found.subject[:, None], marker.own), first)
         return out
+
+    def _lay_out(self, integrands: Integrands) -> Tables[Plain]:
+        return prepare(integrands, self._blocks, self._rules)
 
     def _batches(self, number: int) -> list[IntegrandBatch]:
         """Return one slice of the subjects' integrands, and those of any late entrants among them."""
@@ -148,11 +168,7 @@ class JointLikelihood:
         batches = []
         for some, counts, subject in parts:
             integrands = build_integrands(self.structure, some, follow_up_points(self._time_quadrature, some))
-            batches.append(
-                IntegrandBatch(
-                    prepare(integrands, self.structure.loadings.blocks, self._rules), counts, subject
-                )
-            )
+            batches.append(IntegrandBatch(self._lay_out(integrands), counts, subject))
         if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < _KEPT_BYTES:
             self._kept[number] = batches
         return batches

@@ -13,12 +13,12 @@ import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, PenalisedLikelihood
+from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, ElasticNet, PenalisedLikelihood
 from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
 from sksurvjm.joint.likelihood._warm_up import WarmStart, warm_up
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
-from sksurvjm.numerics import Array, Maximum, maximise
+from sksurvjm.numerics import Array, Index, Maximum, maximise, maximise_sparse
 
 # The last, unchecked Newton step starts within the root of the tolerance, in standard errors, from the
 # maximum. What it leaves, and the change in the information, fall with the root of the subjects, so a
@@ -43,6 +43,7 @@ class SearchSettings(NamedTuple):
     """The estimator's settings for the search, and whether a sandwich needs each subject's `scores`."""
 
     alpha: float
+    l1_ratio: float
     max_iter: int
     n_jobs: int | None
     verbose: bool
@@ -58,12 +59,13 @@ class JointEstimate(NamedTuple):
 
     maximum: Maximum
     parameters: Array
+    inferred: Index  # the parameters that `maximum`, `root` and `scores` are of
     integration: Integration
     log_likelihood: float
     n_parameters: float
     integration_error: float
     spare_effects: list[str]
-    root: Array  # the inverse information of `parameters` is ``root @ root.T``
+    root: Array  # the inverse information is ``root @ root.T``
     steps: Array  # a short step along each column of `root`
     scores: Array | None  # (subjects, parameters): the gradient of each one's unweighted log-likelihood
 
@@ -75,38 +77,69 @@ def fit_parameters(
     integration: Integration,
     search: SearchSettings,
 ) -> JointEstimate:
-    """Maximise the joint likelihood, less the ridge penalty on the standardised hazard terms."""
-    scaling = standardise_parameters(structure, subjects, weight)
-    ridge = np.zeros(structure.n_parameters)
-    ridge[structure.penalised] = search.alpha
+    """Maximise the joint likelihood, less any penalty on the standardised terms of the hazards."""
+    net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
+    scaling = standardise_parameters(structure, subjects, weight, net.lasso.any())
     # The tolerance is in standard errors, which weights that are not counts would distort.
     unit = float(weight.mean())
-    start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge / unit)
+    ridge = (net.ridge + net.lasso) / unit
+    start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge)
     likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
-    objective, error = PenalisedLikelihood(likelihood, scaling, ridge, integration), np.nan
-    maximum = _newton(objective, _quasi_newton(objective, start, weight), search, weight, start.costly)
+    objective, error = PenalisedLikelihood(likelihood, scaling, net, integration), np.nan
+    if net.lasso.any():
+        # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
+        smooth = replace(objective, net=net._replace(lasso=0 * ridge))
+        tol, noise = 100 * _LOOSE * unit, NOISE * weight.sum()
+        x = maximise_sparse(smooth, start.x, net.lasso, tol=tol, max_iter=search.max_iter, noise=noise).x
+        objective = replace(objective, free=1.0 * net.free(x))
+    else:
+        x = _quasi_newton(objective, start, weight)
+    maximum, free = _newton(objective, x, search, weight, start.costly), net.free(x)
     # Finer integrals cannot help a search that diverges.
     if likelihood.rough and not _diverges(maximum, structure):
         maximum, objective, error = _check_with_finer_rules(objective, maximum, search, weight)
-    parameters, root = scaling(maximum.x), maximum.root()
-    steps = np.minimum(0.1, 0.01 / np.linalg.norm(root, axis=0))
+    parameters = scaling(maximum.x * free)
+    value = maximum.value + objective.penalty(maximum.x * free)
+    scores = likelihood.scores(parameters)[:, free] if search.scores else None
+    found = parameters, np.flatnonzero(free), objective.integration, value, error, scores
+    return estimate_at(structure, scaling, net, maximum.over(free), *found)
+
+
+def estimate_at(
+    structure: Structure,
+    scaling: Standardisation,
+    net: ElasticNet,
+    maximum: Maximum,
+    parameters: Array,
+    inferred: Index,
+    integration: Integration,
+    log_likelihood: float,
+    integration_error: float,
+    scores: Array | None,
+) -> JointEstimate:
+    """Return the estimates where a search ended; `maximum` is over the parameters that are `inferred`."""
+    root, k = maximum.root(), structure.specification.n_factors
+    zeros = np.count_nonzero(np.delete(net.lasso, inferred))
+    # A rotation of the factors changes no probability, so it is no parameter.
+    n_free = structure.n_parameters - zeros - k * (k - 1) // 2
     return JointEstimate(
         maximum,
         parameters,
-        objective.integration,
-        maximum.value + objective.penalty(maximum.x),
-        float(structure.n_parameters - ridge @ np.sum(root**2, axis=1)),
-        error,
+        inferred,
+        integration,
+        log_likelihood,
+        float(n_free - net.ridge[inferred] @ np.sum(root**2, axis=1)),
+        integration_error,
         _spare_effects(structure, parameters, scaling),
-        scaling.axes @ root,
-        steps,
-        likelihood.scores(parameters) if search.scores else None,
+        scaling.axes[np.ix_(inferred, inferred)] @ root,
+        np.minimum(0.1, 0.01 / np.linalg.norm(root, axis=0)),
+        scores,
     )
 
 
 def _spare_effects(structure: Structure, parameters: Array, scaling: Standardisation) -> list[str]:
     """Name the random effects that make the covariance singular, being linear in the earlier ones."""
-    factors = np.linalg.solve(scaling.effects, structure.factor(parameters))
+    factors = np.linalg.qr(np.linalg.solve(scaling.effects, structure.factor(parameters)).mT, mode="r")
     least = np.abs(np.diagonal(factors, axis1=1, axis2=2)).min(axis=0)
     names = [f"{marker}: {term}" for marker, term in structure.effect_names]
     return [name for name, sd in zip(names, least, strict=True) if sd < _NO_VARIANCE]

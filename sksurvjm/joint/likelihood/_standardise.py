@@ -38,8 +38,13 @@ class Standardisation(NamedTuple):
         return self.start + self.axes @ x
 
 
-def standardise_parameters(structure: Structure, subjects: JointSubjects, weight: Array) -> Standardisation:
-    """Return a start from least squares and constant hazards, having checked that every term varies."""
+def standardise_parameters(
+    structure: Structure, subjects: JointSubjects, weight: Array, sparse: bool = False
+) -> Standardisation:
+    """Return a start from least squares and constant hazards, having checked that every term varies.
+
+    For a `sparse` fit, a hazard's coefficient is 0 exactly when its own coordinate is.
+    """
     size, q = structure.n_parameters, structure.n_effects
     scaling = Standardisation(np.zeros(size), np.eye(size), np.eye(q))
     for part, found in zip(structure.parts, subjects.measurements, strict=True):
@@ -52,13 +57,13 @@ def standardise_parameters(structure: Structure, subjects: JointSubjects, weight
     for part in structure.parts:
         shares[part.effects] /= len(part.random) ** 0.5
     scaling.start[list(structure.powers.values())] = 0.5
-    factor = scaling.effects * shares
+    factor = np.pad(scaling.effects * shares, [(0, 0), (0, structure.specification.n_factors)])
     for positions in structure.cholesky:
         scaling.start[positions[positions >= 0]] = factor[positions >= 0]
         for column in positions.T:
             free = np.flatnonzero(column >= 0)
             scaling.axes[np.ix_(column[free], column[free])] = scaling.effects[np.ix_(free, free)]
-    _scale_hazards(structure, subjects, weight, scaling)
+    _scale_hazards(structure, subjects, weight, scaling, sparse)
     return scaling
 
 
@@ -149,7 +154,10 @@ def association_moments(
         for association, linear in zip(hazard.design.associations, hazard.summaries, strict=True):
             if association is None or linear is None or association.label in moments:
                 continue
-            fixed, random = linear._replace(random=[])(features, parameters, factor), np.zeros(len(factor))
+            fixed, random = (
+                linear._replace(random=[])(features, parameters, factor),
+                np.zeros(factor.shape[1]),
+            )
             for column, effect in linear.random:
                 random = random + features[:, [column]] * factor[effect]
             mean = share @ fixed
@@ -159,7 +167,7 @@ def association_moments(
 
 
 def _scale_hazards(
-    structure: Structure, subjects: JointSubjects, weight: Array, scaling: Standardisation
+    structure: Structure, subjects: JointSubjects, weight: Array, scaling: Standardisation, sparse: bool
 ) -> None:
     """Start each baseline at its stratum's event rate, and standardise the hazards' terms."""
     moments = association_moments(structure, subjects, weight, scaling.start)
@@ -182,11 +190,16 @@ def _scale_hazards(
         expected = np.bincount(stratum, exposure * np.exp(offset - offset.max()), n_strata)
         level = np.log(events / expected) - offset.max()
         scaling.start[hazard.base] = level[:, None] * hazard.baseline.constant
-        _scale_terms(hazard, spans, exposure / exposure.sum(), moments, scaling.axes)
+        _scale_terms(hazard, spans, exposure / exposure.sum(), moments, scaling.axes, sparse)
 
 
 def _scale_terms(
-    hazard: LogHazard, spans: CodedSpells, share: Array, moments: dict[str, tuple[float, float]], axes: Array
+    hazard: LogHazard,
+    spans: CodedSpells,
+    share: Array,
+    moments: dict[str, tuple[float, float]],
+    axes: Array,
+    sparse: bool,
 ) -> None:
     """Make each coefficient that of its centred and standardised term."""
     modifiers = hazard.modifier_values(spans.stop, spans.covariates)
@@ -196,8 +209,9 @@ def _scale_terms(
     for j, (modifier, association) in enumerate(pairs):
         mean, sd = (1.0, 0.0) if association is None else moments[association.label]
         # An interaction is centred by its main effects, as far as the formula has them.
-        of_modifier = association is not None and (modifier, None) in pairs
-        of_marker = modifier is not None and association is not None and (None, association) in pairs
+        centred = association is not None and not sparse
+        of_modifier = centred and (modifier, None) in pairs
+        of_marker = centred and modifier is not None and (None, association) in pairs
         first, second = (0.0 if of_marker else centre[j]), (0.0 if of_modifier else mean)
         spread = np.sqrt(variance[j] * (sd**2 + second**2) + first**2 * sd**2)
         slope = 1 / spread if spread > 1e-10 * abs(first * second) else 1.0

@@ -12,7 +12,7 @@ import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, PenalisedLikelihood
+from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, ElasticNet, PenalisedLikelihood
 from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -48,9 +48,8 @@ def warm_up(
     for number, (chosen, counts) in enumerate(samples):
         likelihood = JointLikelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
-        objective = PenalisedLikelihood(
-            likelihood, scaling, ridge * counts.sum() / weight.sum() + 0.05, coarse
-        )
+        net = ElasticNet(ridge * counts.sum() / weight.sum() + 0.05, 0 * ridge)
+        objective = PenalisedLikelihood(likelihood, scaling, net, coarse)
         climb = partial(
             maximise,
             max_iter=30,

@@ -40,7 +40,7 @@ def forecast_markers(
             effects = model.summarise(integrands, parameters).mean
             return np.array([predictor.at(parameters, effects) for predictor in predictors])
 
-        posteriors = model.summarise(integrands, model.parameters)
+        posteriors = model.summarise(integrands, model.parameters, covariance=True)
         errors = model.standard_error(centres) if model.record.training else np.zeros(len(predictors))
         pairs = zip(predictors, errors, strict=True)
         tables = [predictor.forecast(integrands, posteriors, error, half) for predictor, error in pairs]
@@ -140,7 +140,7 @@ class _MarkerPredictor:
         copies.linear[:, structure.columns(own)][:, : self.basis.shape[1]] += (
             tilt[:, None] / scale * self.basis
         )
-        tilted = self.model.summarise(copies, self.model.parameters)
+        tilted = self.model.summarise(copies, self.model.parameters, covariance=True)
         gain = tilted.log_likelihood - posteriors.log_likelihood[self.subject]
         return gain, *self._moments(tilted, np.arange(len(tilt)))
 

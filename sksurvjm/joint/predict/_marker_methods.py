@@ -90,7 +90,7 @@ class MarkerMethods(HasModel):
             With ``mean``, ``covariance`` and, for discrete random effects, ``weights``.
         """
         subjects = self._fitted().at_landmark(X)
-        found, ids = self._model.posteriors(subjects, self.n_jobs), subjects.ids
+        found, ids = self._model.posteriors(subjects, self.n_jobs, covariance=True), subjects.ids
         weights = pd.DataFrame(found.support_mass, ids) if found.support_mass.size else None
         return RandomEffects(
             pd.DataFrame(found.mean, ids, effect_index(self._model.structure, True)),

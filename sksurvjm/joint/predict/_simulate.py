@@ -56,7 +56,7 @@ def simulate_cohort(
     subjects = read_observed(specification, baseline, history, censored)
 
     if (support := model.record.integration.support) is None:
-        u = rng.standard_normal((n, structure.n_effects))
+        u = rng.standard_normal((n, structure.cholesky.shape[2]))
     else:
         u = rng.choice(support.points, n, p=support.weights)
     subject, time, code = _draw_events(model, subjects, u, rng)

@@ -43,7 +43,7 @@ def walk_states(
     read = N_POINTS * asked.reshape(times.shape) - first[:-1, None]
     state = subjects.future.state[subjects.future.last(np.arange(n))].tolist()
     chains = {code: question.chain(code) for code in set(state)}
-    columns = [structure.columns(structure.block(place)) for place in range(len(structure.hazards))]
+    columns = [slice(*model.blocks.first[structure.block(k) :][:2]) for k in range(len(structure.hazards))]
 
     def average(i: int, loadings: Array, points: Array, mass: Array) -> Array:
         chain, own = chains[state[i]], slice(first[i], first[i + 1])
@@ -68,7 +68,7 @@ def walk_states(
                 if plug_in:
                     points, mass = (points @ mass)[:, None], np.ones(1)
                 held.append(
-                    average(i, problem[1][integrands.group[i]] @ nodes.basis[k, :, :size], points, mass)
+                    average(i, problem[1][problem[0].group[i]] @ nodes.basis[k, :, :size], points, mass)
                 )
         return question.answer(np.array(held))
 

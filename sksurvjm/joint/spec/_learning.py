@@ -117,6 +117,7 @@ def learn_structure(
         has_frailty(settings, transitions),
         history.unit or outcome.unit,
         grid,
+        n_factors=int(settings.n_factors or 0),
     )
     structure = Structure(specification)
     subjects = make_subjects(specification, baseline, history, outcome, rows, spells)

@@ -7,10 +7,11 @@ times a fixed effect, say. So the chain rule is written once, for all models.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from sksurvjm.joint.kernels.arrays import Blocks
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Index
 
 Factor = int
 Sum = Sequence[tuple[float, Factor]]
@@ -70,23 +71,41 @@ class Loadings:
         cells = np.bincount(self._cell, products, minlength=np.prod(self.shape))
         return np.asarray(cells, dtype=np.float64).reshape(self.shape)
 
+    def _partials(self, parameters: Array) -> Array:
+        """Return each product's derivatives in the parameters of its two factors."""
+        factors = self._factors(parameters)
+        return self._coefficient * np.where(self._is_exp, factors, 1.0) * factors[::-1]
+
     def jacobian(self, parameters: Array) -> Array:
         """Return the derivatives of the entries, of shape (groups, entries, parameters)."""
-        factors, size = self._factors(parameters), len(parameters) + 1
-        partial = self._coefficient * np.where(self._is_exp, factors, 1.0) * factors[::-1]
+        partial, size = self._partials(parameters), len(parameters) + 1
         cells, shape = self._entry * size + self._place, (self.shape[0], self.n_entries, size)
         flat = np.asarray(np.bincount(cells.ravel(), partial.ravel(), minlength=np.prod(shape)), np.float64)
         return flat.reshape(shape)[:, :, 1:]
 
+    def cell_jacobian(self, parameters: Array) -> sparse.csr_array:
+        """Return the derivatives of all the cells, of shape (cells, parameters), for a model with many."""
+        places = np.tile(self._cell, 2), self._place.ravel()
+        shape = np.prod(self.shape), len(parameters) + 1
+        return sparse.csr_array((self._partials(parameters).ravel(), places), shape)[:, 1:]
+
     def chain(self, parameters: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
         """Turn a gradient and a Hessian, by group and entry, into the parameters'."""
-        factors, size, jacobian = self._factors(parameters), len(parameters), self.jacobian(parameters)
-        slopes, weight = (
-            np.where(self._is_exp, factors, 1.0),
-            gradient.ravel()[self._entry] * self._coefficient,
-        )
-        second = np.zeros((size + 1, size + 1))
-        np.add.at(second, (self._place, self._place[::-1]), weight * slopes.prod(axis=0))
-        np.add.at(second, (self._place, self._place), weight * factors.prod(axis=0) * self._is_exp)
-        flat = jacobian.reshape(-1, size)
-        return gradient.ravel() @ flat, flat.T @ (hessian @ jacobian).reshape(-1, size) + second[1:, 1:]
+        size, jacobian = len(parameters), self.jacobian(parameters)
+        flat, second = jacobian.reshape(-1, size), self._curvature(parameters, gradient.ravel()[self._entry])
+        return gradient.ravel() @ flat, flat.T @ (hessian @ jacobian).reshape(-1, size) + second
+
+    def cell_curvature(self, parameters: Array, gradient: Array, at: Index) -> Array:
+        """Return what a gradient in the cells adds to the Hessian of the parameters `at` some positions."""
+        return self._curvature(parameters, gradient[self._cell], at)
+
+    def _curvature(self, parameters: Array, slope: Array, at: Index | None = None) -> Array:
+        """Return the sum of each product's second derivatives, times the `slope` in it."""
+        factors, weight = self._factors(parameters), slope * self._coefficient
+        at = np.arange(len(parameters)) if at is None else at
+        places = np.zeros(len(parameters) + 1, np.intp)
+        places[1 + at] = 1 + np.arange(len(at))
+        place, second = places[self._place], np.zeros((len(at) + 1, len(at) + 1))
+        np.add.at(second, (place, place[::-1]), weight * np.where(self._is_exp, factors, 1.0).prod(axis=0))
+        np.add.at(second, (place, place), weight * factors.prod(axis=0) * self._is_exp)
+        return second[1:, 1:]

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils import check_scalar
 
 from sksurvjm.base import WeightType
 from sksurvjm.exceptions import DataError, check_choice
@@ -22,6 +24,7 @@ from sksurvjm.joint.spec.families import Family
 from sksurvjm.records import finite, require
 
 COVARIANCES = ("full", "block", "diagonal")
+MOST_FACTORS = 30
 
 
 class JointSettings(Protocol):
@@ -41,7 +44,9 @@ class JointSettings(Protocol):
     strata: Hashable | Sequence[Hashable] | None
     covariance: str
     covariance_by: Hashable | Sequence[Hashable] | None
+    n_factors: int | None
     alpha: float
+    l1_ratio: float
     integration: str
     resolution: float
     n_samples: int
@@ -118,6 +123,8 @@ class Specification:
         The unit of time, if the training cohort knew it.
     time_resolution : Resolution or None
         The grid on which event times were taken to be recorded.
+    n_factors : int
+        How many factors the markers' random effects share; 0 for none.
     """
 
     markers: list[MarkerSpecification]
@@ -131,6 +138,7 @@ class Specification:
     frailty: bool
     unit: str | None = None
     time_resolution: Resolution | None = None
+    n_factors: int = 0
 
     @property
     def origin(self) -> float:
@@ -164,6 +172,7 @@ class Specification:
         )
         require(len({baseline.origin for baseline in self.baselines}) == 1, "baselines with one origin")
         require(self.covariance in COVARIANCES and self.pre_entry in PRE_ENTRY, "known options")
+        require(0 <= self.n_factors <= MOST_FACTORS * (self.groups.size == 1), "a few factors")
         known = {one.marker.label for one in markers}
         known |= {f"{one.marker.label}: {term}" for one in markers for term in one.random.terms}
         linked = {each.marker for design in self.hazards for each in design.associations if each}
@@ -176,6 +185,10 @@ def read_markers(settings: JointSettings) -> list[Marker]:
     check_choice("pre_entry", settings.pre_entry, PRE_ENTRY)
     check_choice("frailty", settings.frailty, ("auto", "lognormal", None))
     check_resolution(settings.time_resolution)
+    if settings.n_factors is not None:
+        check_scalar(settings.n_factors, "n_factors", Integral, min_val=1, max_val=MOST_FACTORS)
+        if settings.covariance_by is not None:
+            raise ValueError("n_factors gives all subjects one covariance, so it cannot take covariance_by.")
     defaults = {name: getattr(settings, name) for name in ("trajectory", "random", "association", "lag")}
     return resolve_markers(settings.markers, **defaults)
 

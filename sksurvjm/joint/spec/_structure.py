@@ -22,8 +22,8 @@ from sksurvjm.joint.spec._trajectories import CONSTANT, ELAPSED, Feature, Trajec
 from sksurvjm.joint.spec.families import DensityTerm, Family
 from sksurvjm.numerics import Array, Flags, Index
 
-# The work per subject grows with the fourth power of the number of random effects.
-MOST_EFFECTS = 24
+# The work per subject grows with the fourth power of the number of random effects, unless they share factors.
+MOST_EFFECTS, MOST_EFFECTS_WITH_FACTORS = 24, 1000
 FRAILTY = ("frailty", "log")
 
 
@@ -63,15 +63,15 @@ class Structure:
     """What follows from a specification.
 
     The parameters are, in order: each marker's fixed effects and family parameters; the free elements of
-    each group's `L`, by rows; any frailty's standard deviation and powers; each hazard's coefficients; and
-    each hazard's baseline coefficients, by stratum.
+    each group's `L`, by rows; any loadings on shared factors; any frailty's standard deviation and powers;
+    each hazard's coefficients; and each hazard's baseline coefficients, by stratum.
 
     Attributes
     ----------
     parts : list of MarkerPart
-    cholesky : ndarray of shape (covariance groups, effects, effects)
+    cholesky : ndarray of shape (covariance groups, effects, effects + factors)
         The position of each element of `L`, where the random effects are ``L @ u``; -1 where it is 0. The
-        log of a frailty is the last effect.
+        log of a frailty is the last effect, and any shared factors are the last of `u`.
     powers : dict
         By event, the position of the power with which the frailty acts on it, unless that is 1.
     hazards : list of Hazard
@@ -94,11 +94,7 @@ class Structure:
         self.n_parameters = self.n_effects = 0
         self.parts = [self._add_marker(one) for one in specification.markers]
         self.n_marker_effects, self.n_effects = self.n_effects, self.n_effects + specification.frailty
-        if self.n_effects > MOST_EFFECTS:
-            raise DataError(
-                f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Drop "
-                "markers, or simplify their `random` formulas."
-            )
+        self._check_size()
         self.cholesky = self._add_covariance()
         events = dict.fromkeys(event for _, event in self.transitions.pairs)
         powered = specification.frailty and self.transitions.recurs.any()
@@ -140,6 +136,11 @@ class Structure:
         limits = [part.own for part in self.parts if part.family.has_limit]
         powers = np.array(list(self.powers.values()), dtype=np.intp)
         return np.concatenate([self.cholesky[self.cholesky >= 0], *limits, powers])
+
+    @property
+    def frailty_sd(self) -> int:
+        """The position of the standard deviation of the log of a frailty, if there is one."""
+        return int(self.cholesky[0, -1, self.n_effects - 1])
 
     def factor(self, parameters: Array) -> Array:
         """Return `L` for each covariance group."""
@@ -184,13 +185,37 @@ class Structure:
         beta, own = self._take(len(fixed)), self._take(family.n_parameters)
         return MarkerPart(one.marker, family, fixed, random, basis, beta, own, effects)
 
+    def _check_size(self) -> None:
+        k, parts = self.specification.n_factors, self.parts
+        if not k and self.n_effects > MOST_EFFECTS:
+            raise DataError(
+                f"The model has {self.n_effects} random effects, and the limit is {MOST_EFFECTS}. Pass "
+                "n_factors=, such as 5, which correlates any number of Gaussian markers through that many "
+                "shared factors; or drop markers, or simplify their `random` formulas."
+            )
+        if k > (most := self.n_marker_effects - max(len(part.random) for part in parts)):
+            raise ValueError(
+                f"n_factors={k} is more than these markers can identify: with {most}, their random effects "
+                "can already have any covariance. Leave n_factors out, or lower it."
+            )
+        others = sum(len(p.random) for p in parts if any(block.shape != GAUSSIAN for block in p.blocks))
+        if others > MOST_EFFECTS or self.n_effects > MOST_EFFECTS_WITH_FACTORS:
+            raise DataError(
+                f"The model has {self.n_effects} random effects, {others} of them in markers that are not "
+                f"Gaussian or have detection limits. The limits are {MOST_EFFECTS_WITH_FACTORS} and "
+                f"{MOST_EFFECTS}. Drop markers, or simplify their `random` formulas."
+            )
+
     def _add_covariance(self) -> Index:
         owner = np.repeat(np.arange(len(self.parts)), [len(part.random) for part in self.parts])
-        forms = {"full": 0 * owner, "block": owner, "diagonal": np.arange(len(owner))}
-        together, size = forms[self.specification.covariance], len(owner)
+        k, size = self.specification.n_factors, len(owner)
+        # With shared factors, those alone link one marker to another.
+        forms = {"full": owner if k else 0 * owner, "block": owner, "diagonal": np.arange(size)}
+        together = forms[self.specification.covariance]
         free = np.tril(together[:, None] == together)
-        cholesky = np.full((self.specification.groups.size, self.n_effects, self.n_effects), -1)
+        cholesky = np.full((self.specification.groups.size, self.n_effects, self.n_effects + k), -1)
         cholesky[:, :size, :size][:, free] = self._take(len(cholesky), free.sum())
+        cholesky[0, :size, self.n_effects :] = self._take(size, k)
         if self.specification.frailty:
             cholesky[:, size, size] = self._take(1)
         return cholesky
@@ -277,4 +302,4 @@ class Structure:
                 add_linear(first, LinearForm([], [(hazard.frailty, self.n_effects - 1)]), power)
             blocks.append((EXPONENTIAL, hazard.width, False))
             first += hazard.width
-        return Loadings(blocks, products, len(groups), self.n_effects)
+        return Loadings(blocks, products, len(groups), self.cholesky.shape[2])
