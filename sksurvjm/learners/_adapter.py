@@ -51,6 +51,21 @@ class Rarity(NamedTuple):
     n_cases: int
     repeats: float
 
+    @property
+    def penalty(self) -> float:
+        """A ridge on a leaf's log odds: one that expects 30 cases moves half as far as it would without."""
+        return 30 * self.repeats
+
+    @property
+    def n_leaves(self) -> int:
+        """The size of a boosted tree: two leaves up to 100 cases, and the usual 31 from 15,000."""
+        return int(np.clip(round(np.sqrt(self.n_cases) / 4), 2, 31))
+
+    @property
+    def depth(self) -> int:
+        """The depth of a tree with that many leaves."""
+        return int(np.ceil(np.log2(self.n_leaves)))
+
     def rows_for(self, n_cases: float) -> int:
         """Return how many rows of average risk hold so many cases, but at most a twentieth of them all."""
         return max(1, round(self.n_rows * min(n_cases / self.n_cases, 0.05)))

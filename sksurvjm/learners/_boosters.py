@@ -56,9 +56,9 @@ class XGBoost(Booster):
         if self.model.booster == "gblinear":
             return {}
         return {
-            "reg_lambda lambda": 20 * rarity.repeats,
+            "reg_lambda lambda": rarity.penalty,
             "min_child_weight": rarity.repeats,
-            "max_depth max_leaves": 3,
+            "max_depth max_leaves": rarity.depth,
             "learning_rate eta n_estimators": 0.1,
         }
 
@@ -142,10 +142,10 @@ class LightGBM(Booster):
 
     def defaults(self, rarity: Rarity) -> Defaults:
         return {
-            "reg_lambda lambda_l2 lambda l2_regularization": 20 * rarity.repeats,
+            "reg_lambda lambda_l2 lambda l2_regularization": rarity.penalty,
             "min_child_weight min_sum_hessian_in_leaf min_sum_hessian_per_leaf min_sum_hessian min_hessian "
             "min_child_samples min_data_in_leaf min_data_per_leaf min_data min_samples_leaf": rarity.repeats,
-            "num_leaves num_leaf max_leaves max_leaf max_leaf_nodes max_depth": 6,
+            "num_leaves num_leaf max_leaves max_leaf max_leaf_nodes max_depth": rarity.n_leaves,
             "verbose verbosity": -1,
         }
 
@@ -170,8 +170,8 @@ class CatBoost(Booster):
 
     def defaults(self, rarity: Rarity) -> Defaults:
         return {
-            "l2_leaf_reg reg_lambda": 20 * rarity.repeats,
-            "depth max_depth": 4,
+            "l2_leaf_reg reg_lambda": rarity.penalty,
+            "depth max_depth": rarity.depth + 1,
             "iterations n_estimators num_boost_round num_trees learning_rate eta": 200,
             "learning_rate eta iterations n_estimators num_boost_round num_trees": 0.06,
             # Its other coding of a category is a mean of the outcome, over the subject's own rows too.

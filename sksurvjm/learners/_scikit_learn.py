@@ -18,6 +18,7 @@ from sksurvjm.numerics import Array
 _LONG_TABLE = 10_000
 # The quantiles of a longer column are found from about so many of its values.
 _ENOUGH_FOR_QUANTILES = 50_000
+LEAF_SIZE = "min_samples_leaf min_samples_split min_weight_fraction_leaf"
 
 
 class CalibratedClassifier(Adapter):
@@ -32,8 +33,7 @@ class ClassificationTrees(Adapter):
     """A tree or a forest. Grown in full, nearly every leaf would hold no event and the rest only one."""
 
     def defaults(self, rarity: Rarity) -> Defaults:
-        size = "min_samples_leaf min_samples_split min_weight_fraction_leaf"
-        return {size: rarity.rows_for(3)}
+        return {LEAF_SIZE: rarity.rows_for(3)}
 
 
 class StagedBoosting(Adapter):
@@ -57,7 +57,7 @@ class GradientBoosting(StagedBoosting):
     can_stop_early = True
 
     def defaults(self, rarity: Rarity) -> Defaults:
-        return {"min_samples_leaf min_samples_split min_weight_fraction_leaf": rarity.rows_for(3)}
+        return {LEAF_SIZE: rarity.rows_for(3), "max_depth max_leaf_nodes": rarity.depth}
 
     def validation_share(self, n_rows: int) -> float:
         return 0.0 if self.model.n_iter_no_change is None else self.model.validation_fraction
@@ -102,9 +102,8 @@ class HistogramBoosting(StagedBoosting):
 
     def defaults(self, rarity: Rarity) -> Defaults:
         return {
-            "l2_regularization": 20 * rarity.repeats,
-            "min_samples_leaf": rarity.rows_for(1),
-            "max_leaf_nodes max_depth": 6,
+            "l2_regularization": rarity.penalty,
+            "max_leaf_nodes max_depth": rarity.n_leaves,
             # Decided once, so that the shorter tables of the folds are treated as the whole one is.
             "early_stopping": rarity.n_rows > _LONG_TABLE,
         }

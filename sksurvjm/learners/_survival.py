@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sksurvjm.cohort import as_frame, count_up_to, later, require_columns
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.learners._adapter import Adapter, Defaults, LearnerData, Matrix, Rarity, read_steps
-from sksurvjm.learners._scikit_learn import fit_with_monitor, ready_to_bin
+from sksurvjm.learners._scikit_learn import LEAF_SIZE, fit_with_monitor, ready_to_bin
 from sksurvjm.numerics import Array
 
 
@@ -45,8 +45,7 @@ class SurvivalTrees(ScikitSurvival):
     takes_weights = curve_in_each_leaf = needs_full_follow_up = True
 
     def defaults(self, rarity: Rarity) -> Defaults:
-        size = "min_samples_leaf min_samples_split min_weight_fraction_leaf"
-        return {size: max(rarity.rows_for(5), 3)}
+        return {LEAF_SIZE: max(rarity.rows_for(5), 3)}
 
     @property
     def gives_curves(self) -> bool:
@@ -77,8 +76,7 @@ class SurvivalTreeBoosting(SurvivalBoosting):
     can_stop_early = True
 
     def defaults(self, rarity: Rarity) -> Defaults:
-        size = "min_samples_leaf min_samples_split min_weight_fraction_leaf"
-        return super().defaults(rarity) | {size: rarity.rows_for(3)}
+        return super().defaults(rarity) | {LEAF_SIZE: rarity.rows_for(3), "max_depth max_leaf_nodes": rarity.depth}
 
     def validation_share(self, n_rows: int) -> float:
         return 0.0 if self.model.n_iter_no_change is None else self.model.validation_fraction
@@ -210,7 +208,7 @@ class Hazardous(Adapter):
     def defaults(self, rarity: Rarity) -> Defaults:
         return {
             "min_samples_leaf": max(self.model.n_horizons_per_observation * rarity.rows_for(5), 50),
-            "max_leaf_nodes max_depth": 8,
+            "max_leaf_nodes max_depth": rarity.n_leaves + 2,
         }
 
     def fit(self, train: LearnerData, validation: LearnerData | None) -> None:
