@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
@@ -141,6 +141,11 @@ class Adapter:
     def strata(self) -> list[Hashable]:
         """The columns whose levels each have a baseline hazard of their own."""
         return name_list(getattr(self.model, "strata", None))
+
+    @property
+    def jump_times(self) -> ArrayLike:
+        """The times at which a fitted model's curves may jump, as far as they are known."""
+        return getattr(self.model, "unique_times_", [])
 
     def defaults(self, rarity: Rarity) -> Defaults:
         """Return settings that suit rows in which events are rare, for use where the user chose none."""

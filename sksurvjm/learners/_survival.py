@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -76,7 +76,10 @@ class SurvivalTreeBoosting(SurvivalBoosting):
     can_stop_early = True
 
     def defaults(self, rarity: Rarity) -> Defaults:
-        return super().defaults(rarity) | {LEAF_SIZE: rarity.rows_for(3), "max_depth max_leaf_nodes": rarity.depth}
+        return super().defaults(rarity) | {
+            LEAF_SIZE: rarity.rows_for(3),
+            "max_depth max_leaf_nodes": rarity.depth,
+        }
 
     def validation_share(self, n_rows: int) -> float:
         return 0.0 if self.model.n_iter_no_change is None else self.model.validation_fraction
@@ -117,6 +120,10 @@ class Lifelines(Adapter):
     def takes_weights(self) -> bool:
         # Its penalty grows with the number of rows and the columns' spread, and weights enter neither.
         return not np.any(self.model.penalizer)
+
+    @property
+    def jump_times(self) -> ArrayLike:
+        return self.model.durations
 
     def fit(self, train: LearnerData, validation: LearnerData | None) -> None:
         table, weighted = _table(train.X).assign(_time=train.y["time"], _event=train.y["event"]), {}
@@ -204,6 +211,10 @@ class Hazardous(Adapter):
 
     can_stop_early = needs_full_follow_up = reads_missing = True
     calibrated = False
+
+    @property
+    def jump_times(self) -> ArrayLike:
+        return self.model.time_grid_
 
     def defaults(self, rarity: Rarity) -> Defaults:
         return {

@@ -2,7 +2,6 @@
 
 from sksurvjm.prediction._batches import batches as batches, undefined_warnings as undefined_warnings
 from sksurvjm.prediction._features import take_subjects as take_subjects
-from sksurvjm.prediction._foreign import is_lifelines as is_lifelines, survival_on_grid as survival_on_grid
 from sksurvjm.prediction._hazard_ratios import (
     hazard_ratio_table,
     read_model as read_model,
