@@ -71,7 +71,8 @@ def save(
     --------
     >>> import io
     >>> import sksurvjm as sj
-    >>> X, y = sj.datasets.make_joint_data(100, random_state=0)
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", event_time="years", event="death",
+    ...                       visit_time="year", baseline=["age"])
     >>> file = io.BytesIO()  # or a path, such as "model.sjm"
     >>> sj.save(sj.FrailtyPHRegressor().fit(X, y), file, metadata={"version": 3})
     >>> sj.load(file)
@@ -132,7 +133,8 @@ def load(
     --------
     >>> import io
     >>> import sksurvjm as sj
-    >>> X, y = sj.datasets.make_joint_data(100, random_state=0)
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", event_time="years", event="death",
+    ...                       visit_time="year", baseline=["age"])
     >>> model, file = sj.FrailtyPHRegressor().fit(X, y), io.BytesIO()
     >>> sj.save(model, file)
     >>> sj.load(file).summary().equals(model.summary())
@@ -172,7 +174,8 @@ def load_metadata(path: File, *, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
     --------
     >>> import io
     >>> import sksurvjm as sj
-    >>> X, y = sj.datasets.make_joint_data(100, random_state=0)
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", event_time="years", event="death",
+    ...                       visit_time="year", baseline=["age"])
     >>> file = io.BytesIO()
     >>> sj.save(sj.FrailtyPHRegressor().fit(X, y), file, metadata={"threshold": 0.2})
     >>> sj.load_metadata(file)
