@@ -117,8 +117,8 @@ class Baseline:
         return coef, np.eye(len(coef)), ["linear"] * len(coef)
 
     def parameters(self, coef: Array) -> dict[str, Any]:
-        """Return the parameters as `given` takes them."""
-        raise NotImplementedError
+        """Return the parameters as `given` takes them; by default, the coefficients by name."""
+        return dict(zip(self.names, coef.tolist(), strict=True))
 
     _n_nodes = 1
 
