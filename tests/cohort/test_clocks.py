@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sksurvjm as sj
 from sksurvjm.cohort import (
-    Reading,
     as_it_stood,
     later,
     read_outcome,
@@ -23,6 +22,7 @@ from sksurvjm.cohort import (
     unscored,
 )
 from sksurvjm.cohort._time import time_order
+from sksurvjm.cohort.tables._reading import Reading
 
 NAMES = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "died", "varying": ["m"]}
 day = pd.to_datetime
