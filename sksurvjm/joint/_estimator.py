@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, UnseenRule
 from sksurvjm.hazard import ByPart
 from sksurvjm.inference import Regression, RegressionMixin
 from sksurvjm.joint._diagnostics import Diagnostics
@@ -92,6 +92,9 @@ class JointModelPredictor(
         Scales the number of quadrature nodes. Refit with 2 to see that the results do not depend on it.
     n_samples : int, default=1024
         The points of the importance sampler; a power of two.
+    unseen_levels : {"error", "average"}, default="error"
+        What a prediction does with a category or stratum that training lacked: refuse it, or give it the
+        training average over the others. :func:`~sksurvjm.compare_models` sets ``"average"`` for its folds.
     weight_type : {"sampling", "counts"}, default="sampling"
         What `sample_weight` means. Sampling weights say how many people each subject stands for: their scale
         changes nothing, and the standard errors are a sandwich. Counts say how many times each was observed.
@@ -189,6 +192,7 @@ class JointModelPredictor(
         integration: str = "auto",
         resolution: float = 1.0,
         n_samples: int = 1024,
+        unseen_levels: UnseenRule = "error",
         weight_type: WeightType = "sampling",
         max_iter: int = 100,
         n_jobs: int | None = None,
@@ -214,6 +218,7 @@ class JointModelPredictor(
         self.integration = integration
         self.resolution = resolution
         self.n_samples = n_samples
+        self.unseen_levels = unseen_levels
         self.weight_type = weight_type
         self.max_iter = max_iter
         self.n_jobs = n_jobs
