@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from sksurvjm.cohort import Resolution
 from sksurvjm.formula import Design
-from sksurvjm.hazard import Resolution, Transitions
+from sksurvjm.hazard import Transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
@@ -35,7 +36,7 @@ class HazardsMixin(BaseEstimator):
     def _keep_clock(self, origin: float, unit: str | None, resolution: Resolution | None) -> None:
         """Set where the hazards' clock starts, its unit, and the step of any grid of event times."""
         self.origin_, self.time_unit_ = origin, unit
-        self.time_resolution_ = None if resolution is None else resolution.step
+        self.time_resolution_ = resolution and resolution.reported
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -88,6 +88,11 @@ class Resolution:
         return self.grids[int(np.argmax(self.rounded_to))].step
 
     @property
+    def reported(self) -> float | None:
+        """The step that a model reports, which is none if it keeps the events tied."""
+        return None if self.tied else self.step
+
+    @property
     def rounded_to(self) -> Array:
         """The part of the events that were rounded to each grid, and to no coarser one."""
         return np.diff(np.maximum.accumulate([grid.coverage for grid in self.grids]), prepend=0)

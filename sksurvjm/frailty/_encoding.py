@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Kind, Levels, Rows, UnseenRule
+from sksurvjm.cohort import Kind, Levels, Resolution, Rows, UnseenRule
 from sksurvjm.formula import Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Resolution, Transitions
+from sksurvjm.hazard import PRE_ENTRY, Transitions
 from sksurvjm.numerics import Array
 from sksurvjm.records import finite, increasing, require
 
@@ -27,6 +27,8 @@ class Columns:
     pre_entry: str
     gap_time: bool
     unseen: UnseenRule = "error"
+    # Models in files of version 1 counted the first gap from time 0.
+    first_gap_from_entry: bool = True
 
     def covariates(self, rows: Rows, formula: str | None) -> list[Hashable]:
         """Return the columns of a hazard's fixed effects."""

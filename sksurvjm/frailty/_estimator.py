@@ -12,17 +12,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType, read_weights
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, UnseenRule, as_frame, history_column
+from sksurvjm.cohort import (
+    RECURRENCE,
+    Cohort,
+    OutcomeTable,
+    PerSubject,
+    Table,
+    UnseenRule,
+    as_frame,
+    history_column,
+)
 from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
 from sksurvjm.frailty._fit import choose_law, fit_study
-from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
+from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._published import published_record
-from sksurvjm.frailty._reader import read_training, rounded
+from sksurvjm.frailty._reader import read_training
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
 from sksurvjm.frailty.predict import Predictions
-from sksurvjm.hazard import ByPart, find_resolution
+from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution
 from sksurvjm.numerics import one_blas_thread, report_convergence
 from sksurvjm.records import stored
 
@@ -74,6 +83,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
     time_resolution : "auto", float or None, default="auto"
         With a smooth baseline, the step to which event times were rounded, which makes each an interval.
         ``"auto"`` finds a coarse grid, such as whole years or months; None takes every time as exact.
+        What the cohort states, with ``make_cohort(rounded=)``, comes first.
     knots : int or array-like, optional
         The interior knots of a piecewise or spline baseline, or their number; by default at quantiles of the
         event times.
@@ -196,16 +206,20 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         columns, frame = read_columns(self), as_frame(X)
         rows, outcome = read_training(frame, y)
         landmarks = rows.kind == "landmark"
-        settings = choose_settings(self, bool(outcome.interval.any()) and not landmarks)
         name = frailty_name(self, landmarks, any(rows.events.recurrent))
         weights = read_weights(sample_weight, outcome.ids, self.weight_type)
-        resolution = None
-        if settings.baseline != "breslow":
-            resolution = find_resolution(
-                outcome, self.time_resolution, has_history=bool(rows.events.names), weight=weights[0]
-            )
-            rows, outcome = rounded(rows, outcome, resolution)
-        study = Study.learn(rows, outcome, weights, columns, self.formula, settings, name is not None)
+        intervals = bool(outcome.interval.any()) and not landmarks
+        resolution = choose_resolution(self.time_resolution, outcome, rows.events, *weights)
+        if resolution and choose_baseline(self, intervals) == "breslow":
+            # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
+            # the two share would take that for a weaker link between them.
+            linked = name is not None and any(rows.events.recurrent) and RECURRENCE not in rows.events.names
+            resolution = replace(resolution, tied=not linked)
+        rows, outcome = allow_for_rounding(rows, outcome, resolution)
+        settings = choose_settings(self, intervals, bool(outcome.interval.any()) and not landmarks)
+        study = Study.learn(
+            rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
+        )
         law = choose_law(study, name, self.n_support)
         record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
         assert record.statistics is not None
@@ -214,7 +228,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
             converged &= report_convergence(maximum, names)
         kind = rows.kind if history_column(frame) is None and rows.kind != "flat" else None
         encoding, statistics = (
-            replace(record.encoding, kind=kind, resolution=resolution),
+            replace(record.encoding, kind=kind),
             replace(record.statistics, converged=converged),
         )
         self._keep(replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics))

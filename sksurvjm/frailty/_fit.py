@@ -25,7 +25,7 @@ from sksurvjm.frailty.likelihood import (
     pool_errors,
     step_curve,
 )
-from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, stratum_baselines
+from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, knot_spans, stratum_baselines
 from sksurvjm.inference import MANY_CLUSTERS
 from sksurvjm.numerics import Array, Index, Maximum
 
@@ -145,7 +145,8 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     times, exposure = spells.stop[failed], weight * (spells.stop - spells.start) * ~spells.pre_entry
     exposure[spells.uncertain] /= 2
     width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)[spells.subject[failed]]
-    events = stratum[failed], times, width, weight[failed]
+    placed = study.encoding.grid is None and (transitions.has_history or transitions.recurs.any())
+    events = stratum[failed], *knot_spans(times, width, study.encoding.resolution, placed), weight[failed]
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
     if part.offset is not None:
         exposure *= np.exp(part.offset)

@@ -51,17 +51,23 @@ def read_columns(model: FrailtyPHRegressor) -> Columns:
         random,
         name_list(model.strata),
         model.cluster,
-        model.pre_entry,
+        # The first gap counts from entry, so that clock has no time before it.
+        "entrants" if model.time_scale == "gap" else model.pre_entry,
         model.time_scale == "gap",
         model.unseen_levels,
     )
 
 
-def choose_settings(model: FrailtyPHRegressor, intervals: bool = False) -> Settings:
-    """Return the choices for a fit; `intervals` says that some events have no known time."""
-    baseline = model.baseline
-    if baseline == "auto":
-        baseline = "spline" if intervals or model.time_resolution not in ("auto", None) else "breslow"
+def choose_baseline(model: FrailtyPHRegressor, intervals: bool) -> str:
+    """Return the baseline after defaults; `intervals` says that `y` has events with no known time."""
+    if model.baseline != "auto":
+        return model.baseline
+    return "spline" if intervals or model.time_resolution not in ("auto", None) else "breslow"
+
+
+def choose_settings(model: FrailtyPHRegressor, intervals: bool = False, unplaced: bool = False) -> Settings:
+    """Return the choices for a fit; `unplaced` says that `intervals` remain once rounded times are read."""
+    baseline = choose_baseline(model, intervals)
     if baseline != "breslow":
         read_knots(baseline, model.knots)
         if model.ties != "auto":
@@ -72,7 +78,7 @@ def choose_settings(model: FrailtyPHRegressor, intervals: bool = False) -> Setti
         raise ValueError(
             'time_resolution needs a smooth baseline, such as baseline="spline"; steps take ties.'
         )
-    elif intervals:
+    elif unplaced:
         raise DataError(
             "Some events are known only to lie in an interval, so a step baseline has no times to jump at. "
             'Use baseline="auto", or a smooth one such as "spline".'

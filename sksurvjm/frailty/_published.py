@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort import Resolution
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design, formula_columns, formulas_by_part
 from sksurvjm.frailty._blocks import powers, shares_frailty
@@ -18,7 +19,6 @@ from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients
 from sksurvjm.hazard import (
     ByPart,
     Levels,
-    Resolution,
     SmoothCurve,
     by_part,
     given_baseline,
@@ -84,7 +84,7 @@ def published_record(
     used = list(dict.fromkeys(column for design in designs if design for column in design.columns))
     origin = 0.0 if columns.gap_time else min(float(own.get("origin", 0.0)) for own in baselines)
     step = model.time_resolution
-    resolution = None if step is None or isinstance(step, str) else Resolution(float(step), 0.0)
+    resolution = None if step is None or isinstance(step, str) else Resolution.of_every_time(step)
     encoding = Encoding(columns, used, transitions, Levels.none(), random, origin, resolution)
     return FrailtyRecord(encoding, settings, hazards, shared, Covariance.unknown(size), used)
 

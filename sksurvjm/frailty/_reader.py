@@ -21,12 +21,11 @@ from sksurvjm.cohort import (
     read_outcome,
     read_rows,
     split_cohort,
-    tied,
 )
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
-from sksurvjm.hazard import Resolution, with_resolution
+from sksurvjm.hazard import allow_for_rounding
 from sksurvjm.preprocessing import split_history
 
 
@@ -41,15 +40,6 @@ def read_training(frame: pd.DataFrame, y: OutcomeTable) -> tuple[Rows, Outcome]:
         rows = split_history(baseline, history, outcome)
     check_unit(rows.unit, outcome.unit)
     return rows, outcome
-
-
-def rounded(rows: Rows, outcome: Outcome, resolution: Resolution | None) -> tuple[Rows, Outcome]:
-    """Return data whose event times are intervals of one step; a last row reaches an exit that this moves."""
-    moved = with_resolution(outcome, resolution)
-    if resolution is not None and rows.kind == "start_stop":
-        last = tied(rows.stop, outcome.time[rows.subject]) & (np.diff(rows.subject, append=-1) != 0)
-        rows = replace(rows, stop=np.where(last, moved.time[rows.subject], rows.stop))
-    return rows, moved
 
 
 class Reader:
@@ -83,13 +73,18 @@ class Reader:
                 "These are the rows of a LandmarkBuilder, but the model was not fitted on such rows."
             )
         check_unit(encoding.unit, rows.unit)
+        if encoding.columns.gap_time and not encoding.columns.first_gap_from_entry:
+            rows = replace(rows, origin=np.zeros(len(rows.origin)))
         return rows
 
     def _study(
         self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None, exact: bool = False
     ) -> Study:
-        """Encode data with their outcome; `exact` takes rounded times as they were recorded."""
+        """Encode data with their outcome; `exact` keeps rounded times tied, in place of intervals."""
         record, rows = self._record(), self._rows(X)
-        rows, outcome = rounded(rows, rows.outcome(y), None if exact else record.encoding.resolution)
+        resolution = record.encoding.resolution
+        if resolution and exact and record.settings.baseline != "breslow":
+            resolution = replace(resolution, tied=True)
+        rows, outcome = allow_for_rounding(rows, rows.outcome(y), resolution)
         check_unit(record.encoding.unit, outcome.unit)
         return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids, self.weight_type), record)

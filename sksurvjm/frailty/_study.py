@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Rows
+from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._encoding import Columns, Covariates, Encoding
@@ -107,10 +107,11 @@ class Study:
         formula: str | Mapping[str, str | None] | None,
         settings: Settings,
         frailty: bool,
+        resolution: Resolution | None,
     ) -> Study:
         """Learn the transitions and the coding of the columns from training data, and encode them."""
         transitions = transitions_of(rows, outcome)
-        spells, share = _join(rows, outcome, transitions, weights[0])
+        spells, share = _join(rows, outcome, transitions, weights[0], resolution)
         transitions = transitions.seen(spells, outcome.ids)
         where = " within the horizon of any landmark" * (rows.kind == "landmark")
         transitions.check_events(spells, where=where)
@@ -168,7 +169,7 @@ class Study:
             covariates = Covariates.learn(design, X, offset, times, settings.baseline != "breslow")
             parts.append(_part(chosen, timed, covariates, X, offset))
         encoding = Encoding(
-            columns, used, transitions, strata, random, origin, unit=rows.unit or outcome.unit
+            columns, used, transitions, strata, random, origin, resolution, unit=rows.unit or outcome.unit
         )
         if rows.kind == "landmark":
             final = () if rows.target is None else tuple(outcome.names)
@@ -189,7 +190,7 @@ class Study:
             # One hazard serves an event whether or not it recurs in these data.
             recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
             transitions = replace(transitions, recurrent=(recurs, *transitions.recurrent[1:]))
-        spells, share = _join(rows, outcome, transitions, weights[0])
+        spells, share = _join(rows, outcome, transitions, weights[0], encoding.resolution)
         transitions.check_seen(spells, outcome.ids)
         frailty = record.frailties[0].asked.n_parameters
         spells = selecting(spells, columns.pre_entry if frailty else "entrants", encoding.origin)
@@ -233,7 +234,7 @@ class Study:
 
 
 def _join(
-    rows: Rows, outcome: Outcome, transitions: Transitions, weight: Array
+    rows: Rows, outcome: Outcome, transitions: Transitions, weight: Array, resolution: Resolution | None
 ) -> tuple[Spells, Array | None]:
     """Return the spells of the subjects who count and, if some are only likely, the probability of each."""
     if rows.kind == "flat":
@@ -243,8 +244,8 @@ def _join(
             "A history of states or recurrences needs the time of every event, the final one too. Leave out "
             "event_after, or model the final event alone."
         )
-    if rows.kind == "landmark" and outcome.interval.any():
-        spells, share = spread_spells(rows, outcome, weight)
+    if rows.kind == "landmark" and (outcome.interval.any() or (resolution and not resolution.tied)):
+        spells, share = spread_spells(rows, outcome, weight, resolution=resolution)
     else:
         spells, share = join_outcome(rows, outcome, transitions), None
     if weight.all():

@@ -61,7 +61,7 @@ class Summary(Reader, RegressionMixin):
                 part = "frailty" if record.shared else frailty_part
                 tables.append(frailty.asked.summary(part, frailty.stated, errors))
             tables += _baseline_tables(record, hazard, baseline_part)
-        if (grid := record.encoding.resolution) is not None:
+        if (grid := record.encoding.resolution) is not None and not grid.tied:
             tables.append(Estimates("time", ["resolution"], grid.step, np.nan))
         return wald_summary(tables, level)
 
@@ -80,7 +80,7 @@ class Summary(Reader, RegressionMixin):
                 if partial
                 else "full",
                 "strata": [*encoding.columns.strata, *["gap time"] * encoding.columns.gap_time] * partial,
-                "time resolution": encoding.resolution and encoding.resolution.step,
+                "time resolution": encoding.resolution and encoding.resolution.reported,
             }
         return Regression(
             hazards={part: hazard.covariates.design for part, hazard in zip(parts, hazards, strict=True)},

@@ -17,6 +17,7 @@ from sksurvjm.hazard._curves import Jumps as Jumps, SmoothCurve as SmoothCurve, 
 from sksurvjm.hazard._endpoint import Cause as Cause, Endpoint as Endpoint, listed as listed
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
+    N_DRAWS as N_DRAWS,
     learned_cause as learned_cause,
     spread_spells as spread_spells,
 )
@@ -34,11 +35,12 @@ from sksurvjm.hazard._published import (
     published_transitions as published_transitions,
 )
 from sksurvjm.hazard._questions import Chain as Chain, Estimand as Estimand, Question as Question
-from sksurvjm.hazard._resolution import (
-    Resolution as Resolution,
+from sksurvjm.hazard._rounded_times import (
+    allow_for_rounding as allow_for_rounding,
+    as_intervals as as_intervals,
     check_resolution as check_resolution,
-    find_resolution as find_resolution,
-    with_resolution as with_resolution,
+    choose_resolution as choose_resolution,
+    knot_spans as knot_spans,
 )
 from sksurvjm.hazard._snap import snap_to_events as snap_to_events
 from sksurvjm.hazard._spells import Spells as Spells, ragged as ragged

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Rows, at_risk, later, upper_edge
+from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, at_risk, later, position_after, upper_edge
 from sksurvjm.hazard._endpoint import Cause, Endpoint
 from sksurvjm.hazard._event_times import likely_times
-from sksurvjm.hazard._spells import Spells
-from sksurvjm.numerics import Array, Index
+from sksurvjm.hazard._spells import Spells, ragged
+from sksurvjm.numerics import Array, Flags, Index
 
-_DRAWS = 5
+# The likely times over which an event in an interval is spread.
+N_DRAWS = 5
 
 
 def landmark_spells(rows: Rows, outcome: Outcome) -> Spells:
@@ -22,37 +23,77 @@ def landmark_spells(rows: Rows, outcome: Outcome) -> Spells:
     return spread_spells(rows, outcome, np.ones(rows.n_subjects), 1)[0]
 
 
-def spread_spells(rows: Rows, outcome: Outcome, weight: Array, n_draws: int = _DRAWS) -> tuple[Spells, Array]:
+def spread_spells(
+    rows: Rows, outcome: Outcome, weight: Array, n_draws: int = N_DRAWS, resolution: Resolution | None = None
+) -> tuple[Spells, Array]:
     """Return the spells of the training rows, and the probability of each.
 
     A case known only to an interval is spread over `n_draws` likely times, so that a row may have several
     spells. Their probabilities add up to the chance that the subject was still at risk at the landmark.
-    `weight` is by subject, and is used only to find those times.
+    `weight` is by subject, and is used only to find those times. With a `resolution`, an event of the
+    history that the rows are to learn is spread over its step in the same way.
     """
     trained = np.flatnonzero(~rows.own & rows.at_risk)
     exit = outcome.time[rows.subject[trained]]
-    if not outcome.interval.any():
-        row, stop, event = _ends(rows, outcome, trained, exit)
-        share = np.ones(len(row))
-    else:
+    target = _target(rows)
+    if target is not None and resolution is not None and not resolution.tied:
+        row, stop, event = _ends_within_steps(rows, outcome, trained, resolution, n_draws)
+        n_copies = np.full(rows.n_subjects, n_draws)
+    elif outcome.interval.any():
         unsure = outcome.interval[rows.subject[trained]]
         subject, time = likely_times(rows, outcome, weight, n_draws)
         first, end = np.searchsorted(rows.subject[trained], [subject, subject + 1])
-        draw = np.repeat(np.arange(len(subject)), end - first)
-        place = np.arange(len(draw)) + (end - np.cumsum(end - first))[draw]
+        draw, place = ragged(end - first)
         parts = [
             _ends(rows, outcome, trained[~unsure], exit[~unsure]),
-            _ends(rows, outcome, trained[place], time[draw]),
+            _ends(rows, outcome, trained[first[draw] + place], time[draw]),
         ]
         row, stop, event = map(np.concatenate, zip(*parts, strict=True))
-        order = np.lexsort((event, stop, row))
-        row, stop, event = row[order], stop[order], event[order]
-        # Draws that fall after a window all end it in the same way.
-        fresh = np.flatnonzero(np.diff([row, stop, event], prepend=-1).any(axis=0))
-        copies = np.diff(fresh, append=len(row))
-        row, stop, event = row[fresh], stop[fresh], event[fresh]
-        share = copies / np.maximum(np.bincount(subject, minlength=rows.n_subjects), 1)[rows.subject[row]]
-    return Spells.plain(row, rows.subject[row], np.zeros(len(row)), _elapsed(rows, row, stop), event), share
+        n_copies = np.maximum(np.bincount(subject, minlength=rows.n_subjects), 1)
+    else:
+        row, stop, event = _ends(rows, outcome, trained, exit)
+        return _spells(rows, row, stop, event), np.ones(len(row))
+    order = np.lexsort((event, stop, row))
+    row, stop, event = row[order], stop[order], event[order]
+    # Draws that fall after a window all end it in the same way.
+    fresh = np.flatnonzero(np.diff([row, stop, event], prepend=-1).any(axis=0))
+    share = np.diff(fresh, append=len(row)) / n_copies[rows.subject[row[fresh]]]
+    return _spells(rows, row[fresh], stop[fresh], event[fresh]), share
+
+
+def _spells(rows: Rows, row: Index, stop: Array, event: NDArray[np.int64]) -> Spells:
+    return Spells.plain(row, rows.subject[row], np.zeros(len(row)), _elapsed(rows, row, stop), event)
+
+
+def _target(rows: Rows) -> Flags | None:
+    """Return which events of the history the rows are to learn; None if they learn the final event."""
+    name = RECURRENCE if RECURRENCE in rows.events.names else rows.target
+    return None if name is None else rows.events.kind == rows.events.names.index(name)
+
+
+def _ends_within_steps(
+    rows: Rows, outcome: Outcome, row: Index, resolution: Resolution, n_draws: int
+) -> tuple[Index, Array, NDArray[np.int64]]:
+    """Return `n_draws` ends of each row, at even places in the step of the next target or final event."""
+    row = row[at_risk(outcome.entry[rows.subject[row]], outcome.time[rows.subject[row]], rows.start[row])]
+    subject, start, target = rows.subject[row], rows.start[row], _target(rows)
+    assert target is not None
+    events, exit = rows.events.select(target), outcome.time[subject]
+    following = position_after(events.subject, events.time, subject, start)
+    time = np.where(
+        np.append(events.subject, -1)[following] == subject, np.append(events.time, 0)[following], np.inf
+    )
+    reached, final = ~later(time, exit), outcome.event[subject] > 0
+    event = np.where(reached, 1, final * (1 if RECURRENCE in rows.events.names else 2))
+    time = np.minimum(time, exit)
+    width = np.where(reached, resolution.width(time, outcome.entry[subject]), exit - outcome.after[subject])
+    # A single draw stays at the end of the step, where it gives the right risk at each point of the grid.
+    back = (np.arange(n_draws) + 0.5) / n_draws * (n_draws > 1)
+    drawn = time[:, None] - np.minimum(width, time - outcome.entry[subject])[:, None] * back
+    place, draw = np.nonzero(later(drawn, start[:, None]))
+    row, time = row[place], drawn[place, draw]
+    inside = ~later(time, rows.stop[row])
+    return row, np.where(inside, time, rows.stop[row]), event[place] * inside
 
 
 def _ends(rows: Rows, outcome: Outcome, row: Index, exit: Array) -> tuple[Index, Array, NDArray[np.int64]]:
@@ -62,12 +103,10 @@ def _ends(rows: Rows, outcome: Outcome, row: Index, exit: Array) -> tuple[Index,
     stop = rows.stop[row]
     leaves = ~later(exit, stop)
     event = np.where(leaves, outcome.event[rows.subject[row]], 0)
-    target = RECURRENCE if RECURRENCE in rows.events.names else rows.target
-    if target is not None:
-        which = rows.events.kind == rows.events.names.index(target)
+    if (which := _target(rows)) is not None:
         reached = (rows.count_events(rows.stop, which) > rows.count_events(rows.start, which))[row]
         reached &= ~later(stop, exit)
-        if target == RECURRENCE:  # the event at the exit is in the history too
+        if RECURRENCE in rows.events.names:  # the event at the exit is in the history too
             event = np.where(event > 0, event, reached)
         else:  # on one day, the final event comes last
             event = np.where(reached, 1, 2 * (event > 0))

@@ -92,7 +92,7 @@ def _levels(old: Json) -> Json:
 
 
 def _resolution(old: Json) -> Json:
-    return old and _keep(old, "step", "censored_within", ahead="share_ahead")
+    return old and {"grids": [{"step": old["step"], "tolerance": 0.5}]}
 
 
 def _baseline(old: Json) -> Json:
@@ -134,6 +134,7 @@ def _proportional_hazards(old: Json, options: Json) -> Json:
                 "cluster": old["cluster"],
                 "pre_entry": old["pre_entry"],
                 "gap_time": old["clock"] == "gap",
+                "first_gap_from_entry": False,
             },
             "transitions": _transitions(old),
             "strata": _levels(old["strata"]),

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, as_frame, split_cohort
+from sksurvjm.cohort import Cohort, Resolution, as_frame, split_cohort
 from sksurvjm.formula import TIME, Design, formulas_by_part
-from sksurvjm.hazard import ByPart, Levels, Resolution, by_part, given_baseline, published_transitions
+from sksurvjm.hazard import ByPart, Levels, by_part, given_baseline, published_transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.joint._record import JointRecord
 from sksurvjm.joint._summary import BASIS
@@ -88,7 +88,7 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
         settings.pre_entry,
         frailty,
         None if X is None else split_cohort(as_frame(X))[1].unit,
-        None if step is None or isinstance(step, str) else Resolution(float(step), 0.0),
+        None if step is None or isinstance(step, str) else Resolution.of_every_time(step),
         n_factors=int(settings.n_factors or 0),
     )
     structure = Structure(specification)

@@ -84,7 +84,7 @@ def regression(model: Model) -> Regression:
             "events": dict(zip(structure.transitions.parts(), training.events, strict=True)),
             "time at risk": training.time_at_risk,
             "markers": sorted((*marker, n) for marker, n in zip(markers, training.measurements, strict=True)),
-            "time resolution": specification.time_resolution,
+            "time resolution": specification.time_resolution and specification.time_resolution.step,
         }
     return Regression(
         hazards=dict(zip(structure.transitions.parts(), specification.hazards, strict=True)),

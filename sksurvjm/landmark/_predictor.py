@@ -35,7 +35,7 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.hazard import Endpoint, find_resolution, learned_cause, spread_spells, with_resolution
+from sksurvjm.hazard import N_DRAWS, Endpoint, as_intervals, choose_resolution, learned_cause, spread_spells
 from sksurvjm.landmark._discrete import DiscreteHazard
 from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_features, with_text_names
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
@@ -293,11 +293,10 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         if sampled and not takes_weights(self.estimator):
             # Rows will be repeated in proportion. On this scale even the lightest subject keeps one.
             weight = weight / max(weight[weight > 0].min(), 1 / _MOST_COPIES)
-        rounding = find_resolution(
-            outcome, self.time_resolution, has_history=bool(rows.events.names), weight=weight
-        )
-        self.time_resolution_ = None if rounding is None else rounding.step
-        spells, share = spread_spells(rows, with_resolution(outcome, rounding), weight, *[1] * (not weighted))
+        resolution = choose_resolution(self.time_resolution, outcome, rows.events, weight, sampled)
+        self.time_resolution_ = resolution and resolution.step
+        outcome, n_draws = as_intervals(outcome, resolution), N_DRAWS if weighted else 1
+        spells, share = spread_spells(rows, outcome, weight, n_draws, resolution)
         subject = pd.factorize(rows.ids)[0][spells.subject]
         table, weight = with_text_names(rows.features), weight[spells.subject] * share
         sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight).take(

@@ -76,8 +76,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
     def fit_transform(self, X: Cohort, y: OutcomeTable | None = None) -> pd.DataFrame:
         """Fit, and return only the rows that a model trains on; without `y`, every row.
 
-        `y` selects rows. It changes no feature, but to hide what may have been measured after an event that
-        is known only to lie in an interval.
+        `y` only selects rows, and changes no feature.
         """
         return self._expand(*self._fit(X, y)).to_frame()
 

@@ -29,10 +29,10 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import find_resolution, spread_spells, with_resolution
+from sksurvjm.hazard import spread_spells
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
-from sksurvjm.preprocessing._field_features import before_event, read_features, read_lookbacks, summarise
+from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow
@@ -153,7 +153,7 @@ class LandmarkBuilder(RowTransformer):
                 history.check_measurements(name)
         self.indicators_ = [name for name in self.fields_ if name in (history.schema.indicators or ())]
         self.mixed_models_ = {
-            name: MixedModel.fit(name, before_event(history.records(name), outcome), baseline.index)
+            name: MixedModel.fit(name, history.records(name), baseline.index)
             for name, summaries in self.features_.items()
             if set(summaries) & set(MIXED)
         }
@@ -189,12 +189,8 @@ class LandmarkBuilder(RowTransformer):
             events = events.recoded(self._event_names, self._recurrent)
         origins = self._origins(history, ids, outcome)
         if outcome is not None:
-            # A case whose time was rounded down onto a landmark was still at risk there.
-            exit = with_resolution(
-                outcome, find_resolution(outcome, "auto", has_history=bool(events.names))
-            ).time
             times = origins[:, None] + grid
-            subject, position = np.nonzero(at_risk(outcome.entry[:, None], exit[:, None], times))
+            subject, position = np.nonzero(at_risk(outcome.entry[:, None], outcome.time[:, None], times))
             start = times[subject, position]
         else:
             asked = np.append(np.arange(0 if own_only else len(grid)), -1)
@@ -231,7 +227,7 @@ class LandmarkBuilder(RowTransformer):
         subject, start, grid = rows.subject, rows.start, self.landmarks_
         columns, edge = take_columns(baseline, subject), upper_edge(start)
         for name, summaries in self.features_.items():
-            records = before_event(self._records(history, name), outcome, carry=True)
+            records = self._records(history, name)
             columns += summarise(
                 name,
                 records,

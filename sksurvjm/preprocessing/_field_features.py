@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from sksurvjm.base import check_duration
-from sksurvjm.cohort import History, Outcome, Records, later, name_list, read_times, require_columns
+from sksurvjm.cohort import History, Records, name_list, read_times, require_columns
 from sksurvjm.exceptions import first_few
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import VISITS, Columns, by_field, check_numeric
@@ -61,20 +60,6 @@ def read_lookbacks(lookback: float | Sequence[float | None] | None) -> dict[str,
             raise ValueError(f"lookback repeats {length!r}; give each once.")
         lookbacks[suffix] = length
     return lookbacks
-
-
-def before_event(records: Records, outcome: Outcome | None, carry: bool = False) -> Records:
-    """Hide the values recorded after a case was last seen event-free, which the event may have changed.
-
-    With `carry`, such a record repeats the last value before it. Dropping it would leave a gap in the visits
-    that only cases have, which is as much of a leak.
-    """
-    if outcome is None or not outcome.interval.any():
-        return records
-    hidden = later(records.time, np.where(outcome.interval, outcome.after, np.inf)[records.subject])
-    source = np.maximum.accumulate(np.where(hidden, -1, np.arange(len(records))))
-    kept = source >= records.offsets[records.subject] if carry else ~hidden
-    return replace(records, visit=records.visit[kept], values=records.values.take(source[kept]))
 
 
 def summarise(

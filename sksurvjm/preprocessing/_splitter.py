@@ -190,7 +190,7 @@ class StartStopSplitter(RowTransformer):
             period = count_up_to(self.cuts_, rows.start)
             indicators = {f"period{k + 1}": period == k for k in range(len(self.cuts_) + 1)}
             features = with_products(features, by_period, indicators).drop(columns=by_period)
-        return replace(rows, features=features)
+        return replace(rows, features=features, cuts=tuple(self.cuts_.tolist()))
 
     def _recorded_at(self, X: Cohort, rows: Rows) -> dict[str, Array]:
         """Return, by field, when the value on each row was recorded; NaN if no record is in force."""

@@ -10,6 +10,7 @@ from sksurvjm.cohort import (
     Cohort,
     History,
     Outcome,
+    Resolution,
     Rows,
     name_list,
     require_columns,
@@ -22,16 +23,25 @@ from sksurvjm.hazard import (
     Baseline,
     Levels,
     Spells,
+    allow_for_rounding,
+    as_intervals,
     baseline_origin,
-    find_resolution,
+    choose_resolution,
     join_outcome,
+    knot_spans,
     stratum_baselines,
     transitions_of,
-    with_resolution,
 )
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._measurements import check_distinct, learn_grades
-from sksurvjm.joint.spec._reading import check_steps, hazard_rows, make_subjects, read_covariates, up_to_exit
+from sksurvjm.joint.spec._reading import (
+    before_events,
+    check_steps,
+    hazard_rows,
+    make_subjects,
+    read_covariates,
+    up_to_exit,
+)
 from sksurvjm.joint.spec._specification import (
     JointSettings,
     MarkerSpecification,
@@ -68,8 +78,9 @@ def learn_structure(
         if not outcome.event.any():
             raise DataError("There are no events in y, so there is no hazard to estimate.")
     history = up_to_exit(history, outcome)
-    grid = find_resolution(outcome, settings.time_resolution, has_history=bool(recorded), weight=weight)
-    outcome = with_resolution(outcome, grid)
+    sampled = settings.weight_type == "sampling"
+    grid = choose_resolution(settings.time_resolution, outcome, history.events(), weight, sampled)
+    history = before_events(history, [marker.name for marker in markers], as_intervals(outcome, grid))
     submodels = learn_markers(markers, baseline, history, outcome.entry, settings.pre_entry)
 
     (strata, stratum), (groups, _) = (
@@ -79,7 +90,7 @@ def learn_structure(
     written = list(settings.formula.values()) if isinstance(settings.formula, Mapping) else [settings.formula]
     default = [name for name in baseline.columns if name not in strata.columns] * (None in written)
     named = named_columns(written, [*baseline.columns, *history.names], markers, hazard=True)
-    rows = hazard_rows(baseline, history, [*default, *named])
+    rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
     possible = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, possible)
     followed = spells.where(~spells.pre_entry)
@@ -101,7 +112,15 @@ def learn_structure(
     origin = baseline_origin(settings.baseline, outcome.entry)
     baselines = [
         _learn_baseline(
-            settings, strata, stratum, followed.where(on), outcome, weight, origin, transitions.of(k)
+            settings,
+            strata,
+            stratum,
+            followed.where(on),
+            outcome,
+            weight,
+            origin,
+            transitions.of(k),
+            (grid, bool(recorded)),
         )
         for k, on in enumerate(ends)
     ]
@@ -169,13 +188,13 @@ def _learn_baseline(
     weight: Array,
     origin: float,
     of: str,
+    rounding: tuple[Resolution | None, bool],
 ) -> Baseline:
     return stratum_baselines(
         settings.baseline,
         strata,
         stratum[ends.subject],
-        ends.stop,
-        (ends.stop - outcome.after[ends.subject]) * ends.uncertain,
+        *knot_spans(ends.stop, (ends.stop - outcome.after[ends.subject]) * ends.uncertain, *rounding),
         weight[ends.subject],
         knots=settings.knots,
         origin=origin,

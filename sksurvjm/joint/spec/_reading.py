@@ -21,7 +21,15 @@ from sksurvjm.cohort import (
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import Spells, check_known, join_outcome, read_features, selecting, with_resolution
+from sksurvjm.hazard import (
+    Spells,
+    allow_for_rounding,
+    as_intervals,
+    check_known,
+    join_outcome,
+    read_features,
+    selecting,
+)
 from sksurvjm.joint.spec._measurements import read_measurements
 from sksurvjm.joint.spec._specification import Specification
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects, StepCovariate, TrajectoryCovariates
@@ -37,8 +45,10 @@ def read_observed(
     check_unit(specification.unit, history.unit or outcome.unit)
     transitions.check_causes(outcome.n_causes)
     history = up_to_exit(history, outcome)
-    outcome = with_resolution(outcome, specification.time_resolution)
+    resolution, markers = specification.time_resolution, [one.marker.name for one in specification.markers]
     rows = hazard_rows(baseline, history, specification.hazard_columns)
+    history = before_events(history, markers, as_intervals(outcome, resolution))
+    rows, outcome = allow_for_rounding(rows, outcome, resolution)
     spells = join_outcome(rows, outcome, transitions)
     transitions.check_seen(spells, baseline.index)
     return make_subjects(specification, baseline, history, outcome, rows, spells)
@@ -86,6 +96,21 @@ def up_to_exit(history: History, outcome: Outcome) -> History:
     history.check_whole(outcome.time)
     keep = ~later(history.time, outcome.time[history.subject]) & ~history.flag(PLANNED)
     return history if keep.all() else history.select(keep)
+
+
+def before_events(history: History, markers: Sequence[str], outcome: Outcome) -> History:
+    """Leave out the markers' values inside an event's interval, since the event may have moved them.
+
+    The likelihood is then that of the earlier values and of the interval, which needs no assumption on that.
+    """
+    if not outcome.interval.any():
+        return history
+    unsure = later(history.time, np.where(outcome.interval, outcome.after, np.inf)[history.subject])
+    for records, name in ((history.records(name), name) for name in markers if name in history):
+        history.check_measurements(name)
+        kept = ~unsure[records.visit]
+        history = history.with_field(name, records.values.filter(kept), records.visit[kept])
+    return history
 
 
 def read_covariates(

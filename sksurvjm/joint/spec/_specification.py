@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from sksurvjm.base import WeightType
+from sksurvjm.cohort import Resolution
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Resolution, Transitions, check_resolution
+from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Transitions, check_resolution
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
 from sksurvjm.joint.spec._transforms import TRANSFORMS
