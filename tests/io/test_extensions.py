@@ -112,8 +112,11 @@ def test_a_new_marker_family_with_a_new_baseline():
     new = sj.JointModelPredictor([sj.Marker("m", family="precision")], baseline="gompertz").fit(X, y)
     known = sj.JointModelPredictor(["m"], baseline="spline", knots=0).fit(X, y)
     assert new.log_likelihood_ == pytest.approx(known.log_likelihood_, abs=1e-2)
-    precision, sd = new.summary().loc[("m", "precision")], known.summary().loc[("m", "residual_sd")]
-    assert precision.iloc[0] == pytest.approx(sd.iloc[0] ** -2, rel=1e-3)
+    precision, sd = (
+        model.summary()["coef"].xs(term, level="term").item()
+        for model, term in ((new, "precision"), (known, "residual_sd"))
+    )
+    assert precision == pytest.approx(sd**-2, rel=1e-3)
     check_saved(new, X)
 
 
