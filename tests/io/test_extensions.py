@@ -114,7 +114,7 @@ def test_a_new_marker_family_with_a_new_baseline():
     assert new.log_likelihood_ == pytest.approx(known.log_likelihood_, abs=1e-2)
     precision, sd = (
         model.summary()["coef"].xs(term, level="term").item()
-        for model, term in ((new, "precision"), (known, "residual_sd"))
+        for model, term in ((new, "precision(m)"), (known, "residual_sd(m)"))
     )
     assert precision == pytest.approx(sd**-2, rel=1e-3)
     check_saved(new, X)
