@@ -16,6 +16,7 @@ from sksurvjm.base._request import (
     check_one_row_each,
     read_subjects,
 )
+from sksurvjm.base._unseen import UnseenLevels, clone_averaging, copy_averaging
 from sksurvjm.base._weights import Weights, WeightType, clone_for_weights, read_sample_weight, read_weights
 
 __all__ = [
@@ -30,14 +31,17 @@ __all__ = [
     "Prediction",
     "Request",
     "SurvivalEstimator",
+    "UnseenLevels",
     "WeightType",
     "Weights",
     "WhichFrailty",
     "certain_before",
     "check_duration",
     "check_one_row_each",
+    "clone_averaging",
     "clone_for_weights",
     "conditioned",
+    "copy_averaging",
     "fit_with",
     "innermost",
     "is_search",

@@ -1,5 +1,7 @@
 """Reaching the estimator inside pipelines and searches, to read it or to fit it."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import config_context
@@ -36,6 +38,18 @@ def innermost(model: BaseEstimator) -> BaseEstimator:
     if isinstance(model, Pipeline):
         return innermost(model[-1])
     return innermost(model.estimator) if is_search(model) else model
+
+
+def steps_with(value: object, parameter: str) -> Iterator[BaseEstimator]:
+    """Yield this package's estimators that take a parameter, at any depth and among a search's candidates."""
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from steps_with(part, parameter)
+    elif isinstance(value, BaseEstimator) and not isinstance(value, FrozenEstimator):
+        parameters = value.get_params(deep=False)
+        if isinstance(value, SurvivalEstimator) and parameter in parameters:
+            yield value
+        yield from steps_with(parameters, parameter)
 
 
 def weight_parameter(model: BaseEstimator) -> str | None:

@@ -1,14 +1,12 @@
 """Subjects' weights: sampling weights by default, or counts of repeats."""
 
-from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
-from sklearn.frozen import FrozenEstimator
 
-from sksurvjm.base._estimator import SurvivalEstimator
+from sksurvjm.base._nested import steps_with
 from sksurvjm.cohort import PerSubject, check_pairing, read_per_subject
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array
@@ -71,7 +69,7 @@ def read_weights(
 def clone_for_weights(model: BaseEstimator, weights: Weights) -> BaseEstimator:
     """Return an unfitted copy of a model, all of whose steps take these weights for what they are."""
     model = clone(model)
-    for step in _weighted_steps(model):
+    for step in steps_with(model, "weight_type"):
         if weights.sampled and step.weight_type == "counts":
             raise ValueError(
                 f'A {type(step).__name__} has weight_type="counts", but is to be fitted with sampling '
@@ -80,15 +78,3 @@ def clone_for_weights(model: BaseEstimator, weights: Weights) -> BaseEstimator:
         if not weights.sampled and (weights.values != 1).any():
             step.set_params(weight_type="counts")
     return model
-
-
-def _weighted_steps(value: object) -> Iterator[BaseEstimator]:
-    """Yield the estimators that have a `weight_type`, at any depth and among the candidates of a search."""
-    if isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _weighted_steps(part)
-    elif isinstance(value, BaseEstimator) and not isinstance(value, FrozenEstimator):
-        parameters = value.get_params(deep=False)
-        if isinstance(value, SurvivalEstimator) and "weight_type" in parameters:
-            yield value
-        yield from _weighted_steps(parameters)

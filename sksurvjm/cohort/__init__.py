@@ -33,11 +33,9 @@ from sksurvjm.cohort._history import (
     as_numbers as as_numbers,
 )
 from sksurvjm.cohort._labels import (
-    average_unseen_levels as average_unseen_levels,
     check_spelling as check_spelling,
     label_key as label_key,
     match_labels as match_labels,
-    unseen_levels_allowed as unseen_levels_allowed,
 )
 from sksurvjm.cohort._levels import Levels as Levels, UnseenRule as UnseenRule
 from sksurvjm.cohort._meaning import (

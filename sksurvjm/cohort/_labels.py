@@ -1,9 +1,7 @@
-"""Labels: when two spellings are one, and what becomes of a level that training did not see."""
+"""Labels: when two spellings are one."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from unicodedata import normalize
 
@@ -13,7 +11,6 @@ import pandas as pd
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Index
 
-_UNSEEN: ContextVar[dict[Hashable, list[Hashable]] | None] = ContextVar("unseen levels", default=None)
 _DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)\s*")
 
 
@@ -61,26 +58,3 @@ def match_labels(values: Iterable[object], levels: Sequence[object] | pd.Index) 
 
         found = [nearest(value) if at < 0 else at for value, at in zip(seen, found, strict=True)]
     return np.array([*found, -1], dtype=np.intp)[codes]
-
-
-@contextmanager
-def average_unseen_levels() -> Iterator[dict[Hashable, list[Hashable]]]:
-    """Let predictions give a level that training lacked the training average of the levels' effects.
-
-    This is for the folds of a comparison, and holds in the current thread only. It yields the levels that
-    were met, by column.
-    """
-    seen: dict[Hashable, list[Hashable]] = {}
-    token = _UNSEEN.set(seen)
-    try:
-        yield seen
-    finally:
-        _UNSEEN.reset(token)
-
-
-def unseen_levels_allowed(column: Hashable, levels: Iterable[Hashable]) -> bool:
-    """Return whether unseen levels are to be averaged rather than refused, and if so report these."""
-    seen = _UNSEEN.get()
-    if seen is not None:
-        seen[column] = list(dict.fromkeys([*seen.get(column, []), *levels]))
-    return seen is not None

@@ -12,7 +12,7 @@ import pandas as pd
 
 from sksurvjm.cohort._columns import plain_column, trimmed
 from sksurvjm.cohort._frames import require_columns
-from sksurvjm.cohort._labels import check_spelling, match_labels, unseen_levels_allowed
+from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._unscored import MissingValueError
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, Flags, Index
@@ -113,8 +113,7 @@ class Levels:
 
     def averages(self, labels: Iterable[Hashable] = ()) -> bool:
         """Return whether levels that the model has no estimate for, such as these, get the average."""
-        name = self.columns[0] if len(self.columns) == 1 else tuple(self.columns)
-        return self.unseen == "average" or unseen_levels_allowed(name, labels)
+        return self.unseen == "average"
 
     def admit(self, labels: Iterable[Hashable], ids: pd.Index | None) -> None:
         """Refuse the unseen levels that some subjects have, unless they are to be averaged."""

@@ -114,11 +114,11 @@ class Factor:
         if reference is not None:
             if (first := positions([as_level(reference)], known)[0]) >= 0:
                 known.insert(0, known.pop(first))
-            elif not Levels([], [], [], unseen).averages():
+            elif unseen == "error":
                 raise DataError(f"The reference level of {label!r} is not among {first_few(known, 10)}.")
         place = np.append(positions(labels.seen, known), -1)[labels.codes]
         counts = np.bincount(place[place >= 0], minlength=len(known))
-        if Levels([], [], [], unseen).averages():
+        if unseen == "average":
             known, counts = [known[j] for j in np.flatnonzero(counts)], counts[counts > 0]
         shares = (counts / max(counts.sum(), 1)).tolist()
         return cls(label, tree, categories=Levels([name_of(label, tree)], list(known), shares, unseen))

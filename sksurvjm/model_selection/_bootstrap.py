@@ -14,7 +14,8 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
-from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels
+from sksurvjm.base import clone_averaging, copy_averaging
+from sksurvjm.cohort import Cohort, OutcomeTable
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.metrics import (
     METRICS,
@@ -233,8 +234,8 @@ class _Bootstrap:
         try:
             model, X = resample.prepare(model, take_subjects(self.X, rows), self.study.groups is not None)
             # A resample lacks about a third of the subjects, and with them any rare level.
-            with average_unseen_levels():
-                risks = self.risks(self.fit(model, X, take_subjects(self.y, rows), rows))
+            model = self.fit(clone_averaging(model), X, take_subjects(self.y, rows), rows)
+            risks = self.risks(copy_averaging(model)[0])
         except Exception as error:  # one resample's failure must not cost the others
             return np.full((len(self.windows), len(self.metrics)), np.nan), f"{type(error).__name__}: {error}"
         copies = np.bincount(rows, minlength=len(self.unit))

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -12,8 +12,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
-from sksurvjm.base import clone_for_weights, fit_with, innermost, unwrap
-from sksurvjm.cohort import Cohort, OutcomeTable, average_unseen_levels, read_outcome, structured_outcome
+from sksurvjm.base import (
+    UnseenLevels,
+    clone_averaging,
+    clone_for_weights,
+    copy_averaging,
+    fit_with,
+    innermost,
+    unwrap,
+)
+from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
 from sksurvjm.model_selection._folds import Fold, fit_parameter
@@ -21,8 +29,6 @@ from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import take_subjects
 
 Models: TypeAlias = Mapping[str, BaseEstimator] | Sequence[tuple[str, BaseEstimator]]
-# The levels that a model met for the first time in the subjects that it predicted, by column.
-Unseen: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
 # The subjects to predict at one landmark, and that landmark for each on the study clock.
 AtRisk: TypeAlias = tuple[Index, Array]
 
@@ -172,14 +178,14 @@ def _run(
 ) -> _FoldResult:
     fit_time, start = np.nan, time.perf_counter()
     try:
-        # Entered here, in the worker, since it holds for one thread only.
-        with average_unseen_levels() as unseen:
-            if train is not None:
-                weight, groups, end = given
-                groups, end = None if groups is None else groups[train], None if end is None else end[train]
-                fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], groups, end)
-                fit_time, start = time.perf_counter() - start, time.perf_counter()
-            risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
+        if train is not None:
+            weight, groups, end = given
+            groups, end = None if groups is None else groups[train], None if end is None else end[train]
+            model = clone_averaging(model)
+            fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], groups, end)
+            fit_time, start = time.perf_counter() - start, time.perf_counter()
+        model, unseen = copy_averaging(model)
+        risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
     except Exception as error:  # one model's failure must not cost the others' results
         blank = [np.full((len(subject), len(horizons)), np.nan) for subject, _ in requests]
         return _FoldResult(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}", None)
@@ -187,7 +193,7 @@ def _run(
     return _FoldResult(risks, fit_time, time.perf_counter() - start, converged, None, list_unseen(unseen))
 
 
-def list_unseen(unseen: Unseen) -> str | None:
+def list_unseen(unseen: UnseenLevels) -> str | None:
     """Return the unseen levels as text, if there are any."""
     return "; ".join(f"{first_few(levels)} in {name!r}" for name, levels in unseen.items() if levels) or None
 

@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sksurvjm.base import WeightType
+from sksurvjm.base import WeightType, copy_averaging
 from sksurvjm.cohort import (
     Cohort,
     OutcomeTable,
     PerSubject,
     as_frame,
-    average_unseen_levels,
     read_per_subject,
 )
 from sksurvjm.metrics import (
@@ -163,19 +162,17 @@ class DynamicScorer:
         study.check_model(estimator)
         horizons = horizons_for([metric], self.horizon)
         skipped, estimates = {}, {}
-        unseen: list[str] = []
+        model, unseen = copy_averaging(estimator)
         windows = {landmark: study.window(landmark) for landmark in self.landmarks}
         for landmark, window in windows.items():
             place = f"{metric.name} at landmark {landmark:.12g}"
             if obstacle := metric.obstacle(window):
                 skipped[place] = obstacle
                 continue
-            with average_unseen_levels() as levels:
-                risks = predicted_risks(estimator, X, window.subject, window.landmark, horizons, study.cause)
-            unseen += filter(None, [list_unseen(levels)])
+            risks = predicted_risks(model, X, window.subject, window.landmark, horizons, study.cause)
             estimates[place] = metric.estimate_from_curves(window, risks, self.threshold)
-        if unseen:
-            warnings.warn(unseen_note(unseen), UserWarning, stacklevel=2)
+        if listed := list_unseen(unseen):
+            warnings.warn(unseen_note([listed]), UserWarning, stacklevel=2)
         if not estimates:
             warn_undefined(
                 skipped.items(), "NaN for every model, so that a search cannot choose", stacklevel=3

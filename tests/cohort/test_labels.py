@@ -1,7 +1,5 @@
 """Text and codes keep their meaning."""
 
-import threading
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,11 +7,9 @@ from scipy import sparse
 
 import sksurvjm as sj
 from sksurvjm.cohort import (
-    average_unseen_levels,
     match_labels,
     read_column,
     split_cohort,
-    unseen_levels_allowed,
 )
 
 
@@ -109,15 +105,3 @@ def test_a_sparse_matrix_is_sent_back_to_its_encoder():
     y = pd.DataFrame({"event": True, "time": [1.0, 2, 3]})
     with pytest.raises(sj.DataError, match="sparse_output=False"):
         sj.FrailtyPHRegressor().fit(sparse.eye(3, format="csr"), y)
-
-
-def test_unseen_levels_are_allowed_only_inside_the_block_and_its_thread():
-    elsewhere = []
-    with average_unseen_levels() as seen:
-        assert unseen_levels_allowed("site", ["c"])
-        assert unseen_levels_allowed("site", ["d", "c"])
-        thread = threading.Thread(target=lambda: elsewhere.append(unseen_levels_allowed("site", ["e"])))
-        thread.start()
-        thread.join()
-    assert not unseen_levels_allowed("site", ["f"])
-    assert (seen, elsewhere) == ({"site": ["c", "d"]}, [False])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sksurvjm import DataError
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 from sksurvjm.formula import Design
 
 
@@ -45,8 +45,8 @@ def test_codes_are_not_compared_as_numbers():
 @pytest.mark.parametrize("text", [".", "NA"])
 def test_text_for_a_missing_code_is_missing_and_not_unseen(text, dtype):
     frame = table(["0", "1", text], dtype)
-    with average_unseen_levels(), pytest.raises(DataError, match=r"'a' is NaN or infinite for subjects 2\."):
-        Design.learn("a", frame).matrix(frame)
+    with pytest.raises(DataError, match=r"'a' is NaN or infinite for subjects 2\."):
+        Design.learn("a", frame, unseen="average").matrix(frame)
 
 
 def test_an_order_is_that_of_training():
@@ -66,8 +66,8 @@ def test_where_can_make_categories():
 def test_in_a_fold_an_unseen_level_gets_the_average_effect():
     trained = table(list("pqqrrrrr")).assign(x=np.arange(8.0))
     design, new = Design.learn("a * x", trained), table(["s", "q"]).assign(x=2.0)
-    with average_unseen_levels() as seen:
-        matrix = design.matrix(new)
+    averaging, seen = copy_averaging(design)
+    matrix = averaging.matrix(new)
     assert_allclose(matrix, [design.matrix(trained.assign(x=2.0)).mean(axis=0), [1, 0, 2, 2, 0]])
     assert seen == {"a": ["s"]}
     with pytest.raises(DataError, match="unseen"):
@@ -77,8 +77,7 @@ def test_in_a_fold_an_unseen_level_gets_the_average_effect():
 @pytest.mark.parametrize("term", ["a", "C(a, levels=['p', 'q'])", "C(a, reference='q')"])
 def test_a_fold_may_lack_a_level_that_the_formula_needs(term):
     trained = table(list("ppp")).assign(x=[1.0, 2, 4])
-    with average_unseen_levels() as seen:
-        design = Design.learn(f"x + {term}", trained)
-        design.check_rank(design.matrix(trained))
-        assert_array_equal(design.matrix(table(["q"]).assign(x=3.0)), [[3]])
+    design, seen = copy_averaging(Design.learn(f"x + {term}", trained, unseen="average"))
+    design.check_rank(design.matrix(trained))
+    assert_array_equal(design.matrix(table(["q"]).assign(x=3.0)), [[3]])
     assert seen == {"a": ["q"]}

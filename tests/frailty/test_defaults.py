@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 
 WEIGHT = 0.5 + np.arange(1, 301) % 7 / 4
 
@@ -200,8 +200,7 @@ def test_a_stratum_that_a_fold_lacks_gets_the_average(kidney):
         Model(formula="age", strata="female").fit(X, y),
         X[:1].iloc[[0, 0, 0]].assign(female=[0, 1, 2]),
     )
-    with average_unseen_levels():
-        curves = model.predict_survival_function(new, [100])[:, 0]
+    curves = copy_averaging(model)[0].predict_survival_function(new, [100])[:, 0]
     assert curves[2] == pytest.approx(np.average(curves[:2], weights=np.bincount(X["female"])))
 
 
@@ -210,11 +209,11 @@ def test_a_fold_leaves_out_a_stratum_that_has_no_events_for_its_smooth_baseline(
     rare = X.index == y.index[y["event"] == 0][0]
     X, model = (
         X.assign(female=np.where(rare, 2, X["female"])),
-        Model(formula="age", strata="female", baseline="weibull"),
+        Model(formula="age", strata="female", baseline="weibull", unseen_levels="average"),
     )
-    with average_unseen_levels() as seen:
-        found = model.fit(X, y).predict_survival_function(X, [100])
-        assert_allclose(found, clone(model).fit(X[~rare], y[~rare]).predict_survival_function(X, [100]))
+    averaging, seen = copy_averaging(model.fit(X, y))
+    found = averaging.predict_survival_function(X, [100])
+    assert_allclose(found, clone(model).fit(X[~rare], y[~rare]).predict_survival_function(X, [100]))
     assert seen["female"] == [2] and np.isfinite(found).all()
 
 

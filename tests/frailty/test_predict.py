@@ -11,7 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 
 MARKERS = "age + log_bili + albumin"
 GAMMA = {"frailty": "gamma", "frailty_parameters": {"variance": 0.5}}
@@ -240,7 +240,7 @@ def test_recurrences_cannot_be_left_out_of_a_later_prediction(cgd):
 def test_in_a_comparison_a_stratum_that_has_ended_is_averaged(kidney):
     X, y = kidney
     model = Model(None, formula="age", strata="female").fit(X, y)
-    with average_unseen_levels() as seen:
-        curves = model.predict_survival_function(X[1:3].assign(age=40), [100, 562])
+    model, seen = copy_averaging(model)
+    curves = model.predict_survival_function(X[1:3].assign(age=40), [100, 562])
     assert curves[1, 1] == pytest.approx(curves[0, 1]) and curves[1, 0] != curves[0, 0]
     assert seen == {"female": [X["female"].iloc[2]]}

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import sksurvjm as sj
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 from sksurvjm.hazard import Levels, given_baseline, make_baseline
 
 
@@ -28,8 +28,8 @@ def test_an_unseen_level_is_refused_or_averaged():
     levels = learn(site=["a", "b", "b", "b"])
     with pytest.raises(sj.DataError, match=r"'c', unseen in training \(subjects 1\)"):
         codes(levels, site=["a", "c"])
-    with average_unseen_levels() as seen:
-        assert codes(levels, site=["a", "c"]) == [0, -1]
+    averaging, seen = copy_averaging(levels)
+    assert codes(averaging, site=["a", "c"]) == [0, -1] and levels.unseen == "error"
     assert seen == {"site": ["c"]}
     risks = np.array([[0.2, 0.3, np.nan], [0.6, np.nan, np.nan]])
     np.testing.assert_allclose(levels.average(lambda level: risks[level]), [0.5, 0.3, np.nan])

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import sksurvjm as sj
 from sksurvjm import JointModelPredictor, Marker
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 from tests.joint.cohorts import cohort, line_model, one_subject
 
 
@@ -173,8 +173,8 @@ def test_in_a_fold_an_unseen_stratum_and_group_get_the_training_average(tables):
         random_effects_covariance=sum(model.random_effects_covariance_.loc[k] * share[k] for k in (0, 1)),
     )
     new = sj.as_of(X[:6], 2).assign(x=[7, 0, 7, 1, 7, 7])
-    with average_unseen_levels() as seen:
-        found = model.predict_survival_function(new, [5])[:, 0]
+    averaging, seen = copy_averaging(model)
+    found = averaging.predict_survival_function(new, [5])[:, 0]
     assert seen == {"x": [7]}
     known = (new["x"] < 7).to_numpy()
     np.testing.assert_allclose(
@@ -261,11 +261,10 @@ def test_in_a_fold_a_stratum_without_events_is_predicted_as_an_unseen_one(tables
     model, rare = JointModelPredictor(["m1"], strata="site"), X["site"] == "rare"
     with pytest.raises(sj.DataError, match="strata 'rare' have no events"):
         model.fit(X, y)
-    with average_unseen_levels():
-        found = model.fit(X, y).predict_survival_function(X[rare], [12])
-        np.testing.assert_array_equal(
-            found, model.fit(X[~rare], y[~rare]).predict_survival_function(X[rare], [12])
-        )
+    found = model.set_params(unseen_levels="average").fit(X, y).predict_survival_function(X[rare], [12])
+    np.testing.assert_array_equal(
+        found, model.fit(X[~rare], y[~rare]).predict_survival_function(X[rare], [12])
+    )
 
 
 @pytest.mark.parametrize("settings", [{"formula": "x + dose"}, {"trajectory": "time + dose"}])

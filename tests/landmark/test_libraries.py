@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import sksurvjm as sj
-from sksurvjm.cohort import average_unseen_levels
+from sksurvjm.base import copy_averaging
 
 CODES = {0: 0, 1: 1, 2: 2}
 SMALL = {"n_estimators": 30, "max_depth": 2, "learning_rate": 0.25, "n_jobs": 1, "random_state": 0}
@@ -106,8 +106,8 @@ def test_in_a_fold_an_unseen_level_gets_the_average_of_the_others(simulate, nest
     fitted = landmark(chosen, [0]).fit(X, y)
     shares = X["site"].value_counts(normalize=True)
     expected = sum(share * fitted.predict(X[:3].assign(site=site)) for site, share in shares.items())
-    with average_unseen_levels() as seen:
-        risk = fitted.predict(X[:3].assign(site=["east", X["site"].iloc[1], "east"]))
+    averaging, seen = copy_averaging(fitted)
+    risk = averaging.predict(X[:3].assign(site=["east", X["site"].iloc[1], "east"]))
     assert_allclose(risk, [expected[0], fitted.predict(X[1:2])[0], expected[2]])
     assert seen == {"site": ["east"]}
 

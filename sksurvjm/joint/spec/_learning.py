@@ -12,6 +12,7 @@ from sksurvjm.cohort import (
     Outcome,
     Resolution,
     Rows,
+    UnseenRule,
     name_list,
     require_columns,
     split_cohort,
@@ -81,10 +82,12 @@ def learn_structure(
     sampled = settings.weight_type == "sampling"
     grid = choose_resolution(settings.time_resolution, outcome, history.events(), weight, sampled)
     history = before_events(history, [marker.name for marker in markers], as_intervals(outcome, grid))
-    submodels = learn_markers(markers, baseline, history, outcome.entry, settings.pre_entry)
+    submodels = learn_markers(
+        markers, baseline, history, outcome.entry, settings.pre_entry, settings.unseen_levels
+    )
 
     (strata, stratum), (groups, _) = (
-        Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS)
+        Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS, settings.unseen_levels)
         for names in (settings.strata, settings.covariance_by)
     )
     written = list(settings.formula.values()) if isinstance(settings.formula, Mapping) else [settings.formula]
@@ -146,13 +149,21 @@ def learn_structure(
 
 
 def learn_markers(
-    markers: Sequence[Marker], baseline: pd.DataFrame, history: History, entry: Array, pre_entry: str
+    markers: Sequence[Marker],
+    baseline: pd.DataFrame,
+    history: History,
+    entry: Array,
+    pre_entry: str,
+    unseen: UnseenRule = "error",
 ) -> list[MarkerSpecification]:
     """Learn the grades, and the trajectories' knots and levels from the visits that measured any marker."""
     grades = [learn_grades(marker, history) for marker in markers]
     check_distinct([marker.name for marker in markers], history)
     frame = trajectory_rows(markers, baseline, history, entry, pre_entry)
-    designs = {text: Design.learn(text, frame, intercept=True) for text in trajectory_formulas(markers)}
+    designs = {
+        text: Design.learn(text, frame, intercept=True, unseen=unseen)
+        for text in trajectory_formulas(markers)
+    }
     return [
         MarkerSpecification(marker, designs[str(marker.trajectory)], designs[str(marker.random)], *own)
         for marker, own in zip(markers, grades, strict=True)

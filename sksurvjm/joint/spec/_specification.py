@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from sksurvjm.base import WeightType
-from sksurvjm.cohort import Resolution
+from sksurvjm.cohort import Resolution, UnseenRule
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Transitions, check_resolution
@@ -51,6 +51,7 @@ class JointSettings(Protocol):
     integration: str
     resolution: float
     n_samples: int
+    unseen_levels: UnseenRule
     weight_type: WeightType
     max_iter: int
     n_jobs: int | None
@@ -251,4 +252,5 @@ def learn_hazard(
         markers=names,
         associations=associations,
         stated=stated,
+        unseen=strata.unseen,
     )
