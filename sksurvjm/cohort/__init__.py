@@ -22,7 +22,7 @@ from sksurvjm.cohort._frames import (
     read_schema,
     require_columns as require_columns,
 )
-from sksurvjm.cohort._grid import Resolution as Resolution, check_step as check_step
+from sksurvjm.cohort._grid import Resolution as Resolution, check_step as check_step, ramp as ramp
 from sksurvjm.cohort._history import (
     AT_RISK as AT_RISK,
     ENTRY as ENTRY,

@@ -50,11 +50,12 @@ def given_baseline(
 
     ``"exponential"`` takes ``rate``; ``"weibull"`` takes ``rate`` and ``shape``, for a cumulative hazard
     ``rate * t ** shape``; ``"piecewise"`` takes a ``rate`` per interval between `knots`; ``"spline"``
-    takes its knots as ``times`` and the ``rate`` at each. The last two may start at an ``origin`` after 0.
+    takes its knots as ``times`` and the ``rate`` at each. The last two may start at an ``origin`` after 0,
+    and a spline with a ``shift`` is in ``log(t - origin + shift)``.
     """
     interior = read_knots(kind, knots)
     family = BASELINES[kind]
-    if set(parameters) - ({"origin"} if family.flexible else set()) != set(family.takes):
+    if set(parameters) - set(family.options) != set(family.takes):
         raise ValueError(f"The {kind} baseline takes {sorted(family.takes)}; got {sorted(parameters)}.")
     rate = np.atleast_1d(np.asarray(parameters["rate"], dtype=np.float64))
     if not np.all(rate > 0):

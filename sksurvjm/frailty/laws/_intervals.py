@@ -107,7 +107,9 @@ class Intervals(Law):
         size, rest = len(self.laws), values.shape[1:]
         n_base = size * len(self.base[0].events)
         pieces = values[n_base:].reshape(size, self.n_pieces, len(self.cause), *rest)
-        return values[:n_base].reshape(size, -1, *rest), pieces / self.copies.reshape(-1, *[1] * len(rest))
+        return values[:n_base].reshape(size, n_base // size, *rest), pieces / self.copies.reshape(
+            -1, *[1] * len(rest)
+        )
 
     def _exact(self, base: Array, pieces: Array, parameters: Array) -> tuple[list[Cells], Array, Array]:
         """Return the clusters as if each event were at its mean place in its interval, and that place."""

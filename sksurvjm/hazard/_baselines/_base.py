@@ -41,18 +41,19 @@ class Baseline:
     Attributes
     ----------
     breaks : ndarray
-        The times at which the hazard is not smooth, where a numerical integral should be cut.
+        The knots: the times at which the hazard is not smooth.
     singular : bool
         Whether the hazard can be infinite or infinitely steep at time 0.
     origin : float
         The time from which the hazard accumulates.
-    takes : tuple of str
-        The parameters by which it is published.
+    takes, options : tuple of str
+        The parameters by which it is published, and those that may be left out.
     flexible : bool
         Whether it has knots, and so starts at the earliest entry.
     """
 
     takes: ClassVar[tuple[str, ...]] = ("rate",)
+    options: ClassVar[tuple[str, ...]] = ()
     flexible: ClassVar[bool] = False
     breaks: Array
     origin = 0.0
@@ -85,6 +86,11 @@ class Baseline:
     def constant(self) -> Array:
         """The coefficients whose log hazard is 1 everywhere; a multiple of them rescales the hazard."""
         return np.ones(self.n_parameters)
+
+    @property
+    def cuts(self) -> Array:
+        """The times at which a numerical integral of the hazard should be cut."""
+        return self.breaks
 
     def shape(self, coef: Array) -> float:
         """Return the power of time that the cumulative hazard follows near 0; it must be positive."""
@@ -127,8 +133,7 @@ class Baseline:
         return {"origin": self.origin} if self.origin else {}
 
     def _panels(self, time: Array) -> tuple[Array, NDArray[np.intp]]:
-        edges = np.append(self.origin, self.breaks)
-        return edges, np.searchsorted(self.breaks, time)
+        return np.append(self.origin, self.cuts), np.searchsorted(self.cuts, time)
 
     def _nodes(self, coef: Array, start: Array, stop: Array) -> tuple[Array, Array]:
         nodes, weights = legendre_rule(self._n_nodes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,7 @@ class Piecewise(Baseline, kind="piecewise"):
 
     breaks: Array
     origin: float = 0.0
+    options: ClassVar[tuple[str, ...]] = ("origin",)
     flexible = True
 
     @classmethod
@@ -62,6 +63,7 @@ class Piecewise(Baseline, kind="piecewise"):
 class Exponential(Piecewise, kind="exponential"):
     """Sets up a constant hazard from time 0, as a single piece."""
 
+    options = ()
     flexible = False
 
     @classmethod

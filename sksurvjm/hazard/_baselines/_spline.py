@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sksurvjm.cohort import ramp
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._baselines._base import (
     Baseline,
@@ -21,35 +22,34 @@ from sksurvjm.hazard._baselines._base import (
 )
 from sksurvjm.hazard._baselines._piecewise import Piecewise
 from sksurvjm.numerics import Array
+from sksurvjm.records import require
 
 
 @dataclass(frozen=True, eq=False)
 class Spline(Baseline, kind="spline"):
     """A natural cubic spline in time for the log hazard, linear beyond its outer knots.
 
-    Each coefficient is the log hazard at one knot.
+    Each coefficient is the log hazard at one knot. With a `shift`, the spline is in the logarithm of the time
+    since `origin` plus that shift, on which a Weibull hazard is a straight line. That is the default where
+    most events are known only to precede one examination. Such data bear few knots, and their risks depend
+    most on the hazard before the first of them.
     """
 
     breaks: Array
     origin: float = 0.0
+    shift: float | None = None
     takes = ("rate", "times")
     flexible = True
+    options = ("origin", "shift")
     _n_nodes = 8
 
     @classmethod
     def learn(cls, events: EventTimes, knots: Knots, origin: float) -> Baseline:
-        times, counts = events.time if isinstance(knots, np.ndarray) else events.middle, events.weight
-        if not isinstance(knots, np.ndarray):
-            size = np.searchsorted([40, 100, 400, 2000], counts.sum(), "right") if knots is None else knots
-            everywhere = quantiles(times, counts, np.linspace(0.025, 0.975, 2 + int(size)))
-            if knots is None and _starts_with_a_spike(times - origin, counts):
-                # Quantiles pass over a brief spike, so the first stretch is cut in three on the log scale.
-                early = origin + np.geomspace(everywhere[0] - origin, everywhere[1] - origin, 4)[1:-1]
-                seen = np.unique(times)
-                everywhere = np.union1d(everywhere, seen[np.searchsorted(seen, early, "right") - 1])
-            if knots is None:
-                # Intervals hide any shape that is much finer than they are.
-                everywhere = _apart(everywhere, quantiles(events.width, counts, 0.5)[0] / 2)
+        times, shift = events.time, None
+        if knots is None:
+            everywhere, shift = _default_knots(events, origin)
+        elif not isinstance(knots, np.ndarray):
+            everywhere = quantiles(events.middle, events.weight, np.linspace(0.025, 0.975, 2 + knots))
         elif len(knots) and not (times.min() < knots[0] and knots[-1] < times.max()):
             raise DataError(
                 f"The knots ({first_few(knots)}) must lie between the first and the last event, "
@@ -58,11 +58,13 @@ class Spline(Baseline, kind="spline"):
         else:
             everywhere = np.unique(np.concatenate([[times.min()], knots, [times.max()]]))
         # Events at a single time say nothing about the shape.
-        return cls(everywhere, origin) if len(everywhere) > 1 else Piecewise(np.zeros(0), origin)
+        return cls(everywhere, origin, shift) if len(everywhere) > 1 else Piecewise(np.zeros(0), origin)
 
     @classmethod
     def given(cls, parameters: Mapping[str, Any], knots: Knots, origin: float) -> tuple[Baseline, Array]:
-        return cls(read_increasing(parameters["times"]), origin), np.log(parameters["rate"])
+        if (shift := parameters.get("shift")) is not None and not 0 < shift < np.inf:
+            raise ValueError(f"A spline's shift must be a positive time; got {shift!r}.")
+        return cls(read_increasing(parameters["times"]), origin, shift), np.log(parameters["rate"])
 
     @property
     def names(self) -> list[str]:
@@ -72,9 +74,10 @@ class Spline(Baseline, kind="spline"):
     def _basis(self) -> Any:
         from scipy.interpolate import CubicSpline
 
-        spline = CubicSpline(self.breaks, np.eye(len(self.breaks)), bc_type="natural")
+        knots = self._scaled(self.breaks)
+        spline = CubicSpline(knots, np.eye(len(self.breaks)), bc_type="natural")
         # One straight piece on each side, which the piecewise polynomial then extrapolates.
-        first, last = self.breaks[[0, -1]]
+        first, last = knots[[0, -1]]
         span, flat = last - first, np.zeros(len(self.breaks))
         left = [flat, flat, spline(first, 1), spline(first) - span * spline(first, 1)]
         right = [flat, flat, spline(last, 1), spline(last)]
@@ -83,10 +86,50 @@ class Spline(Baseline, kind="spline"):
         return spline
 
     def design(self, time: ArrayLike) -> Array:
-        return self._basis(time)
+        return self._basis(self._scaled(time))
+
+    def _scaled(self, time: ArrayLike) -> Array:
+        """Return times on the scale of the spline."""
+        time = np.asarray(time)
+        return time if self.shift is None else np.log1p(np.maximum(time - self.origin, 0) / self.shift)
+
+    @property
+    def cuts(self) -> Array:
+        if self.shift is None:
+            return self.breaks
+        # A power of time is like a polynomial only over a stretch in which that time grows a few times.
+        ladder = np.arange(1.5, self._scaled(self.breaks[-1]) + 6, 1.5)
+        return np.union1d(self.breaks, self.origin + self.shift * np.expm1(ladder))
+
+    def _after_load(self) -> None:
+        super()._after_load()
+        require(self.shift is None or 0 < self.shift < np.inf, "a positive shift")
 
     def parameters(self, coef: Array) -> dict[str, Any]:
-        return {"times": self.breaks.copy(), "rate": np.exp(coef), **self._stated_origin}
+        shift = {} if self.shift is None else {"shift": self.shift}
+        return {"times": self.breaks.copy(), "rate": np.exp(coef), **self._stated_origin, **shift}
+
+
+def _default_knots(events: EventTimes, origin: float) -> tuple[Array, float | None]:
+    """Return more knots for more events, none closer together than the data can tell apart; and any shift."""
+    times, counts = events.middle, events.weight
+    # From 0 to 1, as the events that may have come at any time before they were found go from half to most.
+    open_ended = np.average(events.width > 0.9 * (events.time - origin), weights=counts)
+    vague = float(ramp(open_ended, 0.5, 0.9))
+    # Such events say less than exact ones, and mostly came long before the latest examinations.
+    size = np.searchsorted([40, 100, 400, 2000], counts.sum() * (1 - 0.95 * vague), "right")
+    knots = quantiles(times, counts, np.linspace(0.025, 0.975 - 0.45 * vague, 2 + int(size)))
+    if not vague and _starts_with_a_spike(times - origin, counts):
+        # Quantiles pass over a brief spike, so the first stretch is cut in three on the log scale.
+        early = origin + np.geomspace(knots[0] - origin, knots[1] - origin, 4)[1:-1]
+        seen = np.unique(times)
+        knots = np.union1d(knots, seen[np.searchsorted(seen, early, "right") - 1])
+    # Intervals hide any shape that is much finer than they are.
+    knots = _apart(knots, quantiles(events.width, counts, 0.5)[0] / 2 * (1 - 0.8 * vague))
+    if len(knots) < 2:
+        knots = quantiles(times, counts, [0.025, 0.975])
+    # With a large shift the scale is nearly time itself, so the baseline changes smoothly with `vague`.
+    return knots, float((knots[0] - origin) / 100 + (knots[-1] - origin) * (1 / vague - 1)) if vague else None
 
 
 def _apart(knots: Array, least: float) -> Array:
