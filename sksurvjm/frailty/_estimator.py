@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -26,10 +26,12 @@ from sksurvjm.exceptions import BoundaryWarning
 from sksurvjm.frailty._checks import Checks
 from sksurvjm.frailty._fit import choose_law, fit_study
 from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
+from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._published import published_record
 from sksurvjm.frailty._reader import read_training
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import Study
+from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
 from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution
 from sksurvjm.numerics import one_blas_thread, report_convergence
@@ -89,9 +91,10 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         event times.
     n_support : int, default=2
         The number of values of a discrete frailty.
-    alpha : float, default=0.0
+    alpha : float or "cv", default=0.0
         The penalty: ``alpha * (l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)`` is subtracted from the
-        log-likelihood for each coefficient ``b`` of the standardised covariates.
+        log-likelihood for each coefficient ``b`` of the standardised covariates. "cv" chooses it by the
+        cross-validated log-likelihood, over five folds of whole subjects or clusters.
     l1_ratio : float, default=0.0
         From 0, a ridge, to 1, the lasso. Any value above 0 can set coefficients to exactly zero.
     unseen_levels : {"error", "average"}, default="error"
@@ -114,6 +117,8 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         there are several. A term that a part lacks has 0.
     terms_, parts_, event_names_ : list of str
         The last are the causes of the final event.
+    alpha_ : float
+        The penalty that was used.
     frailty_variance_ : float or pandas.DataFrame
         The variance of the frailty; for the log-normal, of its logarithm; for random coefficients, their
         covariance matrix. It is 0 without frailty, and infinite for the positive stable.
@@ -159,7 +164,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         time_resolution: float | str | None = "auto",
         knots: ArrayLike | None = None,
         n_support: int = 2,
-        alpha: float = 0.0,
+        alpha: float | Literal["cv"] = 0.0,
         l1_ratio: float = 0.0,
         unseen_levels: UnseenRule = "error",
         weight_type: WeightType = "sampling",
@@ -220,6 +225,9 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         study = Study.learn(
             rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
         )
+        if self.alpha == "cv":
+            null = fit_study(study, Law(), settings, self.knots, list(frame.columns))[0]
+            settings = replace(settings, alpha=cross_validate_alpha(null, rows, outcome, weights))
         law = choose_law(study, name, self.n_support)
         record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
         assert record.statistics is not None
@@ -308,6 +316,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
         """Store a record, and the public attributes that describe it."""
         encoding, transitions = record.encoding, record.encoding.transitions
         self.record_, self.n_features_in_ = record, len(record.features)
+        self.alpha_ = record.settings.alpha
         self.__dict__.pop("feature_names_in_", None)
         if record.named:
             self.feature_names_in_ = np.asarray(record.features, dtype=object)

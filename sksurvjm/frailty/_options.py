@@ -22,6 +22,7 @@ _CHOICES = {
     "pre_entry": PRE_ENTRY,
     "time_scale": ("calendar", "gap"),
 }
+_OVERWHELMING = 1e9
 _RANGES = {
     "alpha": (Real, 0, 1e300),
     "l1_ratio": (Real, 0, 1),
@@ -36,6 +37,9 @@ def read_columns(model: FrailtyPHRegressor) -> Columns:
     for name, choices in (registered | _CHOICES).items():
         check_choice(name, getattr(model, name), choices)
     for name, (kind, least, most) in _RANGES.items():
+        if name == "alpha" and isinstance(model.alpha, str):
+            check_choice(name, model.alpha, ("cv",))
+            continue
         if not (isinstance(value := getattr(model, name), kind) and least <= float(value) <= most):
             whole = "whole " * (kind is Integral)
             raise ValueError(f"{name} must be a {whole}number from {least} to {most:g}; got {value!r}.")
@@ -83,7 +87,9 @@ def choose_settings(model: FrailtyPHRegressor, intervals: bool = False, unplaced
             "Some events are known only to lie in an interval, so a step baseline has no times to jump at. "
             'Use baseline="auto", or a smooth one such as "spline".'
         )
-    efron, penalty = model.ties != "breslow", (float(model.alpha), float(model.l1_ratio))
+    # Until it is chosen, the penalty is one that leaves no effect.
+    alpha = _OVERWHELMING if model.alpha == "cv" else float(model.alpha)
+    efron, penalty = model.ties != "breslow", (alpha, float(model.l1_ratio))
     return Settings(baseline, efron, *penalty, int(model.max_iter), model.n_jobs, bool(model.verbose))
 
 

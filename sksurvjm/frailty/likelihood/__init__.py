@@ -20,6 +20,7 @@ from sksurvjm.frailty.likelihood._maximise import (
     estimate as estimate,
     evaluated as evaluated,
 )
+from sksurvjm.frailty.likelihood._path import held_out_path as held_out_path
 from sksurvjm.frailty.likelihood._sample import Sample as Sample
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood as SmoothLikelihood
 from sksurvjm.frailty.likelihood._step import StepLikelihood as StepLikelihood
