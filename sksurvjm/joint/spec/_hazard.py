@@ -89,7 +89,7 @@ class LogHazard:
         self.offset = self.width if design.offsets else None
         self.width += bool(design.offsets)
         bends = [*design.corners(), *design.knots()] if design.clock else []
-        self.breaks = np.array([*baseline.breaks, *(time for time in bends if time > baseline.origin)])
+        self.breaks = np.array([*baseline.cuts, *(time for time in bends if time > baseline.origin)])
 
     def modifier_values(self, time: Array, covariates: Array) -> Array:
         """Return each term's modifier, given the covariates of a span at each time."""
