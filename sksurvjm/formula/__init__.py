@@ -1,6 +1,6 @@
 """Formulas: parsed, checked against the allowed functions, and encoded as matrices."""
 
-from sksurvjm.formula._bases import Spline as Spline
+from sksurvjm.formula._bases import SplineBasis as SplineBasis
 from sksurvjm.formula._design import Design as Design
 from sksurvjm.formula._factor import Association as Association, Factor as Factor
 from sksurvjm.formula._hypotheses import hypotheses as hypotheses

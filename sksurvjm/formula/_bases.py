@@ -14,7 +14,7 @@ BEYOND = ("linear", "extend", "periodic", "clip", "zero", "raise")
 
 
 @dataclass(frozen=True, eq=False)
-class Spline:
+class SplineBasis:
     """Columns ``B(x) @ coefficients``, with ``B`` the B-splines of a degree on some knots.
 
     Outside its range it is a straight line, the last polynomial, periodic, constant, zero or undefined, by
@@ -52,7 +52,7 @@ class Spline:
 
 
 @dataclass(frozen=True, eq=False)
-class Polynomial:
+class PolynomialBasis:
     """Columns ``P[k + 1] / scale[k]``, with ``P[k + 1] = (x - alpha[k]) P[k] - beta[k] P[k - 1]`` from 1."""
 
     alpha: Array
@@ -72,7 +72,7 @@ class Polynomial:
         return values
 
 
-Basis = Spline | Polynomial
+Basis = SplineBasis | PolynomialBasis
 
 
 def ns(
@@ -80,7 +80,7 @@ def ns(
     df: float | None = None,
     knots: Sequence[float] | None = None,
     bounds: Sequence[float] | None = None,
-) -> Spline:
+) -> SplineBasis:
     """Return the natural cubic spline basis of R's ``ns``: linear beyond `bounds`, with no constant."""
     from scipy.interpolate import BSpline
 
@@ -89,7 +89,7 @@ def ns(
     padded = np.pad(breaks, 3, mode="edge")
     basis = np.eye(len(breaks) + 2)[:, 1:]
     curvature = BSpline(padded, basis, 3)(breaks[[0, -1]], 2)
-    return Spline(padded, 3, basis @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:], "linear")
+    return SplineBasis(padded, 3, basis @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:], "linear")
 
 
 def bs(
@@ -101,14 +101,16 @@ def bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     extrapolation: str = "extend",
-) -> Spline:
+) -> SplineBasis:
     """Return the B-spline basis of R's ``bs``."""
     order = _whole("degree", degree, 0, MOST_DEGREE)
     low, high = _bounds(x, lower_bound, upper_bound)
     knots = () if df is None and knots is None else knots
     breaks = _breaks(x, low, high, _inner(df, knots, -order - bool(include_intercept)), knots)
     basis = np.eye(len(breaks) + order - 1)[:, int(not include_intercept) :]
-    return Spline(np.pad(breaks, order, mode="edge"), order, basis.copy(), _beyond(extrapolation, "extend"))
+    return SplineBasis(
+        np.pad(breaks, order, mode="edge"), order, basis.copy(), _beyond(extrapolation, "extend")
+    )
 
 
 def cr(
@@ -120,7 +122,7 @@ def cr(
     constraints: str | None = "center",
     cyclic: bool = False,
     extrapolation: str = "extend",
-) -> Spline:
+) -> SplineBasis:
     """Return mgcv's cubic regression spline, whose coefficients are its values at the knots, centred."""
     from scipy.interpolate import make_interp_spline
 
@@ -134,19 +136,21 @@ def cr(
         heights = np.vstack([heights[:-1, :-1], heights[0, :-1]])
     through = make_interp_spline(breaks, heights, bc_type="periodic" if cyclic else "natural")
     beyond = _beyond(extrapolation, "periodic" if cyclic else "linear")
-    free = Spline(through.t, 3, np.ascontiguousarray(through.c), beyond)
+    free = SplineBasis(through.t, 3, np.ascontiguousarray(through.c), beyond)
     if constraints is None:
         return free
     mean = free(_some(x)).mean(axis=0)
-    return Spline(free.knots, 3, free.coefficients @ np.linalg.qr(mean[:, None], "complete").Q[:, 1:], beyond)
+    return SplineBasis(
+        free.knots, 3, free.coefficients @ np.linalg.qr(mean[:, None], "complete").Q[:, 1:], beyond
+    )
 
 
-def poly(x: Array, degree: float = 1, raw: bool = False) -> Polynomial:
+def poly(x: Array, degree: float = 1, raw: bool = False) -> PolynomialBasis:
     """Return the polynomials that are orthonormal on the training rows, or the plain powers."""
     size = _whole("degree", degree, 1, MOST_DEGREE)
     alpha, beta, norm = np.zeros(size), np.zeros(size), np.ones(size + 1)
     if raw:
-        return Polynomial(alpha, beta, norm[1:])
+        return PolynomialBasis(alpha, beta, norm[1:])
     if len(np.unique(_some(x))) <= size:
         raise ValueError(f"a degree of {size} needs more than {size} distinct values")
     before, current, norm[0] = np.zeros_like(x), np.ones_like(x), len(x)
@@ -154,7 +158,7 @@ def poly(x: Array, degree: float = 1, raw: bool = False) -> Polynomial:
         alpha[k], beta[k] = x @ current**2 / norm[k], norm[k] / norm[k - 1] if k else 0
         before, current = current, (x - alpha[k]) * current - beta[k] * before
         norm[k + 1] = current @ current
-    return Polynomial(alpha, beta, np.sqrt(norm[1:]))
+    return PolynomialBasis(alpha, beta, np.sqrt(norm[1:]))
 
 
 def scale(x: Array, center: float = True, scale: float = True, ddof: float = 1) -> tuple[float, float]:

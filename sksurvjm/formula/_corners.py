@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from sksurvjm.exceptions import DataError
-from sksurvjm.formula._bases import Spline
+from sksurvjm.formula._bases import SplineBasis
 from sksurvjm.formula._factor import Factor
 from sksurvjm.formula._tree import COMPARISONS, TIME, Node, number
 
@@ -32,7 +32,7 @@ def corners(factors: Iterable[Factor], variable: Hashable) -> list[float]:
             for left, right in _switches(node):
                 found.update(_crossings(left, right, variable, found))
         basis = factor.basis
-        if isinstance(basis, Spline) and (basis.degree < 2 or basis.beyond in ("clip", "zero")):
+        if isinstance(basis, SplineBasis) and (basis.degree < 2 or basis.beyond in ("clip", "zero")):
             for knot in basis.breaks if basis.degree < 2 else basis.breaks[[0, -1]]:
                 found.update(_crossings(factor.tree, number(knot), variable, found))
     return sorted(found)
@@ -42,7 +42,7 @@ def jumps(factor: Factor) -> bool:
     """Return whether a factor has categories, or an operation whose value can jump."""
     basis, stepped = factor.basis, (*_STAIRS, "sign", "heaviside", "signbit")
     if factor.levels is not None or (
-        isinstance(basis, Spline) and (not basis.degree or basis.beyond == "zero")
+        isinstance(basis, SplineBasis) and (not basis.degree or basis.beyond == "zero")
     ):
         return True
     return any(node.is_test or node.op in stepped for node in factor.tree.walk())
@@ -52,7 +52,7 @@ def knots(factors: Iterable[Factor], variable: Hashable) -> list[float]:
     """Return the values of a variable at which the splines among some factors have their knots."""
     found: set[float] = set()
     for factor in factors:
-        for knot in factor.basis.breaks if isinstance(factor.basis, Spline) else ():
+        for knot in factor.basis.breaks if isinstance(factor.basis, SplineBasis) else ():
             found.update(_crossings(factor.tree, number(knot), variable, found))
     return sorted(found)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sksurvjm.cohort import Levels
-from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, Polynomial, Spline
+from sksurvjm.formula._bases import BEYOND, MOST_DEGREE, MOST_DF, Basis, PolynomialBasis, SplineBasis
 from sksurvjm.formula._coding import Product
 from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS
@@ -78,7 +78,7 @@ def _describe_factor(factor: Factor) -> dict[str, Any]:
     if factor.basis is None:
         return common
     fields = {name: np.asarray(value).tolist() for name, value in vars(factor.basis).items()}
-    return {**common, "type": "spline" if isinstance(factor.basis, Spline) else "polynomial", **fields}
+    return {**common, "type": "spline" if isinstance(factor.basis, SplineBasis) else "polynomial", **fields}
 
 
 def _describe_node(node: Node) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def _describe_node(node: Node) -> dict[str, Any]:
 def read(description: object) -> dict[str, Any]:
     """Return the fields of a design."""
     try:
-        return _Reader(description).design()
+        return _DescriptionReader(description).design()
     except KeyError as error:
         raise ValueError(f"This is not the description of a formula: it lacks {error}.") from None
     except (ValueError, TypeError, OverflowError) as error:
@@ -138,7 +138,7 @@ def _association(fields: dict[str, Any]) -> Association:
     return Association(fields["kind"], _typed(fields["marker"], str))
 
 
-class _Reader:
+class _DescriptionReader:
     def __init__(self, description: object) -> None:
         self.description = _typed(description, dict)
         self.clock = _typed(self.description["clock"], bool)
@@ -215,7 +215,7 @@ class _Reader:
         if kind == "polynomial":
             alpha, beta, scale = (_numbers(fields[name], MOST_DEGREE) for name in ("alpha", "beta", "scale"))
             _require(0 < len(alpha) == len(beta) == len(scale) and scale.all(), "a polynomial is incomplete")
-            return Polynomial(alpha, beta, scale)
+            return PolynomialBasis(alpha, beta, scale)
         _require(kind == "spline", "a factor is of an unknown type")
         most = MOST_DF + 2 * MOST_DEGREE + 2
         knots, degree = _numbers(fields["knots"], most), _typed(fields["degree"], int)
@@ -227,7 +227,7 @@ class _Reader:
         _require(rising, "a spline's knots are out of order")
         _require(len({len(row) for row in rows}) == 1 and len(rows[0]), "a spline's coefficients are ragged")
         _require(fields["beyond"] in BEYOND, "a spline has no rule beyond its range")
-        return Spline(knots, degree, np.array(rows), fields["beyond"])
+        return SplineBasis(knots, degree, np.array(rows), fields["beyond"])
 
     def node(self, node: object, depth: int) -> Node:
         self.nodes_left -= 1

@@ -17,7 +17,7 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.formula import _corners, _description
 from sksurvjm.formula._coding import Product, learn_products
 from sksurvjm.formula._factor import Association, Data, Factor, not_finite
-from sksurvjm.formula._labels import Labels, Level
+from sksurvjm.formula._labels import CodedLabels, Level
 from sksurvjm.formula._learn import (
     SPREAD,
     Variable,
@@ -325,7 +325,7 @@ def _read(frame: pd.DataFrame, variables: list[Variable], ids: ArrayLike | None)
     data = {}
     for variable in variables:
         values = data[variable.name] = variable.read(frame[variable.name])
-        known = values.codes >= 0 if isinstance(values, Labels) else np.isfinite(values)
+        known = values.codes >= 0 if isinstance(values, CodedLabels) else np.isfinite(values)
         if not known.all():
             raise not_finite(f"Column {variable.name!r}", ids, ~known, column=variable.name)
     return data

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from sksurvjm.cohort import Levels, MissingValueError, UnseenRule, check_spelling, trimmed
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._bases import BASES, SCALES, Basis
-from sksurvjm.formula._labels import Labels, Level, as_labels, as_level, positions, present
+from sksurvjm.formula._labels import CodedLabels, Level, as_labels, as_level, positions, present
 from sksurvjm.formula._tree import TIME, Node, Values, as_numbers, number
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -43,7 +43,7 @@ class Factor:
     label : str
     tree : Node
         An association stands in it as the variable of its label.
-    basis : Spline, Polynomial or None
+    basis : SplineBasis, PolynomialBasis or None
     categories : Levels or None
         With the reference first.
     association : Association or None
@@ -80,7 +80,7 @@ class Factor:
             if outer is None:
                 return (
                     cls._categories(label, tree, values, unseen)
-                    if isinstance(values, Labels)
+                    if isinstance(values, CodedLabels)
                     else cls(label, tree)
                 )
             if outer.op == "offset":
@@ -97,7 +97,7 @@ class Factor:
         cls,
         label: str,
         tree: Node,
-        labels: Labels,
+        labels: CodedLabels,
         unseen: UnseenRule,
         /,
         reference: Any = None,
@@ -164,7 +164,7 @@ class Factor:
             else np.where(values < 0, self.categories.shares[j], values == j)
         )
 
-    def _places(self, labels: Labels, categories: Levels, ids: ArrayLike | None) -> Index:
+    def _places(self, labels: CodedLabels, categories: Levels, ids: ArrayLike | None) -> Index:
         levels = self.levels or []
         if (labels.codes < 0).any():
             raise not_finite(f"The term {self.label!r}", ids, labels.codes < 0)
@@ -224,7 +224,7 @@ def not_finite(
 ) -> DataError:
     """Return the error for unusable values; rows that are not subjects are told by their `inputs`."""
     if ids is None:
-        numbers = {name: x for name, x in (inputs or {}).items() if not isinstance(x, Labels)}
+        numbers = {name: x for name, x in (inputs or {}).items() if not isinstance(x, CodedLabels)}
         at = "".join(f" at {name} {first_few(np.unique(x[rows]))}" for name, x in numbers.items())
         remedy = " For a value at 0, shift the origin, as in log(time + 1)." if TIME in numbers else ""
         return DataError(f"{what} is NaN or infinite{at}.{remedy}")

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from sksurvjm.formula._bases import Spline
+from sksurvjm.formula._bases import SplineBasis
 from sksurvjm.formula._coding import Product
 from sksurvjm.formula._corners import corners
 from sksurvjm.formula._design import Design
@@ -119,7 +119,7 @@ def _non_linear(design: Design, name: Hashable, columns: list[int]) -> Array:
 
 def _bends(factor: Factor) -> Array:
     """Return the combinations of a factor's coefficients that are zero for any straight line."""
-    if not isinstance(factor.basis, Spline):
+    if not isinstance(factor.basis, SplineBasis):
         return np.eye(factor.width)[1:]
     breaks = factor.basis.breaks
     x = np.linspace(breaks[:-1], breaks[1:], factor.basis.degree + 2).ravel()

@@ -13,7 +13,7 @@ from sksurvjm.numerics import Flags, Index
 Level = str | int | float | bool
 
 
-class Labels(NamedTuple):
+class CodedLabels(NamedTuple):
     """Each row's place in `seen`, or -1 if missing; `order` ranks the labels of an ordered category."""
 
     codes: Index
@@ -22,7 +22,7 @@ class Labels(NamedTuple):
     order: list[Level] | None = None
 
 
-def read_labels(column: pd.Series, order: list[Level] | None = None) -> Labels:
+def read_labels(column: pd.Series, order: list[Level] | None = None) -> CodedLabels:
     """Return a column as labels; blank text is missing."""
     if column.dtype != object:
         column = plain_column(column)
@@ -36,15 +36,15 @@ def read_labels(column: pd.Series, order: list[Level] | None = None) -> Labels:
     levels = [as_level(value) for value in seen.tolist()]
     if "" in levels:
         codes = np.where(np.array([*(level == "" for level in levels), True])[codes], -1, codes)
-    return Labels(codes, levels, declared, order)
+    return CodedLabels(codes, levels, declared, order)
 
 
-def as_labels(values: Any) -> Labels:
+def as_labels(values: Any) -> CodedLabels:
     """Return computed values as labels."""
-    if isinstance(values, Labels):
+    if isinstance(values, CodedLabels):
         return values
     codes, seen = pd.factorize(np.ravel(values))
-    return Labels(codes.reshape(np.shape(values)), [as_level(value) for value in seen])
+    return CodedLabels(codes.reshape(np.shape(values)), [as_level(value) for value in seen])
 
 
 def as_level(value: object) -> Level:
@@ -55,7 +55,7 @@ def as_level(value: object) -> Level:
     return str(value).strip()
 
 
-def present(labels: Labels) -> list[Level]:
+def present(labels: CodedLabels) -> list[Level]:
     """Return the labels that some row has: in their declared order, or else sorted."""
     used = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.seen)) > 0
     levels = list(dict.fromkeys(level for level, kept in zip(labels.seen, used, strict=True) if kept))
@@ -93,8 +93,8 @@ def is_among(values: Any, options: Sequence[Any]) -> Flags:
     return np.append(positions(labels.seen, levels) >= 0, False)[labels.codes]
 
 
-def choose(condition: Any, yes: Any, no: Any) -> Labels:
+def choose(condition: Any, yes: Any, no: Any) -> CodedLabels:
     """Return ``np.where`` of labels."""
     yes, no = as_labels(yes), as_labels(no)
     shifted = np.where(no.codes < 0, -1, no.codes.astype(np.intp) + len(yes.seen))
-    return Labels(np.where(condition, yes.codes, shifted), yes.seen + no.seen)
+    return CodedLabels(np.where(condition, yes.codes, shifted), yes.seen + no.seen)

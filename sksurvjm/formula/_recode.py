@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from sksurvjm.formula._bases import Polynomial, Spline
+from sksurvjm.formula._bases import PolynomialBasis, SplineBasis
 from sksurvjm.formula._design import Design
 from sksurvjm.formula._factor import Factor
 from sksurvjm.formula._tree import TIME, Node, number
@@ -76,9 +76,9 @@ def _line(tree: Node, core: Node) -> tuple[float, float]:
 def _grid(factor: Factor) -> Array:
     """Return values of a factor's expression that spread as its training rows did."""
     basis = factor.basis
-    if isinstance(basis, Spline):
+    if isinstance(basis, SplineBasis):
         return np.linspace(basis.breaks[:-1], basis.breaks[1:], 32).ravel()
     x = np.linspace(-2, 2, 4 * factor.width)
-    if isinstance(basis, Polynomial) and basis.width > 1 and basis.beta[1]:
+    if isinstance(basis, PolynomialBasis) and basis.width > 1 and basis.beta[1]:
         return basis.alpha[0] + x * np.sqrt(basis.beta[1])
     return x

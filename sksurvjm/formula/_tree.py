@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sksurvjm.formula._labels import Labels, choose, compare, is_among
+from sksurvjm.formula._labels import CodedLabels, choose, compare, is_among
 from sksurvjm.numerics import Array
 
 TIME = "time"
@@ -26,7 +26,7 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "clip": (np.clip, 3),
 }
 
-Values = Array | Labels
+Values = Array | CodedLabels
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,14 @@ class Node:
         if self.op == "number":
             return np.float64(self.value)
         if self.op == "text":
-            return Labels(np.zeros((), dtype=np.intp), [self.value])
+            return CodedLabels(np.zeros((), dtype=np.intp), [self.value])
         args = [arg.evaluate(data) for arg in self.args]
         if self.op == "isin":
             return is_among(args[0], args[1:])
-        if any(isinstance(arg, Labels) for arg in args):
+        if any(isinstance(arg, CodedLabels) for arg in args):
             if self.op in COMPARISONS:
                 return compare(self.op, *args)
-            if self.op == "where" and not isinstance(args[0], Labels):
+            if self.op == "where" and not isinstance(args[0], CodedLabels):
                 return choose(*args)
         with np.errstate(all="ignore"):
             numbers = [as_numbers(arg) for arg in args]
@@ -118,7 +118,7 @@ def _undefined_stays(op: str, args: list[Array], result: Any) -> Any:
 
 def as_numbers(values: Values) -> Array:
     """Return values as floats, in which a huge power is infinite and costs nothing."""
-    if isinstance(values, Labels):
+    if isinstance(values, CodedLabels):
         raise ValueError("arithmetic needs numeric columns")
     return np.asarray(values, dtype=np.float64)
 

@@ -1,6 +1,10 @@
 """Proportional-hazards models, with or without frailty."""
 
-from sksurvjm.frailty._encoding import Columns as Columns, Covariates as Covariates, Encoding as Encoding
+from sksurvjm.frailty._encoding import (
+    ColumnRoles as ColumnRoles,
+    Covariates as Covariates,
+    Encoding as Encoding,
+)
 from sksurvjm.frailty._estimator import FrailtyPHRegressor
 from sksurvjm.frailty._record import (
     FitStatistics as FitStatistics,
@@ -16,6 +20,6 @@ from sksurvjm.frailty.laws import (
     Powered as Powered,
     RandomCoefficients as RandomCoefficients,
 )
-from sksurvjm.frailty.likelihood import Settings as Settings
+from sksurvjm.frailty.likelihood import FitSettings as FitSettings
 
 __all__ = ["FrailtyPHRegressor"]

@@ -11,13 +11,13 @@ from scipy.linalg import block_diag
 
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._pieces import cut_intervals
-from sksurvjm.frailty._study import Part, Study
+from sksurvjm.frailty._study import EncodedCohort, EncodedTransition
 from sksurvjm.frailty.laws import Cells, Intervals, Law, Powered, sum_by
 from sksurvjm.frailty.likelihood import (
+    FitSettings,
     Likelihood,
+    LikelihoodData,
     RiskSets,
-    Sample,
-    Settings,
     SmoothLikelihood,
     StepLikelihood,
 )
@@ -38,12 +38,12 @@ def powers(transitions: Transitions) -> tuple[tuple[str, ...], list[int]]:
 
 
 @dataclass(frozen=True)
-class Block:
+class StackedHazards:
     """Some transitions of a study, fitted together.
 
     Attributes
     ----------
-    study : Study
+    study : EncodedCohort
     places : range
         Among the transitions.
     law : Law
@@ -55,7 +55,7 @@ class Block:
         Which piece of its interval each of the study's spells is in, if some events have intervals.
     """
 
-    study: Study
+    study: EncodedCohort
     places: range
     law: Law
     penalised: bool
@@ -64,7 +64,9 @@ class Block:
     n_pieces: int = 1
 
     @classmethod
-    def all_of(cls, study: Study, laws: list[Law], penalised: bool, curves: list[SmoothCurve]) -> list[Block]:
+    def all_of(
+        cls, study: EncodedCohort, laws: list[Law], penalised: bool, curves: list[SmoothCurve]
+    ) -> list[StackedHazards]:
         """Return the blocks of a study: one for each transition, unless a frailty or intervals join them."""
         if study.spells.uncertain.any():
             jumps = [b.breaks for curve in curves for b in curve.baselines if isinstance(b, Piecewise)]
@@ -80,7 +82,7 @@ class Block:
         return [cls(study, range(k, k + 1), law, penalised, curves[k : k + 1]) for k, law in enumerate(laws)]
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[EncodedTransition]:
         """The transitions' spells."""
         return [self.study.parts[place] for place in self.places]
 
@@ -103,7 +105,7 @@ class Block:
         intervals = self._arrays[1]
         return laws[0] if intervals is None else replace(intervals, laws=laws)
 
-    def likelihood(self, settings: Settings) -> Likelihood:
+    def likelihood(self, settings: FitSettings) -> Likelihood:
         """Return the likelihood without frailty."""
         sample, law, curves = self.sample, self.joined([Law()] * len(self.places)), self.curves
         if not curves:
@@ -112,12 +114,12 @@ class Block:
         return SmoothLikelihood(sample, law, SmoothCurve(baselines, np.concatenate([c.coef for c in curves])))
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> LikelihoodData:
         """The arrays of the likelihood, for which other transitions are censoring."""
         return self._arrays[0]
 
     @cached_property
-    def _arrays(self) -> tuple[Sample, Intervals | None]:
+    def _arrays(self) -> tuple[LikelihoodData, Intervals | None]:
         study, parts, n = self.study, self.parts, self.study.n_clusters
         sizes = [len(part.spells) for part in parts]
 
@@ -167,7 +169,7 @@ class Block:
             np.zeros(size) if p.offset is None else p.offset for p, size in zip(parts, sizes, strict=True)
         ]
         designs, leaves = [p.covariates.design for p in parts], self._leaves()
-        sample = Sample(
+        sample = LikelihoodData(
             X=(parts[0].X if len(parts) == 1 else block_diag(*(p.X for p in parts))).take(row, axis=0),
             terms=[term for design in designs for term in design.terms],
             spread=np.concatenate([self._spread(p) for p in parts]),
@@ -255,7 +257,7 @@ class Block:
         leaves = ending[self.study.spells.event]
         return [leaves[part.chosen] | (part.spells.event > 0) for part in self.parts]
 
-    def _spread(self, part: Part) -> Array:
+    def _spread(self, part: EncodedTransition) -> Array:
         """Return the standard deviations of a transition's columns, if a penalty needs them."""
         if not self.penalised:
             return np.ones(part.X.shape[1])

@@ -7,10 +7,10 @@ import pandas as pd
 
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, check_choice
-from sksurvjm.frailty._blocks import Block
+from sksurvjm.frailty._blocks import StackedHazards
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.frailty._study import Study
-from sksurvjm.frailty._summary import Summary
+from sksurvjm.frailty._study import EncodedCohort
+from sksurvjm.frailty._summary import FrailtySummary
 from sksurvjm.frailty.laws import Continuous, Law, Powered
 from sksurvjm.frailty.likelihood import (
     TRANSFORMS,
@@ -28,7 +28,7 @@ from sksurvjm.hazard import SmoothCurve
 from sksurvjm.numerics import Array
 
 
-class Checks(Summary):
+class FrailtyChecks(FrailtySummary):
     """The likelihood, residuals and tests of `FrailtyPHRegressor`.
 
     A fitted model keeps no data, so these take the training data again.
@@ -205,17 +205,17 @@ class Checks(Summary):
         )
 
 
-def _blocks(record: FrailtyRecord, study: Study) -> list[Block]:
+def _blocks(record: FrailtyRecord, study: EncodedCohort) -> list[StackedHazards]:
     laws = [hazard.frailty.asked for hazard in record.hazards]
     curves = [hazard.curve for hazard in record.hazards if isinstance(hazard.curve, SmoothCurve)]
     if study.spells.uncertain.any() and not curves:
         raise DataError(
             "Some events are known only to an interval, which a step baseline gives no likelihood."
         )
-    return Block.all_of(study, laws, record.settings.alpha > 0, curves)
+    return StackedHazards.all_of(study, laws, record.settings.alpha > 0, curves)
 
 
-def _block_of(record: FrailtyRecord, study: Study, hazard: Hazard) -> Block:
+def _block_of(record: FrailtyRecord, study: EncodedCohort, hazard: Hazard) -> StackedHazards:
     """Return the block that holds a hazard, in data that have its events."""
     block = next(block for block in _blocks(record, study) if hazard.place in block.places)
     for place, part in zip(block.places, block.parts, strict=True):
@@ -225,7 +225,7 @@ def _block_of(record: FrailtyRecord, study: Study, hazard: Hazard) -> Block:
     return block
 
 
-def _at_fit(record: FrailtyRecord, block: Block) -> tuple[Likelihood, Array]:
+def _at_fit(record: FrailtyRecord, block: StackedHazards) -> tuple[Likelihood, Array]:
     """Return a block's likelihood under a model's law, and the model's parameters in its order."""
     hazards = [record.hazards[place] for place in block.places]
     frailties = [hazard.frailty for hazard in hazards[: 1 if record.shared else None]]
@@ -238,7 +238,7 @@ def _at_fit(record: FrailtyRecord, block: Block) -> tuple[Likelihood, Array]:
     return block.likelihood(record.settings).with_data(block.sample, law), np.concatenate(x)
 
 
-def _require_times(study: Study, what: str) -> None:
+def _require_times(study: EncodedCohort, what: str) -> None:
     if study.spells.uncertain.any():
         raise DataError(
             f"{what} cannot be had for events that are known only to an interval. Add a term such as "

@@ -3,12 +3,14 @@
 import numpy as np
 
 from sksurvjm.frailty._record import Hazard
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import sum_by
 from sksurvjm.inference import MANY_CLUSTERS, Covariance
 
 
-def allow_for_cluster_terms(covariance: Covariance, study: Study, hazards: list[Hazard]) -> Covariance:
+def allow_for_cluster_terms(
+    covariance: Covariance, study: EncodedCohort, hazards: list[Hazard]
+) -> Covariance:
     """Return a covariance whose cluster-level terms claim no more than the clusters can show.
 
     With a frailty and few clusters, they get the degrees of freedom that are left between clusters. A cluster

@@ -18,7 +18,7 @@ _ROWS_TO_SCALE_BY = 1024
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnRoles:
     """The roles that an estimator's parameters give to the columns, and the rules for reading them."""
 
     random: str | None
@@ -138,7 +138,7 @@ class Encoding:
 
     Attributes
     ----------
-    columns : Columns
+    columns : ColumnRoles
     used : list
         The columns that the hazards read.
     transitions : Transitions
@@ -158,7 +158,7 @@ class Encoding:
         The causes of the final event, if a `target` has taken their place among the transitions.
     """
 
-    columns: Columns
+    columns: ColumnRoles
     used: list[Hashable]
     transitions: Transitions
     strata: Levels

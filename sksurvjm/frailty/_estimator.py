@@ -23,14 +23,14 @@ from sksurvjm.cohort import (
     history_column,
 )
 from sksurvjm.exceptions import BoundaryWarning
-from sksurvjm.frailty._checks import Checks
+from sksurvjm.frailty._checks import FrailtyChecks
 from sksurvjm.frailty._fit import choose_law, fit_study
 from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._published import published_record
 from sksurvjm.frailty._reader import read_training
 from sksurvjm.frailty._record import FrailtyRecord
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
 from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution
@@ -42,7 +42,7 @@ _EVENTS_PER_PARAMETER = 10
 
 
 @stored("proportional_hazards")
-class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, SurvivalEstimator):
+class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMixin, SurvivalEstimator):
     """Proportional hazards given a frailty: ``h(t) = Z * h0(t) * exp(x(t-) @ coef)``.
 
     The frailty ``Z`` is an unobserved multiplier, one per subject or cluster, which the likelihood integrates
@@ -222,7 +222,7 @@ class FrailtyPHRegressor(Predictions, Checks, HazardsMixin, LikelihoodMixin, Sur
             resolution = replace(resolution, tied=not linked)
         rows, outcome = allow_for_rounding(rows, outcome, resolution)
         settings = choose_settings(self, intervals, bool(outcome.interval.any()) and not landmarks)
-        study = Study.learn(
+        study = EncodedCohort.learn(
             rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
         )
         if self.alpha == "cv":

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
-from sksurvjm.frailty._blocks import Block, powers, shares_frailty
+from sksurvjm.frailty._blocks import StackedHazards, powers, shares_frailty
 from sksurvjm.frailty._cluster_terms import allow_for_cluster_terms
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import LAWS, Intervals, Law, Powered, RandomCoefficients, sum_by
 from sksurvjm.frailty.likelihood import (
-    Errors,
-    Estimate,
-    Settings,
+    CovarianceParts,
+    FitSettings,
+    LikelihoodFit,
     SmoothLikelihood,
     errors_of,
     estimate,
@@ -35,7 +35,7 @@ _VANISHED = 1e-3
 Searches = list[tuple[Maximum, list[str]]]
 
 
-def choose_law(study: Study, name: str | None, n_support: int) -> Law:
+def choose_law(study: EncodedCohort, name: str | None, n_support: int) -> Law:
     """Return the law to fit to a study."""
     encoding, law = study.encoding, LAWS[name].to_fit(n_support)
     if encoding.random is not None:
@@ -53,7 +53,7 @@ def choose_law(study: Study, name: str | None, n_support: int) -> Law:
 
 
 def fit_study(
-    study: Study, law: Law, settings: Settings, knots: ArrayLike | None, features: list[Hashable]
+    study: EncodedCohort, law: Law, settings: FitSettings, knots: ArrayLike | None, features: list[Hashable]
 ) -> tuple[FrailtyRecord, Searches]:
     """Fit every transition; the record says that the fit converged until a caller finds otherwise."""
     encoding, transitions = study.encoding, study.encoding.transitions
@@ -70,12 +70,12 @@ def fit_study(
     few = copies is not None and copies.sum() < MANY_CLUSTERS and not settings.alpha
 
     hazards: list[list[Hazard]] = []
-    errors: list[Errors] = []
+    errors: list[CovarianceParts] = []
     searches: Searches = []
     totals = np.zeros(2)
     smooth = range(len(transitions) * (settings.baseline != "breslow"))
     curves = [_first_curve(study, place, settings, knots) for place in smooth]
-    for block in Block.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
+    for block in StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
         _check_law(block, settings)
         fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
         own = _hazards(block, fit, clusters is not None)
@@ -105,7 +105,7 @@ def fit_study(
     return record, searches
 
 
-def _check_law(block: Block, settings: Settings) -> None:
+def _check_law(block: StackedHazards, settings: FitSettings) -> None:
     law, cells = block.law, block.sample.cells
     if law.is_none:
         return
@@ -121,7 +121,7 @@ def _check_law(block: Block, settings: Settings) -> None:
     )
 
 
-def _origin(study: Study, place: int, baseline: str) -> float:
+def _origin(study: EncodedCohort, place: int, baseline: str) -> float:
     """Return the time from which a transition's baseline counts, on its own clock."""
     spells = study.parts[place].spells
     return (
@@ -131,7 +131,9 @@ def _origin(study: Study, place: int, baseline: str) -> float:
     )
 
 
-def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike | None) -> SmoothCurve:
+def _first_curve(
+    study: EncodedCohort, place: int, settings: FitSettings, knots: ArrayLike | None
+) -> SmoothCurve:
     """Return each stratum's baseline at its constant rate."""
     part, strata, transitions = study.parts[place], study.encoding.strata, study.encoding.transitions
     spells, failed, stratum, weight = (
@@ -156,7 +158,7 @@ def _first_curve(study: Study, place: int, settings: Settings, knots: ArrayLike 
     )
 
 
-def _frailties(block: Block, fit: Estimate) -> list[Frailty]:
+def _frailties(block: StackedHazards, fit: LikelihoodFit) -> list[Frailty]:
     """Return the frailty of each of a block's hazards."""
     law, state, sample = fit.likelihood.law, fit.likelihood.state, block.sample
     places, kept = (
@@ -182,7 +184,7 @@ def _frailties(block: Block, fit: Estimate) -> list[Frailty]:
     return frailties * (len(block.places) // len(frailties))
 
 
-def _hazards(block: Block, fit: Estimate, robust: bool) -> list[Hazard]:
+def _hazards(block: StackedHazards, fit: LikelihoodFit, robust: bool) -> list[Hazard]:
     """Return a block's hazards, with places among its own parameters and then its shifts."""
     likelihood, x, sample, p = fit.likelihood, fit.maximum.x, block.sample, len(fit.columns)
     coef, coef_places = np.zeros(sample.X.shape[1]), np.full(sample.X.shape[1], -1)
@@ -211,7 +213,7 @@ def _hazards(block: Block, fit: Estimate, robust: bool) -> list[Hazard]:
     return hazards
 
 
-def _placed(blocks: list[list[Hazard]], errors: list[Errors]) -> list[Hazard]:
+def _placed(blocks: list[list[Hazard]], errors: list[CovarianceParts]) -> list[Hazard]:
     """Return the hazards with their places among all blocks' parameters, and then all their shifts."""
     sizes: Array = np.array([[len(own.inverse), len(own.counted)] for own in errors]).T
     firsts = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
@@ -231,7 +233,7 @@ def _placed(blocks: list[list[Hazard]], errors: list[Errors]) -> list[Hazard]:
     return placed
 
 
-def _names(block: Block, fit: Estimate, hazards: list[Hazard]) -> list[str]:
+def _names(block: StackedHazards, fit: LikelihoodFit, hazards: list[Hazard]) -> list[str]:
     """Return a name for each parameter of a search."""
     transitions, names = (
         block.study.encoding.transitions,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from sksurvjm.cohort import name_list
 from sksurvjm.exceptions import DataError, check_choice
-from sksurvjm.frailty._encoding import Columns
+from sksurvjm.frailty._encoding import ColumnRoles
 from sksurvjm.frailty.laws import LAWS
-from sksurvjm.frailty.likelihood import Settings
+from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import BASELINES, PRE_ENTRY, check_resolution, read_knots
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _RANGES = {
 }
 
 
-def read_columns(model: FrailtyPHRegressor) -> Columns:
+def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
     """Check an estimator's parameters, and return the roles that they give to the columns."""
     registered = {"frailty": ("auto", *LAWS), "baseline": ("auto", "breslow", *sorted(BASELINES))}
     for name, choices in (registered | _CHOICES).items():
@@ -51,7 +51,7 @@ def read_columns(model: FrailtyPHRegressor) -> Columns:
     if model.n_support != 2 and model.frailty != "discrete":
         raise ValueError('n_support needs frailty="discrete"; change one of the two.')
     random = None if model.random is None or str(model.random).strip() == "1" else model.random
-    return Columns(
+    return ColumnRoles(
         random,
         name_list(model.strata),
         model.cluster,
@@ -69,7 +69,9 @@ def choose_baseline(model: FrailtyPHRegressor, intervals: bool) -> str:
     return "spline" if intervals or model.time_resolution not in ("auto", None) else "breslow"
 
 
-def choose_settings(model: FrailtyPHRegressor, intervals: bool = False, unplaced: bool = False) -> Settings:
+def choose_settings(
+    model: FrailtyPHRegressor, intervals: bool = False, unplaced: bool = False
+) -> FitSettings:
     """Return the choices for a fit; `unplaced` says that `intervals` remain once rounded times are read."""
     baseline = choose_baseline(model, intervals)
     if baseline != "breslow":
@@ -90,7 +92,7 @@ def choose_settings(model: FrailtyPHRegressor, intervals: bool = False, unplaced
     # Until it is chosen, the penalty is one that leaves no effect.
     alpha = _OVERWHELMING if model.alpha == "cv" else float(model.alpha)
     efron, penalty = model.ties != "breslow", (alpha, float(model.l1_ratio))
-    return Settings(baseline, efron, *penalty, int(model.max_iter), model.n_jobs, bool(model.verbose))
+    return FitSettings(baseline, efron, *penalty, int(model.max_iter), model.n_jobs, bool(model.verbose))
 
 
 def frailty_name(

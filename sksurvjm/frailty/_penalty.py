@@ -7,9 +7,9 @@ import pandas as pd
 
 from sksurvjm.base import Weights
 from sksurvjm.cohort import Outcome, Rows
-from sksurvjm.frailty._blocks import Block
+from sksurvjm.frailty._blocks import StackedHazards
 from sksurvjm.frailty._record import FrailtyRecord
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood import held_out_path
 from sksurvjm.hazard import SmoothCurve
@@ -25,8 +25,8 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     `null` is any penalised fit without frailty to the same data. Every fold codes the columns as it does.
     """
 
-    def encode(weight: Array) -> Study:
-        return Study.read(rows, outcome, weights._replace(values=weight), null)
+    def encode(weight: Array) -> EncodedCohort:
+        return EncodedCohort.read(rows, outcome, weights._replace(values=weight), null)
 
     weight = weights.values
     study, curves = encode(weight), [h.curve for h in null.hazards if isinstance(h.curve, SmoothCurve)]
@@ -34,8 +34,8 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     # A standardised covariate's score is hardly ever above the number of events, so the first fit is empty.
     alphas = 2 * n_events / max(null.settings.l1_ratio, 0.05) / _STEP ** np.arange(_N_STEPS)
 
-    def blocks(study: Study) -> list[Block]:
-        return Block.all_of(study, [Law()] * len(null.hazards), True, curves)
+    def blocks(study: EncodedCohort) -> list[StackedHazards]:
+        return StackedHazards.all_of(study, [Law()] * len(null.hazards), True, curves)
 
     fold, settings, paths = _folds(study), replace(null.settings, verbose=False), []
     everyone = [block.likelihood(settings) for block in blocks(study)]
@@ -54,7 +54,7 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     return float(alphas[np.argmax(scores)])
 
 
-def _folds(study: Study) -> Index:
+def _folds(study: EncodedCohort) -> Index:
     """Return each subject's fold. A cluster stays whole, and so do the copies of an id.
 
     They are dealt out in order of events and follow-up, so the folds are alike and need no random numbers.

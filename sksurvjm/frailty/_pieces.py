@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sksurvjm.cohort import later
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.hazard import ragged
 from sksurvjm.numerics import Array, Index
 
@@ -13,7 +13,7 @@ from sksurvjm.numerics import Array, Index
 _PAIRS, _MOST_PAIRS = 7, 16
 
 
-def cut_intervals(study: Study, breaks: Array) -> tuple[Study, Index, int]:
+def cut_intervals(study: EncodedCohort, breaks: Array) -> tuple[EncodedCohort, Index, int]:
     """Return the study with its intervals cut, each spell's piece, and the number of pieces.
 
     Pieces come in pairs, which end wherever the causes' hazards can jump: at a change of covariates, or at

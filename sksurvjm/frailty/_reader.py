@@ -24,7 +24,7 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty._record import FrailtyRecord
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.hazard import allow_for_rounding
 from sksurvjm.preprocessing import split_history
 
@@ -79,7 +79,7 @@ class Reader:
 
     def _study(
         self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None, exact: bool = False
-    ) -> Study:
+    ) -> EncodedCohort:
         """Encode data with their outcome; `exact` keeps rounded times tied, in place of intervals."""
         record, rows = self._record(), self._rows(X)
         resolution = record.encoding.resolution
@@ -87,4 +87,6 @@ class Reader:
             resolution = replace(resolution, tied=True)
         rows, outcome = allow_for_rounding(rows, rows.outcome(y), resolution)
         check_unit(record.encoding.unit, outcome.unit)
-        return Study.read(rows, outcome, read_weights(sample_weight, outcome.ids, self.weight_type), record)
+        return EncodedCohort.read(
+            rows, outcome, read_weights(sample_weight, outcome.ids, self.weight_type), record
+        )

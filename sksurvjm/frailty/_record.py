@@ -11,7 +11,7 @@ import pandas as pd
 
 from sksurvjm.frailty._encoding import Covariates, Encoding
 from sksurvjm.frailty.laws import Cells, Continuous, Law, Powered, RandomCoefficients
-from sksurvjm.frailty.likelihood import Settings
+from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import Levels, SmoothCurve, StepCurve
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array, Index
@@ -168,7 +168,7 @@ class FrailtyRecord:
     Attributes
     ----------
     encoding : Encoding
-    settings : Settings
+    settings : FitSettings
     hazards : list of Hazard
         One for each of ``encoding.transitions``.
     shared : bool
@@ -184,7 +184,7 @@ class FrailtyRecord:
     """
 
     encoding: Encoding
-    settings: Settings
+    settings: FitSettings
     hazards: list[Hazard]
     shared: bool
     covariance: Covariance

@@ -12,10 +12,10 @@ import pandas as pd
 from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
-from sksurvjm.frailty._encoding import Columns, Covariates, Encoding
+from sksurvjm.frailty._encoding import ColumnRoles, Covariates, Encoding
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.laws import Law
-from sksurvjm.frailty.likelihood import Settings
+from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import (
     Levels,
     Spells,
@@ -34,7 +34,7 @@ _ROWS_TO_CHECK = 2000
 
 
 @dataclass(frozen=True)
-class Part:
+class EncodedTransition:
     """One transition's spells.
 
     Attributes
@@ -62,7 +62,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Study:
+class EncodedCohort:
     """The encoded spells of a data set.
 
     Attributes
@@ -73,7 +73,7 @@ class Study:
         Without a cluster column, each subject is a cluster.
     spells : Spells
         On the study clock.
-    parts : list of Part
+    parts : list of EncodedTransition
     design : ndarray
         Each spell's covariates of the random coefficients.
     stratum, cluster : ndarray of int
@@ -89,7 +89,7 @@ class Study:
     ids: pd.Index
     clusters: Levels | None
     spells: Spells
-    parts: list[Part]
+    parts: list[EncodedTransition]
     design: Array
     stratum: Index
     cluster: Index
@@ -103,12 +103,12 @@ class Study:
         rows: Rows,
         outcome: Outcome,
         weights: tuple[Array, bool],
-        columns: Columns,
+        columns: ColumnRoles,
         formula: str | Mapping[str, str | None] | None,
-        settings: Settings,
+        settings: FitSettings,
         frailty: bool,
-        resolution: Resolution | None,
-    ) -> Study:
+        resolution: Resolution | None = None,
+    ) -> EncodedCohort:
         """Learn the transitions and the coding of the columns from training data, and encode them."""
         transitions = transitions_of(rows, outcome)
         spells, share = _join(rows, outcome, transitions, weights[0], resolution)
@@ -134,7 +134,7 @@ class Study:
             else Design.learn(columns.random, frame, intercept=True, unseen=columns.unseen)
         )
 
-        parts: list[Part] = []
+        parts: list[EncodedTransition] = []
         for place, own in enumerate(formulas):
             chosen, timed = _own_spells(transitions, spells, place, columns.gap_time)
             # Competing causes are at risk together, so they share any design that does not read their times.
@@ -181,7 +181,9 @@ class Study:
         return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
 
     @classmethod
-    def read(cls, rows: Rows, outcome: Outcome, weights: tuple[Array, bool], record: FrailtyRecord) -> Study:
+    def read(
+        cls, rows: Rows, outcome: Outcome, weights: tuple[Array, bool], record: FrailtyRecord
+    ) -> EncodedCohort:
         """Encode data as a fitted model does."""
         encoding, columns, transitions = record.encoding, record.encoding.columns, record.encoding.transitions
         if encoding.target is None:
@@ -254,12 +256,12 @@ def _join(
     return spells.where(counted), None if share is None else share[counted]
 
 
-def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: Columns) -> pd.DataFrame:
+def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:
     check_known(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
     return read_features(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
 
 
-def _clusters(rows: Rows, spells: Spells, columns: Columns, ids: pd.Index) -> tuple[Levels | None, Index]:
+def _clusters(rows: Rows, spells: Spells, columns: ColumnRoles, ids: pd.Index) -> tuple[Levels | None, Index]:
     if columns.cluster is None:
         return None, spells.subject
     frame = read_features(
@@ -299,8 +301,8 @@ def _check_rank(design: Design, X: Array, stratum: Index, times: Array, penalise
 
 def _part(
     chosen: slice | Index, spells: Spells, covariates: Covariates, X: Array, offset: Array | None
-) -> Part:
-    return Part(
+) -> EncodedTransition:
+    return EncodedTransition(
         chosen,
         spells,
         covariates,

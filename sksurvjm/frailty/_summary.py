@@ -24,7 +24,7 @@ from sksurvjm.inference import (
 )
 
 
-class Summary(Reader, RegressionMixin):
+class FrailtySummary(Reader, RegressionMixin):
     """The tables of `FrailtyPHRegressor`, which need only its record."""
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:

@@ -23,7 +23,7 @@ _MOST_SETTINGS = 100
 Setting = dict[Hashable, object]
 
 
-class Groups(NamedTuple):
+class VariableLevels(NamedTuple):
     """The levels of a variable, the reference first: a name and a value for each, and each row's level."""
 
     names: list[str]
@@ -31,7 +31,7 @@ class Groups(NamedTuple):
     codes: Index
 
 
-class Comparison(NamedTuple):
+class ValuePair(NamedTuple):
     """Two values of a numeric variable that sum up its effect."""
 
     name: str
@@ -84,7 +84,7 @@ class Effects:
         together = frozenset().union(*(names for names in sets if name in names))
         return [other for other in design.names if other in together and other != name]
 
-    def groups(self, name: Hashable) -> Groups | None:
+    def groups(self, name: Hashable) -> VariableLevels | None:
         """Return the levels of a category, of a number with two values, or of one cut into bands."""
         design = self.design
         if name not in design.columns:
@@ -94,7 +94,7 @@ class Effects:
         if levels is None and not design.variables[design.columns.index(name)].numeric:
             levels = sorted(column.dropna().unique().tolist(), key=str)
         if levels is not None:
-            return Groups(list(map(str, levels)), list(levels), match_labels(column, levels))
+            return VariableLevels(list(map(str, levels)), list(levels), match_labels(column, levels))
         values = self._numbers(name)
         distinct = np.unique(values[np.isfinite(values)])
         band = np.arange(2) if len(distinct) == 2 else design.bands(name, distinct)
@@ -104,7 +104,7 @@ class Effects:
         ends = zip(distinct[first], distinct[np.append(first[1:], len(band)) - 1], strict=True)
         names = [f"{low:g}" if low == high else f"{low:g} to {high:g}" for low, high in ends]
         codes = np.where(np.isfinite(values), np.searchsorted(distinct[first], values, "right") - 1, -1)
-        return Groups(names, distinct[first].tolist(), codes)
+        return VariableLevels(names, distinct[first].tolist(), codes)
 
     def quantiles(self, name: Hashable) -> Array:
         """Return the `SPREAD` quantiles of a numeric variable, without digits that mean nothing."""
@@ -125,13 +125,13 @@ class Effects:
         # Never to 0, which may have no logarithm.
         return np.where(rounded == 0, spread, rounded)
 
-    def comparison(self, name: Hashable) -> Comparison:
+    def comparison(self, name: Hashable) -> ValuePair:
         """Return one unit more, if the effect is linear, or else the upper against the lower quartile."""
         low, lower, median, upper, high = self.quantiles(name)
         if self.design.is_linear(name):
-            return Comparison("per unit", median + 1, median)
+            return ValuePair("per unit", median + 1, median)
         high, low = (upper, lower) if upper > lower else (high, low)
-        return Comparison(f"{high:g} vs {low:g}", high, low)
+        return ValuePair(f"{high:g} vs {low:g}", high, low)
 
     def settings(self, name: Hashable, free: Hashable = None) -> Iterator[tuple[str, Setting, Flags]]:
         """Yield each setting of a variable's modifiers but `free`: in words, as values, and as a mask.

@@ -15,10 +15,12 @@ from sksurvjm.inference._regression import Regression
 
 # What scikit-learn's transformers learn that changes the meaning of a coefficient after them.
 _LEARNED = ("scale_", "components_", "bsplines_", "bin_edges_", "quantiles_", "lambdas_")
-Units = dict[Hashable, tuple[float, float]]
+ColumnUnits = dict[Hashable, tuple[float, float]]
 
 
-def unscaled(steps: Sequence[object], final: RegressionMixin) -> tuple[Regression, Units, dict[str, object]]:
+def unscaled(
+    steps: Sequence[object], final: RegressionMixin
+) -> tuple[Regression, ColumnUnits, dict[str, object]]:
     """Undo the scalers that are the last of some steps.
 
     Returns
@@ -31,7 +33,7 @@ def unscaled(steps: Sequence[object], final: RegressionMixin) -> tuple[Regressio
         Whatever else the steps learned that sets the meaning of a parameter.
     """
     fit, names, scalers = final._regression(), final._inputs(), list(_last_scalers(steps, 0))
-    units: Units = {}
+    units: ColumnUnits = {}
     for scaler, start in scalers:
         zero, one = scaler.inverse_transform(np.outer([0.0, 1.0], np.ones(scaler.n_features_in_)))
         for j, pair in enumerate(zip(zero, one - zero, strict=True), start):

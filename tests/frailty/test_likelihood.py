@@ -9,10 +9,10 @@ from scipy import integrate, stats
 import sksurvjm as sj
 from sksurvjm import FrailtyPHRegressor as Model
 from sksurvjm.cohort import read_rows
-from sksurvjm.frailty._blocks import Block
+from sksurvjm.frailty._blocks import StackedHazards
 from sksurvjm.frailty._fit import _first_curve, choose_law
 from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
-from sksurvjm.frailty._study import Study
+from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import LAWS, Cells
 from sksurvjm.frailty.likelihood._step import EXACT
 
@@ -145,11 +145,13 @@ def test_derivatives_of_the_likelihood(law, baseline, simulate):
 def check_derivatives(model, rows, y, weight):
     outcome = rows.outcome(y)
     settings = choose_settings(model, outcome.interval.any())
-    study = Study.learn(rows, outcome, (weight, False), read_columns(model), model.formula, settings, True)
+    study = EncodedCohort.learn(
+        rows, outcome, (weight, False), read_columns(model), model.formula, settings, True
+    )
     law = choose_law(study, frailty_name(model, recurrent=True), model.n_support)
     smooth = range(len(study.parts) * (settings.baseline != "breslow"))
     curves = [_first_curve(study, place, settings, None) for place in smooth]
-    block = Block.all_of(study, [law] * len(study.parts), False, curves)[0]
+    block = StackedHazards.all_of(study, [law] * len(study.parts), False, curves)[0]
     law, curves = block.joined([law] * len(block.places)), block.curves
     likelihood = block.likelihood(settings).with_data(block.sample, law)
     coef = np.resize([0.3, -0.2], block.sample.X.shape[1])

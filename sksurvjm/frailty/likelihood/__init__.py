@@ -8,20 +8,20 @@ from sksurvjm.frailty.likelihood._diagnostics import (
     schoenfeld_residuals as schoenfeld_residuals,
 )
 from sksurvjm.frailty.likelihood._errors import (
-    Errors as Errors,
+    CovarianceParts as CovarianceParts,
     errors_of as errors_of,
     pool_errors as pool_errors,
     step_curve as step_curve,
 )
 from sksurvjm.frailty.likelihood._maximise import (
-    Estimate as Estimate,
+    FitSettings as FitSettings,
     Likelihood as Likelihood,
-    Settings as Settings,
+    LikelihoodFit as LikelihoodFit,
     estimate as estimate,
     evaluated as evaluated,
 )
 from sksurvjm.frailty.likelihood._path import held_out_path as held_out_path
-from sksurvjm.frailty.likelihood._sample import Sample as Sample
+from sksurvjm.frailty.likelihood._sample import LikelihoodData as LikelihoodData
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood as SmoothLikelihood
 from sksurvjm.frailty.likelihood._step import StepLikelihood as StepLikelihood
 from sksurvjm.frailty.likelihood._sweeps import RiskSets as RiskSets

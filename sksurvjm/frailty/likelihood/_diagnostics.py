@@ -9,8 +9,8 @@ from scipy.special import chdtrc
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.frailty.laws import Law, sum_by
-from sksurvjm.frailty.likelihood._maximise import Likelihood, Settings, objective, search
-from sksurvjm.frailty.likelihood._state import Risk, State, plain_pull
+from sksurvjm.frailty.likelihood._maximise import FitSettings, Likelihood, objective, search
+from sksurvjm.frailty.likelihood._state import LikelihoodPoint, RelativeHazards, plain_pull
 from sksurvjm.frailty.likelihood._step import EXACT, StepLikelihood
 from sksurvjm.frailty.likelihood._sweeps import RiskSets
 from sksurvjm.inference import normal_quantile
@@ -20,7 +20,7 @@ TRANSFORMS = ("km", "rank", "identity", "log")
 _LARGEST_SIGMA = 20.0
 
 
-def martingale_residuals(state: State, own: Flags, n_subjects: int) -> Array:
+def martingale_residuals(state: LikelihoodPoint, own: Flags, n_subjects: int) -> Array:
     """Return each subject's events less those expected on their `own` spells, given the frailty."""
     sample = state.risk.sample
     rows = np.flatnonzero(own & sample.at_risk)
@@ -29,11 +29,11 @@ def martingale_residuals(state: State, own: Flags, n_subjects: int) -> Array:
     return sum_by(sample.subject[rows], sample.event[rows] - expected / sample.multiplicity[rows], n_subjects)
 
 
-def schoenfeld_residuals(state: State, coef: Array, efron: bool) -> Array:
+def schoenfeld_residuals(state: LikelihoodPoint, coef: Array, efron: bool) -> Array:
     """Return each event's standardised covariates less their mean over its risk set, weighted by hazard."""
     sample = state.risk.sample
     sets = RiskSets(sample, efron)
-    risk = Risk.at(sample, sets, coef, relative=True)
+    risk = RelativeHazards.at(sample, sets, coef, relative=True)
     if state.law.is_none:
         pull = plain_pull(risk)
     else:
@@ -46,7 +46,7 @@ def proportional_hazards_test(
     x: Array,
     tested: Index,
     own: Flags,
-    settings: Settings,
+    settings: FitSettings,
     transform: str,
     robust: bool,
 ) -> pd.DataFrame:
@@ -100,7 +100,7 @@ def _timing(likelihood: StepLikelihood, own: Flags, transform: str) -> tuple[Arr
 
 
 def profile_interval(
-    likelihood: Likelihood, plain: Law, x: Array, place: int, settings: Settings, level: float
+    likelihood: Likelihood, plain: Law, x: Array, place: int, settings: FitSettings, level: float
 ) -> tuple[float, float]:
     """Return the values of the parameter ``x[place]`` of a law that a likelihood-ratio test does not reject.
 

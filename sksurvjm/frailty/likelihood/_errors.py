@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import digamma
 
 from sksurvjm.frailty.laws import sum_by
-from sksurvjm.frailty.likelihood._maximise import Estimate
+from sksurvjm.frailty.likelihood._maximise import LikelihoodFit
 from sksurvjm.frailty.likelihood._step import StepLikelihood
 from sksurvjm.hazard import StepCurve
 from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
@@ -19,7 +19,7 @@ _N_BLOCKS, _N_TAIL = 24, 16
 
 
 @dataclass(frozen=True)
-class Errors:
+class CovarianceParts:
     """One sample's part of a model's covariance: its parameters, then the shifts of its blocks of jumps.
 
     Attributes
@@ -41,7 +41,9 @@ class Errors:
     information: Array | None
 
 
-def errors_of(fit: Estimate, curves: list[StepCurve], clusters: Index | None, few: bool) -> Errors:
+def errors_of(
+    fit: LikelihoodFit, curves: list[StepCurve], clusters: Index | None, few: bool
+) -> CovarianceParts:
     """Return a fit's errors; a sandwich needs its `clusters`, and whether to allow for their being `few`."""
     likelihood = fit.likelihood
     scores = [] if clusters is None else [likelihood.cluster_scores()[clusters]]
@@ -68,13 +70,13 @@ def errors_of(fit: Estimate, curves: list[StepCurve], clusters: Index | None, fe
         shift_inverse = np.asarray(np.linalg.pinv(information, hermitian=True), dtype=np.float64)
         scores += [own for _, own in parts]
     if clusters is None:
-        return Errors(fit.maximum.covariance(), shift_inverse, counted, None, None)
+        return CovarianceParts(fit.maximum.covariance(), shift_inverse, counted, None, None)
     # With a frailty a cluster's information need not be positive, so the clusters then count alike.
     shares = likelihood.cluster_information(clusters) if few and not likelihood.law.n_parameters else None
-    return Errors(fit.maximum.covariance(), shift_inverse, counted, np.hstack(scores), shares)
+    return CovarianceParts(fit.maximum.covariance(), shift_inverse, counted, np.hstack(scores), shares)
 
 
-def pool_errors(parts: list[Errors], copies: Array | None, penalised: bool) -> Covariance:
+def pool_errors(parts: list[CovarianceParts], copies: Array | None, penalised: bool) -> Covariance:
     """Return the covariance of all parts' parameters, and then of all their shifts.
 
     `copies` is how many independent clusters each row of a sandwich's scores stands for.

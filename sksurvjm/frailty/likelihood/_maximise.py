@@ -10,7 +10,7 @@ import numpy as np
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty.laws import Law, sum_by
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood
-from sksurvjm.frailty.likelihood._state import State, plain_pull
+from sksurvjm.frailty.likelihood._state import LikelihoodPoint, plain_pull
 from sksurvjm.frailty.likelihood._step import EXACT, StepLikelihood
 from sksurvjm.numerics import Array, Flags, Index, Maximum, Objective, maximise, maximise_sparse
 
@@ -26,7 +26,7 @@ _MOST_TERMS = 5000
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitSettings:
     """The choices of an estimator that concern the fit, after defaults."""
 
     baseline: str
@@ -39,7 +39,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LikelihoodFit:
     """The maximum of a sample's likelihood.
 
     Attributes
@@ -65,7 +65,7 @@ class Estimate:
     n_parameters: float
 
 
-def estimate(whole: Likelihood, law: Law, settings: Settings) -> Estimate:
+def estimate(whole: Likelihood, law: Law, settings: FitSettings) -> LikelihoodFit:
     """Fit a sample under a law, given its likelihood without frailty."""
     p = whole.sample.X.shape[1]
     start = np.append(np.zeros(p), whole.curve.coef if isinstance(whole, SmoothLikelihood) else [])
@@ -99,7 +99,7 @@ def estimate(whole: Likelihood, law: Law, settings: Settings) -> Estimate:
     shrunk = float(ridge @ np.diag(best.covariance())) if ridge.any() else 0.0
     size = len(best.x) - likelihood.law.n_parameters + law.n_parameters - shrunk
     gain = max(best.value - plain.value, 0.0) * bool(likelihood.law.n_parameters)
-    return Estimate(likelihood, columns, best, value + float(ridge @ best.x**2) / 2, gain, size)
+    return LikelihoodFit(likelihood, columns, best, value + float(ridge @ best.x**2) / 2, gain, size)
 
 
 def evaluated(likelihood: Likelihood, x: Array) -> tuple[float, Array, Array]:
@@ -111,7 +111,7 @@ def evaluated(likelihood: Likelihood, x: Array) -> tuple[float, Array, Array]:
     return point
 
 
-def objective(likelihood: Likelihood, settings: Settings, *accuracy: float) -> Objective:
+def objective(likelihood: Likelihood, settings: FitSettings, *accuracy: float) -> Objective:
     """Return the log-likelihood less the ridge penalty."""
 
     def evaluate(x: Array) -> tuple[float, Array, Array]:
@@ -125,7 +125,7 @@ def objective(likelihood: Likelihood, settings: Settings, *accuracy: float) -> O
     return evaluate
 
 
-def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: Settings) -> Maximum:
+def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: FitSettings) -> Maximum:
     """Run the optimiser with an estimator's settings; a search that cannot start has the value -inf."""
     sample, lasso = likelihood.sample, _penalties(likelihood, settings, len(start))[1]
     tol = _TOLERANCE * float(np.mean(sample.count if len(sample.count) else sample.multiplicity))
@@ -151,7 +151,7 @@ def search(evaluate: Objective, start: Array, likelihood: Likelihood, settings: 
         return Maximum(start, -np.inf, np.eye(len(start)), False, np.zeros(len(start), dtype=bool), 0)
 
 
-def _penalties(likelihood: Likelihood, settings: Settings, size: int) -> tuple[Array, Array]:
+def _penalties(likelihood: Likelihood, settings: FitSettings, size: int) -> tuple[Array, Array]:
     """Return the weights of half the squares of the parameters, and of their absolute values."""
     spread = np.pad(likelihood.sample.spread, (0, size - len(likelihood.sample.spread)))
     return settings.alpha * (1 - settings.l1_ratio) * spread**2, settings.alpha * settings.l1_ratio * spread
@@ -164,7 +164,7 @@ def _widened(x: Array, columns: Index, p: int) -> Array:
     return wide
 
 
-def _search_columns(whole: Likelihood, x: Array, settings: Settings) -> tuple[Likelihood, Index, Maximum]:
+def _search_columns(whole: Likelihood, x: Array, settings: FitSettings) -> tuple[Likelihood, Index, Maximum]:
     """Maximise over the covariates that the penalty leaves in, and return those too."""
     sample, p = whole.sample, whole.sample.X.shape[1]
     lasso = _penalties(whole, settings, len(x))[1][:p]
@@ -228,7 +228,7 @@ def _checked(likelihood: StepLikelihood, evaluate: Objective, start: Array) -> O
     return lambda x: point if likelihood.state is state and np.array_equal(x, start) else evaluate(x)
 
 
-def _rough_variance(state: State) -> float:
+def _rough_variance(state: LikelihoodPoint) -> float:
     """Estimate the variance from the overdispersion of the clusters' events, as a place to start."""
     sample = state.risk.sample
     cluster, weight = sample.cells.cluster[sample.cell], sample.weight[: sample.n_clusters]

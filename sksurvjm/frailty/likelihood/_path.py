@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from sksurvjm.frailty.likelihood._maximise import Likelihood, Settings, _search_columns, _widened
+from sksurvjm.frailty.likelihood._maximise import FitSettings, Likelihood, _search_columns, _widened
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood
 
 
 def held_out_path(
-    train: Likelihood, everyone: Likelihood, settings: Settings, alphas: Iterable[float]
+    train: Likelihood, everyone: Likelihood, settings: FitSettings, alphas: Iterable[float]
 ) -> Iterator[float]:
     """Yield, for each penalty, what the subjects who are not in `train` add to the log-likelihood at its fit.
 

@@ -14,7 +14,7 @@ from sksurvjm.numerics import Array, Flags, Index
 
 
 @dataclass(frozen=True)
-class Sample:
+class LikelihoodData:
     """Spells ``(start, stop]`` on the baseline's clock, in order of `stop`.
 
     Hazards that are fitted together are stacked: each has its own columns and its own strata.
@@ -122,7 +122,7 @@ class Sample:
         """The sum of the offset over the events."""
         return 0.0 if self.offset is None else float(self.count @ self.offset[self.failed])
 
-    def with_columns(self, columns: Index) -> Sample:
+    def with_columns(self, columns: Index) -> LikelihoodData:
         """Return the sample with some of its covariates."""
         timing = self.timing
         return replace(

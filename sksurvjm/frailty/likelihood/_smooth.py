@@ -12,8 +12,8 @@ from copy import copy
 import numpy as np
 
 from sksurvjm.frailty.laws import Law
-from sksurvjm.frailty.likelihood._sample import Sample
-from sksurvjm.frailty.likelihood._state import Risk, State
+from sksurvjm.frailty.likelihood._sample import LikelihoodData
+from sksurvjm.frailty.likelihood._state import LikelihoodPoint, RelativeHazards
 from sksurvjm.frailty.likelihood._sweeps import Sweeps
 from sksurvjm.hazard import Baseline, SmoothCurve
 from sksurvjm.numerics import Array, Index, legendre_rule
@@ -29,9 +29,9 @@ _INSTANT = 1e-12
 class SmoothLikelihood:
     """The full log-likelihood of the coefficients, the law's parameters and the baselines' coefficients."""
 
-    state: State
+    state: LikelihoodPoint
 
-    def __init__(self, sample: Sample, law: Law, curve: SmoothCurve) -> None:
+    def __init__(self, sample: LikelihoodData, law: Law, curve: SmoothCurve) -> None:
         self.sample, self.law, self.curve = sample, law, curve
         low, high = np.zeros((2, len(sample.start)), dtype=np.intp)
         self._spans, self._designs, clocks, widths, size = [], [], [], [], 0
@@ -51,7 +51,7 @@ class SmoothLikelihood:
         self._sweeps, self._width = Sweeps(np.concatenate(clocks), low, high, layout), np.concatenate(widths)
         self._event_design = curve.design(sample.stratum[sample.failed], sample.stop[sample.failed])
 
-    def with_data(self, sample: Sample, law: Law) -> SmoothLikelihood:
+    def with_data(self, sample: LikelihoodData, law: Law) -> SmoothLikelihood:
         """Return the likelihood of the same spells with other covariates, or under another law."""
         other = copy(self)
         other.sample, other.law = sample, law
@@ -69,8 +69,8 @@ class SmoothLikelihood:
         m = p + self.law.n_parameters
         coef, strata = x[m:], list(zip(self.curve.parts, self._spans, self._designs, strict=True))
         size = self._width * np.exp(np.concatenate([design @ coef[part] for part, _, design in strata]))
-        risk = Risk.at(sample, self._sweeps, x[:p])
-        state = self.state = State(risk, size, self.law, x[p:m])
+        risk = RelativeHazards.at(sample, self._sweeps, x[:p])
+        state = self.state = LikelihoodPoint(risk, size, self.law, x[p:m])
         observed = sample.count @ self._event_design
         value = state.value + float(sample.event_covariates @ x[:p] + observed @ coef) + sample.event_offset
         shapes = (
@@ -114,7 +114,7 @@ class SmoothLikelihood:
         return self.state.cluster_information(np.hstack([unmoved, *self._directions()]), clusters)
 
 
-def _quadrature(baseline: Baseline, ends: Array, sample: Sample) -> tuple[Array, Array, Array, float]:
+def _quadrature(baseline: Baseline, ends: Array, sample: LikelihoodData) -> tuple[Array, Array, Array, float]:
     """Return the edges of the panels, their nodes and weights, and the earliest time to read effects at."""
     if not len(ends) or not np.ptp(ends):
         return ends[:1], np.zeros(0), np.zeros(0), 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from sksurvjm.frailty.laws import Law, Terms
 from sksurvjm.frailty.likelihood._changing import interpolate
 from sksurvjm.frailty.likelihood._kernels import few_moments
-from sksurvjm.frailty.likelihood._sample import Sample, sum_rows
+from sksurvjm.frailty.likelihood._sample import LikelihoodData, sum_rows
 from sksurvjm.frailty.likelihood._sweeps import Sweeps
 from sksurvjm.numerics import Array, Index, chunk_slices
 
@@ -23,7 +23,7 @@ _EXTREME, _DOMINANT = 150.0, 40.0
 
 
 @dataclass(frozen=True)
-class Risk:
+class RelativeHazards:
     """The spells' relative hazards at some coefficients, and the sweeps that are weighted by them.
 
     Every weight here has a row for each node of `interpolate`; with constant effects there is one.
@@ -39,7 +39,7 @@ class Risk:
         What was taken off extreme log hazards.
     """
 
-    sample: Sample
+    sample: LikelihoodData
     sweeps: Sweeps
     values: Array
     timing: Array
@@ -47,7 +47,9 @@ class Risk:
     excess: Array | None = None
 
     @classmethod
-    def at(cls, sample: Sample, sweeps: Sweeps, coef: Array, relative: bool = False) -> Risk:
+    def at(
+        cls, sample: LikelihoodData, sweeps: Sweeps, coef: Array, relative: bool = False
+    ) -> RelativeHazards:
         """Evaluate the hazards; `relative` says that a free baseline makes only their ratios matter."""
         timing, blend, excess = np.ones((1, len(coef))), None, None
         if sample.timing is not None:
@@ -154,7 +156,7 @@ def _excess(logs: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class State:
+class LikelihoodPoint:
     """The likelihood at given relative hazards and steps, less the baseline's own factor at the events.
 
     Attributes
@@ -165,7 +167,7 @@ class State:
         Of the law.
     """
 
-    risk: Risk
+    risk: RelativeHazards
     size: Array
     law: Law
     parameters: Array
@@ -269,6 +271,6 @@ class State:
         return np.array(parts)
 
 
-def plain_pull(risk: Risk) -> Array:
-    """Return `State.pull` without frailty, where a cluster and its twin cancel before entry."""
+def plain_pull(risk: RelativeHazards) -> Array:
+    """Return `LikelihoodPoint.pull` without frailty, where a cluster and its twin cancel before entry."""
     return risk.values if risk.sample.repeats is None else risk.values * risk.sample.repeats

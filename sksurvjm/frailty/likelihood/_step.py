@@ -10,8 +10,8 @@ import numpy as np
 
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood._kernels import conjugate_step
-from sksurvjm.frailty.likelihood._sample import Sample
-from sksurvjm.frailty.likelihood._state import Risk, State, plain_pull
+from sksurvjm.frailty.likelihood._sample import LikelihoodData
+from sksurvjm.frailty.likelihood._state import LikelihoodPoint, RelativeHazards, plain_pull
 from sksurvjm.frailty.likelihood._sweeps import RiskSets
 from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
@@ -28,31 +28,31 @@ class StepLikelihood:
 
     Attributes
     ----------
-    state : State
+    state : LikelihoodPoint
         At the point last evaluated, with the best jumps.
     drift : ndarray of shape (n_steps, n_parameters)
         The derivative of the best log jumps in the parameters.
     """
 
-    state: State
+    state: LikelihoodPoint
     drift: Array
 
-    def __init__(self, sample: Sample, law: Law, sets: RiskSets, n_jobs: int | None = None) -> None:
+    def __init__(self, sample: LikelihoodData, law: Law, sets: RiskSets, n_jobs: int | None = None) -> None:
         self.sample, self.law, self.sets, self.n_jobs = sample, law, sets, n_jobs
         self._best: tuple[float, Array, Array, Array] | None = None
         self._patience = _MOST_TRIALS
         self._constant = float(sets.step_deaths @ (1 - np.log(sets.step_deaths)))
 
-    def with_data(self, sample: Sample, law: Law) -> StepLikelihood:
+    def with_data(self, sample: LikelihoodData, law: Law) -> StepLikelihood:
         """Return the likelihood of the same spells with other covariates, or under another law."""
         return StepLikelihood(sample, law, self.sets, self.n_jobs)
 
     def evaluate(self, x: Array, accuracy: float = ROUGH) -> tuple[float, Array, Array]:
         """Return the value, the gradient and the information."""
         sample, p = self.sample, self.sample.X.shape[1]
-        risk = Risk.at(sample, self.sets, x[:p], relative=True)
+        risk = RelativeHazards.at(sample, self.sets, x[:p], relative=True)
         if self.law.is_none:
-            self.state = State(risk, self._plain_jumps(risk), self.law, x[p:])
+            self.state = LikelihoodPoint(risk, self._plain_jumps(risk), self.law, x[p:])
             value = self._value()
         else:
             value = (
@@ -116,19 +116,19 @@ class StepLikelihood:
         change = state.terms.bend(risk.to_cells(state.size, directions, risk.values, table))
         return risk.to_steps(state.size, change, risk.values, self.sample.cell, table)
 
-    def _plain_jumps(self, risk: Risk) -> Array:
+    def _plain_jumps(self, risk: RelativeHazards) -> Array:
         return self.sets.step_deaths / risk.total(plain_pull(risk))
 
     def _value(self) -> float:
         return self.state.value + float(self.sets.step_deaths @ np.log(self.state.size)) + self._constant
 
-    def _maximise_jumps(self, risk: Risk, x: Array, accuracy: float) -> float:
+    def _maximise_jumps(self, risk: RelativeHazards, x: Array, accuracy: float) -> float:
         """Find the best jumps by Newton's method, from where the last good point's drift leads."""
         deaths, parameters = self.sets.step_deaths, x[self.sample.X.shape[1] :]
 
         def move_to(jumps: Array) -> float:
             self._patience -= 1
-            self.state = State(risk, jumps, self.law, parameters)
+            self.state = LikelihoodPoint(risk, jumps, self.law, parameters)
             return self._value()
 
         if self._best is None or risk.excess is not None:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sksurvjm.frailty.laws import sum_by
 from sksurvjm.frailty.likelihood._kernels import accumulate, distribute, gather, scatter, spanned
-from sksurvjm.frailty.likelihood._sample import Sample, sum_rows
+from sksurvjm.frailty.likelihood._sample import LikelihoodData, sum_rows
 from sksurvjm.hazard import ragged
 from sksurvjm.numerics import Array, Index
 
@@ -134,7 +134,7 @@ class RiskSets(Sweeps):
     step_deaths : ndarray of shape (n_steps,)
     """
 
-    def __init__(self, sample: Sample, efron: bool) -> None:
+    def __init__(self, sample: LikelihoodData, efron: bool) -> None:
         self.sample, failed = sample, sample.failed
         grid = sample.stop[failed]
         grid = grid[np.diff(grid, prepend=-np.inf) > 0]
