@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sksurvjm.cohort._labels import label_key
+from sksurvjm.cohort._time import tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -16,7 +17,7 @@ RECURRENCE = "_recurrence"
 
 
 class Events(NamedTuple):
-    """The events up to the exit, sorted by subject and time; those of one time are in the order of `names`.
+    """The events up to the exit, sorted by subject and time; those of one time are `in_turn`.
 
     Attributes
     ----------
@@ -53,4 +54,37 @@ class Events(NamedTuple):
                 f"but training saw {first_few(names, 20) or 'none'}. Leave the others out of events=."
             )
         events = Events(self.subject, self.time, kind, tuple(names), tuple(recurrent))
-        return events.select(np.lexsort((kind, self.time, self.subject)))
+        return events.select(np.lexsort((kind, self.time, self.subject))).in_turn()
+
+    def once(self, reentered: Sequence[str]) -> Flags:
+        """Return, for each name, whether the event happens at most once."""
+        return np.array(
+            [
+                not again and name not in reentered
+                for name, again in zip(self.names, self.recurrent, strict=True)
+            ],
+            dtype=bool,
+        )
+
+    def repeated(self) -> Index:
+        """Return the positions of the events that would lead a subject into the state that they are in."""
+        moves = np.flatnonzero(~np.array(self.recurrent, dtype=bool)[self.kind])
+        return moves[1:][(np.diff(self.subject[moves]) == 0) & (np.diff(self.kind[moves]) == 0)]
+
+    def in_turn(self) -> Events:
+        """Order the events of one time by name, except that a state is left before it is entered again.
+
+        The events must be sorted by subject, time and kind.
+        """
+        if not len(repeated := self.repeated()):
+            return self
+        order, changes = np.arange(len(self.kind)), ~np.array(self.recurrent, dtype=bool)[self.kind]
+        moves = np.flatnonzero(changes & np.isin(self.subject, self.subject[repeated])).tolist()
+        for before, this, after in zip(moves, moves[1:], moves[2:], strict=False):
+            stays = (
+                self.kind[order[before]] == self.kind[order[this]]
+                and self.subject[before] == self.subject[after]
+            )
+            if stays and tied(self.time[this], self.time[after]):
+                order[[this, after]] = order[[after, this]]
+        return self.select(order)

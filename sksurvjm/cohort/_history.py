@@ -153,7 +153,7 @@ class History:
             kind[order],
             tuple(name.split(":", 1)[-1] for name in stored),
             tuple(not name.startswith(ONCE) for name in stored),
-        )
+        ).in_turn()
 
     def landmarks(self) -> Array:
         """Return each subject's landmark: the last visit that took place, and at least 0."""
@@ -175,7 +175,8 @@ class History:
         if later(self.landmarks(), 0.0).any():  # at time 0, everybody is in the first state
             fitted.check_events(self.schema)
         names = self.schema.indicators if fitted.indicators is None else fitted.indicators
-        return self.with_indicators(names or ())
+        history = replace(self, schema=replace(self.schema, reentered=fitted.reentered))
+        return history.with_indicators(names or ())
 
     def with_indicators(self, names: Iterable[str]) -> History:
         """Return the history in which these fields are 0 until recorded, with yes and no as 1 and 0."""

@@ -254,6 +254,35 @@ def repeats_by_chance(changes: Records) -> bool:
     return bool(any_two > _RARELY or (codes[2:] == codes[:-2])[own].sum() > _RARELY * own.sum())
 
 
+# States that are entered again
+
+# A return is a habit of the data, and not a slip in them, if this share of those who could make one did.
+_SOME_RETURN = 0.02
+
+
+def find_reentered(events: Events, ids: pd.Index, stated: Sequence[str]) -> tuple[str, ...]:
+    """Return the states that subjects leave and come back to: those `stated`, and those that some did.
+
+    Any other event happens once, so that those who have had it are not at risk of it again.
+    """
+    moves, found = events.select(~np.array(events.recurrent, bool)[events.kind]), []
+    goes_on = np.diff(moves.subject, append=-1) == 0
+    for kind, name in enumerate(events.names):
+        own = moves.kind == kind
+        back, left = (
+            np.flatnonzero(np.bincount(moves.subject[own]) > 1),
+            np.unique(moves.subject[own & goes_on]),
+        )
+        if name not in stated and 0 < len(back) < _SOME_RETURN * len(left):
+            raise DataError(
+                f"Subjects {first_few(ids[back])} have {name!r} a second time, but the other "
+                f"{len(left) - len(back)} who went on from it never do. If it can happen again, pass "
+                f"reentered=[{name!r}]; if not, keep only the first of each."
+            )
+        found += [name] * (name in stated or len(back) > 0)
+    return tuple(found)
+
+
 # The order of two events at one time
 
 
@@ -270,7 +299,9 @@ def usual_order(events: Events, ids: pd.Index, *, ask: bool) -> Sequence[int]:
     follows = np.zeros((n, n))
     np.add.at(follows, (kind[pair[~together]], kind[pair[~together] + 1]), 1)
     either_way = 3 * np.minimum(follows, follows.T) > np.maximum(follows, follows.T)
-    if ask and len(unclear := pair[together & either_way[kind[pair], kind[pair + 1]]]):
+    # Someone who is already in one of the two states must leave it first.
+    forced = (pair > 0) & (subject[pair - 1] == subject[pair]) & (kind[pair - 1] == kind[pair + 1])
+    if ask and len(unclear := pair[together & ~forced & either_way[kind[pair], kind[pair + 1]]]):
         a, b = kind[unclear[0]], kind[unclear[0] + 1]
         raise DataError(
             f"Subjects {first_few(ids[np.unique(subject[unclear])])} have {names[a]!r} and {names[b]!r} at "

@@ -61,7 +61,7 @@ class Rows:
         The span ``(start, stop]`` on the study clock. A flat row covers ``(0, inf)``. A landmark row runs
         from its landmark to the horizon, the next `target` event or the next gap in risk.
     at_risk : ndarray of bool
-        False inside a gap in risk, and after a `target` event that does not recur. Entry and exit are in
+        False inside a gap in risk, and after a `target` event that happens once. Entry and exit are in
         `y`, not here.
     own : ndarray of bool
         The row that starts at the subject's own landmark: one per subject, except among training rows.
@@ -144,7 +144,10 @@ class Rows:
     @property
     def past_target(self) -> Flags:
         """Where a landmark row's subject has had a `target` event that cannot happen again."""
-        if self.target is None or self.events.recurrent[kind := self.events.names.index(self.target)]:
+        if (
+            self.target is None
+            or not self.events.once(self.schema.reentered)[kind := self.events.names.index(self.target)]
+        ):
             return np.zeros(len(self.subject), dtype=bool)
         return self.count_events(self.start, self.events.kind == kind) > 0
 

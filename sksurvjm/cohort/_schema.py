@@ -44,7 +44,9 @@ class Schema:
         The events before the exit that were recorded, whether or not anybody had them. None if that is
         not known.
     recurrent : tuple of str
-        Those of `events` that can happen again.
+        Those of `events` that can happen again and again, and leave the state as it is.
+    reentered : tuple of str
+        Those whose state can be left and entered again. Each of the rest happens at most once.
     event_table : bool
         Whether the events came in a table of their own. It also records the events that it has no row of.
     indicators : tuple of str or None
@@ -75,6 +77,7 @@ class Schema:
     final_recurs: bool = False
     events: tuple[str, ...] | None = None
     recurrent: tuple[str, ...] = ()
+    reentered: tuple[str, ...] = ()
     event_table: bool = False
     indicators: tuple[str, ...] | None = None
     levels: tuple[tuple[Hashable, tuple[Any, ...], bool], ...] = ()
@@ -112,7 +115,9 @@ class Schema:
 
     def without_history(self) -> Schema:
         """Return what still holds of a table that lacks the visits column, as `y` does."""
-        return replace(self, events=None, recurrent=(), event_table=False, indicators=None, levels=())
+        return replace(
+            self, events=None, recurrent=(), reentered=(), event_table=False, indicators=None, levels=()
+        )
 
     def filled_from(self, other: Schema) -> Schema:
         """Return this schema with the facts that only `other` states, which must describe the same study.

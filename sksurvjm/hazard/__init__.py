@@ -13,7 +13,8 @@ from sksurvjm.hazard._baselines import (
     Spline as Spline,
     Weibull as Weibull,
 )
-from sksurvjm.hazard._curves import Jumps as Jumps, SmoothCurve as SmoothCurve, StepCurve as StepCurve
+from sksurvjm.hazard._chain import Chain as Chain
+from sksurvjm.hazard._curves import SmoothCurve as SmoothCurve, StepCurve as StepCurve
 from sksurvjm.hazard._endpoint import Cause as Cause, Endpoint as Endpoint, listed as listed
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
@@ -28,13 +29,18 @@ from sksurvjm.hazard._pre_entry import (
     read_features as read_features,
     selecting as selecting,
 )
-from sksurvjm.hazard._probabilities import Steps as Steps, occupancy as occupancy, spread as spread
+from sksurvjm.hazard._product_integral import (
+    JumpTable as JumpTable,
+    Steps as Steps,
+    occupancy as occupancy,
+    spread as spread,
+)
 from sksurvjm.hazard._published import (
     ByPart as ByPart,
     by_part as by_part,
     published_transitions as published_transitions,
 )
-from sksurvjm.hazard._questions import Chain as Chain, Estimand as Estimand, Question as Question
+from sksurvjm.hazard._questions import Estimand as Estimand, Question as Question
 from sksurvjm.hazard._rounded_times import (
     allow_for_rounding as allow_for_rounding,
     as_intervals as as_intervals,

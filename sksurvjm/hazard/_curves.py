@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
-from sksurvjm.cohort import count_before, count_up_to, later, sort_key, upper_edge
+from sksurvjm.cohort import count_before, count_up_to, later
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.records import finite, increasing, positions, require, stored
-
-_MANY_JUMPS = 2000
 
 
 @stored("step")
@@ -117,10 +114,9 @@ class StepCurve:
             np.append(self.stratum, -1)[place] == stratum, np.append(self.jump / since, 0)[place], 0
         )
 
-    def directions(self, low: Index, high: Index) -> Iterator[Array]:
-        """Yield the change in the sum of the jumps ``low:high`` along each parameter."""
-        for column in self._errors[0]:
-            yield column[high] - column[low]
+    def direction(self, number: int, low: Index, high: Index) -> Array:
+        """Return the change in the sum of the jumps ``low:high`` along one parameter."""
+        return self._errors[0][number, high] - self._errors[0][number, low]
 
     def total(self, low: Index, high: Index) -> Array:
         """Return the sum of the jumps ``low:high``, to the few digits that an error needs."""
@@ -160,28 +156,6 @@ class StepCurve:
         require(positions(self.stratum, n_strata) and ordered.all(), "jumps in order of stratum and time")
         covering = increasing(blocks) and (not len(blocks) or (blocks[0], blocks[-1]) == (0, n))
         require(covering, "blocks that cover the jumps")
-
-
-class Jumps:
-    """The jumps of several step curves on one clock, as the columns of `sizes`, by stratum and time.
-
-    Where they are many, further lines hold their sums by fours, by sixteens and so on, from each of `levels`.
-    """
-
-    def __init__(self, curves: Sequence[StepCurve]) -> None:
-        keys = [sort_key(curve.stratum, curve.time) for curve in curves]
-        self._keys = np.unique(np.concatenate(keys))
-        self.sizes = np.zeros((len(self._keys), len(curves)))
-        for column, own, curve in zip(self.sizes.T, keys, curves, strict=True):
-            column[np.searchsorted(self._keys, own)] = curve.jump
-        sums = [self.sizes]
-        while len(self._keys) > _MANY_JUMPS and len(sums[-1]) >= 4:
-            sums.append(np.add.reduceat(sums[-1], np.arange(0, len(sums[-1]), 4)))
-        self.sizes, self.levels = np.vstack(sums), tuple(accumulate(map(len, sums[:-1]), initial=0))
-
-    def place(self, stratum: Index, time: Array) -> Index:
-        """Return the line just past a stratum's jumps up to each time."""
-        return np.searchsorted(self._keys, sort_key(stratum, upper_edge(time)), "right")
 
 
 @stored("smooth")

@@ -21,7 +21,10 @@ def transitions_of(rows: Rows, outcome: Outcome) -> Transitions:
     if RECURRENCE in names:
         return Transitions.possible(outcome.names, (), outcome.names[:1])
     return Transitions.possible(
-        outcome.names, names, [n for n, again in zip(names, recurrent, strict=True) if again]
+        outcome.names,
+        names,
+        [n for n, again in zip(names, recurrent, strict=True) if again],
+        rows.schema.reentered,
     )
 
 
@@ -90,7 +93,8 @@ def _with_events(spells: Spells, events: Events, transitions: Transitions, outco
     latest = _latest(events, np.ones(len(time), dtype=bool), spells)
     entering = _latest(events, changes, spells)
     time = np.append(np.maximum(time, 0), 0.0)
-    return replace(spells, state=np.append(code, 0)[entering], entered=time[entering], renewed=time[latest])
+    state, had = (np.append(each, 0)[entering] for each in (code, transitions.had(events.subject, code)))
+    return replace(spells, state=state, had=had, entered=time[entering], renewed=time[latest])
 
 
 def _latest(events: Events, counted: Flags, spells: Spells) -> Index:

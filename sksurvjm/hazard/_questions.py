@@ -2,50 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from graphlib import TopologicalSorter
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from sksurvjm.cohort import Events
 from sksurvjm.exceptions import first_few
+from sksurvjm.hazard._chain import Chain
 from sksurvjm.hazard._endpoint import Cause, Endpoint
 from sksurvjm.hazard._transitions import Transitions
 from sksurvjm.numerics import Array, Flags, Index
 
 Estimand: TypeAlias = Literal["incidence", "states", "count"]
-
-
-class Chain(NamedTuple):
-    """The transitions that can follow from a state, with each after all those that lead to its source.
-
-    Attributes
-    ----------
-    state : int
-    size : int
-        The number of states, which is one more than the model's events.
-    place, source, target : ndarray of int
-        Each one's place among the model's transitions, and the states that it joins.
-    counted : ndarray of bool
-        Whether it only adds to a tally in its target, and leaves the subject where they are.
-    """
-
-    state: int
-    size: int
-    place: Index
-    source: Index
-    target: Index
-    counted: Flags
-
-    def where(self, chosen: Flags) -> Chain:
-        """Return some of the transitions."""
-        place, source, target = self.place[chosen], self.source[chosen], self.target[chosen]
-        return Chain(self.state, self.size, place, source, target, self.counted[chosen])
-
-    def by_state(self) -> list[Chain]:
-        """Return the ways out of each state, in order."""
-        return [self.where(self.source == s)._replace(state=s) for s in dict.fromkeys(self.source.tolist())]
 
 
 @dataclass(frozen=True)
@@ -56,7 +25,7 @@ class Question:
     ----------
     transitions : Transitions
     columns : tuple of int
-        For each state, the curve of the answer to which it adds, or -1.
+        For each state, and then for any count, the curve of the answer to which it adds, or -1.
     n_columns : int
     events : tuple of int
         The events before the exit that are awaited, or the events that are counted.
@@ -80,42 +49,31 @@ class Question:
             return cls(transitions, tuple(found.index(c) if c in found else -1 for c in codes), len(found))
         if estimand == "incidence" and cause is None:
             return cls(transitions, tuple(code * (code <= n_causes) for code in codes), n_causes + 1)
-        asked = recurring = [code for code, again in enumerate(transitions.recurrent, 1) if again]
+        recurring = [code for code, again in enumerate(transitions.recurrent, 1) if again]
+        asked, countable = recurring or list(transitions.reentered), [*recurring, *transitions.reentered]
         if cause is not None:
             final, earlier = Endpoint.read(cause, names[:n_causes], n_causes, names[n_causes:])
             asked = [*final, *(names.index(name) + 1 for name in earlier)]
         if estimand == "incidence":
             columns = tuple(1 if code in asked else 2 * (0 < code <= n_causes) for code in codes)
             return cls(transitions, columns, 3, tuple(code for code in asked if code > n_causes))
-        if not recurring:
+        if not countable:
             raise ValueError(
                 "Expected counts need a model of a recurrent event; build the cohort with "
                 "make_cohort(..., events=, recurrent=[...]) or from_start_stop(..., recurrent=True)."
             )
-        if not set(asked) <= set(recurring) or (cause is None and len(asked) > 1):
-            choices = first_few(map(transitions.name, recurring), 20)
+        if not set(asked) <= set(countable) or (cause is None and len(asked) > 1):
+            choices = first_few(map(transitions.name, countable), 20)
             raise ValueError(f"cause must name a recurrent event ({choices}); got {cause!r}.")
-        return cls(transitions, tuple((code in asked) - 1 for code in codes), 1, tuple(asked), counts=True)
+        return cls(transitions, (*(-1 for _ in codes), 0), 1, tuple(asked), counts=True)
 
-    def chain(self, state: int) -> Chain:
-        """Return the transitions that matter to a subject in a state."""
-        transitions = self.transitions
-        source, target = np.array(transitions.pairs, dtype=np.intp).T
-        # Given the frailty, a recurrence changes nothing else; an outcome that recurs ends at the next.
-        ends = (target <= transitions.n_causes) & (not self.counts)
-        kept = (~transitions.recurs | ends | np.isin(target, self.events)) & ~np.isin(source, self.events)
-        graph = {code: source[kept & (target == code)].tolist() for code in range(len(self.columns))}
-        reached, places = {state}, []
-        for code in TopologicalSorter(graph).static_order():
-            if code in reached:
-                places += (own := np.flatnonzero(kept & (source == code)).tolist())
-                reached.update(target[own].tolist())
-        place = np.array(places, dtype=np.intp)
-        counted = np.isin(target[place], self.events) & self.counts
-        return Chain(state, len(self.columns), place, source[place], target[place], counted)
+    def chain(self, state: int, had: int = 0) -> Chain:
+        """Return the transitions that matter to a subject in a state, who `had` the events of a mask."""
+        awaited, counted = ((), self.events) if self.counts else (self.events, ())
+        return Chain.from_state(self.transitions, state, had, awaited, counted)
 
     def answer(self, held: Array) -> Array:
-        """Turn what each state holds, of shape (n, n_times, n_states), into (n, n_columns, n_times)."""
+        """Turn what each state holds, of shape (n, n_times, chain.size), into (n, n_columns, n_times)."""
         out = np.zeros((len(held), self.n_columns, held.shape[1]))
         for code, column in enumerate(self.columns):
             if column >= 0:
@@ -131,7 +89,7 @@ class Question:
 
     def excluded(self, events: Events, n_subjects: int) -> Flags:
         """Return the subjects who have had the awaited event, if it cannot happen again."""
-        if not (once := [code for code in self.events if not self.transitions.recurrent[code - 1]]):
+        if not (once := [code for code in self.events if self.transitions.once_bit(code)]):
             return np.zeros(n_subjects, dtype=bool)
         events, code = self.transitions.number(events)
         return np.bincount(events.subject[np.isin(code, once)], minlength=n_subjects) > 0
@@ -141,13 +99,12 @@ class Question:
 
         That is so in a state that no training subject left, and for an event that none of them had.
         """
-        table = np.zeros((len(self.columns), self.n_columns), dtype=bool)
-        for code in np.unique(state).tolist():
-            chain = replace(self, events=()).chain(code)
-            if not len(chain.place) and not self.counts:
-                table[code, list(self.columns[1 : self.transitions.n_causes + 1])] = True
-                table[code, self.columns[code]] = not len(self.chain(code).place)
-        if self.events:
-            column = self.columns[self.events[0]]
-            table[:, column] |= all(self.columns[event] != column for _, event in self.transitions.pairs)
+        transitions, table = self.transitions, np.zeros((len(self.columns), self.n_columns), dtype=bool)
+        for code in np.unique(state).tolist() if not self.counts else ():
+            if not len(Chain.from_state(transitions, code, 0).place):
+                table[code, list(self.columns[1 : transitions.n_causes + 1])] = True
+                table[code, self.columns[code] * (code not in self.events)] = not len(self.chain(code).place)
+        asked = self.events if self.counts else [c for c, column in enumerate(self.columns) if column == 1]
+        if self.events and not any(event in asked for _, event in transitions.pairs):
+            table[:, 1 - self.counts] = True
         return table[state]

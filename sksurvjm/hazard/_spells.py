@@ -33,8 +33,10 @@ class Spells:
         True before the subject's entry: history, but not time at risk.
     state : ndarray of int
         The last event so far that changed the subject's state, or 0.
+    had : ndarray of int
+        A mask of the events so far that cannot happen again, by `Transitions.once_bit`.
     entered, renewed : ndarray of float
-        The time of that event, and of the last event of any kind; 0 if there has been none.
+        When the state was entered, and the time of the last event of any kind; 0 if there has been none.
     uncertain : ndarray of bool
         True where the subject is not known to be event-free. Their event is somewhere in these spells, and
         the last of them carries its code.
@@ -47,6 +49,7 @@ class Spells:
     event: NDArray[np.int64]
     pre_entry: Flags
     state: Index
+    had: Index
     entered: Array
     renewed: Array
     uncertain: Flags
@@ -56,7 +59,7 @@ class Spells:
         """Return spells that are all after entry, in the first state, and known exactly."""
         # Views of one zero, since most cohorts never need these arrays.
         never, first, zero = (np.broadcast_to(value, len(row)) for value in (False, np.intp(0), 0.0))
-        return cls(row, subject, start, stop, event, never, first, zero, zero, never)
+        return cls(row, subject, start, stop, event, never, first, first, zero, zero, never)
 
     def __len__(self) -> int:
         return len(self.row)

@@ -1,16 +1,20 @@
-"""Which events can follow which: one event, competing causes, recurrences and states are all cases."""
+"""The graph of an event history: its states, and the transitions between them.
+
+One event, competing causes, recurrences, illness and death, and states that are entered again are all cases.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Events, tied
+from sksurvjm.cohort import RECURRENCE, Events, match_labels, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._snap import snap_to_events
 from sksurvjm.hazard._spells import Spells
@@ -22,30 +26,41 @@ START = "start"
 
 @dataclass(frozen=True)
 class Transitions:
-    """The hazards of a model, each that of one event in one state.
+    """A directed graph of states, with a hazard on each edge. It may have cycles.
 
-    Events are numbered from 1, as in `Spells.event`. A state has the number of the event that leads to it,
-    and the first state is 0.
+    A subject's state is their last event, apart from the recurrent ones, which are loops. So one number names
+    both an event and the state that it leads to: 0 is the first state, 1 to `n_causes` are the causes of the
+    final event, and the named events follow, in no order that matters.
+
+    An event that is neither recurrent nor `reentered` happens once. Those who have had it are no longer at
+    risk of it, whatever state they go on to.
 
     Attributes
     ----------
     events : tuple of str
-        The causes of the final event, then the named events of the history.
+        The names of the events, from number 1.
     n_causes : int
     recurrent : tuple of bool
         For each event, whether it leaves the state as it is. A cause does only if the outcome itself recurs.
     pairs : tuple of (int, int)
-        The state and the event of each transition.
+        The edges: each transition's state, and its event. A transition's *place* is its position here.
+    reentered : tuple of int
+        The states that a subject can leave and come back to.
     """
 
     events: tuple[str, ...]
     n_causes: int
     recurrent: tuple[bool, ...]
     pairs: tuple[tuple[int, int], ...]
+    reentered: tuple[int, ...] = ()
 
     @classmethod
     def possible(
-        cls, causes: Sequence[str], named: Sequence[str] = (), recurrent: Sequence[str] = ()
+        cls,
+        causes: Sequence[str],
+        named: Sequence[str] = (),
+        recurrent: Sequence[str] = (),
+        reentered: Sequence[str] = (),
     ) -> Transitions:
         """Return every transition among some events; without named events, one for each cause."""
         events = (*causes, *named)
@@ -57,33 +72,31 @@ class Transitions:
         codes = [*range(len(causes) + 1, len(events) + 1), *range(1, len(causes) + 1)]
         states = [0, *(code for code in codes[: len(named)] if events[code - 1] not in recurrent)]
         pairs = tuple((state, code) for state in states for code in codes if code != state)
-        return cls(events, len(causes), tuple(name in recurrent for name in events), pairs)
+        again = tuple(state for state in states[1:] if events[state - 1] in reentered)
+        return cls(events, len(causes), tuple(name in recurrent for name in events), pairs, again)
 
     def seen(self, spells: Spells, ids: pd.Index) -> Transitions:
-        """Return the transitions that happened, with each state after those that lead to it.
+        """Return the transitions that happened, with each state after those that lead to it if they allow.
 
         Without named events these are all the causes, which `check_events` then asks for.
         """
         if not self.has_history:
             return self
-        counts = self.counts(spells)
-        pairs = [pair for pair, count in zip(self.pairs, counts, strict=True) if count]
+        pairs = [pair for pair, count in zip(self.pairs, self.counts(spells), strict=True) if count]
         if not pairs:
             raise DataError("There are no events during follow-up, so no hazard can be estimated.")
-        sources = {code: [s for s, c in pairs if c == code] for code in self._passing}
-        try:
-            order = list(
-                TopologicalSorter({0: [], **{c: [0, *s] for c, s in sources.items()}}).static_order()
-            )
-        except CycleError as error:
-            raise self._cycle_error(error.args[1], spells, ids) from None
-        return replace(self, pairs=tuple(sorted(pairs, key=lambda pair: order.index(pair[0]))))
+        sources = {code: [0, *(s for s, c in pairs if c == code)] for code in self._passing}
+        with suppress(CycleError):
+            order = list(TopologicalSorter({0: [], **sources}).static_order())
+            pairs.sort(key=lambda pair: order.index(pair[0]))
+        return replace(self, pairs=tuple(pairs))
 
     @classmethod
     def named(cls, parts: Sequence[str], recurrent: Sequence[str] = ()) -> Transitions:
         """Return the transitions of a published model, from their `labels`.
 
-        An event that does not recur, and that no transition leaves, is a cause of the final event.
+        An event that does not recur, and that no transition leaves, is a cause of the final event. A
+        state on a cycle can be entered again.
         """
         ends = [(source or START, event) for source, _, event in (p.rpartition(" -> ") for p in parts)]
         events = dict.fromkeys(event for _, event in ends)
@@ -99,11 +112,10 @@ class Transitions:
         pairs = tuple((code[source], code[event]) for source, event in ends)
         if len(set(pairs)) < len(pairs) or not set(pairs) <= set(every.pairs):
             raise ValueError(f"The transitions {first_few(parts, 20)} repeat one, or lead a state to itself.")
-        try:
-            TopologicalSorter({c: [s for s, to in pairs if to == c] for c in every._passing}).prepare()
-        except CycleError:
-            raise ValueError(f"The transitions {first_few(parts, 20)} lead round in a circle.") from None
-        return replace(every, pairs=pairs)
+        graph = replace(every, pairs=pairs)
+        return replace(
+            graph, reentered=tuple(code for code in graph._passing if code in graph.following(code))
+        )
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -127,6 +139,35 @@ class Transitions:
     def recurs(self) -> Flags:
         """For each transition, whether its event leaves the state as it is."""
         return np.array([self.recurrent[event - 1] for _, event in self.pairs], dtype=bool)
+
+    def following(self, state: int) -> set[int]:
+        """Return the states that can be reached from one, by one transition or more."""
+        moves = [(source, event) for source, event in self.pairs if not self.recurrent[event - 1]]
+        found = set[int]()
+        while new := {event for source, event in moves if source == state or source in found} - found:
+            found |= new
+        return found
+
+    def once_bit(self, event: int) -> int:
+        """Return an event's bit in a mask of past events; 0 unless it is a named one that happens once."""
+        once = event > self.n_causes and not self.recurrent[event - 1] and event not in self.reentered
+        return 1 << (event - self.n_causes - 1) if once else 0
+
+    @cached_property
+    def once_after(self) -> list[int]:
+        """For each state, the mask of the events that happen once and can follow it."""
+        return [sum(map(self.once_bit, self.following(state))) for state in range(len(self.events) + 1)]
+
+    def had(self, subject: Index, code: Index) -> Index:
+        """Return, for events in order of subject and time, the mask of those had up to and with each."""
+        bits = np.array([0, *map(self.once_bit, range(1, len(self.events) + 1))])[code]
+        if not bits.any():
+            return bits
+        first = np.unique(subject * (len(self.events) + 1) + code, return_index=True)[1]
+        bits *= np.bincount(first, minlength=len(bits))
+        # A sum of many masks may wrap round, but a difference within one subject is still right.
+        running = np.cumsum(bits)
+        return running - (running - bits)[np.searchsorted(subject, subject)]
 
     def name(self, code: int) -> str:
         """Return the name of a state or an event."""
@@ -152,19 +193,28 @@ class Transitions:
         label = self.labels[place]
         return f" of {label!r}" if self.has_history else f" of cause {label}" * bool(label)
 
-    def find(self, which: int | str) -> int:
-        """Return the place of the one transition that has this part, or this event by number or by name."""
-        if which in (parts := self.parts()):
-            return parts.index(str(which))
-        found = [
-            place
-            for place, (_, event) in enumerate(self.pairs)
-            if which == self.name(event) or (which == event and event <= self.n_causes)
-        ]
-        if len(found) != 1:
-            choices = first_few(parts, 20) if self.has_history else f"from 1 to {self.n_causes}"
-            raise ValueError(f"cause must be {'one of ' * self.has_history}{choices}; got {which!r}.")
+    def places_of(self, cause: int | str) -> list[int]:
+        """Return the transition of a part of a summary, or all those of an event, by number or name."""
+        if np.ndim(cause):
+            raise ValueError(f"A hazard is that of one event, so cause must not be a list; got {cause!r}.")
+        if (place := int(match_labels([cause], self.parts())[0])) >= 0:
+            return [place]
+        code = match_labels([cause], self.events)[0] + 1 if isinstance(cause, str) else cause
+        if not 0 < code <= (len(self.events) if isinstance(cause, str) else self.n_causes):
+            raise self._not_a_part(cause)
+        return [place for place, (_, event) in enumerate(self.pairs) if event == code]
+
+    def find(self, cause: int | str) -> int:
+        """Return the one place that `places_of` gives."""
+        if len(found := self.places_of(cause)) != 1:
+            raise self._not_a_part(cause)
         return found[0]
+
+    def _not_a_part(self, cause: int | str) -> ValueError:
+        choices = (
+            f"one of {first_few(self.parts(), 20)}" if self.has_history else f"from 1 to {self.n_causes}"
+        )
+        return ValueError(f"cause must be {choices}; got {cause!r}.")
 
     def number(self, events: Events) -> tuple[Events, Index]:
         """Return a history's events in this model's order, with their numbers; an unknown one is refused."""
@@ -181,6 +231,8 @@ class Transitions:
         """
         state, event = self.pairs[place]
         inside = spells.state == state
+        if bit := self.once_bit(event):
+            inside &= (spells.had & bit) == 0
         return inside & ~spells.pre_entry if self.recurrent[event - 1] else inside
 
     def origin(self, spells: Spells, place: int) -> Array:
@@ -239,22 +291,13 @@ class Transitions:
         ends = np.flatnonzero((spells.event > 0) & ~spells.pre_entry)
         size = len(self.events) + 1
         known = [state * size + event for state, event in self.pairs]
-        if len(new := ends[~np.isin(spells.state[ends] * size + spells.event[ends], known)]):
+        again = spells.had[ends] & np.array([0, *map(self.once_bit, range(1, size))])[spells.event[ends]] > 0
+        if len(new := ends[again | ~np.isin(spells.state[ends] * size + spells.event[ends], known)]):
             label = f"{self.name(spells.state[new[0]])} -> {self.name(spells.event[new[0]])}"
             raise DataError(
                 f"Subjects {first_few(ids[spells.subject[new]].unique())} make transitions that the model "
                 f"never saw, such as {label!r}, so it gives them no probability."
             )
-
-    def _cycle_error(self, cycle: list[int], spells: Spells, ids: pd.Index) -> DataError:
-        made = [(spells.state == a) & (spells.event == b) for a, b in pairwise(cycle)]
-        rare = min(range(len(made)), key=lambda step: made[step].sum())
-        source, event = self.name(cycle[rare]), self.name(cycle[rare + 1])
-        return DataError(
-            f"The states lead round in a circle: {' -> '.join(map(self.name, cycle))} (subjects "
-            f"{first_few(ids[spells.subject[made[rare]]])} go from {source!r} to {event!r}). Give that "
-            f"step a name of its own, such as {f'{event} after {source}'!r}, or make an event recurrent."
-        )
 
     def _after_load(self) -> None:
         events, n = self.events, self.n_causes
@@ -270,7 +313,4 @@ class Transitions:
             0 < len(known) == len(self.pairs) and not any(self.recurrent[:n]),
             "distinct transitions between states",
         )
-        order: TopologicalSorter[int] = TopologicalSorter()
-        for state, event in self.pairs:
-            order.add(event, *[state] * (not self.recurrent[event - 1]))
-        order.prepare()
+        require(set(self.reentered) <= set(self._passing), "states among those that are entered again")

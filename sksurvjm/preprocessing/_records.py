@@ -66,7 +66,7 @@ class WindowEnds(NamedTuple):
     reached : ndarray of bool
         Whether the target event ends it.
     at_risk : ndarray of bool
-        False if it opens in a gap, or after a target event that does not recur.
+        False if it opens in a gap, or after a target event that happens once.
     """
 
     stop: Array
@@ -90,7 +90,7 @@ def follow(
         event = _next(events.subject, events.time, subject, start)
         reached = ~later(event, end)
         end = np.where(reached, event, end)
-        if not events.recurrent[kind]:
+        if events.once(history.schema.reentered)[kind]:
             at_risk &= np.isfinite(event) | ~np.isin(subject, events.subject)
     return WindowEnds(end, reached, at_risk)
 

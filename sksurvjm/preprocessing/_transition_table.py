@@ -29,8 +29,9 @@ def transition_table(
     Returns
     -------
     pandas.DataFrame
-        Indexed by the state ``from`` and the event ``to``. ``subjects`` were ever followed in that state,
-        for ``time_at_risk`` in all. ``events`` happened during that time, and ``rate`` is their ratio to it.
+        Indexed by the state ``from`` and the event ``to``. ``subjects`` were ever at risk of it in that
+        state, for ``time_at_risk`` in all; those who have had an event that happens once are not.
+        ``events`` happened during that time, and ``rate`` is their ratio to it.
         ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
         which follow-up begins. The final event is listed for every state, even where it never happened.
 
@@ -58,8 +59,8 @@ def transition_table(
         if not transitions.recurrent[event - 1]:
             state[subject] = event
     table = {}
-    for pair, count in zip(transitions.pairs, transitions.counts(spells, weight), strict=True):
-        inside = spells.where(spells.state == pair[0])
+    for place, count in enumerate(transitions.counts(spells, weight)):
+        pair, inside = transitions.pairs[place], spells.where(transitions.at_risk(spells, place))
         if count or before[pair] or (len(inside) and pair[1] <= transitions.n_causes):
             table[tuple(map(transitions.name, pair))] = {
                 "subjects": weight[np.unique(inside.subject)].sum(),

@@ -125,9 +125,9 @@ def test_the_colon_trial_has_its_published_counts():
     [
         (table(*ROWS, ("b", 4.5, "relapse")), {}, "'relapse' is after the exit for subjects 'b'.*units"),
         (
-            table(*ROWS),
+            table(*ROWS, ("a", 4, "admission")),
             {"recurrent": []},
-            r"'a' have 'admission' more than once. Pass recurrent=\['admission",
+            r"'a' have 'admission' more than once.*Pass recurrent=\['admission",
         ),
         (table(*ROWS), {"recurrent": ["admision"]}, "names 'admision', but the events are 'admission', 'rel"),
         (table(*ROWS, ("d", 1, "relapse")), {}, "table of events has 'id' values .* lacks: 'd'"),

@@ -60,10 +60,12 @@ def test_recurrences_before_entry_select_no_one():
     assert transitions.spells(spells, 1)[1].start[0] == 0
 
 
-def test_states_in_a_circle_are_refused_with_their_subjects():
-    events = [(0, 1, "a"), (0, 2, "b"), (1, 1, "a"), (1, 2, "b"), (2, 1, "b"), (2, 2, "a")]
-    with pytest.raises(sj.DataError, match=r"subjects 2 go from 'b' to 'a'.*'a after b'"):
-        read(*cohort([(0, 3, 1)] * 3, events))
+def test_those_who_have_had_an_event_are_not_at_risk_of_it_in_a_later_state():
+    events = [(0, 1, "a"), (0, 2, "b"), (1, 1, "a"), (2, 1, "b"), (2, 2, "a")]
+    spells, transitions = read(*cohort([(0, 3, 1)] * 3, events))
+    place = transitions.find("a -> b")
+    assert listed(transitions.spells(spells, place)[1]) == [(0, 1, 2, 1), (1, 1, 3, 0)]
+    assert transitions.following(3) == {1, 2, 3} and not transitions.reentered
 
 
 def test_too_few_events_name_the_transition():

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sksurvjm as sj
-from sksurvjm.frailty.predict import _route
+from sksurvjm.frailty.predict import _plan
 
 TIMES = [0.2, 0.5, 1, 2]
 
@@ -35,6 +35,6 @@ def test_a_frailty_for_each_cause(cohort, monkeypatch):
     model = sj.FrailtyPHRegressor(formula="x", cluster="site").fit(*cohort)
     new = pd.DataFrame({"x": [-3.0, 0.0, 3.0], "site": -1})
     found = sj.predict_incidence(model, new, TIMES, landmark=0.1)
-    monkeypatch.setattr(_route, "_MOST_JUMPS", 10**6)
+    monkeypatch.setattr(_plan, "_MOST_JUMPS", 10**6)
     exact = sj.predict_incidence(model, new, TIMES, landmark=0.1)
     assert 0 < np.abs(found - exact).max(axis=None) < 1e-4  # as the docs state

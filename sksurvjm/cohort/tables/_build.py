@@ -29,6 +29,7 @@ def make_cohort(
     event_codes: Mapping[Any, int] | None = None,
     events: Table | EventColumns | None = None,
     recurrent: Sequence[str] | bool = (),
+    reentered: Sequence[str] = (),
     indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
@@ -78,7 +79,11 @@ def make_cohort(
         table with the id, ``time`` and ``event`` (a name), or ``{name: (time column, indicator column)}``
         for columns of `subjects`. A time column alone will do if it is missing where there was no event.
     recurrent : list of str
-        The `events` that can happen again. Each of the others moves the subject to the state of its name.
+        The `events` that can happen again and again, and leave the state as it is. Each of the others moves
+        the subject to the state of its name, in any order.
+    reentered : list of str
+        States that can be left and entered again. Those that subjects are seen to come back to need no
+        naming. Any other event happens once, and nobody who has had it is at risk of it.
     indicators : list of str or dict, optional
         The visit fields that are 0 until they are recorded, such as diagnoses. One that holds only true
         values needs no naming. ``{name: False}`` says that a field is unknown until it is recorded.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import match_labels
-from sksurvjm.cohort._meaning import find_indicators
+from sksurvjm.cohort._meaning import find_indicators, find_reentered
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort.tables._clock import Clock
 from sksurvjm.cohort.tables._rounding import Rounding
@@ -26,12 +26,14 @@ def describe(
     events: object,
     indicators: Indicators,
     rounding: Rounding,
+    reentered: Sequence[str] = (),
     **outcome: Any,
 ) -> History:
     """Return a history with its schema.
 
-    `events` and `indicators` are the user's keywords, and `outcome` holds the facts about the final event.
-    New patients have none of those. They may be few, so no meaning is read from their data: a model has that.
+    `events`, `indicators` and `reentered` are the user's keywords, and `outcome` holds the facts about the
+    final event. New patients have none of those. They may be few, so no meaning is read from their data: a
+    model has that.
     """
     schema = Schema(
         ids=tuple(ids.names),
@@ -42,6 +44,14 @@ def describe(
         event_table=not isinstance(events, Mapping | None),
         **outcome,
     ).with_events(history.events())
+    if outcome:
+        states = [name for name in schema.events or () if name not in schema.recurrent]
+        if ((place := match_labels(asked := name_list(reentered), states)) < 0).any():
+            raise DataError(
+                f"reentered= names {asked[place.argmin()]!r}, but the states are "
+                f"{first_few(states, 20) or 'none'}."
+            )
+        schema = replace(schema, reentered=find_reentered(history.events(), ids, [states[k] for k in place]))
     if outcome or indicators is not None:
         stated = None if indicators is None else _stated(indicators, history.names, complete=bool(outcome))
         found = find_indicators(history, stated, ask=bool(outcome))

@@ -211,15 +211,17 @@ def _from_table(
 
 
 def tidy_events(events: Events, ids: pd.Index) -> Events:
-    """Return sorted events, with one of each that does not recur."""
+    """Return sorted events, in which each that does not recur changes the subject's state."""
     events = events.select(np.lexsort((events.time, events.kind, events.subject)))
     subject, time, kind, names, recurrent = events
-    again = np.zeros(len(time), dtype=bool)
-    again[1:] = (subject[1:] == subject[:-1]) & (kind[1:] == kind[:-1]) & ~np.array(recurrent, bool)[kind[1:]]
-    if (bad := again & later(time, np.roll(time, 1))).any():
-        name = names[kind[bad][0]]
+    copy = np.zeros(len(time), dtype=bool)
+    copy[1:] = (subject[1:] == subject[:-1]) & (kind[1:] == kind[:-1]) & ~later(time[1:], time[:-1])
+    events = events.select(~copy | np.array(recurrent, bool)[kind]).recoded(names, recurrent)
+    if len(bad := events.repeated()):
+        name, bad = names[events.kind[bad[0]]], bad[events.kind[bad] == events.kind[bad[0]]]
         raise DataError(
-            f"Subjects {first_few(ids[np.unique(subject[bad & (kind == kind[bad][0])])])} have {name!r} more "
-            f"than once. Pass recurrent=[{name!r}] if it can recur; otherwise keep only the first of each."
+            f"Subjects {first_few(ids[np.unique(events.subject[bad])])} have {name!r} more than once, with "
+            f"no change of state between. Pass recurrent=[{name!r}] if it can recur; otherwise keep only the "
+            "first of each."
         )
-    return events.select(~again).recoded(names, recurrent)
+    return events

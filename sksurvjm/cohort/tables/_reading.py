@@ -60,6 +60,7 @@ class Reading:
     event_after: str | None = None
     event_codes: Mapping[Any, int] | None = None
     recurrent: Sequence[str] | bool = ()
+    reentered: Sequence[str] = ()
     indicators: Indicators = None
     origin: object = None
     time_unit: str | None = None
@@ -83,7 +84,7 @@ class Reading:
             check_choice("duplicates", rule, DUPLICATE_RULES)
         if (self.test is None) != (self.value is None):
             raise ValueError("test= and value= go together: name both columns, or neither.")
-        for names in ("baseline", "varying"):
+        for names in ("baseline", "varying", "reentered"):
             object.__setattr__(self, names, name_list(getattr(self, names)))
         if not isinstance(self.recurrent, bool):
             object.__setattr__(self, "recurrent", name_list(self.recurrent))
@@ -143,7 +144,7 @@ class Reading:
         true = rounding.true_exits(Exits(causes, start, exit.values, after))
         history = rounding.true_history(history, start, true)
         final = {"causes": names, "causes_named": named}
-        history = describe(history, ids, clock, events, self.indicators, rounding, **final)
+        history = describe(history, ids, clock, events, self.indicators, rounding, self.reentered, **final)
         X = people.cohort(self.baseline, history)
         y = outcome_frame(
             causes, true.time, true.entry if self._delayed else None, ids, history.schema, true.after

@@ -50,6 +50,7 @@ def from_start_stop(
     varying: Sequence[str] = (),
     events: Mapping[str, str] | None = None,
     recurrent: bool | Sequence[str] = False,
+    reentered: Sequence[str] = (),
     indicators: Indicators = None,
     event_codes: Mapping[Any, int] | None = None,
     origin: str | date | np.datetime64 | None = None,
@@ -81,8 +82,8 @@ def from_start_stop(
         Events before the final one, as ``{name: column}``. Each column says whether the row ends in it.
     recurrent : bool or list of str, default=False
         Without `events`, whether follow-up goes on after `event`; each then becomes part of the history.
-        With `events`, those of them that can happen again.
-    indicators, event_codes, origin, time_unit, rounded, time_resolution
+        With `events`, those of them that leave the state as it is.
+    reentered, indicators, event_codes, origin, time_unit, rounded, time_resolution
         As for :func:`make_cohort`.
     return_account : bool, default=False
         Whether to return what became of each row, too.
@@ -145,7 +146,7 @@ def from_start_stop(
     at_exit = np.maximum.reduceat(causes * ~later(ends[last][subject], ends), np.flatnonzero(first))
     true = rounding.true_exits(Exits(at_exit, begins[first], ends[last]))
     history = rounding.true_history(history, begins[first], true)
-    history = describe(history, ids, clock, events, indicators, rounding, **final)
+    history = describe(history, ids, clock, events, indicators, rounding, reentered, **final)
     X = people.cohort(baseline, history)
     y = outcome_frame(
         at_exit, true.time, None if entry is None else true.entry, ids, history.schema, true.after

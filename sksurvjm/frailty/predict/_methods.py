@@ -1,4 +1,4 @@
-"""The estimator's methods that predict."""
+"""How `FrailtyPHRegressor` answers a request for probabilities or counts, and predicts a frailty."""
 
 from collections.abc import Callable
 from copy import copy
@@ -13,17 +13,19 @@ from sksurvjm.base import DynamicEstimator, Prediction, Request, certain_before,
 from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, require_columns
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._record import FrailtyRecord
-from sksurvjm.frailty.predict._delta import delta_covariance
-from sksurvjm.frailty.predict._incidence import answer, standard_error
-from sksurvjm.frailty.predict._paths import Happened, Paths, check_has_past, warn_undefined
-from sksurvjm.frailty.predict._posterior import Past
-from sksurvjm.frailty.predict._scores import Scores
+from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past, warn_undefined
+from sksurvjm.frailty.predict._estimates import estimates
+from sksurvjm.frailty.predict._functions_of_the_fit import delta_covariance
+from sksurvjm.frailty.predict._past_events import PastEvents
+from sksurvjm.frailty.predict._posterior import PastExposure
+from sksurvjm.frailty.predict._risk_scores import RiskScores
+from sksurvjm.frailty.predict._standard_errors import standard_errors
 from sksurvjm.hazard import START, Question, StepCurve, learned_cause
 from sksurvjm.inference import Covariance, normal_quantile
 from sksurvjm.numerics import Array, Index
 
 
-class Predictions(Scores, DynamicEstimator):
+class Predictions(RiskScores, DynamicEstimator):
     """The predictions of `FrailtyPHRegressor`."""
 
     capabilities = frozenset({"intervals", "states", "expected counts", "fitted frailties", "plug-in risks"})
@@ -47,11 +49,11 @@ class Predictions(Scores, DynamicEstimator):
         rows, served, paths = self._paths(X, times, request.landmark, request.frailty)
         question, own = self._question(paths, request), request.take(served)
 
-        def predict(paths: Paths) -> Array:
-            values = answer(model, question, paths, own.times, own.plug_in)
+        def predict(paths: CovariatePaths) -> Array:
+            values = estimates(model, question, paths, own.times, own.plug_in)
             if not with_se:
                 return values
-            errors = standard_error(model, question, paths, own.times, own.plug_in, values, own.weights)
+            errors = standard_errors(model, question, paths, own.times, own.plug_in, values, own.weights)
             return np.concatenate([values, errors], axis=2)
 
         found = paths.within_follow_up(model.encoding.strata, predict)
@@ -105,7 +107,7 @@ class Predictions(Scores, DynamicEstimator):
         if not gap_time and model.encoding.grid is None:
             return times
         rows = self._rows(X)
-        happened = Happened.read(rows, model.encoding.transitions)
+        happened = PastEvents.read(rows, model.encoding.transitions)
         origins = happened.origins(rows, _current_rows(rows, landmark)[0], gap_time)
         return origins[int(happened.transitions.recurrent[0]), :, None] + times
 
@@ -134,10 +136,10 @@ class Predictions(Scores, DynamicEstimator):
         if self._record().encoding.kind == "landmark":
             raise ValueError("Landmark rows carry no frailty.")
         rows, _, paths = self._paths(X, 0.0, landmark, "marginal")
-        posterior = Past(model, hazard, paths).posterior()
+        posterior = PastExposure(model, hazard, paths).posterior()
         return hazard.frailty.posterior(posterior.cells, posterior.exposure, level).set_axis(rows.ids)
 
-    def _question(self, paths: Paths, request: Request) -> Question:
+    def _question(self, paths: CovariatePaths, request: Request) -> Question:
         model, transitions, cause = self.record_, paths.transitions, request.cause
         if model.encoding.grid is not None:
             if request.estimand != "incidence":
@@ -150,7 +152,7 @@ class Predictions(Scores, DynamicEstimator):
 
     def _paths(
         self, X: Cohort, times: ArrayLike, landmark: PerSubject | None, frailty: str
-    ) -> tuple[Rows, Index, Paths]:
+    ) -> tuple[Rows, Index, CovariatePaths]:
         """Return the rows, the subjects that the model serves, and their paths."""
         rows, encoding = self._rows(X), self.record_.encoding
         (now, start), grid = _current_rows(rows, landmark), read_times(times, rows.n_subjects)
@@ -159,7 +161,7 @@ class Predictions(Scores, DynamicEstimator):
         if encoding.grid is not None:
             served = served[rows.served(encoding.grid, exactly="landmark" in encoding.columns.strata)[now]]
         until = grid[served].max(axis=1, initial=0)
-        paths = Paths.read(
+        paths = CovariatePaths.read(
             rows, self.record_, now[served], start[served], until, history=self.record_.has_frailty
         )
         if frailty == "fitted":

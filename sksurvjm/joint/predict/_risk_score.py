@@ -1,12 +1,10 @@
 """The risk score at a landmark, and its concordance with what happened."""
 
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 
 from sksurvjm.cohort import just_before, later
-from sksurvjm.exceptions import first_few
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
 from sksurvjm.joint.spec._trajectories import SubjectTimes
@@ -19,22 +17,19 @@ _MOST_UPDATES = 64
 
 def risk_score(model: Model, subjects: JointSubjects, cause: int | str, n_jobs: int | None) -> Array:
     """Return the posterior mean of an event's log hazard just after each landmark, less the baseline."""
-    transitions = model.structure.transitions
-    if isinstance(cause, str) and cause in transitions.events:
-        event = transitions.events.index(cause) + 1
-    elif isinstance(cause, Integral) and 1 <= cause <= transitions.n_causes:
-        event = int(cause)
-    else:
-        raise ValueError(
-            f"cause must be a whole number from 1 to {transitions.n_causes}, or one of "
-            f"{first_few(transitions.events, 20)}; got {cause!r}."
-        )
+    places = model.structure.transitions.places_of(cause)
     now = subjects.future.where(np.searchsorted(subjects.future.subject, np.arange(len(subjects))))
-    return _log_ratios(model, subjects, now, event, n_jobs, after=True)
+    return _log_ratios(model, subjects, now, places, n_jobs, after=True)
 
 
 def _log_ratios(
-    model: Model, subjects: JointSubjects, spans: CodedSpells, event: int, n_jobs: int | None, *, after: bool
+    model: Model,
+    subjects: JointSubjects,
+    spans: CodedSpells,
+    places: list[int],
+    n_jobs: int | None,
+    *,
+    after: bool,
 ) -> Array:
     """Return the score at the subject's `end` under each span's state and covariates; NaN if it has none."""
     structure, parameters = model.structure, model.parameters
@@ -47,15 +42,16 @@ def _log_ratios(
     features = structure.trajectories.features(structure.features, points, scale, after)
     # A term such as x:log(time) has no value at 0, but ranks the subjects just after it.
     time = np.where(time > 0, time, 1e-6 * scale[spans.subject])
-    scores = np.full(len(time), np.nan)
-    for hazard, (state, code) in zip(structure.hazards, structure.transitions.pairs, strict=True):
-        if code == event:
-            on = spans.state == state
-            scores[on] = hazard.log_ratio(
-                parameters, time[on], spans.covariates[on], features[on], effects[on]
+    scores, at_risk = np.full(len(time), np.nan), structure.at_risk(spans._replace(pre_entry=time < 0))
+    for place in places:
+        on, event = at_risk[place], structure.transitions.pairs[place][1]
+        scores[on] = structure.hazards[place].log_ratio(
+            parameters, time[on], spans.covariates[on], features[on], effects[on]
+        )
+        if structure.specification.frailty:
+            scores[on] += effects[on, -1] * (
+                parameters[structure.powers[event]] if event in structure.powers else 1
             )
-    if structure.specification.frailty:
-        scores += effects[:, -1] * (parameters[structure.powers[event]] if event in structure.powers else 1)
     return scores
 
 
@@ -76,7 +72,14 @@ def running_concordance(model: Model, subjects: JointSubjects, weight: Array, n_
         present, place = np.unique(some.subject, return_inverse=True)
         known = _known_before(subjects.take(present), update)
         # Each span carries its own covariates, which were known at its start.
-        risk = _log_ratios(model, known, some._replace(subject=place), 1, n_jobs, after=False)
+        risk = _log_ratios(
+            model,
+            known,
+            some._replace(subject=place),
+            model.structure.transitions.places_of(1),
+            n_jobs,
+            after=False,
+        )
         event = (some.event == 1) & ~later(some.stop, high)
         start, stop = np.maximum(some.start, low), np.minimum(some.stop, high)
         group = stratum[some.subject] * (len(model.structure.transitions.events) + 1) + some.state

@@ -78,6 +78,7 @@ def simulate_cohort(
     names = transitions.events[: transitions.n_causes]
     named = transitions.events[transitions.n_causes :]
     schema = replace(history.schema, causes=names, final_recurs=transitions.recurrent[0], events=named)
+    schema = replace(schema, reentered=tuple(map(transitions.name, transitions.reentered)))
     history = replace(history, schema=schema)
     y = outcome_frame(event, exit, entry if ENTRY in history else None, X.index, schema)
     entered = later(exit, entry)
@@ -90,7 +91,12 @@ def _draw_events(
     """Return the subject, time and number of every event, drawing each subject's next until none is left."""
     transitions, n = model.structure.transitions, len(subjects)
     codes, recurs = np.array(transitions.pairs)[:, 1], transitions.recurs
-    now, state, active = np.full(n, model.structure.origin), np.zeros(n, dtype=np.intp), np.arange(n)
+    now, active, (state, had) = (
+        np.full(n, model.structure.origin),
+        np.arange(n),
+        np.zeros((2, n), dtype=np.intp),
+    )
+    bits = np.array([transitions.once_bit(code) for code in codes.tolist()])
     found: list[tuple[Index, Array, Index]] = []
     while len(active):
         if len(found) == _MOST_EVENTS:
@@ -99,11 +105,12 @@ def _draw_events(
                 "Check the rates, or shorten follow_up."
             )
         draws = np.column_stack([rng.exponential(size=len(active)), rng.random(len(active))])
-        work = partial(_next_event, model, now[active], state[active], u[active], draws)
+        work = partial(_next_event, model, now[active], state[active], had[active], u[active], draws)
         time, place = model.in_batches(work, subjects.take(active), None)
         active, time, place = active[place >= 0], time[place >= 0], place[place >= 0]
         found.append((active, time, codes[place]))
         now[active], state[active] = time, np.where(recurs[place], state[active], codes[place])
+        had[active] |= bits[place]
         active = active[recurs[place] | (codes[place] > transitions.n_causes)]
     subject, time, code = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(subject, kind="stable")
@@ -111,18 +118,27 @@ def _draw_events(
 
 
 def _next_event(
-    model: Model, now: Array, state: Index, u: Array, draws: Array, subjects: JointSubjects, part: slice
+    model: Model,
+    now: Array,
+    state: Index,
+    had: Index,
+    u: Array,
+    draws: Array,
+    subjects: JointSubjects,
+    part: slice,
 ) -> tuple[Array, Index]:
     """Return when the hazard since `now` adds up to the first draw, and the hazard that the second picks."""
     from scipy.optimize.elementwise import find_root
 
-    now, state, u, draws = now[part], state[part], u[part], draws[part]
+    now, state, had, u, draws = now[part], state[part], had[part], u[part], draws[part]
     structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
     kappa = (model.loadings(model.parameters, subjects.group)[subjects.group] @ t[:, :, None])[:, :, 0]
     spans = cut_geometrically(
         subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end
     )
-    spans = spans._replace(start=np.maximum(spans.start, now[spans.subject]), state=state[spans.subject])
+    spans = spans._replace(
+        start=np.maximum(spans.start, now[spans.subject]), state=state[spans.subject], had=had[spans.subject]
+    )
 
     def hazards(subject: Index, time: Array, covariates: Array) -> Array:
         designs = hazard_design(structure, subjects, subject, time, covariates)

@@ -41,8 +41,9 @@ def walk_states(
     first = N_POINTS * np.searchsorted(owner, np.arange(n + 1))
     asked = position_after(owner, stop, np.repeat(np.arange(n), times.shape[1]), times.ravel())
     read = N_POINTS * asked.reshape(times.shape) - first[:-1, None]
-    state = subjects.future.state[subjects.future.last(np.arange(n))].tolist()
-    chains = {code: question.chain(code) for code in set(state)}
+    now = subjects.future.where(subjects.future.last(np.arange(n)))
+    state = list(zip(now.state.tolist(), now.had.tolist(), strict=True))
+    chains = {own: question.chain(*own) for own in set(state)}
     columns = [slice(*model.blocks.first[structure.block(k) :][:2]) for k in range(len(structure.hazards))]
 
     def average(i: int, loadings: Array, points: Array, mass: Array) -> Array:

@@ -73,12 +73,13 @@ def read_at_landmark(specification: Specification, baseline: pd.DataFrame, histo
     subjects = make_subjects(specification, baseline, history, outcome, rows, spells, predicting=True)
 
     events, code = transitions.number(rows.events)
-    state, changes = np.zeros(n, dtype=np.intp), ~np.array(transitions.recurrent)[code - 1]
+    (state, had), changes = np.zeros((2, n), dtype=np.intp), ~np.array(transitions.recurrent)[code - 1]
     state[events.subject[changes]] = code[changes]  # the last one stands
+    had[events.subject] = transitions.had(events.subject, code)
     row = np.flatnonzero(later(rows.stop, outcome.time[rows.subject]))
     subject, start = rows.subject[row], np.maximum(rows.start, outcome.time[rows.subject])[row]
     future = Spells.plain(row, subject, start, rows.stop[row], np.zeros(len(row), dtype=np.int64))
-    future = replace(future, state=state[subject])
+    future = replace(future, state=state[subject], had=had[subject])
     return replace(subjects, future=_spans(specification, rows, future, subjects.covariates, rows.stop < 0))
 
 
@@ -242,7 +243,7 @@ def _joined(spans: CodedSpells) -> CodedSpells:
     fresh = np.ones(len(spans.subject), dtype=bool)
     fresh[1:] = (spans.covariates[1:] != spans.covariates[:-1]).any(axis=1) | (spans.event[:-1] > 0)
     fresh[1:] |= spans.start[1:] != spans.stop[:-1]
-    for values in (spans.subject, spans.pre_entry, spans.state, spans.uncertain):
+    for values in (spans.subject, spans.pre_entry, spans.state, spans.had, spans.uncertain):
         fresh[1:] |= values[1:] != values[:-1]
     last = np.roll(fresh, -1)
     return spans.where(fresh)._replace(stop=spans.stop[last], event=spans.event[last])

@@ -30,6 +30,7 @@ class CodedSpells(NamedTuple):
     event: NDArray[np.int64]
     pre_entry: Flags
     state: Index
+    had: Index
     uncertain: Flags
     covariates: Array
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Events, Rows, later, position_after
+from sksurvjm.cohort import Rows, later
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
+from sksurvjm.frailty.predict._past_events import PastEvents
 from sksurvjm.hazard import Levels, Transitions, ragged, read_features
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -20,66 +21,11 @@ _AT_ONCE = 250_000
 
 
 @dataclass(frozen=True)
-class Happened:
-    """The events of some rows' histories, numbered as a model's `transitions` number them."""
+class CovariatePaths:
+    """Each subject's covariates as a step function of time, coded for the model: a row for each step.
 
-    transitions: Transitions
-    events: Events
-    code: Index
-
-    @classmethod
-    def read(cls, rows: Rows, transitions: Transitions) -> Happened:
-        """Return the events that a model takes account of."""
-        if not transitions.has_history:
-            # One hazard serves an event whether or not it recurs in these data.
-            if RECURRENCE not in rows.events.names or rows.kind == "landmark":
-                return cls(transitions, Events.none(), np.zeros(0, dtype=np.intp))
-            transitions = replace(transitions, recurrent=(True, *transitions.recurrent[1:]))
-        return cls(transitions, *transitions.number(rows.events))
-
-    @property
-    def changes(self) -> Flags:
-        """Which events changed the state."""
-        return ~np.array(self.transitions.recurrent)[self.code - 1]
-
-    def latest(self, chosen: Flags, subject: Index, time: Array) -> tuple[Index, Array]:
-        """Return the number and the time of the last chosen event by each time; 0 if there is none."""
-        if not chosen.any():
-            return np.zeros(len(subject), dtype=np.intp), np.zeros(len(subject))
-        events = self.events.select(chosen)
-        last = position_after(events.subject, events.time, subject, time) - 1
-        own = (last >= 0) & (events.subject[last] == subject)
-        return self.code[chosen][last] * own, np.maximum(events.time[last], 0) * own
-
-    def origins(self, rows: Rows, row: Index, gap_time: bool) -> Array:
-        """Return when the rows' clocks began: those of the hazards that end a state, and of recurrences."""
-        if rows.kind == "landmark" or not gap_time:
-            return np.broadcast_to(rows.start[row] if rows.kind == "landmark" else 0.0, (2, len(row)))
-        kinds = self.changes, self.code > 0
-        return np.array([self.latest(chosen, rows.subject[row], rows.start[row])[1] for chosen in kinds])
-
-    def ending(self, subject: Index, start: Array, stop: Array, entry: Array) -> Array:
-        """Count, for each transition, the events within each of some spans, which are in order."""
-        events, changes, counts = self.events, self.changes, np.zeros((len(self.transitions), len(start)))
-        if not len(start) or not len(changes):
-            return counts
-        # Events of one day follow each other, so each one's state is read from their order.
-        last = np.maximum.accumulate(np.where(changes, np.arange(len(changes)), -1))
-        last = np.append(-1, last[:-1])
-        state = self.code[last] * ((last >= 0) & (events.subject[last] == events.subject))
-        span = position_after(subject, stop, events.subject, events.time) - 1
-        inside = (subject[span] == events.subject) & later(events.time, start[span])
-        inside &= ~later(events.time, stop[span]) & (changes | later(events.time, entry[span]))
-        for own, (source, code) in zip(counts, self.transitions.pairs, strict=True):
-            own += np.bincount(span[inside & (state == source) & (self.code == code)], minlength=len(start))
-        return counts
-
-
-@dataclass(frozen=True)
-class Paths:
-    """Encoded rows, in order of subject and time: each subject's past, then the current row and later ones.
-
-    The row that holds the landmark is cut there, so that no row is both past and future.
+    Rows are in order of subject and time. The row that holds the landmark is cut there, so that each row is
+    either past, and informs the frailty, or future, and sets the hazards to come.
 
     Attributes
     ----------
@@ -92,12 +38,13 @@ class Paths:
     X, effects : list of ndarray
         For each hazard, the rows' standardised covariates, and what multiplies each of its functions of time
         in the log relative hazard. The first function is the constant.
-    design, stratum, state, start, stop, entry : ndarray
-        Per row. A stratum that a fold lacked is -1.
+    design, stratum, state, had, start, stop, entry : ndarray
+        Per row. `design` holds the covariates of any random coefficients, `state` and `had` are as in
+        `Spells`, and a stratum that training lacked is -1.
     events : ndarray of shape (n_transitions, n_rows)
         Those that end a past row.
     origins : ndarray of shape (2, n_rows)
-        As `Happened.origins`.
+        As `PastEvents.origins`.
     """
 
     transitions: Transitions
@@ -111,6 +58,7 @@ class Paths:
     design: Array
     stratum: Index
     state: Index
+    had: Index
     start: Array
     stop: Array
     entry: Array
@@ -128,10 +76,10 @@ class Paths:
         *,
         history: bool,
         strata: bool = True,
-    ) -> Paths:
+    ) -> CovariatePaths:
         """Read the paths of the subjects whose rows `now` hold their `landmark`, as far as `until`."""
         encoding, columns, subject = record.encoding, record.encoding.columns, rows.subject[now]
-        happened = Happened.read(rows, encoding.transitions)
+        happened = PastEvents.read(rows, encoding.transitions)
         place = np.full(rows.n_subjects, -1)
         place[subject] = np.arange(len(now))
         row = np.flatnonzero(place[rows.subject] >= 0) if rows.kind == "start_stop" else now
@@ -156,9 +104,9 @@ class Paths:
         frame, ids = read_features(rows, row, encoding.used, past, columns.pre_entry), rows.ids[subject]
         end = np.cumsum(np.bincount(owner, minlength=len(now)))
         first = end - np.diff(end, prepend=0)
-        state = happened.latest(happened.changes, subject, rows.start[row])[0]
+        state, had = happened.state(subject, rows.start[row])
         events = np.zeros((len(record.hazards), len(row)))
-        events[:, past] = happened.ending(subject[past], start[past], stop[past], entry[past])
+        events[:, past] = happened.counts(subject[past], start[past], stop[past], entry[past])
         X, effects = _encode(record, frame, ids, state, past)
         return cls(
             transitions=happened.transitions,
@@ -172,6 +120,7 @@ class Paths:
             design=encoding.random_matrix(frame, ids),
             stratum=encoding.strata.codes(frame, ids) if strata else np.zeros(len(row), dtype=np.intp),
             state=state,
+            had=had,
             start=np.where(past, start, np.maximum(rows.start[row], landmark[owner])),
             stop=stop,
             entry=entry,
@@ -186,7 +135,12 @@ class Paths:
         """Return the study time from which a hazard's clock counts on some rows."""
         return self.origins[int(self.transitions.recurs[hazard.place])][row]
 
-    def over_strata(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
+    def at_risk(self, hazard: Hazard, row: Index) -> Flags:
+        """Return on which of some rows a hazard acts."""
+        state, event = self.transitions.pairs[hazard.place]
+        return (self.state[row] == state) & (self.had[row] & self.transitions.once_bit(event) == 0)
+
+    def over_strata(self, strata: Levels, predict: Callable[[CovariatePaths], Array]) -> Array:
         """Return a prediction; in a stratum that training lacked, its average over the others."""
         if not (unseen := self.stratum < 0).any():
             return predict(self)
@@ -194,7 +148,7 @@ class Paths:
             lambda level: predict(replace(self, stratum=np.where(unseen, level, self.stratum)))
         )
 
-    def within_follow_up(self, strata: Levels, predict: Callable[[Paths], Array]) -> Array:
+    def within_follow_up(self, strata: Levels, predict: Callable[[CovariatePaths], Array]) -> Array:
         """Return `over_strata`; if unseen strata are averaged, so is one whose follow-up has ended."""
         values = self.over_strata(strata, predict)
         if strata.size == 1 or not (ended := np.isnan(values)).any() or not strata.averages():
@@ -207,16 +161,10 @@ class Paths:
         strata.admit([strata.labels[level] for level in levels if level >= 0], None)
         return values
 
-    def take(self, subjects: Index) -> Paths:
+    def take(self, subjects: Index) -> CovariatePaths:
         """Return the paths of some subjects."""
         names = ("landmark", "first", "current", "end", "cluster")
         return replace(self, **{name: getattr(self, name)[subjects] for name in names})
-
-    def by_state(self) -> Iterator[tuple[int, Index]]:
-        """Yield each state that is held at a landmark, and the subjects in it."""
-        state = self.state[self.current]
-        for code in np.flatnonzero(np.bincount(state)).tolist():
-            yield code, np.flatnonzero(state == code)
 
     def chunks(self, subjects: Index, per_subject: int, per_row: int) -> list[Index]:
         """Cut some subjects into groups that make arrays of a modest size."""
@@ -229,13 +177,12 @@ class Paths:
 def _encode(
     record: FrailtyRecord, frame: pd.DataFrame, ids: pd.Index, state: Index, past: Flags
 ) -> tuple[list[Array], list[Array]]:
-    """Return `Paths.X` and `Paths.effects`; a row may lack the values of hazards that it cannot meet."""
+    """Return the paths' `X` and `effects`; a row may lack the values of hazards that it cannot meet."""
     transitions, coded, effects = record.encoding.transitions, {}, []
     for hazard, (source, _) in zip(record.hazards, transitions.pairs, strict=True):
-        covariates, design, earlier = hazard.covariates, hazard.covariates.design, {source}
+        covariates, design = hazard.covariates, hazard.covariates.design
         if (key := (id(covariates), source)) not in coded:
-            for _ in transitions.events:
-                earlier |= {before for before, code in transitions.pairs if code in earlier}
+            earlier = {source, *(s for s in transitions.states if source in transitions.following(s))}
             if (met := np.where(past, state == source, np.isin(state, list(earlier)))).all():
                 coded[key] = covariates.matrix(frame, ids), covariates.offset(frame, ids)
             else:

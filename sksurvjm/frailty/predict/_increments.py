@@ -1,6 +1,9 @@
-"""One hazard, summed over segments of time on which the covariates are constant."""
+"""The increments of one cumulative hazard over pieces of time on which the covariates are constant."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +12,15 @@ from numpy.typing import NDArray
 
 from sksurvjm.cohort import count_before, count_up_to, later, upper_edge
 from sksurvjm.frailty._record import Hazard
-from sksurvjm.frailty.predict._paths import Paths
+from sksurvjm.frailty.predict._covariate_paths import CovariatePaths
 from sksurvjm.hazard import SmoothCurve, StepCurve, ragged
 from sksurvjm.numerics import Array, Index, kernel, legendre_rule
 
-# Powers of time are smooth in log time. These are the panels' edges there, counted back from a segment's end.
+# Powers of time are smooth in log time. These are the panels' edges there, counted back from a piece's end.
 _DEPTHS, _N_NODES = 0.5 * (1.5 ** np.arange(17) - 1), 8
 # Hazards are kept finite however far outside the training data a subject lies.
 _MOST_LOG, _MOST = 300.0, 1e60
+STEP = 1e-5
 
 
 def clock_of(hazard: Hazard, time: Array, origin: Array) -> Array:
@@ -28,25 +32,53 @@ def clock_of(hazard: Hazard, time: Array, origin: Array) -> Array:
     return np.where(later(time, origin), ahead - origin, 0)
 
 
-def relative_hazard(hazard: Hazard, paths: Paths, row: Index, clock: Array) -> Array:
+def relative_hazard(hazard: Hazard, paths: CovariatePaths, row: Index, clock: Array) -> Array:
     """Return a hazard's relative hazard on some rows, at a time on its clock for each."""
     effects = paths.effects[hazard.place][row]
     timing = hazard.covariates.design.time_functions(clock) if effects.shape[1] > 1 else 1.0
     return np.exp(np.minimum(np.sum(effects * timing, axis=1), _MOST_LOG))
 
 
-class Segments:
-    """A hazard between the `edges` of some lines on its own clock, each segment on one `row` of paths.
+@dataclass(frozen=True)
+class Perturbation:
+    """A change of one hazard by a small `STEP`, from which a slope is found.
 
-    The shapes are (n, n_pieces + 1) and (n, n_pieces), and the attributes are flat. With `counted`, a step
-    baseline adds up expected events.
+    Attributes
+    ----------
+    hazard : Hazard or None
+    direction : callable or None
+        Gives the change in any increments of that hazard, per unit step.
+    frailty_parameters : ndarray or None
+        Changed parameters of its frailty.
+    """
+
+    hazard: Hazard | None = None
+    direction: Callable[[HazardIncrements], Array] | None = None
+    frailty_parameters: Array | None = None
+
+    def amounts(self, increments: HazardIncrements) -> Array:
+        """Return the amounts of any hazard's increments in the changed model."""
+        if self.direction is None or increments.hazard is not self.hazard:
+            return increments.amounts
+        changed = increments.amounts + STEP * self.direction(increments)
+        return np.where(increments.amounts < _MOST, changed, _MOST)
+
+
+UNPERTURBED = Perturbation()
+
+
+class HazardIncrements:
+    """One cumulative hazard's rise over each piece of time between some `edges`, on the hazard's own clock.
+
+    `edges` has the shape (n, n_pieces + 1), and `row`, the row of the covariate paths on each piece, has
+    (n, n_pieces). The attributes are flat. With `counted`, a step baseline adds up expected events.
 
     Attributes
     ----------
     owner : ndarray of int
-        Each segment's subject.
+        Each piece's subject.
     low, high : ndarray of int
-        A step baseline's jumps ``low:high`` are in the segment.
+        A step baseline's jumps ``low:high`` are in the piece.
     risk, baseline : ndarray
         The relative hazard, as far as it is constant; and the cumulative baseline, weighted by the rest.
     amounts : ndarray
@@ -54,7 +86,13 @@ class Segments:
     """
 
     def __init__(
-        self, hazard: Hazard, paths: Paths, subject: Index, row: Index, edges: Array, counted: bool = False
+        self,
+        hazard: Hazard,
+        paths: CovariatePaths,
+        subject: Index,
+        row: Index,
+        edges: Array,
+        counted: bool = False,
     ) -> None:
         self.hazard, self.owner, self._edges = hazard, np.repeat(subject, row.shape[1]), edges
         self._strata, row = paths.stratum[row], row.ravel()
@@ -65,7 +103,7 @@ class Segments:
         if isinstance(curve, StepCurve):
             self.low, self.high = self.at_ends(curve.place)
         if self._changing:
-            log_risk = self._lay_out(effects)
+            log_risk = self._set_points(effects)
             baseline = self._sum(np.ones((len(self._mass), 1)), self.low, self.high)[:, 0]
         elif isinstance(curve, StepCurve):
             baseline = curve.up_to(self.stratum, self.high) - curve.up_to(self.stratum, self.low)
@@ -76,7 +114,7 @@ class Segments:
         self.amounts = np.minimum(self.risk * self.baseline, _MOST)
 
     def at_ends(self, read: Callable[[Index, Array], NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return a function of the stratum and the time, at each segment's start and at its stop."""
+        """Return a function of the stratum and the time, at each piece's start and at its stop."""
         return self._split(read(*self._points))
 
     @cached_property
@@ -91,53 +129,57 @@ class Segments:
         values = values.reshape(-1, self._edges.shape[1] if len(values) == self._edges.size else 2)
         return values[:, :-1].ravel(), values[:, 1:].ravel()
 
-    def slopes(self, places: Index) -> Iterator[Array]:
-        """Yield the derivatives of the amounts in the parameters at some `places` of the covariance.
-
-        The first must be the curve's directions.
-        """
-        hazard, function, along = self.hazard, self.hazard.covariates.design.time_function, self._directions()
-        for place in places:
-            slope = self.risk * next(along, 0.0)
-            for column in np.flatnonzero(hazard.coef_places == place):
-                timed = self.risk * self._timed[:, function[column]] if function[column] else self.amounts
-                slope = slope + timed * self._X[self._row, column]
-            yield slope
+    def slope(self, place: int) -> Array:
+        """Return the derivative of the amounts in the parameter at a place of the model's covariance."""
+        hazard, function, slope = self.hazard, self.hazard.covariates.design.time_function, 0 * self.risk
+        for number in np.flatnonzero(hazard.curve_places == place).tolist():
+            slope += self._baseline_slope(number)
+        for column in np.flatnonzero(hazard.coef_places == place):
+            timed = self.risk * self._timed[:, function[column]] if function[column] else self.amounts
+            slope += timed * self._X[self._row, column]
+        return slope
 
     def within(self, low: Index | int, high: Index | int) -> Array:
         """Return the part of each amount that the jumps ``low:high`` make."""
         assert isinstance(self.curve, StepCurve)
-        low, high = np.clip(self.low, low, high), np.clip(self.high, low, high)
+        low, high = (np.minimum(np.maximum(ends, low), high) for ends in (self.low, self.high))
         if self._changing:
             return self.risk * self._sum(np.ones((len(self._mass), 1)), low, high)[:, 0]
         return self.risk * self.curve.total(low, high)
 
-    def _directions(self) -> Iterator[Array]:
+    def _baseline_slope(self, number: int) -> Array:
+        """Return the derivative of the amounts along one of the baseline's directions."""
         curve = self.curve
-        if self._changing:
-            basis = curve.drift if isinstance(curve, StepCurve) else self._basis
-            yield from self._sum(basis, self.low, self.high).T
-        elif isinstance(curve, StepCurve):
-            yield from curve.directions(self.low, self.high)
-        else:
-            yield from (after - before for before, after in map(self._split, curve.directions(*self._points)))
-        if isinstance(curve, StepCurve):
-            for low, high in zip(curve.blocks[:-1], curve.blocks[1:], strict=True):
-                yield self.within(low, high) / np.maximum(self.risk, 1e-300)
+        if isinstance(curve, StepCurve) and (block := number - curve.drift.shape[1]) >= 0:
+            return self.within(curve.blocks[block], curve.blocks[block + 1])
+        if isinstance(curve, StepCurve) and not self._changing:
+            return self.risk * curve.direction(number, self.low, self.high)
+        return self.risk * self._directions[number]
+
+    @cached_property
+    def _directions(self) -> Array:
+        curve = self.curve
+        if isinstance(curve, StepCurve) or self._changing:
+            return self._sum(
+                curve.drift if isinstance(curve, StepCurve) else self._basis, self.low, self.high
+            ).T
+        return np.array(
+            [after - before for before, after in map(self._split, curve.directions(*self._points))]
+        )
 
     @cached_property
     def _timed(self) -> Array:
         return self._sum(self._timing, self.low, self.high)
 
-    def _lay_out(self, effects: Array) -> Array:
+    def _set_points(self, effects: Array) -> Array:
         """Set the points at which changing effects are read, and return the constant part of the log risk."""
         design, curve, n = self.hazard.covariates.design, self.curve, len(self._row)
         if isinstance(curve, SmoothCurve):
-            segment, time, width = self._quadrature(curve)
-            self._basis = curve.design(self.stratum[segment], time)
+            piece, time, width = self._quadrature(curve)
+            self._basis = curve.design(self.stratum[piece], time)
             self._mass = width * np.exp(np.minimum(self._basis @ curve.coef, _MOST_LOG))
             self._centred = self._timing = design.time_functions(time)[:, : effects.shape[1]]
-            edges = np.searchsorted(segment, np.arange(n + 1))
+            edges = np.searchsorted(piece, np.arange(n + 1))
             self.low, self.high, self._effects = edges[:-1], edges[1:], effects[self._row]
             self._order, self._groups = np.arange(n), np.arange(n + 1)
             return np.zeros(n)
@@ -153,7 +195,7 @@ class Segments:
         return effects[self._row] @ middle
 
     def _quadrature(self, curve: SmoothCurve) -> tuple[Index, Array, Array]:
-        """Return the segment, time and weight of Gauss nodes, on panels where the hazard is smooth."""
+        """Return the piece, time and weight of Gauss nodes, on panels where the hazard is smooth."""
         design = self.hazard.covariates.design
         knots = [time for baseline in curve.baselines for time in baseline.breaks]
         breaks = np.unique([*knots, *design.corners(), *design.knots()])
@@ -163,16 +205,16 @@ class Segments:
         )
         first = count_up_to(breaks, start)
         sizes = (np.maximum(count_before(breaks, stop) - first, 0) + 1) * later(stop, start)
-        segment, place = ragged(sizes)
-        edges, at = np.pad(breaks, 1), first[segment] + place
-        low = np.where(place == 0, start[segment], edges[at])
-        high = np.where(place == sizes[segment] - 1, stop[segment], edges[at + 1])
+        piece, place = ragged(sizes)
+        edges, at = np.pad(breaks, 1), first[piece] + place
+        low = np.where(place == 0, start[piece], edges[at])
+        high = np.where(place == sizes[piece] - 1, stop[piece], edges[at + 1])
         depth = np.log1p((high - low) / np.maximum(low, 1e-140 * high))
         part, place = ragged(np.searchsorted(_DEPTHS, depth))
         width = (np.minimum(_DEPTHS[place + 1], depth[part]) - _DEPTHS[place])[:, None]
         nodes, weights = legendre_rule(_N_NODES)
         time = high[part, None] * np.exp(-_DEPTHS[place, None] - width * nodes)
-        return np.repeat(segment[part], _N_NODES), time.ravel(), (time * width * weights).ravel()
+        return np.repeat(piece[part], _N_NODES), time.ravel(), (time * width * weights).ravel()
 
     def _sum(self, weights: Array, low: Index, high: Index) -> Array:
         out = np.zeros((len(low), weights.shape[1]))
@@ -193,9 +235,9 @@ def _sum_changing(
     high: Index,
     out: Array,
 ) -> None:
-    """Sum ``mass * exp(timing @ effects[g]) * weights`` over each segment's points ``low:high``.
+    """Sum ``mass * exp(timing @ effects[g]) * weights`` over each piece's points ``low:high``.
 
-    The segments of group ``g`` are ``order[groups[g]:groups[g + 1]]``.
+    The pieces of group ``g`` are ``order[groups[g]:groups[g + 1]]``.
     """
     running = np.zeros((len(mass) + 1, weights.shape[1]))
     for g in range(len(groups) - 1):

@@ -12,7 +12,7 @@ from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
 _STEP = 1e-5
-# Neighbouring jumps of a step baseline are moved together, in about this many stretches besides those asked.
+# Neighbouring jumps of a step baseline are changed together, in about this many stretches and those asked.
 _STRETCHES = 12
 
 
@@ -22,7 +22,7 @@ def delta_covariance(
     """Return the covariance of a vector function of the model, which reads the baselines up to `times`.
 
     Besides the parameters, each jump of a step baseline has an independent error. A prediction depends on the
-    jumps almost only through their sums between the times, so a stretch of them takes one move.
+    jumps almost only through their sums between the times, so a stretch of them is changed as one.
     """
     centre = function(record)
 
@@ -39,7 +39,7 @@ def delta_covariance(
 
 
 def _along_parameter(record: FrailtyRecord, place: int) -> list[Hazard]:
-    """Return the hazards after a small move of the parameter at one place of the covariance."""
+    """Return the hazards after a small change of the parameter at one place of the covariance."""
     frailties = [replace(f, parameters=f.parameters + _STEP * (f.places == place)) for f in record.frailties]
     moved = []
     for hazard in record.hazards:
@@ -59,7 +59,7 @@ def _along_parameter(record: FrailtyRecord, place: int) -> list[Hazard]:
 
 
 def _along_stretches(record: FrailtyRecord, times: Array) -> Iterator[list[Hazard]]:
-    """Yield the hazards after a small move of each stretch of jumps, in units of its standard error."""
+    """Yield the hazards after a small change of each stretch of jumps, in units of its standard error."""
     for hazard in record.hazards:
         if not isinstance(curve := hazard.curve, StepCurve):
             continue

@@ -1,30 +1,32 @@
-"""Subjects' futures, cut into pieces of time."""
+"""The partition of the time after a landmark into the pieces over which a product integral is taken."""
 
 import numpy as np
 
 from sksurvjm.cohort import later
 from sksurvjm.frailty._record import Hazard
-from sksurvjm.frailty.predict._paths import Paths
-from sksurvjm.frailty.predict._segments import Segments, clock_of
+from sksurvjm.frailty.predict._covariate_paths import CovariatePaths
+from sksurvjm.frailty.predict._increments import HazardIncrements, clock_of
 from sksurvjm.numerics import Array, Flags, Index
 
 
-class Timeline:
-    """Futures from `start` on, cut at their `times`, at any further `cuts`, and wherever a covariate changes.
+class TimePartition:
+    """The time from each `start` on, cut at its `times`, at any `cuts`, and wherever a covariate changes.
 
-    A subject may have several lines, one for each time at which they could enter a state.
+    A subject may have several starts, one for each time at which they could enter a state.
 
     Attributes
     ----------
     subject : ndarray of int of shape (n,)
     edges : ndarray of shape (n, n_pieces + 1)
     row : ndarray of int of shape (n, n_pieces)
-        The row in force on each piece.
+        The row of the covariate paths that is in force on each piece.
     column : ndarray of int of shape (n, n_times)
         How many pieces lie before each time.
     """
 
-    def __init__(self, paths: Paths, subject: Index, start: Array, times: Array, cuts: Array) -> None:
+    def __init__(
+        self, paths: CovariatePaths, subject: Index, start: Array, times: Array, cuts: Array
+    ) -> None:
         self.paths, self.subject = paths, subject
         current, end, start = paths.current[subject, None], paths.end[subject, None], start[:, None]
         ahead = current + np.arange((end - current).max())
@@ -47,10 +49,10 @@ class Timeline:
         """Which pieces have a length."""
         return later(self.edges[:, 1:], self.edges[:, :-1])
 
-    def segments(self, hazard: Hazard, origin: Array, counted: bool = False) -> Segments:
-        """Return a hazard over the pieces, line by line; its clock counts from each line's `origin`."""
+    def increments(self, hazard: Hazard, origin: Array, counted: bool = False) -> HazardIncrements:
+        """Return a hazard's increments over the pieces; its clock counts from each start's `origin`."""
         clock = clock_of(hazard, self.edges, origin[:, None])
-        return Segments(hazard, self.paths, self.subject, self.row, clock, counted)
+        return HazardIncrements(hazard, self.paths, self.subject, self.row, clock, counted)
 
     def at_times(self, by_piece: Array | Index) -> Array:
         """Read values at the pieces' ends, on the last axis, at the times asked for; 0 at the start."""
@@ -58,7 +60,7 @@ class Timeline:
         return np.where(column > 0, np.take_along_axis(by_piece, column - 1, axis=-1), 0.0)
 
 
-def at_jumps(start: Array, times: Array, origin: Array, jumps: Array) -> Array:
+def cuts_at_jumps(start: Array, times: Array, origin: Array, jumps: Array) -> Array:
     """Return cuts at the `jumps`, on a clock that counts from `origin`, between each start and its times."""
     low = np.maximum(np.searchsorted(jumps, start - origin) - 1, 0)
     size = np.max(np.searchsorted(jumps, times.max(axis=1) - origin) - low, initial=0) + 1

@@ -6,9 +6,10 @@ from sksurvjm.base import read_sample_weight
 from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, just_before, later, require_columns
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.frailty.predict._paths import Happened, Paths, check_has_past
-from sksurvjm.frailty.predict._posterior import Past
-from sksurvjm.frailty.predict._segments import relative_hazard
+from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past
+from sksurvjm.frailty.predict._increments import relative_hazard
+from sksurvjm.frailty.predict._past_events import PastEvents
+from sksurvjm.frailty.predict._posterior import PastExposure
 from sksurvjm.hazard import Levels, StepCurve, join_outcome, read_features
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Flags, Index
@@ -17,7 +18,7 @@ from sksurvjm.numerics import Array, Flags, Index
 _MOST_ROWS, _FEWEST_RUNS = 500_000, 16
 
 
-class Scores(Reader):
+class RiskScores(Reader):
     """The risk scores of `FrailtyPHRegressor`."""
 
     def predict(self, X: Cohort, *, cause: int | str = 1) -> Array:
@@ -35,15 +36,17 @@ class Scores(Reader):
         Returns
         -------
         ndarray of shape (n_subjects,)
-            NaN for a subject in a state from which that event does not happen.
+            NaN for a subject who is not at risk of that event in their state.
         """
         rows, model = self._rows(X), self._record()
         hazards, now = _hazards_of(model, cause), rows.own_rows()
         frail = any(not hazard.frailty.law.is_none for hazard in hazards)
-        paths = Paths.read(rows, model, now, rows.start[now], rows.start[now], history=frail, strata=frail)
+        paths = CovariatePaths.read(
+            rows, model, now, rows.start[now], rows.start[now], history=frail, strata=frail
+        )
         scores = np.full(len(now), np.nan)
         for hazard in hazards:
-            own = np.flatnonzero(paths.state[paths.current] == paths.transitions.pairs[hazard.place][0])
+            own = np.flatnonzero(paths.at_risk(hazard, paths.current))
             if len(own):
                 scores[own] = _log_ratio(model, hazard, paths.take(own))
         return scores
@@ -73,13 +76,15 @@ class Scores(Reader):
         if not len(now):
             return out
         before = np.full(len(now), just_before(time))
-        paths = Paths.read(rows, model, now, before, before, history=model.has_frailty)
+        paths = CovariatePaths.read(rows, model, now, before, before, history=model.has_frailty)
         row, out[now] = paths.current, 0
-        for hazard, (source, event) in zip(model.hazards, paths.transitions.pairs, strict=True):
+        for hazard, (_, event) in zip(model.hazards, paths.transitions.pairs, strict=True):
             if event <= paths.transitions.n_causes:
                 clock = time - paths.origin(hazard, row)
-                rate = hazard.curve.rate(paths.stratum[row], clock) * (paths.state[row] == source)
-                mean = Past(model, hazard, paths).posterior().mean(hazard, paths.design[row, None])[:, 0]
+                rate = hazard.curve.rate(paths.stratum[row], clock) * paths.at_risk(hazard, row)
+                mean = (
+                    PastExposure(model, hazard, paths).posterior().mean(hazard, paths.design[row, None])[:, 0]
+                )
                 out[now] += rate * relative_hazard(hazard, paths, row, clock) * mean
         return out
 
@@ -106,7 +111,7 @@ class Scores(Reader):
             outcome.require_history()
         if rows.kind == "flat" and len(encoding.transitions.states) > 1 + encoding.transitions.n_causes:
             check_has_past(model, rows, outcome.time)
-        transitions = Happened.read(rows, encoding.transitions).transitions
+        transitions = PastEvents.read(rows, encoding.transitions).transitions
         spells = join_outcome(rows, outcome, transitions if transitions.has_history else None)
         spells, weight = spells.where(~spells.pre_entry), read_sample_weight(sample_weight, outcome.ids)
         parts: list[tuple[Array | Index | Flags, ...]] = [(np.zeros(0),) * 6]
@@ -132,16 +137,10 @@ class Scores(Reader):
 
 def _hazards_of(model: FrailtyRecord, cause: int | str) -> list[Hazard]:
     """Return the hazards of an event in every state, or that of one part."""
-    transitions = model.encoding.transitions
-    names = [
-        (transitions.name(event), event * (event <= transitions.n_causes) or None)
-        for _, event in transitions.pairs
-    ]
-    found = [hazard for hazard, own in zip(model.hazards, names, strict=True) if cause in own]
-    return found if transitions.has_history and (found or cause == 1) else [model.hazard(cause)]
+    return [model.hazards[place] for place in model.encoding.transitions.places_of(cause)]
 
 
-def _log_ratio(model: FrailtyRecord, hazard: Hazard, paths: Paths) -> Array:
+def _log_ratio(model: FrailtyRecord, hazard: Hazard, paths: CovariatePaths) -> Array:
     covariates, row = hazard.covariates, paths.current
     effects, shift = paths.effects[hazard.place][row], covariates.centre / covariates.scale * hazard.coef
     score = effects[:, 0] + shift.sum() + covariates.level
@@ -155,8 +154,8 @@ def _log_ratio(model: FrailtyRecord, hazard: Hazard, paths: Paths) -> Array:
     if hazard.frailty.law.is_none:
         return score
 
-    def learned(paths: Paths) -> Array:
-        posterior, design = Past(model, hazard, paths).posterior(), paths.design[row, None]
+    def learned(paths: CovariatePaths) -> Array:
+        posterior, design = PastExposure(model, hazard, paths).posterior(), paths.design[row, None]
         ratio = posterior.mean(hazard, design) / posterior.prior().mean(hazard, 0 * design)
         return np.log(np.maximum(ratio[:, 0], 1e-300))
 
