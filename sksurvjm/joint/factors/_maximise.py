@@ -94,12 +94,16 @@ class FactorSearch:
         roots = sparse.block_diag([_inverse_root(square / unit) for square in squares], format="csr")
         whiten = sparse.eye_array(len(x), format="csc")[:, np.hstack(blocks)] @ roots
 
+        # The lasso's corners would stall the line search, so its signs are held until the next turn.
+        ridge, slope = self.penalty.ridge, self.penalty.lasso * np.sign(x)
+
         def loss(step: Array) -> tuple[float, Array]:
             point = x + whiten @ step
             with np.errstate(all="ignore"):
                 value, gradient, _ = self.likelihood.derivatives(self.parameters(point))
-            gradient = (gradient @ self.axes - self.penalty.gradient(point)) @ whiten
-            return (self.penalty(point) - value) / unit if np.isfinite(value) else np.inf, -gradient / unit
+            value -= point @ (slope + ridge * point / 2)
+            gradient = (gradient @ self.axes - slope - ridge * point) @ whiten
+            return -value / unit if np.isfinite(value) else np.inf, -gradient / unit
 
         options = {"maxiter": steps, "maxcor": _STEPS, "gtol": _SCORE, "ftol": 0}
         found = minimize(loss, np.zeros(roots.shape[0]), jac=True, method="L-BFGS-B", options=options)

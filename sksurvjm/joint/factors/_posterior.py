@@ -75,6 +75,7 @@ class FactorPosterior:
         mean, link = self._factor_mean[:, :, None], self._factor_link
         with_factors = first @ mean.mT + second @ link.mT
         moments = self._factor_covariance + mean @ (mean + link @ first).mT + link @ with_factors
+        moments = (moments + moments.mT) / 2  # which only the error of integration changes
 
         pulled = einsum("jcqn,jqan->jcan", self._weighted, self._own_link)
         spread, crossed = (
