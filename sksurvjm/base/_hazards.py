@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from sksurvjm.cohort import Resolution
+from sksurvjm.cohort import KeepsSchema, Resolution, Schema
 from sksurvjm.formula import Design
 from sksurvjm.hazard import Transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
 
-class HazardsMixin(BaseEstimator):
+class HazardsMixin(KeepsSchema, BaseEstimator):
     """For an estimator with a log-linear hazard for each transition."""
 
     def _keep_hazards(
@@ -33,9 +33,9 @@ class HazardsMixin(BaseEstimator):
         self.event_names_ = list(transitions.events[: transitions.n_causes])
         self.inference_df_ = float(covariance.df.min(initial=np.inf))
 
-    def _keep_clock(self, origin: float, unit: str | None, resolution: Resolution | None) -> None:
-        """Set where the hazards' clock starts, its unit, and the step of any grid of event times."""
-        self.origin_, self.time_unit_ = origin, unit
+    def _keep_clock(self, origin: float, schema: Schema, resolution: Resolution | None) -> None:
+        """Set where the hazards' clock starts, the schema, and the step of any grid of event times."""
+        self.origin_, self.schema_ = origin, schema
         self.time_resolution_ = resolution and resolution.reported
 
     def __sklearn_tags__(self) -> Tags:

@@ -69,7 +69,6 @@ from sksurvjm.cohort._schema import KeepsSchema as KeepsSchema, Schema
 from sksurvjm.cohort._storage import VISITS as VISITS, history_column as history_column
 from sksurvjm.cohort._time import (
     at_risk as at_risk,
-    check_unit as check_unit,
     count_before as count_before,
     count_up_to as count_up_to,
     just_before as just_before,

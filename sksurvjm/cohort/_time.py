@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.exceptions import DataError
 from sksurvjm.numerics import (
     Array,
     Flags,
@@ -59,15 +58,6 @@ def time_order(subject: Index, time: Array) -> Index:
         close = np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)
         order[close] = order[close][np.lexsort((time[order[close]], keys[close]))]
     return order
-
-
-def check_unit(fitted: str | None, given: str | None) -> None:
-    """Refuse data in another unit of time than a model's; either unit may be unknown."""
-    if fitted is not None and given is not None and fitted != given:
-        raise DataError(
-            f"The model was fitted to times in {fitted}, but these are in {given}. Build the cohort with "
-            f'time_unit="{fitted}".'
-        )
 
 
 def resolution(times: ArrayLike) -> float:

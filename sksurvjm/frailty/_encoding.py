@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Kind, Levels, Resolution, Rows, UnseenRule
+from sksurvjm.cohort import Kind, Levels, Resolution, Rows, Schema, UnseenRule
 from sksurvjm.formula import Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Transitions
 from sksurvjm.numerics import Array
@@ -149,7 +149,8 @@ class Encoding:
         The study time at which the frailty has its prior distribution, and before which there is no hazard.
     resolution : Resolution or None
         How the event times were taken to be rounded.
-    unit : str or None
+    schema : Schema
+        What the training data mean.
     kind : str or None
         The kind of rows that the model needs, if it was fitted on a transformer's.
     grid, horizon, target
@@ -165,7 +166,7 @@ class Encoding:
     random: Design | None = None
     origin: float = 0.0
     resolution: Resolution | None = None
-    unit: str | None = None
+    schema: Schema = Schema()  # noqa: RUF009
     kind: Kind | None = None
     grid: Array | None = None
     horizon: float | None = None

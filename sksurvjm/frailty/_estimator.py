@@ -136,6 +136,8 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         Without the penalty; with a Breslow baseline, on the scale of Cox's partial likelihood.
     origin_ : float
         Where a step, spline or piecewise baseline starts, which is the earliest training entry; otherwise 0.
+    schema_ : Schema
+        What the training data mean. New data are checked against it.
     time_unit_ : str or None
     time_resolution_ : float or None
     inference_df_ : float
@@ -323,7 +325,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         designs = [hazard.covariates.design for hazard in record.hazards]
         coefs = [hazard.coef / hazard.covariates.scale for hazard in record.hazards]
         self._keep_hazards(transitions, designs, coefs, record.covariance)
-        self._keep_clock(encoding.origin, encoding.unit, encoding.resolution)
+        self._keep_clock(encoding.origin, encoding.schema, encoding.resolution)
         self.event_names_ = list(encoding.final or self.event_names_)
         laws = [frailty.asked.describe(frailty.stated) for frailty in record.frailties]
         self.frailty_parameters_ = laws[0] if len(laws) == 1 else laws

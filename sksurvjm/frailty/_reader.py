@@ -16,9 +16,8 @@ from sksurvjm.cohort import (
     PerSubject,
     Rows,
     as_frame,
-    check_unit,
     history_column,
-    read_outcome,
+    read_cohort,
     read_rows,
     split_cohort,
 )
@@ -35,10 +34,8 @@ def read_training(frame: pd.DataFrame, y: OutcomeTable) -> tuple[Rows, Outcome]:
         rows = read_rows(frame)
         outcome = rows.outcome(y)
     else:
-        baseline, history = split_cohort(frame)
-        outcome = read_outcome(y, baseline.index)
+        baseline, history, outcome = read_cohort(frame, y)
         rows = split_history(baseline, history, outcome)
-    check_unit(rows.unit, outcome.unit)
     return rows, outcome
 
 
@@ -67,12 +64,13 @@ class Reader:
         if encoding.kind or history_column(frame) is None:
             rows = read_rows(frame, encoding.kind)
         else:
-            rows = split_history(*split_cohort(frame))
+            baseline, history = split_cohort(frame)
+            rows = split_history(baseline, history.read_as(encoding.schema))
         if rows.kind == "landmark" and encoding.kind is None:
             raise DataError(
                 "These are the rows of a LandmarkBuilder, but the model was not fitted on such rows."
             )
-        check_unit(encoding.unit, rows.unit)
+        encoding.schema.check(rows.schema)
         if encoding.columns.gap_time and not encoding.columns.first_gap_from_entry:
             rows = replace(rows, origin=np.zeros(len(rows.origin)))
         return rows
@@ -86,7 +84,7 @@ class Reader:
         if resolution and exact and record.settings.baseline != "breslow":
             resolution = replace(resolution, tied=True)
         rows, outcome = allow_for_rounding(rows, rows.outcome(y), resolution)
-        check_unit(record.encoding.unit, outcome.unit)
+        record.encoding.schema.check_outcome(outcome.schema)
         return EncodedCohort.read(
             rows, outcome, read_weights(sample_weight, outcome.ids, self.weight_type), record
         )

@@ -169,7 +169,7 @@ class EncodedCohort:
             covariates = Covariates.learn(design, X, offset, times, settings.baseline != "breslow")
             parts.append(_part(chosen, timed, covariates, X, offset))
         encoding = Encoding(
-            columns, used, transitions, strata, random, origin, resolution, unit=rows.unit or outcome.unit
+            columns, used, transitions, strata, random, origin, resolution, schema=outcome.schema
         )
         if rows.kind == "landmark":
             final = () if rows.target is None else tuple(outcome.names)

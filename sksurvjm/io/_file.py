@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import unwrap
-from sksurvjm.cohort import Recipe, check_unit, read_unit
+from sksurvjm.cohort import Recipe, Schema, read_unit
 from sksurvjm.exceptions import first_few
 from sksurvjm.io._archive import (
     ARRAYS,
@@ -87,7 +87,7 @@ def save(
     packer = Packer(describe_object, include_data)
     description = {"model": packer.value(model), "recipe": None, "includes_data": bool(include_data)}
     if recipe is not None:
-        check_unit(getattr(final, "time_unit_", None), read_unit(recipe.time_unit))
+        getattr(final, "schema_", Schema()).check(Schema(time_unit=read_unit(recipe.time_unit)))
         description["recipe"] = packer.value(recipe._with_new_levels(list(_clusters(description["model"]))))
     description["written_with"] = dict(_releases(_OWN_RELEASES + _OTHER_RELEASES * bool(packer.foreign)))
     members = dict(zip((DESCRIPTION, ARRAYS), to_text(description), strict=True))

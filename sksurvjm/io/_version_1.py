@@ -141,7 +141,8 @@ def _proportional_hazards(old: Json, options: Json) -> Json:
             "random": old["random"] and old["random"]["design"],
             "resolution": _resolution(old["time_resolution"]),
             "grid": _maybe(_floats, given["landmarks"]),
-            **_keep(old, "origin", unit="time_unit"),
+            "schema": _schema(old),
+            **_keep(old, "origin"),
             **_keep(given, "used", "horizon", "target", kind="rows", final="final_events"),
         },
         "settings": {
@@ -240,7 +241,8 @@ def _joint(old: Json, options: Json) -> Json:
             "covariance": effects["correlation"],
             "frailty": old["frailty"] is not None,
             "time_resolution": _resolution(old["time_resolution"]),
-            **_keep(old, "pre_entry", unit="time_unit"),
+            "schema": _schema(old),
+            **_keep(old, "pre_entry"),
         },
         "parameters": _estimates(estimates),
         "covariance": _covariance(old["covariance"]),
@@ -379,7 +381,8 @@ def _risks(old: Json) -> Json:
 
 def _ensemble(old: Json) -> Json:
     named = {} if old["columns"] is None else _columns(old["columns"])
-    return _keep(old, "time_unit", "cause", event_names="final_events", n_features_in="n_columns") | named
+    named["schema"] = _schema(old)
+    return _keep(old, "cause", event_names="final_events", n_features_in="n_columns") | named
 
 
 def _super_learner(old: Json, options: Json) -> Json:

@@ -128,6 +128,8 @@ class JointModelPredictor(
         several.
     origin_ : float
         Where a spline or piecewise baseline starts, which is the earliest training entry; otherwise 0.
+    schema_ : Schema
+        What the training data mean. New data are checked against it.
     time_unit_ : str or None
     time_resolution_ : float or None
     record_ : JointRecord
@@ -370,7 +372,7 @@ class JointModelPredictor(
         self._model, specification = model, model.record.specification
         coefs = [model.parameters[hazard.coef] for hazard in model.structure.hazards]
         self._keep_hazards(specification.transitions, specification.hazards, coefs, model.record.covariance)
-        self._keep_clock(specification.origin, specification.unit, specification.time_resolution)
+        self._keep_clock(specification.origin, specification.schema, specification.time_resolution)
         for name, value in public_attributes(model).items():
             setattr(self, name, value)
         return self

@@ -15,9 +15,7 @@ from sksurvjm.cohort import (
     OutcomeTable,
     PerSubject,
     as_frame,
-    history_column,
-    read_outcome,
-    split_cohort,
+    read_cohort,
 )
 from sksurvjm.exceptions import BoundaryWarning, first_few
 from sksurvjm.inference import Covariance, sandwich
@@ -51,9 +49,7 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     check_scalar(settings.max_iter, "max_iter", Integral, min_val=1)
     integration = Integration(settings.integration, settings.resolution, settings.n_samples)
     cohort = as_frame(X)
-    if history_column(cohort) is None:
-        split_cohort(cohort)  # which explains how to build a cohort, before `y` is found not to match
-    outcome = read_outcome(y, cohort.index)
+    outcome = read_cohort(cohort, y)[2]
     weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
     structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
     search = SearchSettings(

@@ -90,7 +90,9 @@ class Model:
     def observed(self, X: Cohort, y: OutcomeTable) -> JointSubjects:
         """Read subjects as they were followed to their exit."""
         baseline, history = split_cohort(as_frame(X))
-        return read_observed(self.record.specification, baseline, history, read_outcome(y, baseline.index))
+        return read_observed(
+            self.record.specification, baseline, history, read_outcome(y, baseline.index, history)
+        )
 
     def time_scale(self, reach: Array) -> Array:
         """Return a length of time over which one panel follows the hazard, for each `reach`."""

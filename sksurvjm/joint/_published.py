@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, Resolution, as_frame, split_cohort
+from sksurvjm.cohort import Cohort, Resolution, Schema, as_frame, read_schema, split_cohort
 from sksurvjm.formula import TIME, Design, formulas_by_part
 from sksurvjm.hazard import ByPart, Levels, by_part, given_baseline, published_transitions
 from sksurvjm.inference import Covariance
@@ -87,7 +87,7 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
         settings.covariance,
         settings.pre_entry,
         frailty,
-        None if X is None else split_cohort(as_frame(X))[1].unit,
+        Schema(time_unit=None if X is None else read_schema(X).time_unit),
         None if step is None or isinstance(step, str) else Resolution.of_every_time(step),
         n_factors=int(settings.n_factors or 0),
     )

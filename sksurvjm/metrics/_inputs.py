@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from sksurvjm.cohort import Cohort, PerSubject, count_before, count_up_to, has_ids, tied
+from sksurvjm.cohort import Cohort, PerSubject, Schema, count_before, count_up_to, has_ids, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics._study import Cause, ValidationStudy
 from sksurvjm.metrics._window import Window
@@ -89,6 +89,7 @@ def _check_attrs(
     if wrong:
         details = "; ".join(f"its {name} is {made}, not {asked}" for name, (made, asked) in wrong.items())
         raise DataError(f"risk answers another question: {details}. Predict and score with the same values.")
+    Schema(causes=attrs.get("causes", ()), causes_named=True).check_causes(study.outcome.schema)
     if attrs.get("recurrent") and study.history is None:
         raise DataError(
             "risk is that of the next recurrence, and the history holds those. Pass the cohort as X=."

@@ -20,9 +20,9 @@ from sksurvjm.cohort import (
     Events,
     OutcomeTable,
     PerSubject,
+    Schema,
     as_frame,
     at_risk,
-    check_unit,
     history_column,
     label_key,
     later,
@@ -78,17 +78,17 @@ class ValidationStudy:
         check_question(horizon, cause, landmark_origin, censoring)
         self.horizon, self.landmark_origin, self.censoring = float(horizon), landmark_origin, censoring
         self.frame = None if X is None else as_frame(X)
-        self.outcome = read_outcome(y, None if self.frame is None else self.frame.index)
-        self.weights = read_weights(sample_weight, self.outcome.ids, weight_type)
-        self.sample_weight, self.sampled = self.weights
         self.baseline, self.history = self.frame, None
         if history_column(self.frame) is not None:
             self.baseline, self.history = split_cohort(self.frame)
+        self.outcome = read_outcome(y, None if self.frame is None else self.frame.index, self.history)
+        self.weights = read_weights(sample_weight, self.outcome.ids, weight_type)
+        self.sample_weight, self.sampled = self.weights
         if self.history is None and self.outcome.recurrent:
             raise DataError("The events are recurrent, and the history holds them. Pass the cohort as X=.")
         if censoring is not None and X is None:
             raise ValueError("A censoring model needs covariates. Pass the cohort as X=.")
-        self.unit = self._read_unit()
+        self.unit = self.outcome.unit
         self._events = Events.none() if self.history is None else self.history.events()
         self.cause = self._read_cause(cause)
         if self.history is not None and {self.cause, RECURRENCE} & set(self._events.names):
@@ -101,14 +101,6 @@ class ValidationStudy:
                     follow_up_end, "follow_up_end", self.outcome.ids, self.baseline
                 )
             self.follow_up_end = read_per_subject(follow_up_end, self.outcome.ids, "follow_up_end")
-
-    def _read_unit(self) -> str | None:
-        theirs, ours = None if self.history is None else self.history.unit, self.outcome.unit
-        if theirs and ours and theirs != ours:
-            raise DataError(
-                f"The times of X are in {theirs}, but those of y in {ours}. Build both in one call."
-            )
-        return ours or theirs
 
     def _read_cause(self, cause: Cause) -> Cause:
         if not isinstance(cause, str) or cause == "any":
@@ -129,8 +121,8 @@ class ValidationStudy:
         return label_key(cause) == label_key(self.cause)
 
     def check_model(self, model: BaseEstimator) -> None:
-        """Refuse a model that was fitted to another unit of time, which time-fixed covariates do not show."""
-        check_unit(getattr(unwrap(model)[1], "time_unit_", None), self.unit)
+        """Refuse a model that was fitted to data with another meaning, such as another unit of time."""
+        getattr(unwrap(model)[1], "schema_", Schema()).check_outcome(self.outcome.schema)
 
     def require_cause(self) -> None:
         """Refuse a cause that the outcome does not have."""

@@ -39,7 +39,7 @@ from sksurvjm.numerics import Array
 from sksurvjm.prediction import ask_inner, jump_times
 from sksurvjm.records import stored
 
-_SHARED = ("event_names_", "state_names_", "time_unit_", "origin_", "n_causes_", "n_subjects_")
+_SHARED = ("event_names_", "state_names_", "schema_", "time_unit_", "origin_", "n_causes_", "n_subjects_")
 
 
 def pool(models: Iterable[BaseEstimator]) -> PooledModel:

@@ -49,7 +49,7 @@ def simulate_cohort(
     if visit_times is not None:
         subject, step = np.nonzero(~later(entry[:, None], visit_times))
         history = history.with_visits(subject, visit_times[subject, step])[0]
-    history = history.with_events(Events.none())
+    history = replace(history.with_events(Events.none()), schema=replace(history.schema, events=None))
     for part in structure.parts:
         history = history.with_field(part.marker.name, pa.nulls(len(history.time), pa.float64()))
     censored = Outcome(np.zeros(n, dtype=np.int64), follow_up, entry, X.index, structure.n_causes)
@@ -76,8 +76,8 @@ def simulate_cohort(
     history = _with_events(history, transitions, subject[~final], time[~final], code[~final])
 
     names = transitions.events[: transitions.n_causes]
-    named = transitions.events[transitions.n_causes :]
-    schema = replace(history.schema, causes=names, final_recurs=transitions.recurrent[0], events=named)
+    schema = replace(history.schema, causes=names, final_recurs=transitions.recurrent[0])
+    schema = replace(schema.with_events(history.events()), causes_named=specification.schema.causes_named)
     schema = replace(schema, reentered=tuple(map(transitions.name, transitions.reentered)))
     history = replace(history, schema=schema)
     y = outcome_frame(event, exit, entry if ENTRY in history else None, X.index, schema)

@@ -73,6 +73,7 @@ def learn_structure(
     """Return the structure that an estimator's settings ask for, and the cohort as it reads it."""
     markers, (baseline, history) = read_markers(settings), split_cohort(X)
     require_columns([marker.name for marker in markers], history.names, VISITS)
+    history = history.read_as(outcome.schema)
     recorded = history.events().names
     if not recorded:
         outcome.require_history()
@@ -137,7 +138,7 @@ def learn_structure(
         settings.covariance,
         settings.pre_entry,
         has_frailty(settings, transitions),
-        history.unit or outcome.unit,
+        outcome.schema,
         grid,
         n_factors=int(settings.n_factors or 0),
     )

@@ -14,7 +14,6 @@ from sksurvjm.cohort import (
     MissingValueError,
     Outcome,
     Rows,
-    check_unit,
     later,
     read_rows,
     require_columns,
@@ -42,7 +41,8 @@ def read_observed(
 ) -> JointSubjects:
     """Return the subjects as followed to their exit."""
     transitions = specification.transitions
-    check_unit(specification.unit, history.unit or outcome.unit)
+    history = history.read_as(specification.schema)
+    specification.schema.check_outcome(outcome.schema)
     transitions.check_causes(outcome.n_causes)
     history = up_to_exit(history, outcome)
     resolution, markers = specification.time_resolution, [one.marker.name for one in specification.markers]
@@ -57,7 +57,7 @@ def read_observed(
 def read_at_landmark(specification: Specification, baseline: pd.DataFrame, history: History) -> JointSubjects:
     """Return the subjects as known at their own landmarks, with their future."""
     transitions, n = specification.transitions, len(baseline)
-    check_unit(specification.unit, history.unit)
+    history = history.read_as(specification.schema)
     for name in (one.marker.name for one in specification.markers if PLANNED in history):
         if name in history and history.flag(PLANNED)[history.records(name).visit].any():
             raise DataError(
@@ -126,6 +126,14 @@ def read_covariates(
         first = np.diff(records.subject, prepend=-1) > 0
         changes = first | (np.diff(pd.factorize(column)[0], prepend=-1) != 0)
         held_before = first & ~later(records.time, known_by[records.subject]) & (pre_entry == "first_value")
+        if name in (history.schema.indicators or ()):
+            everyone, place = np.arange(history.n_subjects), records.offsets[:-1]
+            steps[name] = StepCovariate(
+                np.insert(records.subject, place, everyone),
+                np.insert(records.time, place, -np.inf),
+                pd.Series(np.insert(records.numbers, place, 0.0)).array,
+            )
+            continue
         time = np.where(held_before, -np.inf, records.time)
         steps[name] = StepCovariate(records.subject[changes], time[changes], column.array[changes])
     return TrajectoryCovariates(

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from sksurvjm.base import WeightType
-from sksurvjm.cohort import Resolution, UnseenRule
+from sksurvjm.cohort import Resolution, Schema, UnseenRule
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Transitions, check_resolution
@@ -121,8 +121,8 @@ class Specification:
         As the estimator takes them.
     frailty : bool
         Whether the hazards share a log-normal frailty.
-    unit : str or None
-        The unit of time, if the training cohort knew it.
+    schema : Schema
+        What the training data mean.
     time_resolution : Resolution or None
         The grid on which event times were taken to be recorded.
     n_factors : int
@@ -138,7 +138,7 @@ class Specification:
     covariance: str
     pre_entry: str
     frailty: bool
-    unit: str | None = None
+    schema: Schema = Schema()  # noqa: RUF009
     time_resolution: Resolution | None = None
     n_factors: int = 0
 

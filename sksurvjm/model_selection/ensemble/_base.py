@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sksurvjm.base import DynamicEstimator, Request, WeightType, innermost, read_subjects
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, check_unit
+from sksurvjm.base import DynamicEstimator, Request, WeightType, innermost
+from sksurvjm.cohort import Cohort, KeepsSchema, OutcomeTable, PerSubject, as_frame, read_schema
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import Endpoint
 from sksurvjm.metrics import (
@@ -44,12 +44,11 @@ class OutOfFoldRisks(NamedTuple):
     weight: Array
 
 
-class OutOfFoldEstimator(DynamicEstimator):
+class OutOfFoldEstimator(KeepsSchema, DynamicEstimator):
     """An estimator whose own parameters are fitted to out-of-fold risks at a grid of landmarks."""
 
     cause_: int | str
     event_names_: list[str]
-    time_unit_: str | None
 
     landmarks: ArrayLike
     horizon: float
@@ -92,7 +91,8 @@ class OutOfFoldEstimator(DynamicEstimator):
             **self._question(),
         )
         study.require_cause()
-        self.cause_, self.event_names_, self.time_unit_ = study.cause, list(study.outcome.names), study.unit
+        self.cause_, self.event_names_ = study.cause, list(study.outcome.names)
+        self.schema_ = study.outcome.schema
         self.n_features_in_ = frame.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
@@ -130,8 +130,7 @@ class OutOfFoldEstimator(DynamicEstimator):
     def _in_own_terms(self, X: Cohort, request: Request) -> tuple[Request, Endpoint | None]:
         """Check a request, and give its final causes by number, since a model inside may know no names."""
         check_is_fitted(self)
-        if (history := read_subjects(X, 0.0)[1]) is not None:
-            check_unit(self.time_unit_, history.unit)
+        self.schema_.check(read_schema(X))
         if request.path is not None:
             raise DataError(
                 f"{type(self).__name__} was fitted to forecasts from the history alone, so it cannot follow "
