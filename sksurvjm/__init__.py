@@ -3,6 +3,7 @@
 from sksurvjm import datasets
 from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import Recipe, Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
+from sksurvjm.curves import adjusted_curves, describe_cohort, observed_curves
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
 from sksurvjm.frailty import FrailtyPHRegressor
 from sksurvjm.io import ModelFileError, load, load_metadata, load_recipe, save
@@ -90,12 +91,14 @@ __all__ = [
     "StateDisplay",
     "SuperLearner",
     "UndefinedWarning",
+    "adjusted_curves",
     "as_of",
     "audit_risk_set",
     "bootstrap_validate",
     "compare_models",
     "conditional_incidence",
     "datasets",
+    "describe_cohort",
     "dynamic_auc",
     "dynamic_brier",
     "dynamic_calibration",
@@ -117,6 +120,7 @@ __all__ = [
     "make_cohort",
     "marker_importance",
     "nest_visits",
+    "observed_curves",
     "pool",
     "predict_event_count",
     "predict_event_count_interval",

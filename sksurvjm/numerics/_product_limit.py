@@ -193,7 +193,7 @@ class ProductLimitCurve:
         """Return each spell's influence on statistics of the curve: their derivatives by its log weight.
 
         Summed within a subject or a cluster, the squares add up to the infinitesimal jackknife variance,
-        which for a Kaplan-Meier curve is Greenwood's. The cost is linear in the spells.
+        which for a Kaplan-Meier curve with no delayed entry is Greenwood's. The cost is linear in the spells.
 
         Parameters
         ----------

@@ -12,6 +12,7 @@ from sksurvjm.plotting._overview import (
     figure_size as figure_size,
 )
 from sksurvjm.plotting._patient import PatientDisplay
+from sksurvjm.plotting._risk_curves import RiskCurveDisplay as RiskCurveDisplay
 from sksurvjm.plotting._states import StateDisplay
 from sksurvjm.plotting._style import time_text as time_text
 

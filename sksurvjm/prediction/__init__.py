@@ -8,6 +8,7 @@ from sksurvjm.prediction._hazard_ratios import (
     subject_shares as subject_shares,
 )
 from sksurvjm.prediction._intervals import (
+    band as band,
     predict_event_count_interval,
     predict_risk_interval,
     predict_survival_interval,

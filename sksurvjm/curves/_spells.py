@@ -1,0 +1,152 @@
+"""A cohort's follow-up as the spells from which one observed curve is estimated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort import (
+    RECURRENCE,
+    Events,
+    History,
+    Outcome,
+    just_before,
+    later,
+    match_labels,
+    position_after,
+)
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import Endpoint, join_outcome, transitions_of
+from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.preprocessing import split_history
+
+# The kinds of event that end a spell, beside 0 for censoring.
+AWAITED, COMPETING = 1, 2
+
+
+@dataclass(frozen=True)
+class CurveSpells:
+    """Stretches ``(start, stop]`` of time at risk, and how each ends.
+
+    Attributes
+    ----------
+    subject : ndarray of int
+    start, after, stop : ndarray of float
+        The event is in ``(after, stop]``; `after` is `stop` if its time is exact.
+    event : ndarray of int
+        0, `AWAITED` or `COMPETING`.
+    state, target : ndarray of int
+        The state of the spell, and that after its event.
+    weight : ndarray of float
+    """
+
+    subject: Index
+    start: Array
+    after: Array
+    stop: Array
+    event: Index
+    state: Index
+    target: Index
+    weight: Array
+
+    @classmethod
+    def from_first_state(
+        cls, subject: Index, start: Array, after: Array, stop: Array, event: Index, weight: Array
+    ) -> CurveSpells:
+        """Return spells in state 0, which every event ends for good; `weight` is by subject."""
+        return cls(subject, start, after, stop, event, 0 * event, event, weight[subject])
+
+    def take(self, rows: Flags | Index) -> CurveSpells:
+        """Return some of the spells."""
+        return CurveSpells(**{name: values[rows] for name, values in vars(self).items()})
+
+    def since(self, landmark: float) -> CurveSpells:
+        """Return what follows a landmark."""
+        kept = self.take(later(self.stop, landmark))
+        return replace(kept, start=np.maximum(kept.start, landmark), after=np.maximum(kept.after, landmark))
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether any event is known only to lie in an interval."""
+        return bool((self.after < self.stop).any())
+
+
+def first_event_spells(
+    history: History | None, outcome: Outcome, endpoint: Endpoint, weight: Array, landmark: float
+) -> CurveSpells:
+    """Follow everyone to the first event of the endpoint, with which the other final events compete."""
+    subject, start, stop, final = _time_at_risk(history, outcome)
+    after = np.where(final > 0, outcome.after[subject], stop)
+    event = np.where(np.isin(final, endpoint.final), AWAITED, COMPETING * (final > 0))
+    if history is None or not endpoint.earlier:
+        return CurveSpells.from_first_state(subject, start, after, stop, event, weight)
+    events = _named(history.events(), endpoint.earlier)
+    # An event that can happen again is awaited anew, and any other removes the subject for good.
+    ahead = later(events.time, np.maximum(outcome.entry, landmark)[events.subject])
+    events = events.select(ahead | events.once(history.schema.reentered)[events.kind])
+    first = np.full(len(weight), np.inf)
+    np.minimum.at(first, events.subject, events.time)
+    first = first[subject]
+    ends = ~later(first, stop)
+    after, stop, event = (
+        np.where(ends, first, after),
+        np.where(ends, first, stop),
+        np.where(ends, AWAITED, event),
+    )
+    return CurveSpells.from_first_state(subject, start, after, stop, event, weight).take(later(first, start))
+
+
+def recurrence_spells(history: History, outcome: Outcome, names: list[str], weight: Array) -> CurveSpells:
+    """Follow everyone to their exit. Each recurrence is a spell of no length that leads back to its state."""
+    subject, start, stop, final = _time_at_risk(history, outcome)
+    events = _named(history.events(), names)
+    holder = position_after(subject, start, events.subject, just_before(events.time)) - 1
+    events = events.select(
+        (subject[holder] == events.subject) & ~later(events.time, stop[holder]) & (holder >= 0)
+    )
+    # Where the outcome itself recurs, cause 1 in y only repeats a recurrence at the exit.
+    ended = COMPETING * (final > (RECURRENCE in names))
+    event = np.append(ended, np.full(len(events.time), AWAITED))
+    start, stop = np.append(start, events.time), np.append(stop, events.time)
+    spells = CurveSpells.from_first_state(
+        np.append(subject, events.subject), start, stop, stop, event, weight
+    )
+    return replace(spells, target=(event == COMPETING).astype(np.intp))
+
+
+def state_spells(history: History, outcome: Outcome, name: str, weight: Array) -> tuple[CurveSpells, int]:
+    """Follow everyone through their states, and return the number of the one with this name."""
+    rows = split_history(pd.DataFrame(index=outcome.ids), history, outcome, columns=[])
+    transitions = transitions_of(rows, outcome)
+    names = [transitions.name(code) for code in transitions.states]
+    if (wanted := int(match_labels([name], names)[0])) < 0:
+        raise DataError(f"state={name!r}, but the states are {first_few(names, 20)}.")
+    number = np.full(len(transitions.events) + 1, -1)
+    number[transitions.states] = np.arange(len(names))
+    spells = join_outcome(rows, replace(outcome, after=outcome.time), transitions)
+    spells = spells.where(~spells.pre_entry)
+    target = number[spells.event]
+    times, moves = (spells.start, spells.stop, spells.stop), AWAITED * (target > 0)
+    return CurveSpells(
+        spells.subject, *times, moves, number[spells.state], target, weight[spells.subject]
+    ), wanted
+
+
+def _time_at_risk(history: History | None, outcome: Outcome) -> tuple[Index, Array, Array, Index]:
+    """Return the subject, start, stop and final event of each stretch between the gaps in risk."""
+    if history is None:
+        return np.arange(len(outcome.time)), outcome.entry, outcome.time, outcome.event
+    rows = split_history(pd.DataFrame(index=outcome.ids), history, outcome, columns=[])
+    spells = join_outcome(replace(rows, events=Events.none()), replace(outcome, after=outcome.time))
+    spells = spells.where(~spells.pre_entry)
+    # The rows are also cut at visits, which mean nothing here.
+    opens = np.append(True, (np.diff(spells.subject) != 0) | later(spells.start[1:], spells.stop[:-1]))
+    closes = np.roll(opens, -1)
+    event = spells.event[closes].astype(np.intp)
+    return spells.subject[opens], spells.start[opens], spells.stop[closes], event
+
+
+def _named(events: Events, names: list[str] | tuple[str, ...]) -> Events:
+    return events.select(np.isin(events.kind, [events.names.index(name) for name in names]))
