@@ -34,6 +34,9 @@ def compile_kernels() -> None:
     rats = sj.datasets.load_rats().rename(columns={"status": "event"})
     for frailty in ("gamma", "lognormal"):
         sj.FrailtyPHRegressor(frailty, cluster="litter").fit(rats[["rx", "litter"]], rats[["event", "time"]])
+    sj.FrailtyPHRegressor(cluster=["litter", "sex"]).fit(
+        rats[["rx", "litter", "sex"]], rats[["event", "time"]]
+    )
 
 
 def main() -> None:

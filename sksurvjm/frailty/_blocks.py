@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._pieces import cut_intervals
 from sksurvjm.frailty._study import EncodedCohort, EncodedTransition
-from sksurvjm.frailty.laws import Cells, Intervals, Law, Powered, sum_by
+from sksurvjm.frailty.laws import Cells, CentreCells, Intervals, Law, Powered, sum_by
 from sksurvjm.frailty.likelihood import (
     FitSettings,
     Likelihood,
@@ -159,7 +159,9 @@ class StackedHazards:
             power = np.array(powers(study.encoding.transitions)[1])[part]
             cells, cell = self.law.cells(cluster, len(weight), events, power)
         else:
-            cells, cell = Cells.group(cluster, len(weight), events, design)
+            cells, cell = (CentreCells if study.centres else Cells).group(
+                cluster, len(weight), events, design
+            )
         if self.piece is not None:
             inside = np.flatnonzero(own("uncertain")[row])
             subject, piece = own("subject")[row[inside]], shared(self.piece)[row[inside]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,11 @@ _ROWS_TO_SCALE_BY = 1024
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The roles that an estimator's parameters give to the columns, and the rules for reading them."""
+    """The roles that an estimator's parameters give to the columns, and the rules for reading them.
+
+    If the estimator's `cluster` is a list, `groupings` has the columns that identify a level of each of its
+    entries. `cluster` here is then None, unless the list has only one.
+    """
 
     random: str | None
     strata: list[Hashable]
@@ -29,6 +33,12 @@ class ColumnRoles:
     unseen: UnseenRule = "error"
     # Models in files of version 1 counted the first gap from time 0.
     first_gap_from_entry: bool = True
+    groupings: list[list[Hashable]] = field(default_factory=list)
+
+    @property
+    def clusters(self) -> list[Hashable]:
+        """Every cluster column."""
+        return [self.cluster] if self.cluster is not None else [columns[-1] for columns in self.groupings]
 
     def covariates(self, rows: Rows, formula: str | None) -> list[Hashable]:
         """Return the columns of a hazard's fixed effects."""
@@ -37,7 +47,7 @@ class ColumnRoles:
             return formula_columns(formula, names, clock=True)
         # One landmark, alone or in its own stratum, has no effect to estimate.
         lone = ["landmark"] if rows.grid is not None and len(rows.grid) == 1 else []
-        return [name for name in names if name not in [*self.strata, self.cluster, *lone]]
+        return [name for name in names if name not in [*self.strata, *self.clusters, *lone]]
 
     def used(self, rows: Rows, formulas: list[str | None]) -> list[Hashable]:
         """Return every column that the hazards read."""
@@ -46,19 +56,14 @@ class ColumnRoles:
         return list(dict.fromkeys([*fixed, *random, *self.strata]))
 
     def with_cluster(self, rows: Rows) -> Rows:
-        """Return rows that have the cluster among their columns, even if it is the subjects' id."""
-        name = self.cluster
-        if name is None or name in rows.features.columns:
-            return rows
-        if name in rows.ids.names:
-            ids = rows.ids.get_level_values(name)
-        elif name == "id" and rows.kind != "flat":
-            ids = rows.ids.to_flat_index()
-        else:
-            return rows
-        features = rows.features.copy(deep=False)
-        features[name] = ids.array.take(rows.subject)
-        return replace(rows, features=features)
+        """Return rows that have every cluster among their columns, even one that is the subjects' id."""
+        for name in (name for name in self.clusters if name not in rows.features.columns):
+            if name in rows.ids.names or (name == "id" and rows.kind != "flat"):
+                ids = rows.ids.get_level_values(name) if name in rows.ids.names else rows.ids.to_flat_index()
+                features = rows.features.copy(deep=False)
+                features[name] = ids.array.take(rows.subject)
+                rows = replace(rows, features=features)
+        return rows
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,11 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         ``"gamma"``, ``"inverse_gaussian"``, ``"positive_stable"``, ``"lognormal"``, ``"discrete"``, or None
         for Cox's model. ``"auto"`` is gamma with `cluster` or recurrent events, log-normal with `random`, and
         otherwise None. Landmark rows have none.
-    cluster : str, optional
+    cluster : str or list of str, optional
         The column, or the name of the id, whose values share a frailty; by default each subject has their
         own. Without frailty it makes the standard errors a sandwich over clusters, as landmark rows and
-        recurrences do over subjects.
+        recurrences do over subjects. A list, such as ``["hospital", "ward", "surgeon"]``, gives each column a
+        log-normal frailty of its own, nested or crossed; see :doc:`/centres`.
     baseline : {"auto", "breslow", "exponential", "weibull", "piecewise", "spline"}, default="auto"
         ``"breslow"`` jumps at each event time; the others are smooth. ``"auto"`` is ``"breslow"``, or a
         spline where events are known only to an interval.
@@ -80,6 +81,12 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         one. ``"entrants"`` takes the frailty distribution to describe those who entered.
     random : str, optional
         Terms whose coefficients are normal and vary by cluster, such as ``"1 + trt"``; at most four.
+    covariance : {"full", "diagonal"}, default="full"
+        Whether those coefficients are correlated, or independent.
+    nested : dict or False, optional
+        For a list of clusters. ``{"ward": "hospital"}`` says that each hospital labels its own wards, and
+        False that a label means the same everywhere. By default it is taken to, and the fit asks if the
+        outcomes contradict that.
     time_scale : {"calendar", "gap"}, default="calendar"
         Whether a baseline's clock is the study's, or restarts at each recurrence and on entry to each state.
     time_resolution : "auto", float or None, default="auto"
@@ -119,9 +126,10 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         The last are the causes of the final event.
     alpha_ : float
         The penalty that was used.
-    frailty_variance_ : float or pandas.DataFrame
+    frailty_variance_ : float, pandas.Series or pandas.DataFrame
         The variance of the frailty; for the log-normal, of its logarithm; for random coefficients, their
-        covariance matrix. It is 0 without frailty, and infinite for the positive stable.
+        covariance matrix; for several cluster columns, a Series. It is 0 without frailty, and infinite for
+        the positive stable.
     frailty_parameters_ : dict
         The ``"variance"``, with ``"alpha"`` and ``"kendall_tau"`` for the positive stable frailty, or
         ``"support"`` and ``"weights"`` for the discrete. Where several hazards have their own frailties, this
@@ -154,7 +162,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
     def __init__(
         self,
         frailty: str | None = "auto",
-        cluster: Hashable | None = None,
+        cluster: Hashable | Sequence[Hashable] | None = None,
         baseline: str = "auto",
         ties: str = "auto",
         strata: Hashable | Sequence[Hashable] | None = None,
@@ -162,6 +170,8 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         pre_entry: str = "history",
         *,
         random: str | None = None,
+        covariance: str = "full",
+        nested: Mapping[Hashable, Hashable] | bool | None = None,
         time_scale: str = "calendar",
         time_resolution: float | str | None = "auto",
         knots: ArrayLike | None = None,
@@ -182,6 +192,8 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         self.formula = formula
         self.pre_entry = pre_entry
         self.random = random
+        self.covariance = covariance
+        self.nested = nested
         self.time_scale = time_scale
         self.time_resolution = time_resolution
         self.knots = knots
@@ -228,9 +240,9 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
             rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
         )
         if self.alpha == "cv":
-            null = fit_study(study, Law(), settings, self.knots, list(frame.columns))[0]
+            null = fit_study(study, Law(), settings, self.knots, list(frame.columns), self.nested is None)[0]
             settings = replace(settings, alpha=cross_validate_alpha(null, rows, outcome, weights))
-        law = choose_law(study, name, self.n_support)
+        law = choose_law(study, name, self.n_support, self.covariance == "full")
         record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
         assert record.statistics is not None
         converged = True
@@ -358,7 +370,7 @@ def _boundary_message(record: FrailtyRecord) -> str:
             )
     if record.has_frailty:
         return (
-            f"{message} The fit is valid, and the rest of the frailty remains. One with fewer random terms "
-            "or classes, or a hazard without its own, may fit as well."
+            f"{message} The fit is valid, and the rest of the frailty remains. One with fewer cluster "
+            "columns, random terms or classes, or a hazard without its own, may fit as well."
         )
     return f"{message} The fit is valid, and frailty=None fits as well."

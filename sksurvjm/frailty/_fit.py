@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._blocks import StackedHazards, powers, shares_frailty
+from sksurvjm.frailty._centres import check_crossed, check_identified
 from sksurvjm.frailty._cluster_terms import allow_for_cluster_terms
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty._study import EncodedCohort
-from sksurvjm.frailty.laws import LAWS, Intervals, Law, Powered, RandomCoefficients, sum_by
+from sksurvjm.frailty.laws import LAWS, Centres, Intervals, Law, Powered, RandomCoefficients, sum_by
 from sksurvjm.frailty.likelihood import (
     CovarianceParts,
     FitSettings,
@@ -35,13 +36,21 @@ _VANISHED = 1e-3
 Searches = list[tuple[Maximum, list[str]]]
 
 
-def choose_law(study: EncodedCohort, name: str | None, n_support: int) -> Law:
+def choose_law(study: EncodedCohort, name: str | None, n_support: int, correlated: bool = True) -> Law:
     """Return the law to fit to a study."""
     encoding, law = study.encoding, LAWS[name].to_fit(n_support)
+    if study.centres:
+        if shares_frailty(encoding.transitions):
+            raise DataError(
+                "A named event that recurs shares one frailty with the other events, which takes one cluster "
+                "column. Give one, or make the recurrences the only outcome."
+            )
+        check_identified(study.centres, study.design.astype(np.intp))
+        return Centres([str(levels.columns[-1]) for levels in study.centres])
     if encoding.random is not None:
         check_full_rank(study.design, encoding.random.terms, constant=False)
         law = RandomCoefficients.scaled_to(
-            encoding.random.terms, study.design, study.subject_shares(slice(None))
+            encoding.random.terms, study.design, study.subject_shares(slice(None)), correlated
         )
     if (
         name is not None
@@ -53,11 +62,19 @@ def choose_law(study: EncodedCohort, name: str | None, n_support: int) -> Law:
 
 
 def fit_study(
-    study: EncodedCohort, law: Law, settings: FitSettings, knots: ArrayLike | None, features: list[Hashable]
+    study: EncodedCohort,
+    law: Law,
+    settings: FitSettings,
+    knots: ArrayLike | None,
+    features: list[Hashable],
+    ask: bool = False,
 ) -> tuple[FrailtyRecord, Searches]:
-    """Fit every transition; the record says that the fit converged until a caller finds otherwise."""
+    """Fit every transition; the record says that the fit converged until a caller finds otherwise.
+
+    With `ask`, nobody has said whether a label of one cluster column means the same in all of another.
+    """
     encoding, transitions = study.encoding, study.encoding.transitions
-    if study.clusters is not None and study.n_clusters < 2:
+    if encoding.columns.cluster is not None and study.n_clusters < 2:
         raise DataError(
             f"Column {encoding.columns.cluster!r} holds a single cluster; give two or more, or cluster=None."
         )
@@ -78,6 +95,8 @@ def fit_study(
     for block in StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
         _check_law(block, settings)
         fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
+        if ask and study.centres:
+            _check_crossed(study, fit)
         own = _hazards(block, fit, clusters is not None)
         errors.append(errors_of(fit, [h.curve for h in own if isinstance(h.curve, StepCurve)], clusters, few))
         hazards.append(own)
@@ -102,7 +121,13 @@ def fit_study(
     covariance = allow_for_cluster_terms(pool_errors(errors, copies, settings.alpha > 0), study, every)
     shared, kept = not law.is_none and shares_frailty(transitions), None if law.is_none else study.clusters
     record = FrailtyRecord(encoding, settings, every, shared, covariance, features, True, kept, statistics)
-    return record, searches
+    return replace(record, clusters=None, centres=study.centres) if study.centres else record, searches
+
+
+def _check_crossed(study: EncodedCohort, fit: LikelihoodFit) -> None:
+    sample, state = fit.likelihood.sample, fit.likelihood.state
+    residual = sample.event - state.expected.sum(axis=0) / sample.multiplicity
+    check_crossed(study.centres, sample.cells.design.astype(np.intp)[sample.cell], sample.subject, residual)
 
 
 def _check_law(block: StackedHazards, settings: FitSettings) -> None:

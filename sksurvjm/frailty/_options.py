@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from sksurvjm.cohort import name_list
 from sksurvjm.exceptions import DataError, check_choice
+from sksurvjm.frailty._centres import read_groupings
 from sksurvjm.frailty._encoding import ColumnRoles
 from sksurvjm.frailty.laws import LAWS
 from sksurvjm.frailty.likelihood import FitSettings
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _CHOICES = {
     "ties": ("auto", "efron", "breslow"),
     "pre_entry": PRE_ENTRY,
+    "covariance": ("full", "diagonal"),
     "time_scale": ("calendar", "gap"),
 }
 _OVERWHELMING = 1e9
@@ -44,22 +47,41 @@ def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
             whole = "whole " * (kind is Integral)
             raise ValueError(f"{name} must be a {whole}number from {least} to {most:g}; got {value!r}.")
     check_resolution(model.time_resolution)
-    if not pd.api.types.is_scalar(model.cluster):
-        raise ValueError("cluster must be the name of one column of X, not a list or the labels themselves.")
+    if model.covariance != "full" and model.random is None:
+        raise ValueError("covariance is that of the random coefficients, so it needs random.")
     if model.random is not None and model.frailty not in ("auto", "lognormal"):
         raise ValueError('random needs frailty="lognormal"; change one of the two.')
     if model.n_support != 2 and model.frailty != "discrete":
         raise ValueError('n_support needs frailty="discrete"; change one of the two.')
     random = None if model.random is None or str(model.random).strip() == "1" else model.random
+    groupings = _groupings(model, random)
+    cluster = model.cluster if not groupings else groupings[0][0] if len(groupings) == 1 else None
     return ColumnRoles(
         random,
         name_list(model.strata),
-        model.cluster,
-        # The first gap counts from entry, so that clock has no time before it.
-        "entrants" if model.time_scale == "gap" else model.pre_entry,
+        cluster,
+        # The first gap counts from entry, so that clock has no time before it. And subjects enter a centre
+        # one by one, so those who never entered have not selected its frailty.
+        "entrants" if model.time_scale == "gap" or len(groupings) > 1 else model.pre_entry,
         model.time_scale == "gap",
         model.unseen_levels,
+        groupings=groupings,
     )
+
+
+def _groupings(model: FrailtyPHRegressor, random: str | None) -> list[list[Hashable]]:
+    """Check `cluster` and `nested`, and return the groupings of a list of cluster columns."""
+    if pd.api.types.is_scalar(model.cluster):
+        if model.nested:
+            raise ValueError('nested needs a list of columns, such as cluster=["hospital", "ward"].')
+        return []
+    groupings = read_groupings(model.cluster if isinstance(model.cluster, list | tuple) else [], model.nested)
+    if len(groupings) > 1 and (random is not None or model.frailty not in ("auto", "lognormal")):
+        raise ValueError(
+            "Several cluster columns each have a log-normal frailty. For another frailty, for random "
+            "coefficients, or for sandwich errors with frailty=None, give one column, such as the outermost."
+        )
+    return groupings
 
 
 def choose_baseline(model: FrailtyPHRegressor, intervals: bool) -> str:
@@ -100,7 +122,7 @@ def frailty_name(
 ) -> str | None:
     """Return the frailty after defaults."""
     name = model.frailty
-    if name == "auto" and model.random is not None:
+    if name == "auto" and (model.random is not None or not pd.api.types.is_scalar(model.cluster)):
         name = "lognormal"
     elif name == "auto":
         # With one event each, a frailty would only absorb hazards that are not proportional.
@@ -108,6 +130,7 @@ def frailty_name(
     if landmark_rows and (name is not None or model.time_scale == "gap"):
         raise ValueError(
             "Landmark rows overlap, so they carry no frailty, and their clock starts at the landmark. "
-            "Leave frailty, random and time_scale at their defaults, or use a StartStopSplitter."
+            "Leave frailty, random and time_scale at their defaults, and give cluster no list; or use a "
+            "StartStopSplitter."
         )
     return name

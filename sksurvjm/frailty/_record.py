@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from sksurvjm.frailty._encoding import Covariates, Encoding
-from sksurvjm.frailty.laws import Cells, Continuous, Law, Powered, RandomCoefficients
+from sksurvjm.frailty.laws import Cells, Centres, Continuous, Law, Powered, RandomCoefficients
 from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import Levels, SmoothCurve, StepCurve
 from sksurvjm.inference import Covariance
@@ -181,6 +181,8 @@ class FrailtyRecord:
         The training clusters, if the model has a frailty and was given a `cluster`.
     statistics : FitStatistics or None
         None for published parameters.
+    centres : list of Levels
+        In place of `clusters`, the training levels of each of several cluster columns.
     """
 
     encoding: Encoding
@@ -192,6 +194,7 @@ class FrailtyRecord:
     named: bool = True
     clusters: TrainingData[Levels | None] = None
     statistics: FitStatistics | None = None
+    centres: TrainingData[list[Levels]] = field(default_factory=list)
 
     @property
     def frailties(self) -> list[Frailty]:
@@ -264,6 +267,17 @@ class FrailtyRecord:
         )
         terms = law.names if isinstance(law, RandomCoefficients) else None
         require(terms == (self.encoding.random and self.encoding.random.terms), "a law for its random terms")
+        groupings = self.encoding.columns.groupings
+        require(isinstance(law, Centres) == (len(groupings) > 1), "a frailty for each cluster column")
+        if self.centres:
+            require(
+                cells is not None and [each.columns for each in self.centres] == groupings,
+                "cells for its centres",
+            )
+            assert cells is not None
+            sizes = [levels.size for levels in [*self.centres, self.encoding.strata]]
+            inside = all(positions(codes, size) for codes, size in zip(cells.design.T, sizes, strict=True))
+            require(inside and law.n_parameters == len(self.centres), "cells in its own centres")
         if self.clusters is not None:
             require(cells is not None and len(cells.first) == self.clusters.size, "cells for each cluster")
             assert cells is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
+from sksurvjm.frailty._centres import learn_centres
 from sksurvjm.frailty._encoding import ColumnRoles, Covariates, Encoding
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.laws import Law
@@ -70,12 +71,13 @@ class EncodedCohort:
     encoding : Encoding
     ids : pandas.Index
     clusters : Levels or None
-        Without a cluster column, each subject is a cluster.
+        Without a cluster column, each subject is a cluster. With several, all subjects are one.
     spells : Spells
         On the study clock.
     parts : list of EncodedTransition
     design : ndarray
-        Each spell's covariates of the random coefficients.
+        Each spell's covariates of the random coefficients, or its level of each of the `centres` and then
+        its stratum.
     stratum, cluster : ndarray of int
         By spell.
     share : ndarray or None
@@ -83,6 +85,8 @@ class EncodedCohort:
     weight : ndarray of shape (n_subjects,)
     sampled : bool
         Whether those are sampling weights.
+    centres : list of Levels
+        Of each cluster column, if there are several.
     """
 
     encoding: Encoding
@@ -96,6 +100,7 @@ class EncodedCohort:
     share: Array | None
     weight: Array
     sampled: bool
+    centres: list[Levels] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -178,7 +183,8 @@ class EncodedCohort:
             )
         clusters, cluster = _clusters(rows, spells, columns, ids)
         slopes = encoding.random_matrix(frame, ids)
-        return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
+        study = cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
+        return study._with_centres(rows, ids)
 
     @classmethod
     def read(
@@ -210,7 +216,37 @@ class EncodedCohort:
             raise DataError("Some strata were unseen in training, so their subjects have no likelihood.")
         clusters, cluster = _clusters(rows, spells, columns, ids)
         encoding, slopes = replace(encoding, transitions=transitions), encoding.random_matrix(frame, ids)
-        return cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
+        study = cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
+        return study._with_centres(rows, ids)
+
+    def _with_centres(self, rows: Rows, ids: pd.Index) -> EncodedCohort:
+        """Return the study with the levels of its cluster columns, if it has several; `ids` is by spell."""
+        columns, spells = self.encoding.columns, self.spells
+        if len(columns.groupings) < 2:
+            return self
+        if spells.uncertain.any():
+            raise DataError(
+                "Several cluster columns need the time of every event, and some are known only to an "
+                "interval. Give one cluster column."
+            )
+        if self.sampled and np.ptp(self.weight[self.weight > 0]):
+            raise DataError(
+                "Sampling weights need independent clusters for their standard errors, so give one cluster "
+                'column, such as the outermost. If the weights count subjects, pass weight_type="counts".'
+            )
+        frame = read_features(
+            columns.with_cluster(rows), spells.row, columns.clusters, spells.pre_entry, columns.pre_entry
+        )
+        centres, codes = learn_centres(columns.groupings, frame, ids)
+        weight = 1.0 * (self.weight > 0) if self.sampled else self.weight
+        whole = replace(self, clusters=Levels.none(), cluster=0 * spells.subject)
+        return replace(
+            whole,
+            centres=centres,
+            design=1.0 * np.column_stack([codes, self.stratum]),
+            weight=weight,
+            sampled=False,
+        )
 
     @property
     def n_clusters(self) -> int:

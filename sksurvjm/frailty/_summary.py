@@ -12,7 +12,7 @@ from sksurvjm.base import LikelihoodRatioTest, read_times
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
-from sksurvjm.frailty.laws import Discrete
+from sksurvjm.frailty.laws import Centres, Discrete
 from sksurvjm.hazard import SmoothCurve, StepCurve
 from sksurvjm.inference import (
     Covariance,
@@ -59,7 +59,10 @@ class FrailtySummary(Reader, RegressionMixin):
                     Covariance.unknown(size) if frailty.law.is_none else record.covariance_of(frailty.places)
                 )
                 part = "frailty" if record.shared else frailty_part
-                tables.append(frailty.asked.summary(part, frailty.stated, errors))
+                table, columns = frailty.asked.summary(part, frailty.stated, errors), record.encoding.columns
+                if columns.groupings and list(table.terms) == ["variance"]:
+                    table = table._replace(terms=[f"variance: {columns.cluster}"])
+                tables.append(table)
             tables += _baseline_tables(record, hazard, baseline_part)
         if (grid := record.encoding.resolution) is not None and not grid.tied:
             tables.append(Estimates("time", ["resolution"], grid.step, np.nan))
@@ -95,20 +98,28 @@ class FrailtySummary(Reader, RegressionMixin):
 
         The parameters are taken as known. Random coefficients have the columns ``(term, "coef")``,
         ``(term, "lower")`` and ``(term, "upper")``. Hazards with frailties of their own add the cause, or the
-        transition, to the index. A model keeps these only if it was given a `cluster`.
+        transition, to the index. With several cluster columns the index is ``(cluster, level)``. A model
+        keeps these only if it was given a `cluster`.
         """
         record, tables = self._record(), {}
         transitions = record.encoding.transitions
         for place, frailty in enumerate(record.frailties):
-            if record.clusters is None or frailty.cells is None or frailty.cell_hazard is None:
+            if frailty.cells is None or frailty.cell_hazard is None:
                 raise AttributeError(
                     "frailties_ needs a model that was fitted with a frailty and a cluster, since no other "
                     'keeps ids. Give cluster="id", or use predict_frailty(as_of(X, y["time"])). A saved '
                     "model keeps them only with include_data=True."
                 )
-            table = frailty.posterior(frailty.cells, frailty.cell_hazard, 0.95).set_axis(
-                record.clusters.index
-            )
+            if isinstance(frailty.asked, Centres):
+                sizes = [levels.size for levels in record.centres]
+                table = frailty.asked.effects(frailty.cells, frailty.cell_hazard, frailty.stated, sizes)
+                labels = [(levels.columns[-1], label) for levels in record.centres for label in levels.labels]
+                table.index = pd.MultiIndex.from_tuples(labels, names=["cluster", "level"])
+            else:
+                assert record.clusters is not None
+                table = frailty.posterior(frailty.cells, frailty.cell_hazard, 0.95).set_axis(
+                    record.clusters.index
+                )
             tables[transitions.labels[place] if transitions.has_history else place + 1] = table
         return table if len(tables) == 1 else pd.concat(tables, names=["cause"])
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
+from sksurvjm.frailty.laws._centres import CentreCells as CentreCells, Centres as Centres
 from sksurvjm.frailty.laws._continuous import Continuous as Continuous
 from sksurvjm.frailty.laws._discrete import Discrete as Discrete
 from sksurvjm.frailty.laws._intervals import Intervals as Intervals

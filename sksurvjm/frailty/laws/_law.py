@@ -118,6 +118,8 @@ class Terms:
     scores : ndarray of shape (n_clusters, n_parameters)
         Unweighted.
     hessian : ndarray of shape (n_parameters, n_parameters)
+    restriction : float
+        The part of `value` that only corrects the bias of a variance, and is not reported as likelihood.
     """
 
     value: Array
@@ -126,6 +128,7 @@ class Terms:
     cross: Array
     scores: Array
     hessian: Array
+    restriction: float = 0.0
 
 
 @stored("no frailty")

@@ -20,17 +20,34 @@ _AT_ONCE = 500_000
 _MOST_NODES = 100_000_000
 
 
+class NormalEffects(Law):
+    """A law of normal effects on the log hazard, which predicts through the quadrature of `atoms`."""
+
+    def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
+        multiplier, share = self.atoms(cells, hazard, parameters, design)
+        return np.einsum("nqk,nk->nq", multiplier, share)
+
+    def log_survival(
+        self, cells: Cells, hazard: Array, parameters: Array, future: Array, design: Array
+    ) -> Array:
+        multiplier, share = self.atoms(cells, hazard, parameters, design)
+        failed = -np.expm1(-np.cumsum(future[:, :, None] * multiplier, axis=1))
+        return np.log1p(-np.minimum(np.einsum("nqk,nk->nq", failed, share), 1 - 1e-16))
+
+
 @stored("random coefficients")
 @dataclass(frozen=True, eq=False)
-class RandomCoefficients(Law):
+class RandomCoefficients(NormalEffects):
     """Coefficients ``b = whitening @ L @ v`` for standard normal ``v``.
 
     The parameters fill the triangle ``L``. `whitening` makes the terms uncorrelated and of size 1, so that
-    the search does not depend on their units.
+    the search does not depend on their units. Unless the coefficients are `correlated`, both matrices are
+    diagonal.
     """
 
     names: list[str]
     whitening: Array
+    correlated: bool = True
     name = "lognormal"
     noise = 1e-5
 
@@ -44,8 +61,10 @@ class RandomCoefficients(Law):
         object.__setattr__(self, "n_nodes", NODES_PER_TERM[len(self.names)] ** len(self.names))
 
     @classmethod
-    def scaled_to(cls, names: list[str], design: Array, share: Array) -> Law:
+    def scaled_to(cls, names: list[str], design: Array, share: Array, correlated: bool) -> Law:
         """Return the law for rows of the terms' covariates, each with its share of the data."""
+        if not correlated:
+            return cls(names, np.diag(np.sqrt(share.sum() / (share @ design**2))), False)
         upper = np.linalg.qr(np.sqrt(share / share.sum())[:, None] * design, mode="r")
         return cls(names, np.linalg.inv(upper * np.sign(np.diag(upper))[:, None]))
 
@@ -71,7 +90,7 @@ class RandomCoefficients(Law):
 
     @property
     def _triangle(self) -> tuple[Index, ...]:
-        return np.tril_indices(len(self.names))
+        return (np.tril_indices if self.correlated else np.diag_indices)(len(self.names))
 
     def _root(self, parameters: Array) -> Array:
         lower = np.zeros_like(self.whitening)
@@ -175,17 +194,6 @@ class RandomCoefficients(Law):
             return super().gauss_rule(cells, hazard * np.nan, parameters, size)
         return value, multiplier, share
 
-    def mean(self, cells: Cells, hazard: Array, parameters: Array, design: Array) -> Array:
-        multiplier, share = self.atoms(cells, hazard, parameters, design)
-        return np.einsum("nqk,nk->nq", multiplier, share)
-
-    def log_survival(
-        self, cells: Cells, hazard: Array, parameters: Array, future: Array, design: Array
-    ) -> Array:
-        multiplier, share = self.atoms(cells, hazard, parameters, design)
-        failed = -np.expm1(-np.cumsum(future[:, :, None] * multiplier, axis=1))
-        return np.log1p(-np.minimum(np.einsum("nqk,nk->nq", failed, share), 1 - 1e-16))
-
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
         tables = [
             self._posterior(group, hazard[source], parameters, level)
@@ -211,7 +219,7 @@ class RandomCoefficients(Law):
         return bool(np.abs(parameters[np.equal(*self._triangle)]).min() < 1e-4)
 
     def summary(self, part: str, parameters: Array, covariance: Covariance) -> Estimates:
-        size, (a, b) = len(self.names), np.triu_indices(len(self.names), 1)
+        size, (a, b) = len(self.names), np.triu_indices(len(self.names) * self.correlated, 1)
 
         def reported(values: Array) -> Array:
             matrix = self._root(values) @ self._root(values).T
@@ -220,7 +228,8 @@ class RandomCoefficients(Law):
 
         values, errors = reported(parameters), reported_errors(reported, parameters, covariance)
         # Wald errors do not hold on the boundary.
-        se, df = np.where(self.is_degenerate(parameters), np.nan, errors.se), errors.df.min()
+        edge = self.is_degenerate(parameters) if self.correlated else np.abs(parameters) < 1e-4
+        se, df = np.where(edge, np.nan, errors.se), errors.df.min()
         variances = [f"var({name})" for name in self.names]
         pairs = [f"cor({self.names[i]}, {self.names[j]})" for i, j in zip(a, b, strict=True)]
         return Estimates(part, variances + pairs, values, se, ["log"] * size + ["atanh"] * len(pairs), df)

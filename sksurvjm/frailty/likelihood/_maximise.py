@@ -98,8 +98,11 @@ def estimate(whole: Likelihood, law: Law, settings: FitSettings) -> LikelihoodFi
     )
     shrunk = float(ridge @ np.diag(best.covariance())) if ridge.any() else 0.0
     size = len(best.x) - likelihood.law.n_parameters + law.n_parameters - shrunk
-    gain = max(best.value - plain.value, 0.0) * bool(likelihood.law.n_parameters)
-    return LikelihoodFit(likelihood, columns, best, value + float(ridge @ best.x**2) / 2, gain, size)
+    restriction = likelihood.state.terms.restriction if likelihood.law.n_parameters else 0.0
+    gain = max(best.value - restriction - plain.value, 0.0) * bool(likelihood.law.n_parameters)
+    return LikelihoodFit(
+        likelihood, columns, best, value - restriction + float(ridge @ best.x**2) / 2, gain, size
+    )
 
 
 def evaluated(likelihood: Likelihood, x: Array) -> tuple[float, Array, Array]:

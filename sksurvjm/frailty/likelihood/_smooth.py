@@ -100,7 +100,10 @@ class SmoothLikelihood:
         if sample.offset is not None:
             log_hazard += sample.offset[sample.failed]
         events = sample.by_cluster(np.zeros((len(sample.cells.events), 1)), log_hazard[:, None])[:, 0]
-        return events + (sample.weight * self.state.terms.value).reshape(-1, sample.n_clusters).sum(axis=0)
+        terms = self.state.terms
+        return events + (sample.weight * (terms.value - terms.restriction)).reshape(
+            -1, sample.n_clusters
+        ).sum(axis=0)
 
     def cluster_scores(self) -> Array:
         """Return each cluster's part of the gradient, at the point last evaluated."""
