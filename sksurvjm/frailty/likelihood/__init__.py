@@ -2,7 +2,8 @@
 
 from sksurvjm.frailty.likelihood._diagnostics import (
     TRANSFORMS as TRANSFORMS,
-    martingale_residuals as martingale_residuals,
+    expected_events as expected_events,
+    inverse_information as inverse_information,
     profile_interval as profile_interval,
     proportional_hazards_test as proportional_hazards_test,
     schoenfeld_residuals as schoenfeld_residuals,

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import pinvh
 from scipy.special import chdtrc
 
 from sksurvjm.exceptions import DataError
@@ -20,41 +21,46 @@ TRANSFORMS = ("km", "rank", "identity", "log")
 _LARGEST_SIGMA = 20.0
 
 
-def martingale_residuals(state: LikelihoodPoint, own: Flags, n_subjects: int) -> Array:
-    """Return each subject's events less those expected on their `own` spells, given the frailty."""
-    sample = state.risk.sample
-    rows = np.flatnonzero(own & sample.at_risk)
+def expected_events(state: LikelihoodPoint, rows: Index) -> Array:
+    """Return the events expected of one copy of each of some spells, given the frailty."""
     exposure = state.exposure[:, rows]
     expected = np.sum(np.where(exposure != 0, state.pull[:, rows], 0) * exposure, axis=0)
-    return sum_by(sample.subject[rows], sample.event[rows] - expected / sample.multiplicity[rows], n_subjects)
+    return expected / state.risk.sample.multiplicity[rows]
 
 
-def schoenfeld_residuals(state: LikelihoodPoint, coef: Array, efron: bool) -> Array:
+def inverse_information(likelihood: Likelihood, x: Array, settings: FitSettings) -> Array:
+    """Evaluate a likelihood at a fitted model's parameters, and return their model-based covariance."""
+    return np.linalg.pinv(objective(likelihood, settings, EXACT)(x)[2], hermitian=True)
+
+
+def schoenfeld_residuals(likelihood: Likelihood, coef: Array, efron: bool) -> Array:
     """Return each event's standardised covariates less their mean over its risk set, weighted by hazard."""
-    sample = state.risk.sample
-    sets = RiskSets(sample, efron)
-    risk = RelativeHazards.at(sample, sets, coef, relative=True)
+    state, sample = likelihood.state, likelihood.sample
+    if not isinstance(likelihood, StepLikelihood):
+        likelihood = StepLikelihood(sample, state.law, RiskSets(sample, efron))
+    risk = RelativeHazards.at(sample, likelihood.sweeps, coef, relative=True)
     if state.law.is_none:
         pull = plain_pull(risk)
     else:
         pull = risk.values * np.where(sample.at_risk, state.terms.mean[sample.cell], 0)
-    return sample.at_events - sets.at_events(risk.covariates_by_step(1 / risk.total(pull), pull))
+    return sample.at_events - likelihood.sets.at_events(risk.covariates_by_step(1 / risk.total(pull), pull))
 
 
 def proportional_hazards_test(
     likelihood: StepLikelihood,
     x: Array,
-    tested: Index,
+    groups: list[list[int]],
     own: Flags,
     settings: FitSettings,
     transform: str,
     robust: bool,
 ) -> pd.DataFrame:
-    """Return score tests of adding ``covariate * g(time)``: one row per `tested` term, then one for all.
+    """Return score tests of adding ``covariate * g(time)``: a row for each group of columns, then for all.
 
     The information allows for everything that was estimated: coefficients, frailty variance and jumps. ``g``
     comes from the tested hazard's `own` spells.
     """
+    tested = np.concatenate(groups)
     sample, p, k = likelihood.sample, likelihood.sample.X.shape[1], len(tested)
     grid, values = _timing(likelihood, own, transform)
 
@@ -78,9 +84,13 @@ def proportional_hazards_test(
         scores = wider.cluster_scores() @ partial.T
         copies = 1.0 if sample.sampled else np.maximum(sample.weight[: sample.n_clusters], 1)
         variance = (scores.T / copies) @ scores
-    score, variance, statistic = score[free], variance[free][:, free], np.full(k + 1, np.nan)
-    statistic[np.append(free, True)] = *score**2 / np.diag(variance), score @ np.linalg.pinv(variance) @ score
-    df = np.append(np.ones(k, dtype=np.int64), free.sum())
+    statistic, df = np.full(len(groups) + 1, np.nan), np.zeros(len(groups) + 1, dtype=np.int64)
+    for row, group in enumerate([*groups, tested]):
+        if len(chosen := np.flatnonzero(free & np.isin(tested, group))):
+            size = np.sqrt(np.diag(variance)[chosen])
+            correlation = variance[np.ix_(chosen, chosen)] / size / size[:, None]
+            inverse, df[row] = pinvh(correlation, rtol=1e-10, return_rank=True)
+            statistic[row] = (score[chosen] / size) @ inverse @ (score[chosen] / size)
     return pd.DataFrame({"statistic": statistic, "df": df, "p": chdtrc(df, statistic)})
 
 

@@ -12,7 +12,7 @@ from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood._kernels import conjugate_step
 from sksurvjm.frailty.likelihood._sample import LikelihoodData
 from sksurvjm.frailty.likelihood._state import LikelihoodPoint, RelativeHazards, plain_pull
-from sksurvjm.frailty.likelihood._sweeps import RiskSets
+from sksurvjm.frailty.likelihood._sweeps import RiskSets, Sweeps
 from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
 # Squared errors of the information, relative to it: enough to steer by, and enough to report.
@@ -28,6 +28,8 @@ class StepLikelihood:
 
     Attributes
     ----------
+    sweeps : Sweeps
+        Who is exposed to which jumps: for Cox's model, the risk sets themselves.
     state : LikelihoodPoint
         At the point last evaluated, with the best jumps.
     drift : ndarray of shape (n_steps, n_parameters)
@@ -39,6 +41,7 @@ class StepLikelihood:
 
     def __init__(self, sample: LikelihoodData, law: Law, sets: RiskSets, n_jobs: int | None = None) -> None:
         self.sample, self.law, self.sets, self.n_jobs = sample, law, sets, n_jobs
+        self.sweeps: Sweeps = sets
         self._best: tuple[float, Array, Array, Array] | None = None
         self._patience = _MOST_TRIALS
         self._constant = float(sets.step_deaths @ (1 - np.log(sets.step_deaths)))
@@ -50,7 +53,7 @@ class StepLikelihood:
     def evaluate(self, x: Array, accuracy: float = ROUGH) -> tuple[float, Array, Array]:
         """Return the value, the gradient and the information."""
         sample, p = self.sample, self.sample.X.shape[1]
-        risk = RelativeHazards.at(sample, self.sets, x[:p], relative=True)
+        risk = RelativeHazards.at(sample, self.sweeps, x[:p], relative=True)
         if self.law.is_none:
             self.state = LikelihoodPoint(risk, self._plain_jumps(risk), self.law, x[p:])
             value = self._value()
