@@ -45,6 +45,7 @@ from sksurvjm.plotting import (
     StateDisplay,
 )
 from sksurvjm.prediction import (
+    check_support,
     conditional_incidence,
     explain_risk,
     hazard_ratio_table,
@@ -95,6 +96,7 @@ __all__ = [
     "as_of",
     "audit_risk_set",
     "bootstrap_validate",
+    "check_support",
     "compare_models",
     "conditional_incidence",
     "datasets",

@@ -16,6 +16,7 @@ from sksurvjm.base._request import (
     check_one_row_each,
     read_subjects,
 )
+from sksurvjm.base._support import Quantity, Ranges, outside, ranges_of
 from sksurvjm.base._unseen import UnseenLevels, clone_averaging, copy_averaging
 from sksurvjm.base._weights import Weights, WeightType, clone_for_weights, read_sample_weight, read_weights
 
@@ -29,6 +30,8 @@ __all__ = [
     "Path",
     "Plan",
     "Prediction",
+    "Quantity",
+    "Ranges",
     "Request",
     "SurvivalEstimator",
     "UnseenLevels",
@@ -46,6 +49,8 @@ __all__ = [
     "innermost",
     "is_search",
     "likelihood_ratio_test",
+    "outside",
+    "ranges_of",
     "read_grid",
     "read_sample_weight",
     "read_subjects",

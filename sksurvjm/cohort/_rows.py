@@ -83,6 +83,8 @@ class Rows:
         For landmark rows, the event of the history that is to be learned; None for the final event.
     cuts : tuple of float
         For start-stop rows, the times at which everyone's follow-up was split.
+    rolling : bool
+        For landmark rows, whether they come at regular steps, so that a model of them serves any time.
     """
 
     kind: Kind
@@ -102,6 +104,7 @@ class Rows:
     schema: Schema = Schema()  # noqa: RUF009
     target: str | None = None
     cuts: tuple[float, ...] = ()
+    rolling: bool = False
 
     @property
     def n_subjects(self) -> int:
@@ -179,12 +182,13 @@ class Rows:
     def served(self, grid: Array, *, exactly: bool = False) -> Flags:
         """Return the landmark rows within a fitted grid's range or, if `exactly`, on one of its points.
 
-        A row in a state that training never saw is not served.
+        Rolling landmarks have no range. A row in a state that training never saw is not served.
         """
         if exactly:
             inside = np.any(tied(self.start[:, None], self.origin[:, None] + grid), axis=1)
         else:
             inside = ~later(self.origin + grid[0], self.start) & ~later(self.start, self.origin + grid[-1])
+            inside |= self.rolling
         return inside & self.known
 
     def outcome(self, y: OutcomeTable) -> Outcome:
@@ -229,6 +233,7 @@ class Rows:
             "outcome": self.target,
             "events": events,
             "cuts": self.cuts or None,
+            "rolling": self.rolling or None,
             SCHEMA: schema_text(replace(self.schema, levels=())),
         }.items():
             if value is not None:
@@ -322,7 +327,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
     if "events" in levels:
         extra["events"] = levels["events"][0].events
     extra["schema"], extra["target"] = stored_schema(frame), levels.get("outcome", [None])[0]
-    extra["cuts"] = levels.get("cuts", [()])[0]
+    extra["cuts"], extra["rolling"] = levels.get("cuts", [()])[0], "rolling" in levels
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]
     if len(ids) and isinstance(ids[0], tuple):
         ids = pd.MultiIndex.from_tuples(ids)

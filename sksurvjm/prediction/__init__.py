@@ -32,9 +32,11 @@ from sksurvjm.prediction._restricted_mean import (
 from sksurvjm.prediction._risk_history import risk_history
 from sksurvjm.prediction._shapley import explain_risk
 from sksurvjm.prediction._states import predict_states, predict_states_interval
+from sksurvjm.prediction._support import check_support
 from sksurvjm.prediction._swap import Donors as Donors
 
 __all__ = [
+    "check_support",
     "conditional_incidence",
     "explain_risk",
     "hazard_ratio_table",

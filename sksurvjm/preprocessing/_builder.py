@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.base import check_duration, read_grid
+from sksurvjm.base import (
+    Quantity,
+    Ranges,
+    check_duration,
+    outside,
+    ranges_of,
+    read_grid,
+    read_times as read_asked,
+)
 from sksurvjm.cohort import (
     ENTRY,
     PLANNED,
@@ -19,8 +27,10 @@ from sksurvjm.cohort import (
     Events,
     History,
     Outcome,
+    OutcomeTable,
     Rows,
     at_risk,
+    count_so_far,
     count_up_to,
     match_labels,
     name_list,
@@ -34,27 +44,37 @@ from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
 from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
+from sksurvjm.preprocessing._imputation import filled, learn_fill_values
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow
+from sksurvjm.preprocessing._rolling import RollingLandmarks, regular_times
 from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS, SUMMARIES
 from sksurvjm.records import finite, increasing, require, stored
+
+# From so many fields on, as with diagnosis codes, flags and counts take one byte each and not eight.
+_MANY_FIELDS = 100
 
 
 @stored("landmark_rows")
 class LandmarkBuilder(RowTransformer):
     """Build one row per subject and landmark, for predicting the next `horizon` from the history so far.
 
-    The features at landmark ``s`` use only values recorded at or before ``s``. `transform` gives one row
-    per grid landmark, for fitting and scoring, and one at the subject's own landmark, for predicting.
-    Whose row it is and its span are in the index, so later steps need ``set_output(transform="pandas")``.
+    A landmark is a time from which a prediction is made. The row of a subject who is at risk at landmark
+    ``s`` summarises the values recorded at or before ``s``. Follow the builder with
+    :class:`FrailtyPHRegressor` or :class:`LandmarkPredictor`, which learn what happens in
+    ``(s, s + horizon]``.
+
+    `transform` gives one row per training landmark, for fitting and scoring, and one at the subject's own
+    landmark, for predicting. The index says whose each row is, so any step between the builder and the
+    estimator needs ``set_output(transform="pandas")``.
 
     The events of a history are features too: ``state_<event>``, ``time_in_state``, ``n_<event>`` for one that
     recurs, and ``had_<event>``. Any that is constant in training, or follows from the others, is left out.
 
     Parameters
     ----------
-    landmarks : array-like of float
-        The grid to train on.
+    landmarks : array-like of float, optional
+        The times to train on. The model then serves any landmark from the first to the last of them.
     horizon : float
         The length of the window ``(s, s + horizon]``.
     features : str, list of str or dict, default="last"
@@ -69,6 +89,13 @@ class LandmarkBuilder(RowTransformer):
           squares) and ``"time_weighted_mean"`` (each value weighted by how long it was the latest).
         - ``"mixed_value"`` and ``"mixed_slope"``: the subject's expected level at the landmark, and
           slope, under a linear mixed model fitted to the training subjects. They are never NaN.
+    every : float, optional
+        In place of `landmarks`: train at each multiple of this, for as long as anyone is followed. The model
+        then serves any subject at any time. The ``landmark`` feature stays within the range at which ten or
+        more training subjects were at risk, so no trend is extrapolated.
+    impute : bool, default=False
+        Fill a missing number with its mean in the training rows. Missing text becomes the level
+        ``"missing"``, or the commonest level if none was missing in training.
     lookback : float or list, optional
         Summarise only the values recorded in ``(s - lookback, s]``. A list gives a set of columns for each,
         named ``<field>_<summary>_<lookback>``. None in it is the whole history, under the plain names.
@@ -86,7 +113,7 @@ class LandmarkBuilder(RowTransformer):
     Attributes
     ----------
     landmarks_ : ndarray of float
-        The grid, sorted.
+        The landmarks of training, sorted.
     features_ : dict of str to list of str
         The summaries of each field.
     fields_ : list of str
@@ -97,10 +124,32 @@ class LandmarkBuilder(RowTransformer):
     schema_ : Schema
         What the training data mean. New data are checked against it.
     time_unit_ : str or None
+    fill_values_ : dict or None
+        With `impute`, what fills each column.
     mixed_models_ : dict
         By field, the fitted mixed model, with ``coef``, ``covariance`` and ``residual_variance``.
     feature_names_in_ : ndarray of object
     n_features_in_ : int
+
+    References
+    ----------
+    van Houwelingen, H. C. (2007). Dynamic prediction by landmarking in event history analysis. Scandinavian
+    Journal of Statistics 34, 70-85.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(
+    ...     sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years", event="death",
+    ...     baseline=["age"], varying=["albumin"],
+    ... )
+    >>> builder = sj.LandmarkBuilder(every=1, horizon=3, features=["last", "min"])
+    >>> builder.to_table(X, y).head(4).round(2)
+       id  landmark  time  event    age  albumin  albumin_min
+    0   1       0.0   1.1   True  58.77     2.60         2.60
+    1   1       1.0   0.1   True  58.77     2.94         2.60
+    2   2       0.0   3.0  False  56.45     4.14         4.14
+    3   2       1.0   3.0  False  56.45     3.55         3.55
     """
 
     landmarks_: Array
@@ -113,13 +162,18 @@ class LandmarkBuilder(RowTransformer):
     _event_names: list[str]
     _recurrent: list[bool]
     _event_features: EventFeatures | None
+    fill_values_: dict[Hashable, Hashable] | None
+    _rolling: RollingLandmarks | None
+    _ranges: Ranges | None
 
     def __init__(
         self,
-        landmarks: ArrayLike,
-        horizon: float,
+        landmarks: ArrayLike | None = None,
+        horizon: float | None = None,
         features: str | Sequence[str] | Mapping[str, str | Sequence[str]] = "last",
         *,
+        every: float | None = None,
+        impute: bool = False,
         lookback: float | Sequence[float | None] | None = None,
         outcome: str | None = None,
         interactions: bool | Sequence[str] = False,
@@ -129,6 +183,8 @@ class LandmarkBuilder(RowTransformer):
         self.landmarks = landmarks
         self.horizon = horizon
         self.features = features
+        self.every = every
+        self.impute = impute
         self.lookback = lookback
         self.outcome = outcome
         self.interactions = interactions
@@ -137,21 +193,95 @@ class LandmarkBuilder(RowTransformer):
 
     def transform_own(self, X: Cohort) -> pd.DataFrame:
         """Return only each subject's row at their own landmark, which is all that a prediction reads."""
-        return self._expand(*self._read(X), None, own_only=True).to_frame()
+        baseline, history = self._read(X)
+        return self._expand(
+            baseline, history, None, (np.arange(len(baseline)), history.landmarks())
+        ).to_frame()
+
+    def transform_at(self, X: Cohort, subject: Index, landmark: Array) -> pd.DataFrame:
+        """Return the rows for many predictions of each subject, without copying any history.
+
+        The result is that of ``transform_own(as_of(X.iloc[subject], landmark))``.
+
+        Parameters
+        ----------
+        X : dataframe
+        subject : ndarray of int
+            Positions in `X`, which may repeat.
+        landmark : ndarray of float
+            For each of them, a time on the study clock that is not before their entry.
+        """
+        rows = self._expand(*self._read(X), None, (subject, landmark))
+        # Each row becomes a subject of its own, who has had only the events up to its landmark.
+        events, each = rows.events, np.arange(len(subject))
+        count = count_so_far(events.subject, events.time, subject, landmark)
+        owner = np.repeat(each, count)
+        first = np.searchsorted(events.subject, subject) - np.cumsum(count) + count
+        events = events.select(np.arange(len(owner)) + first[owner])._replace(subject=owner)
+        ids, stop = rows.ids[subject], landmark + rows.horizon
+        return replace(rows, ids=ids, subject=each, stop=stop, events=events).to_frame()
+
+    def check_support(self, X: Cohort, times: ArrayLike | None = None) -> pd.DataFrame:
+        """List the subjects whose covariates, markers or times lie outside the range of the training data.
+
+        The arguments and the result are those of :func:`~sksurvjm.check_support`, at the last visit.
+        """
+        baseline, history = self._read(X)
+        if self._ranges is None:
+            raise ValueError("This builder was saved without the ranges of its training data; fit it again.")
+        everyone, landmark = np.arange(len(baseline)), history.landmarks()
+        since_origin = landmark - self._origins(history, baseline.index, None)
+        checked = [Quantity("time", "landmark", everyone, since_origin)]
+        if times is not None:
+            ahead = np.maximum(read_asked(times, len(everyone)).max(axis=1) - landmark, 0)
+            checked.append(Quantity("time", "horizon", everyone, ahead))
+        return outside(self._ranges, [*self._quantities(baseline, history), *checked], baseline.index)
+
+    def _quantities(self, baseline: pd.DataFrame, history: History) -> Iterator[Quantity]:
+        for name, column in baseline.select_dtypes("number").items():
+            yield Quantity("covariate", name, np.arange(len(column)), column.to_numpy(float, na_value=np.nan))
+        indicators = set(self.indicators_)
+        for name in self.fields_:
+            if name not in indicators and history.is_numeric(name):
+                yield Quantity("marker", name, (records := history.records(name)).subject, records.numbers)
+
+    def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
+        self.fill_values_ = None
+        training = super()._fit(X, y)
+        if self.impute:
+            self.fill_values_ = learn_fill_values(self._expand(*training).features)
+        return training
+
+    def _learn_landmarks(self, ids: pd.Index, history: History, outcome: Outcome | None) -> None:
+        check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
+        self._has_entries, self._rolling = ENTRY in history, None
+        self._first_entry = float(history.entries().min()) if self.landmark_origin == "zero" else 0.0
+        if (self.landmarks is None) == (self.every is None):
+            raise ValueError("Give either landmarks, a list of times, or every, the step between them.")
+        if self.every is None:
+            self.landmarks_ = read_grid(self.landmarks, "landmarks")
+            if not len(self.landmarks_):
+                raise ValueError("landmarks must hold at least one time.")
+            return
+        check_duration(self.every, "every")
+        if outcome is None:
+            raise ValueError("every= needs y in fit, to know for how long each subject is followed.")
+        times = np.array([outcome.entry, outcome.time, history.landmarks()]) - self._origins(
+            history, ids, outcome
+        )
+        self._rolling, self.landmarks_ = RollingLandmarks.learn(float(read_times(self.every)), *times)
 
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
-        self.landmarks_ = read_grid(self.landmarks, "landmarks")
-        if not len(self.landmarks_):
-            raise ValueError("landmarks must hold at least one time.")
+        self._learn_landmarks(baseline.index, history, outcome)
         check_duration(self.horizon, "horizon")
         windowed = any(read_lookbacks(self.lookback).values())
-        check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
         self.features_ = read_features(self.features, history)
         self.fields_ = list(self.features_)
         for name, summaries in self.features_.items():
             if windowed or not set(summaries) <= set(BLIND_TO_REPEATS):
                 history.check_measurements(name)
-        self.indicators_ = [name for name in self.fields_ if name in (history.schema.indicators or ())]
+        indicators = set(history.schema.indicators or ())
+        self.indicators_ = [name for name in self.fields_ if name in indicators]
         self.mixed_models_ = {
             name: MixedModel.fit(name, history.records(name), baseline.index)
             for name, summaries in self.features_.items()
@@ -159,8 +289,11 @@ class LandmarkBuilder(RowTransformer):
         }
         if outcome is not None:
             history.check_whole(outcome.time)
-        self._has_entries = ENTRY in history
-        self._first_entry = float(history.entries().min()) if self.landmark_origin == "zero" else 0.0
+        self._ranges = [
+            *ranges_of(self._quantities(baseline, history)),
+            ("time", "landmark", float(self.landmarks_[0]), float(self.landmarks_[-1])),
+            ("time", "horizon", 0.0, float(read_times(self.horizon))),
+        ]
         events = history.events()
         self._event_names, self._recurrent = list(events.names), list(events.recurrent)
         self.outcome_ = _read_target(self.outcome, events, outcome)
@@ -176,9 +309,9 @@ class LandmarkBuilder(RowTransformer):
             self._event_features = EventFeatures.learn(events, subject, start, others)
 
     def _spans(
-        self, ids: pd.Index, history: History, outcome: Outcome | None, own_only: bool = False
+        self, ids: pd.Index, history: History, outcome: Outcome | None, own: tuple[Index, Array] | None = None
     ) -> Rows:
-        """Return the rows, as yet without features."""
+        """Return the rows, as yet without features; given `own` subjects and landmarks, only those."""
         if PLANNED in history:
             raise DataError(
                 "A landmark model uses only the history up to the landmark, so it cannot follow a planned "
@@ -188,14 +321,16 @@ class LandmarkBuilder(RowTransformer):
         if events.names != (RECURRENCE,) or self._event_names:
             events = events.recoded(self._event_names, self._recurrent)
         origins = self._origins(history, ids, outcome)
-        if outcome is not None:
-            times = origins[:, None] + grid
-            subject, position = np.nonzero(at_risk(outcome.entry[:, None], outcome.time[:, None], times))
-            start = times[subject, position]
+        if own is not None:
+            (subject, start), position = own, np.full(len(own[0]), -1)
         else:
-            asked = np.append(np.arange(0 if own_only else len(grid)), -1)
-            subject, position = np.arange(len(ids)).repeat(len(asked)), np.tile(asked, len(ids))
-            start = np.where(position < 0, history.landmarks()[subject], origins[subject] + grid[position])
+            grid, subject, position = self._on_grid(history, outcome, origins)
+            start = origins[subject] + grid[position]
+        if own is None and outcome is None:  # each subject's own row follows those of the grid
+            everyone = np.arange(len(ids))
+            place = np.searchsorted(subject, everyone, side="right")
+            subject, position = np.insert(subject, place, everyone), np.insert(position, place, -1)
+            start = np.insert(start, place, history.landmarks())
         target = RECURRENCE if RECURRENCE in events.names else self.outcome_
         stop, _, in_risk = follow(history, events, target, subject, start, start + horizon)
         if outcome is not None:
@@ -218,13 +353,37 @@ class LandmarkBuilder(RowTransformer):
             events=events,
             schema=history.schema,
             target=self.outcome_,
+            rolling=self._rolling is not None,
         )
 
+    def _on_grid(
+        self, history: History, outcome: Outcome | None, origins: Array
+    ) -> tuple[Array, Index, Index]:
+        """Return the grid, and the subject and place in it of each landmark at which one may be at risk."""
+        grid, rolling = self.landmarks_, self._rolling
+        if rolling is None:
+            if outcome is None:
+                return grid, *np.divmod(np.arange(len(origins) * len(grid)), len(grid))
+            followed = at_risk(outcome.entry[:, None], outcome.time[:, None], origins[:, None] + grid)
+            return grid, *np.nonzero(followed)  # type: ignore[return-value]
+        if outcome is None:
+            entry, exit = history.entries(grid[0]), history.landmarks() + rolling.longest_unseen
+        else:
+            entry, exit = outcome.entry, outcome.time
+        subject, time = regular_times(rolling.every, entry - origins, exit - origins)
+        # New subjects may be followed at other times than any in training, as on a calendar clock.
+        times, position = np.unique(time, return_inverse=True)
+        return times if len(times) else grid, subject, position
+
     def _expand(
-        self, baseline: pd.DataFrame, history: History, outcome: Outcome | None, own_only: bool = False
+        self,
+        baseline: pd.DataFrame,
+        history: History,
+        outcome: Outcome | None,
+        own: tuple[Index, Array] | None = None,
     ) -> Rows:
-        rows = self._spans(baseline.index, history, outcome, own_only)
-        subject, start, grid = rows.subject, rows.start, self.landmarks_
+        rows = self._spans(baseline.index, history, outcome, own)
+        subject, start, indicators = rows.subject, rows.start, set(self.indicators_)
         columns, edge = take_columns(baseline, subject), upper_edge(start)
         for name, summaries in self.features_.items():
             records = self._records(history, name)
@@ -234,7 +393,8 @@ class LandmarkBuilder(RowTransformer):
                 summaries,
                 read_lookbacks(self.lookback),
                 (subject, start, edge),
-                indicator=name in self.indicators_,
+                indicator=name in indicators,
+                compact=len(self.fields_) >= _MANY_FIELDS,
                 mixed=self.mixed_models_.get(name),
             )
         if self.recurrences:
@@ -248,10 +408,12 @@ class LandmarkBuilder(RowTransformer):
                 patterns = pd.Index([(), ("state",)], tupleize_cols=False)
                 rows = replace(rows, unknown=pd.Categorical.from_codes(unseen.view(np.int8), patterns))
 
-        # An own landmark on the grid takes the grid's exact value, so that it falls in that stratum.
-        nearest = grid[np.maximum(count_up_to(grid, edge - rows.origin) - 1, 0)]
-        landmark = np.where(tied(rows.origin + nearest, start), nearest, start - rows.origin)
+        landmark = _since_origin(rows)
+        if self._rolling is not None:
+            landmark = np.clip(landmark, self._rolling.earliest, self._rolling.latest)
         features = new_frame([*columns, ("landmark", landmark)], pd.RangeIndex(len(subject)))
+        if self.fill_values_:
+            features = filled(features, self.fill_values_)
         if self.interactions is True:
             interacting = list(features.iloc[:0, :-1].select_dtypes(["number", "bool"]))
         else:
@@ -280,7 +442,7 @@ class LandmarkBuilder(RowTransformer):
         spells, share = spread_spells(rows, outcome, np.ones(rows.n_subjects))
         competing = outcome.n_causes > 1 or rows.target is not None
         return spells.row, [
-            ("landmark", rows.features["landmark"].to_numpy()[spells.row]),
+            ("landmark", _since_origin(rows)[spells.row]),
             ("time", spells.stop),
             ("event", spells.event if competing else spells.event > 0),
             *[("weight", share)] * bool(outcome.interval.any()),
@@ -299,6 +461,13 @@ class LandmarkBuilder(RowTransformer):
             len(set(self._event_names)) == len(self._event_names) == len(self._recurrent), "distinct events"
         )
         require(self.outcome_ in [None, *self._event_names], "one of its events as its outcome")
+
+
+def _since_origin(rows: Rows) -> Array:
+    """Return each row's landmark. One on the grid takes its exact value, so that it falls in that stratum."""
+    assert rows.grid is not None
+    nearest = rows.grid[np.maximum(count_up_to(rows.grid, upper_edge(rows.start) - rows.origin) - 1, 0)]
+    return np.where(tied(rows.origin + nearest, rows.start), nearest, rows.start - rows.origin)
 
 
 def _read_target(name: str | None, events: Events, outcome: Outcome | None) -> str | None:

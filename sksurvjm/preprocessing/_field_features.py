@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sksurvjm.base import check_duration
 from sksurvjm.cohort import History, Records, name_list, read_times, require_columns
@@ -70,9 +71,13 @@ def summarise(
     landmarks: tuple[Index, Array, Array],
     *,
     indicator: bool,
+    compact: bool,
     mixed: MixedModel | None,
 ) -> Columns:
-    """Return one field's columns; `landmarks` holds each row's subject, landmark and its upper edge."""
+    """Return one field's columns; `landmarks` holds each row's subject, landmark and its upper edge.
+
+    With `compact`, flags and counts are stored in single bytes wherever that loses nothing.
+    """
     columns: Columns = []
     for suffix, lookback in lookbacks.items():
         windows = Windows.before(records, *landmarks, lookback)
@@ -81,7 +86,15 @@ def summarise(
             values = smoothed[summary] if summary in smoothed else SUMMARIES[summary](windows)
             if indicator and summary in ZERO_UNTIL_TRUE:
                 values = np.where(np.isnan(values), 0, values)
+            if compact and (indicator or summary in ("count", "any")):
+                values = _in_bytes(values)
             columns.append(
                 (name if (summary, suffix) == ("last", "") else f"{name}_{summary}{suffix}", values)
             )
     return columns
+
+
+def _in_bytes(values: Array) -> ArrayLike:
+    with np.errstate(invalid="ignore"):
+        small = values.astype(np.int8)
+    return small if np.array_equal(small, values) else values

@@ -1,0 +1,71 @@
+"""Landmarks at regular steps, for as long as anyone is followed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sksurvjm.cohort import at_risk
+from sksurvjm.numerics import Array, Index
+from sksurvjm.records import finite, require
+
+# The effect of the landmark is learned only where so many are at risk. Otherwise one very long stay, with
+# its hundreds of rows, would set the trend for everybody.
+_ENOUGH_AT_RISK = 10
+_MOST_ROWS = 50_000_000
+
+
+@dataclass(frozen=True)
+class RollingLandmarks:
+    """Landmarks at the multiples of a step. All times count from the origin of the subject's landmarks.
+
+    Attributes
+    ----------
+    every : float
+    earliest, latest : float
+        The range of the ``landmark`` feature. Outside it a subject is scored as at the nearer end.
+    longest_unseen : float
+        The longest time in training from a subject's last visit to their exit. Without `y`, a subject may
+        be at risk for that long after theirs.
+    """
+
+    every: float
+    earliest: float
+    latest: float
+    longest_unseen: float
+
+    @classmethod
+    def learn(
+        cls, every: float, entry: Array, exit: Array, last_visit: Array
+    ) -> tuple[RollingLandmarks, Array]:
+        """Return the rule for some training subjects, and the landmarks at which any of them is at risk."""
+        grid, n_at_risk = np.unique(regular_times(every, entry, exit)[1], return_counts=True)
+        if not len(grid):
+            raise ValueError(
+                f"No one is at risk at a multiple of every={every:g}: follow-up runs from {entry.min():g} to "
+                f'{exit.max():g}. Use a shorter step, or landmark_origin="entry".'
+            )
+        if len(enough := grid[n_at_risk >= _ENOUGH_AT_RISK]) < 2:
+            enough = grid
+        return cls(every, float(enough[0]), float(enough[-1]), float(np.max(exit - last_visit))), grid
+
+    def _after_load(self) -> None:
+        times = self.every, self.earliest, self.latest
+        require(finite(*times, least=0) and self.every > 0 and finite(self.longest_unseen), "a positive step")
+
+
+def regular_times(every: float, start: Array, stop: Array) -> tuple[Index, Array]:
+    """Return each multiple of `every` in each ``[start, stop)``, with the position of its span."""
+    first = np.floor(start / every)
+    count = np.maximum(np.floor(stop / every) - first + 1, 0)
+    if count.sum() > _MOST_ROWS:
+        raise ValueError(
+            f"every={every:g} would make {count.sum():,.0f} rows, and the limit is {_MOST_ROWS:,}. Check its "
+            "unit, use a longer step, or take fewer subjects at a time."
+        )
+    count = count.astype(np.intp)
+    span = np.repeat(np.arange(len(count)), count)
+    time = (np.arange(len(span)) + (first - np.cumsum(count) + count)[span]) * every
+    inside = at_risk(start[span], stop[span], time)
+    return span[inside], time[inside]
