@@ -8,7 +8,7 @@ weaken no grid, however many there are.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -129,33 +129,33 @@ def find_grids(time: Array, entry: Array, count: Array, *, coarse: bool = True) 
 
     With `coarse`, a grid fades away as it becomes so fine that rounding to it changes nothing.
     """
-    found: list[Grid] = []
+    found: list[tuple[Grid, _Piles]] = []
     for piles in _Piles.of(time, entry, count):
-        if coarse and piles.size.max() < 2:
-            continue
-        for step in piles.likely_steps(2 if coarse else 0):
-            found += [piles.weigh(step, anchor, coarse) for anchor in (0.0, piles.time[0])]
+        steps = piles.likely_steps(2 if coarse else 0)
+        found += [
+            (piles.weigh(grid, coarse), piles) for step in steps for grid in piles.grids(step, refit=True)
+        ]
+    # One grid is found in several ways, of which the best stands.
+    distinct: list[tuple[Grid, _Piles]] = []
+    for grid, piles in sorted(found, key=lambda each: -each[1].merit(each[0])):
+        if grid.share > 0 and all(abs(np.log(grid.step / other.step)) > 0.2 for other, _ in distinct):
+            distinct.append((grid, piles))
     kept: list[Grid] = []
-    # A loose grid holds more times by chance, so a tight one is preferred.
-    for grid in sorted(found, key=lambda grid: -round(grid.coverage * (1 - 6 * grid.tolerance), 4)):
-        if grid.share > 0 and all(abs(np.log(grid.step / other.step)) > 0.2 for other in kept):
-            kept.append(grid)
-    # A finer grid adds nothing if it holds no more times.
-    kept.sort(key=lambda grid: -grid.step)
-    return tuple(
-        grid for grid, part in zip(kept, Resolution(tuple(kept)).rounded_to, strict=True) if part > 1e-9
-    )
+    for grid, piles in sorted(distinct, key=lambda each: -each[0].step):
+        # The piles at whole years are no evidence for half years.
+        own = piles.weigh(grid, coarse, [other for other in kept if other.from_entry == grid.from_entry])
+        if own.coverage > max((other.coverage for other in kept), default=0) + 1e-9:
+            kept.append(own)
+    return tuple(kept)
 
 
 def place_grid(time: Array, entry: Array, count: Array, step: float) -> Grid:
     """Return the grid of a known `step` that holds the most of some times."""
-    grids = [
-        piles.fitted(step, anchor)
-        for piles in _Piles.of(time, entry, count)
-        for anchor in (0.0, piles.time[0])
+    found = [
+        (grid, piles) for piles in _Piles.of(time, entry, count) for grid in piles.grids(step, refit=False)
     ]
-    held = [float(np.average(grid.holds(time, entry), weights=count)) for grid in grids]
-    return replace(grids[int(np.argmax(held))], coverage=max(held))
+    grid = max(found, key=lambda each: each[1].merit(each[0]))[0]
+    return replace(grid, coverage=float(np.average(grid.holds(time, entry), weights=count)))
 
 
 @dataclass(frozen=True)
@@ -199,36 +199,55 @@ class _Piles:
                 steps += [gap, gaps.sum() / np.rint(gaps / gap).sum()]
         return sorted({float(f"{step:.12g}") for step in steps if step > 0})
 
-    def fitted(self, step: float, anchor: float) -> Grid:
-        """Return a grid with the tolerance that the piles near its points need."""
-        steps = (self.time - anchor) / step
-        point, pairs = np.rint(steps), self.size * np.maximum(self.size - 1, 0)
-        off = np.abs(steps - point)
-        many = len(np.unique(point[(off < _ROUGHLY) & (pairs > 0)])) >= _MANY_POINTS
-        most = _ROUGHLY if many else _NEARLY
-        pairs = pairs * (off < most)
-        spread = np.sqrt(pairs @ off**2 / (pairs.sum() or 1))
-        return Grid(step, float(anchor), self.from_entry, float(np.clip(4 * spread, _EXACTLY, most)))
+    def grids(self, step: float, *, refit: bool) -> Iterator[Grid]:
+        """Yield grids through 0 and through the largest pile: tight ones, and any loose one that fits.
 
-    def weigh(self, step: float, anchor: float, coarse: bool) -> Grid:
-        """Return a grid with its share, which grows as the piles on it stand above those between."""
-        grid = self.fitted(step, anchor)
+        With `refit`, a loose grid takes the step that suits its piles best.
+        """
+        pairs = self.size * np.maximum(self.size - 1, 0)
+        for anchor in (0.0, float(self.time[0])):
+            time = self.time - anchor
+            point = np.rint(time / step)
+            off = np.abs(time / step - point)
+            spread = np.sqrt(np.average(off**2, weights=pairs * (off < _NEARLY) + 1e-300))
+            tolerance = np.clip(4 * spread * (pairs * (off < _NEARLY)).any(), _EXACTLY, _NEARLY)
+            yield Grid(step, anchor, self.from_entry, float(tolerance))
+            near = (off < _ROUGHLY) & (pairs > 0)
+            if len(np.unique(point[near])) >= _MANY_POINTS:
+                weight = self.size * point * near
+                best = float(weight @ time / (weight @ point)) if refit else step
+                yield Grid(best, anchor, self.from_entry, _ROUGHLY)
+
+    def merit(self, grid: Grid) -> float:
+        """Return how well a grid fits, mostly by its tied pairs, since a loose one holds others by chance."""
+        size = self.size[grid.holds(self.time, 0.0)]
+        return float(grid.share * (size @ np.maximum(size - 0.99, 0.01)) * (1 - 2 * round(grid.tolerance, 4)))
+
+    def weigh(self, grid: Grid, coarse: bool, coarser: Sequence[Grid] = ()) -> Grid:
+        """Return a grid with its share, which grows as the piles on it stand above those between.
+
+        Piles on the `coarser` grids are not evidence.
+        """
         on, point = grid.holds(self.time, 0.0), np.rint(grid.steps(self.time, 0.0))
+        held, between = float(self.size[on].sum()) / self.total, _height(self.size[~on], fewest=10)
+        for other in coarser:
+            on &= ~other.holds(self.time, 0.0)
         if not on.any():
             return replace(grid, share=0.0)
         # Any two points lie on some grid, so the two that chose this one are no evidence. Time 0 may be one.
-        free = list(dict.fromkeys(point[on][:100].tolist()))[: 1 + bool(anchor)]
+        free = list(dict.fromkeys(point[on][:100].tolist()))[: 1 + bool(grid.anchor)]
         height = _height(self.size[on])
         evidence = _height(self.size[on & ~np.isin(point, free)])
-        if self.starts_at_zero and not anchor:
+        if self.starts_at_zero and not grid.anchor:
             evidence = max(evidence, height / 30)  # a single pile that dwarfs the rest ends the first step
-        between = _height(self.size[~on], fewest=10)
-        share = float(ramp((between + 2 * np.sqrt(between)) / evidence, 0.6, 0.1)) if evidence else 0.0
+        # The piles between are given the benefit of chance, and a loose grid must stand out further.
+        none = 0.6 if grid.tolerance < _ROUGHLY else 0.3
+        share = float(ramp((between + 2 * np.sqrt(between)) / evidence, none, 0.1)) if evidence else 0.0
         if coarse:
             # The fewer the ties, the fewer steps a grid may have. Times that all differ are exact.
             allowed = min(100 * (height - 1.5), _MOST_STEPS)
-            share *= float(ramp(self.reach / step / allowed, 1.4, 1.0)) if allowed > 0 else 0.0
-        return replace(grid, share=share, coverage=min(share * float(self.size[on].sum()) / self.total, 1.0))
+            share *= float(ramp(self.reach / grid.step / allowed, 1.4, 1.0)) if allowed > 0 else 0.0
+        return replace(grid, share=share, coverage=min(share * held, 1.0))
 
 
 def _height(size: Array, fewest: float = 1e-9) -> float:

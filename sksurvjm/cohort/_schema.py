@@ -82,6 +82,11 @@ class Schema:
     indicators: tuple[str, ...] | None = None
     levels: tuple[tuple[Hashable, tuple[Any, ...], bool], ...] = ()
 
+    @property
+    def in_true_time(self) -> bool:
+        """Whether times were stated to be rounded, so that the cohort's events stand for steps."""
+        return self.rounded not in (None, "exact")
+
     def __repr__(self) -> str:
         shown = self.stated() | {"levels": tuple(name for name, *_ in self.levels)}
         lines = {

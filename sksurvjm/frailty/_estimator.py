@@ -21,8 +21,9 @@ from sksurvjm.cohort import (
     UnseenRule,
     as_frame,
     history_column,
+    tied,
 )
-from sksurvjm.exceptions import BoundaryWarning
+from sksurvjm.exceptions import BoundaryWarning, DataError
 from sksurvjm.frailty._checks import FrailtyChecks
 from sksurvjm.frailty._fit import choose_law, fit_study
 from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
@@ -227,7 +228,16 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         landmarks = rows.kind == "landmark"
         name = frailty_name(self, landmarks, any(rows.events.recurrent))
         weights = read_weights(sample_weight, outcome.ids, self.weight_type)
-        intervals = bool(outcome.interval.any()) and not landmarks
+        if (
+            columns.gap_time
+            and rows.events.names
+            and not tied(rows.origin, outcome.entry[rows.subject]).all()
+        ):
+            raise DataError(
+                "The first gap counts from entry, which a prediction reads from X, but the entries in y are "
+                "not those of X. Build both in one call, with entry_time=."
+            )
+        intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
         resolution = choose_resolution(self.time_resolution, outcome, rows.events, *weights)
         if resolution and choose_baseline(self, intervals) == "breslow":
             # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that

@@ -54,6 +54,8 @@ def join_outcome(rows: Rows, outcome: Outcome, transitions: Transitions | None =
         spells, certain = spells.cut(outcome.after)
         spells = replace(spells, uncertain=~certain)
     events = rows.events.select(~later(rows.events.time, outcome.time[rows.events.subject]))
+    if rows.origin.any():  # the first gap counts from entry
+        spells = replace(spells, entered=rows.origin[spells.row], renewed=rows.origin[spells.row])
     if len(events.time):
         spells = _with_events(spells, events, transitions or transitions_of(rows, outcome), outcome)
     start, stop = snap_to_events(spells.start, spells.stop, spells.event > 0)
@@ -92,9 +94,11 @@ def _with_events(spells: Spells, events: Events, transitions: Transitions, outco
     events = events._replace(time=time)
     latest = _latest(events, np.ones(len(time), dtype=bool), spells)
     entering = _latest(events, changes, spells)
-    time = np.append(np.maximum(time, 0), 0.0)
+    entered, renewed = (
+        np.where(at < 0, spells.entered, np.maximum(time[at], 0)) for at in (entering, latest)
+    )
     state, had = (np.append(each, 0)[entering] for each in (code, transitions.had(events.subject, code)))
-    return replace(spells, state=state, had=had, entered=time[entering], renewed=time[latest])
+    return replace(spells, state=state, had=had, entered=entered, renewed=renewed)
 
 
 def _latest(events: Events, counted: Flags, spells: Spells) -> Index:

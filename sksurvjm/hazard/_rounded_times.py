@@ -29,6 +29,8 @@ from sksurvjm.numerics import Array, Flags
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # In steps: an interval this long is one step, allowing for months of different lengths.
 _ONE_STEP = 1.2
+# And events this close are in the same step: start-stop rows of no length are given a moment each.
+_SAME_STEP = 0.02
 
 
 def check_resolution(time_resolution: object) -> None:
@@ -58,7 +60,7 @@ def choose_resolution(
             ask_about_rounding(failed, outcome.entry, recorded, stated)
         if stated is not None:
             return Resolution.of_every_time(stated)
-    elif not schema.rounded:
+    elif not schema.in_true_time:
         failed &= ~outcome.interval
     if RECURRENCE in events.names:  # the history has the last event too
         failed[:] = False
@@ -88,14 +90,17 @@ def allow_for_rounding(rows: Rows, outcome: Outcome, resolution: Resolution | No
     if resolution is None:
         return rows, outcome
     events = rows.events.select(~later(rows.events.time, outcome.time[rows.events.subject]))
-    moved = as_intervals(outcome, resolution)
+    recurs = RECURRENCE in events.names  # the event at the exit is then in the history too
+    moved = outcome if recurs else as_intervals(outcome, resolution)
     if rows.kind == "landmark":
         return rows, moved
-    if resolution.tied:
-        if outcome.schema.rounded:
-            events, moved = _tied_at_middles(events, outcome, resolution)
-    elif events.names:
+    if resolution.tied and outcome.schema.in_true_time:
+        events, moved = _tied_at_middles(events, outcome, resolution)
+    elif events.names and not resolution.tied:
         events, moved = _placed_in_steps(rows, events, moved, resolution)
+    if recurs:
+        at_exit = np.bincount(events.subject, tied(events.time, moved.time[events.subject]), len(moved.time))
+        moved = replace(moved, event=moved.event * (at_exit > 0))
     if rows.kind == "start_stop":
         last = tied(rows.stop, outcome.time[rows.subject]) & (np.diff(rows.subject, append=-1) != 0)
         stop = np.where(last, np.maximum(moved.time[rows.subject], rows.stop), rows.stop)
@@ -147,8 +152,7 @@ def _placed_in_steps(
     at risk of other events for only part of it. Where all ``k`` are recurrences, they are staggered over the
     step instead, since a pile at its middle would fall wholly before or wholly after the deaths.
     """
-    mirrored = RECURRENCE in events.names  # the event at the exit is in the history too
-    final = np.flatnonzero(_in_one_step(outcome, resolution) & (not mirrored))
+    final = np.flatnonzero(_in_one_step(outcome, resolution))
     subject, time = np.append(events.subject, final), np.append(events.time, outcome.time[final])
     entry = outcome.entry[subject]
     width = np.append(
@@ -157,11 +161,9 @@ def _placed_in_steps(
     recurs = np.append(np.array(events.recurrent, dtype=bool)[events.kind], np.zeros(len(final), dtype=bool))
     order = np.lexsort((time, subject))
     subject, time, entry, width, recurs = (each[order] for each in (subject, time, entry, width, recurs))
-    if mirrored:
-        recurs &= later(outcome.time[subject], time) | (outcome.event[subject] == 0)
 
     follows = np.diff(subject, prepend=-1) == 0
-    opens = ~follows | later(time, np.roll(time, 1))
+    opens = ~follows | later(time - _SAME_STEP * width, np.roll(time, 1))
     first, step = np.flatnonzero(opens), np.cumsum(opens) - 1
     size, place = np.bincount(step)[step], np.arange(len(time)) - first[step]
     # The stagger comes from the subject's own record alone, so that no other subject changes it.
@@ -185,13 +187,8 @@ def _placed_in_steps(
     placed[order] = earliest + position * (time - earliest)
 
     n = len(events.time)
-    leaving = np.arange(n, len(placed))
-    if mirrored:
-        leaving = np.flatnonzero(tied(events.time, outcome.time[events.subject]))
-        leaving = leaving[outcome.event[events.subject[leaving]] > 0]
-        final = events.subject[leaving]
     exit, after = outcome.time.copy(), outcome.after.copy()
-    exit[final] = after[final] = placed[leaving]  # of several in one step, the last stands
+    exit[final] = after[final] = placed[n:]
     return events._replace(time=placed[:n]), replace(outcome, time=exit, after=after)
 
 

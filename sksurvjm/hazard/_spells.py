@@ -36,7 +36,8 @@ class Spells:
     had : ndarray of int
         A mask of the events so far that cannot happen again, by `Transitions.once_bit`.
     entered, renewed : ndarray of float
-        When the state was entered, and the time of the last event of any kind; 0 if there has been none.
+        When the state was entered, and the time of the last event of any kind. Before any event, both are the
+        subject's entry.
     uncertain : ndarray of bool
         True where the subject is not known to be event-free. Their event is somewhere in these spells, and
         the last of them carries its code.

@@ -20,6 +20,7 @@ from sksurvjm.cohort import (
     Events,
     OutcomeTable,
     PerSubject,
+    Resolution,
     Schema,
     as_frame,
     at_risk,
@@ -33,7 +34,7 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import FollowUp, PooledHazards
+from sksurvjm.hazard import FollowUp, PooledHazards, choose_resolution
 from sksurvjm.metrics._censoring import CensoringModel
 from sksurvjm.metrics._labels import GroupLabels, baseline_column, read_clusters, read_labels
 from sksurvjm.metrics._sampling_units import SamplingUnits
@@ -171,7 +172,7 @@ class ValidationStudy:
         rows = start[subject], exit[subject], event[subject], self.sample_weight[subject]
         counted = not self.sampled and bool((self.sample_weight > 1).any())
         window = Window(subject, *rows, self.horizon, counted, self.units)
-        if self.outcome.interval.any():
+        if self.outcome.interval.any() or self._steps is not None:
             window = replace(window, after=after[subject], background=self._background(start))
         if self.censoring is None:
             return window
@@ -203,7 +204,19 @@ class ValidationStudy:
         stop, reached, able = follow(history, self._events, target, np.arange(len(start)), start, exit)
         sooner = reached | later(exit, stop)
         met = reached * (CASE if isinstance(cause, str) or cause == 1 else COMPETING)
-        return eligible & able, np.where(sooner, stop, after), stop, np.where(sooner, met, event)
+        after = np.where(sooner, stop, after)
+        if self._steps is not None:
+            after = np.where(
+                reached, np.maximum(stop - self._steps.width(stop, outcome.entry), outcome.entry), after
+            )
+        return eligible & able, after, stop, np.where(sooner, met, event)
+
+    @cached_property
+    def _steps(self) -> Resolution | None:
+        """The steps that the events of the history stand for, if the cohort says that they were rounded."""
+        if not (self.outcome.schema.in_true_time and self._events.names):
+            return None
+        return choose_resolution("auto", self.outcome, self._events, self.sample_weight, sampled=True)
 
     def _background(self, start: Array) -> PooledHazards:
         eligible, after, exit, event = self._follow(self.outcome.entry)

@@ -18,7 +18,7 @@ from sksurvjm.cohort._meaning import ask_about_rounding, find_step
 from sksurvjm.cohort._time import just_before, later, tied
 from sksurvjm.cohort.tables._visits import mark_entry
 from sksurvjm.exceptions import check_choice
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 # The part of a step by which the true time can be later than the recorded one.
 _AHEAD = {"up": 0.0, "nearest": 0.5, "down": 1.0}
@@ -104,20 +104,24 @@ class Rounding:
             return exits.time
         return np.maximum(exits.time, just_before(self._latest(exits.time, exits.entry)))
 
-    def true_exits(self, exits: Exits) -> Exits:
-        """Return the exits in true time: an event is its step, and a censored exit is the middle of its."""
+    def true_exits(self, exits: Exits, *, recurs: bool = False) -> Exits:
+        """Return the exits in true time: an event is its step, and a censored exit is the middle of its.
+
+        An event that `recurs` does not end follow-up, even where it is recorded at the time of the exit.
+        """
         if not self.grids:
             return exits
         cause, recorded_entry, time, after = exits
+        failed = (cause > 0) & (not recurs)
         width, end = self._width(time, recorded_entry), self._latest(time, recorded_entry)
         entry = self._true_entries(recorded_entry)
         after = time if after is None else np.fmin(after, time)
         after = np.maximum(self._latest(after, recorded_entry) - self._width(after, recorded_entry), entry)
         # An event at entry that was rounded up is put in the first step, where a hazard can account for it.
         end = np.where(later(end, entry), end, entry + width)
-        lost = time + (self.ahead - self.grids[0].step / 2) * (width > 0) * self._rounded_share(exits)
-        time = np.maximum(np.where(cause > 0, end, lost), entry)
-        return Exits(cause, entry, time, np.where((cause > 0) & later(time, after), after, np.nan))
+        lost = time + (self.ahead - self.grids[0].step / 2) * (width > 0) * self._rounded_share(exits, failed)
+        time = np.maximum(np.where(failed, end, lost), entry)
+        return Exits(cause, entry, time, np.where(failed & later(time, after), after, np.nan))
 
     def _true_entries(self, entry: Array) -> Array:
         """Move entries on the grid to the middle of their step. One that most subjects share is exact."""
@@ -126,21 +130,21 @@ class Rounding:
         rounded = ramp(counts[which] / len(entry), 0.9, 0.5) * on_grid
         return entry + (self.ahead - self.grids[0].step / 2) * rounded
 
-    def _rounded_share(self, exits: Exits) -> Array:
+    def _rounded_share(self, exits: Exits, failed: Flags) -> Array:
         """Return how far each censored time is a rounded one, and not the exact end of the study."""
-        step, lost = self.grids[0].step, exits.cause == 0
+        step, lost, had_event = self.grids[0].step, ~failed, exits.cause > 0
         share = np.ones(len(lost))
         # A study may end at one time on the clock, or at one time since entry.
         for time in (exits.time, exits.time - exits.entry):
             which = np.unique(np.round(time / step, 6), return_inverse=True)[1]
-            censored, events = np.bincount(which, lost), np.bincount(which, ~lost)
+            censored, events = np.bincount(which, lost), np.bincount(which, had_event)
             if self.direction == "down":
                 # Had they been followed into the next step, events would be recorded at their time or later.
-                expected = censored * (~lost).sum() / (np.sum(exits.time - exits.entry) / step + len(lost))
+                expected = censored * had_event.sum() / (np.sum(exits.time - exits.entry) / step + len(lost))
                 evidence = 8 * np.cumsum(events[::-1])[::-1] / np.maximum(expected, 1e-9)
             else:
                 # At the end of a study, all who are still followed are censored at once.
-                beyond = len(lost) - np.cumsum(censored + events)
+                beyond = len(lost) - np.cumsum(np.bincount(which))
                 evidence = 5 * beyond / np.maximum(censored + beyond, 1)
             share = np.minimum(share, evidence[which])
         return share

@@ -128,8 +128,9 @@ def from_start_stop(
     ending = happens | last
     recorded = Exits(happens[ending].astype(np.intp), begins[first][subject[ending]], ends[ending])
     rounding = Rounding.read(rounded, time_resolution, recorded, dated=clock.dated)
-    if not rounding.ahead:  # otherwise the rest of its step gives a row its length
-        begins, ends = _lengthened(begins, ends, subject, unplaced & (recurs | ~first | ~last), clock.unit)
+    if rounding.grids:  # a step gives a row its length, unless it ends at entry
+        unplaced &= ~later(ends, begins[first][subject]) & (not rounding.ahead)
+    begins, ends = _lengthened(begins, ends, subject, unplaced & (recurs | ~first | ~last), clock.unit)
 
     values = {str(name): Placed.present(to_field(people.table[name]).take(rows)) for name in varying}
     history, says_something = _history(ids, subject, begins, ends, values)
@@ -144,7 +145,7 @@ def from_start_stop(
     history = history if entry is None else mark_entry(history, entry)
     final = {"causes": names, "causes_named": own_names, "final_recurs": recurs}
     at_exit = np.maximum.reduceat(causes * ~later(ends[last][subject], ends), np.flatnonzero(first))
-    true = rounding.true_exits(Exits(at_exit, begins[first], ends[last]))
+    true = rounding.true_exits(Exits(at_exit, begins[first], ends[last]), recurs=recurs)
     history = rounding.true_history(history, begins[first], true)
     history = describe(history, ids, clock, events, indicators, rounding, reentered, **final)
     X = people.cohort(baseline, history)

@@ -107,9 +107,7 @@ class Intervals(Law):
         size, rest = len(self.laws), values.shape[1:]
         n_base = size * len(self.base[0].events)
         pieces = values[n_base:].reshape(size, self.n_pieces, len(self.cause), *rest)
-        return values[:n_base].reshape(size, n_base // size, *rest), pieces / self.copies.reshape(
-            -1, *[1] * len(rest)
-        )
+        return values[:n_base].reshape(size, -1, *rest), pieces / self.copies.reshape(-1, *[1] * len(rest))
 
     def _exact(self, base: Array, pieces: Array, parameters: Array) -> tuple[list[Cells], Array, Array]:
         """Return the clusters as if each event were at its mean place in its interval, and that place."""
@@ -198,6 +196,8 @@ class Intervals(Law):
         value[layout.clusters], mean[places] = centre.value, -cell_weight * centre.gradient()
 
         def bend(change: Array) -> Array:
+            if not change.size:  # a model with no covariate
+                return change
             (of_base, of_pieces), out = self._split(change), np.zeros_like(change)
             if size:
                 out[: base.size] = np.vstack([t.bend(own) for t, own in zip(plain, of_base, strict=True)])

@@ -54,7 +54,8 @@ class PastEvents:
         if rows.kind == "landmark" or not gap_time:
             return np.broadcast_to(rows.start[row] if rows.kind == "landmark" else 0.0, (2, len(row)))
         time, kinds = np.append(np.maximum(self.events.time, 0), 0.0), (self.changes, self.code > 0)
-        return np.array([time[self._latest(chosen, rows.subject[row], rows.start[row])] for chosen in kinds])
+        latest = np.array([self._latest(chosen, rows.subject[row], rows.start[row]) for chosen in kinds])
+        return np.where(latest < 0, rows.origin[row], time[latest])  # the first gap counts from entry
 
     def counts(self, subject: Index, start: Array, stop: Array, entry: Array) -> Array:
         """Count, for each transition, the events within each of some spans, which are in order."""

@@ -34,6 +34,11 @@ class EventTimes(NamedTuple):
         """The middle of each event's interval."""
         return self.time - self.width / 2
 
+    @property
+    def finest(self) -> float:
+        """Half of a typical interval. The events cannot show a shape that is finer than that."""
+        return float(quantiles(self.width, self.weight, 0.5)[0]) / 2
+
 
 class Baseline:
     """A baseline hazard.
@@ -159,6 +164,15 @@ def knot_labels(times: Iterable[float]) -> list[str]:
 def quantiles(times: Array, counts: Array, levels: ArrayLike) -> Array:
     """Return the distinct quantiles of the event times."""
     return np.unique(np.quantile(times, np.asarray(levels), weights=counts, method="inverted_cdf"))
+
+
+def apart(knots: Array, least: float) -> Array:
+    """Return the outer knots, and those between that are at least some way from their neighbours."""
+    kept = [knots[0]]
+    for knot in knots[1:-1]:
+        if min(knot - kept[-1], knots[-1] - knot) >= least:
+            kept.append(knot)
+    return np.unique([*kept, knots[-1]])
 
 
 def read_increasing(knots: ArrayLike) -> Array:

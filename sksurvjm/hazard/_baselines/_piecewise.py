@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard._baselines._base import Baseline, EventTimes, Knots, knot_labels, quantiles
+from sksurvjm.hazard._baselines._base import Baseline, EventTimes, Knots, apart, knot_labels, quantiles
 from sksurvjm.numerics import Array, count_before
 
 
@@ -31,6 +31,8 @@ class Piecewise(Baseline, kind="piecewise"):
         if not isinstance(knots, np.ndarray):
             pieces = int(np.clip(counts.sum() // 15, 1, 8)) if knots is None else knots + 1
             interior = quantiles(times, counts, np.arange(1, pieces) / pieces)
+            if knots is None:
+                interior = apart(np.r_[origin, interior, times.max()], events.finest)[1:]
             return Piecewise(interior[interior < times.max()], origin)
         if (empty := np.bincount(count_before(knots, times), minlength=len(knots) + 1) == 0).any():
             raise DataError(

@@ -16,6 +16,7 @@ from sksurvjm.hazard._baselines._base import (
     Baseline,
     EventTimes,
     Knots,
+    apart,
     knot_labels,
     quantiles,
     read_increasing,
@@ -124,21 +125,11 @@ def _default_knots(events: EventTimes, origin: float) -> tuple[Array, float | No
         early = origin + np.geomspace(knots[0] - origin, knots[1] - origin, 4)[1:-1]
         seen = np.unique(times)
         knots = np.union1d(knots, seen[np.searchsorted(seen, early, "right") - 1])
-    # Intervals hide any shape that is much finer than they are.
-    knots = _apart(knots, quantiles(events.width, counts, 0.5)[0] / 2 * (1 - 0.8 * vague))
+    knots = apart(knots, events.finest * (1 - 0.8 * vague))
     if len(knots) < 2:
         knots = quantiles(times, counts, [0.025, 0.975])
     # With a large shift the scale is nearly time itself, so the baseline changes smoothly with `vague`.
     return knots, float((knots[0] - origin) / 100 + (knots[-1] - origin) * (1 / vague - 1)) if vague else None
-
-
-def _apart(knots: Array, least: float) -> Array:
-    """Return the outer knots, and those between that are at least some way from their neighbours."""
-    kept = [knots[0]]
-    for knot in knots[1:-1]:
-        if min(knot - kept[-1], knots[-1] - knot) >= least:
-            kept.append(knot)
-    return np.unique([*kept, knots[-1]])
 
 
 def _starts_with_a_spike(elapsed: Array, counts: Array) -> bool:
