@@ -44,9 +44,10 @@ def values_of(records: Records, record: Index, fill: Hashable = None) -> Array |
 
 
 def last_values(history: History, name: str, subject: Index, time: Array) -> Array | pd.Series:
-    """Return each subject's last value of a field up to their time; NaN if there is none."""
-    records = history.records(name)
-    return values_of(records, latest(records, subject, time))
+    """Return each subject's last value of a field up to their time: if none, NaN, or 0 for an indicator."""
+    indicator = name in (history.schema.indicators or ())
+    records = (history.with_indicators([name]) if indicator else history).records(name)
+    return values_of(records, latest(records, subject, time), 0.0 if indicator else None)
 
 
 def not_in_gap(history: History, subject: Index, time: Array) -> Flags:
