@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 import sksurvjm as sj
 from validation import paper
+from validation.curves import Confounded, Randomised
 from validation.frailty import Recurrences, Truncation
 from validation.histories import Admissions, Examinations, IllnessDeath
 from validation.joint import Joint
@@ -41,6 +42,20 @@ SCENARIOS = {
     "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),
     "few-clusters": Scenario("Cox, eight clusters", paper.FewClusters, 500, 2000),
     "survey": Scenario("Cox, sampling weights", paper.Survey, 500, 2000),
+    "adjusted": Scenario("Adjusted curves, Cox", Confounded, 500, 2000),
+    "adjusted-competing": Scenario(
+        "Adjusted curves, competing causes", partial(Confounded, competing=0.1), 500, 1000
+    ),
+    "adjusted-spline": Scenario("Adjusted curves, spline", partial(Confounded, baseline="spline"), 500, 1000),
+    "observed-centres": Scenario(
+        "Observed curves, 30 centres", partial(Randomised, design="centres"), 600, 2000
+    ),
+    "observed-yearly": Scenario(
+        "Observed curves, yearly visits", partial(Randomised, design="yearly"), 500, 2000
+    ),
+    "observed-irregular": Scenario(
+        "Observed curves, irregular visits", partial(Randomised, design="irregular"), 500, 2000
+    ),
     "illness": Scenario("Cox, illness and death", IllnessDeath, 1000, 1000),
     "illness-joint": Scenario("Joint, illness and death", partial(IllnessDeath, joint=True), 600, 500),
     "admissions": Scenario("Frailty, admissions and death", Admissions, 600, 1000),

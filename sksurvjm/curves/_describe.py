@@ -23,7 +23,7 @@ from sksurvjm.curves._groups import (
 from sksurvjm.metrics import GroupLabels
 from sksurvjm.numerics import Array, Flags, ProductLimit
 
-_MOST_LEVELS = 12
+_FEW_VALUES, _MOST_LEVELS = 5, 12
 _QUARTILES = "median (quartiles)"
 # A row's variable and statistic, and its text for each column.
 _Row = tuple[tuple[Hashable, Hashable], list[str]]
@@ -32,10 +32,10 @@ _Row = tuple[tuple[Hashable, Hashable], list[str]]
 def describe_cohort(X: Cohort, y: OutcomeTable, *, by: GroupLabels | None = None) -> pd.DataFrame:
     """Describe the subjects at entry and their follow-up, as the first table of a paper does.
 
-    A number is given by its median and quartiles. A category, or a number with two values, is given by the
-    count of each level, with its percentage among those whose value is known. A visit field is described by
-    its last value at entry. The median follow-up is that of the reverse Kaplan-Meier curve, in which the
-    censorings are the events, so early deaths do not shorten it.
+    A number is given by its median and quartiles. A category, or a number with up to five values, is given
+    by the count of each level, with its percentage among those whose value is known. A visit field is
+    described by its last value at entry. The median follow-up is that of the reverse Kaplan-Meier curve, in
+    which the censorings are the events, so early deaths do not shorten it.
 
     Parameters
     ----------
@@ -108,7 +108,7 @@ def describe_cohort(X: Cohort, y: OutcomeTable, *, by: GroupLabels | None = None
 
 def _variable_rows(name: Hashable, column: pd.Series, members: list[Flags]) -> Iterator[_Row]:
     known = column.notna().to_numpy()
-    if column.dtype.kind in "iufmM" and column.nunique() > 2:
+    if column.dtype.kind in "iufmM" and column.nunique() > _FEW_VALUES:
         yield (name, _QUARTILES), [_quartiles(column[own & known]) for own in members]
     else:
         labels, code = list(map(str, distinct_values(column))), pd.Categorical(column).codes
