@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import block_diag
 
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._pieces import cut_intervals
+from sksurvjm.frailty._shared_terms import is_shared
 from sksurvjm.frailty._study import EncodedCohort, EncodedTransition
 from sksurvjm.frailty.laws import Cells, CentreCells, Intervals, Law, Powered, sum_by
 from sksurvjm.frailty.likelihood import (
@@ -67,7 +68,7 @@ class StackedHazards:
     def all_of(
         cls, study: EncodedCohort, laws: list[Law], penalised: bool, curves: list[SmoothCurve]
     ) -> list[StackedHazards]:
-        """Return the blocks of a study: one for each transition, unless a frailty or intervals join them."""
+        """Return the blocks of a study: one for each transition, unless their likelihoods are joined."""
         if study.spells.uncertain.any():
             jumps = [b.breaks for curve in curves for b in curve.baselines if isinstance(b, Piecewise)]
             jumps += [
@@ -78,6 +79,13 @@ class StackedHazards:
             study, piece, n_pieces = cut_intervals(study, np.unique(np.concatenate([np.zeros(0), *jumps])))
             return [cls(study, range(len(laws)), laws[0], penalised, curves, piece, n_pieces)]
         if laws[0].n_parameters and shares_frailty(study.encoding.transitions):
+            return [cls(study, range(len(laws)), laws[0], penalised, curves)]
+        if study.encoding.columns.shared and len(laws) > 1:
+            if laws[0].n_parameters:
+                raise ValueError(
+                    "shared= cannot be combined with a frailty for each transition. Pass frailty=None, and "
+                    "one cluster column then gives standard errors that allow for it."
+                )
             return [cls(study, range(len(laws)), laws[0], penalised, curves)]
         return [cls(study, range(k, k + 1), law, penalised, curves[k : k + 1]) for k, law in enumerate(laws)]
 
@@ -96,9 +104,36 @@ class StackedHazards:
         return self.sample.stratum // self.study.encoding.strata.size == self.places.index(place)
 
     def columns(self, place: int) -> Index:
-        """Return the sample's columns that are one transition's."""
-        sizes, number = [part.X.shape[1] for part in self.parts], self.places.index(place)
-        return sum(sizes[:number]) + np.arange(sizes[number])
+        """Return the sample's columns that are one transition's; a shared term has one for them all."""
+        return self._columns[self.places.index(place)]
+
+    def by_column(self, values: Sequence[NDArray]) -> NDArray:
+        """Return, by the sample's columns, what each transition has for its terms on its last axis."""
+        if len(values) == 1:
+            return values[0]
+        first = np.unique(np.concatenate(self._columns), return_index=True)[1]
+        return np.concatenate(values, axis=-1)[..., first]
+
+    @cached_property
+    def _columns(self) -> list[Index]:
+        known: dict[tuple[int, str], int] = {}
+        columns = []
+        for number, part in enumerate(self.parts):
+            design = part.covariates.design
+            owners = np.where(is_shared(design, self.study.encoding.columns.shared), -1, number).tolist()
+            keys = zip(owners, design.terms, strict=True)
+            columns.append(np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.intp))
+        return columns
+
+    def _matrix(self) -> Array:
+        """Return the transitions' covariates, one under another."""
+        if len(self.parts) == 1:
+            return self.parts[0].X
+        ends = np.cumsum([len(part.X) for part in self.parts])
+        X = np.zeros((ends[-1], len(np.unique(np.concatenate(self._columns)))))
+        for part, end, columns in zip(self.parts, ends, self._columns, strict=True):
+            X[end - len(part.X) : end, columns] = part.X
+        return X
 
     def joined(self, laws: list[Law]) -> Law:
         """Return the law of the sample's cells, given each transition's."""
@@ -172,9 +207,9 @@ class StackedHazards:
         ]
         designs, leaves = [p.covariates.design for p in parts], self._leaves()
         sample = LikelihoodData(
-            X=(parts[0].X if len(parts) == 1 else block_diag(*(p.X for p in parts))).take(row, axis=0),
-            terms=[term for design in designs for term in design.terms],
-            spread=np.concatenate([self._spread(p) for p in parts]),
+            X=self._matrix().take(row, axis=0),
+            terms=self.by_column([np.array(design.terms, dtype=object) for design in designs]).tolist(),
+            spread=self.by_column([self._spread(p) for p in parts]),
             offset=_joined(offsets)[row] if any(design.offsets for design in designs) else None,
             timing=self._timing if any(design.clock for design in designs) else None,
             corners=[
@@ -271,7 +306,7 @@ class StackedHazards:
         return np.where(spread > 1e-12, spread, 1.0)
 
     def _timing(self, time: Array) -> Array:
-        return np.hstack([part.covariates.timing(time) for part in self.parts])
+        return self.by_column([part.covariates.timing(time) for part in self.parts])
 
 
 def _joined(arrays: list[NDArray]) -> NDArray:

@@ -174,7 +174,7 @@ def at_fit(record: FrailtyRecord, block: StackedHazards) -> tuple[Likelihood, Ar
     hazards = [record.hazards[place] for place in block.places]
     frailties = [hazard.frailty for hazard in hazards[: 1 if record.shared else None]]
     x = [
-        *(hazard.coef for hazard in hazards),
+        block.by_column([hazard.coef for hazard in hazards]),
         *(own.parameters for own in frailties),
         *(c.coef for c in block.curves),
     ]
@@ -185,7 +185,7 @@ def at_fit(record: FrailtyRecord, block: StackedHazards) -> tuple[Likelihood, Ar
 def _without_zeros(record: FrailtyRecord, block: StackedHazards) -> tuple[Likelihood, Array, Index]:
     """Return `at_fit` without the columns that the lasso left out, and the columns that remain."""
     likelihood, x = at_fit(record, block)
-    kept = np.flatnonzero(np.concatenate([record.hazards[k].coef_places for k in block.places]) >= 0)
+    kept = np.flatnonzero(block.by_column([record.hazards[k].coef_places for k in block.places]) >= 0)
     x = np.append(x[kept], x[block.sample.X.shape[1] :])
     return likelihood.with_data(block.sample.with_columns(kept), likelihood.law), x, kept
 

@@ -33,6 +33,8 @@ class ColumnRoles:
     unseen: UnseenRule = "error"
     # Models in files of version 1 counted the first gap from time 0.
     first_gap_from_entry: bool = True
+    # The columns, or terms, that have one coefficient in every transition.
+    shared: tuple[Hashable, ...] = ()
     groupings: list[list[Hashable]] = field(default_factory=list)
 
     @property

@@ -80,6 +80,9 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         Under delayed entry, ``"history"`` conditions the frailty on survival to entry, which needs the
         covariates from time 0. ``"first_value"`` does too, and takes an unknown value to be the first known
         one. ``"entrants"`` takes the frailty distribution to describe those who entered.
+    shared : str or list of str, optional
+        Columns, or terms, that have one coefficient in every transition or competing cause. Each keeps its
+        own baseline. The summary has these terms once, as the part ``"shared"``.
     random : str, optional
         Terms whose coefficients are normal and vary by cluster, such as ``"1 + trt"``; at most four.
     covariance : {"full", "diagonal"}, default="full"
@@ -170,6 +173,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         formula: str | Mapping[str, str | None] | None = None,
         pre_entry: str = "history",
         *,
+        shared: Hashable | Sequence[Hashable] | None = None,
         random: str | None = None,
         covariance: str = "full",
         nested: Mapping[Hashable, Hashable] | bool | None = None,
@@ -192,6 +196,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         self.strata = strata
         self.formula = formula
         self.pre_entry = pre_entry
+        self.shared = shared
         self.random = random
         self.covariance = covariance
         self.nested = nested

@@ -14,6 +14,7 @@ from sksurvjm.frailty._blocks import StackedHazards, powers, shares_frailty
 from sksurvjm.frailty._centres import check_crossed, check_identified
 from sksurvjm.frailty._cluster_terms import allow_for_cluster_terms
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
+from sksurvjm.frailty._shared_terms import check_some_columns, is_shared
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import LAWS, Centres, Intervals, Law, Powered, RandomCoefficients, sum_by
 from sksurvjm.frailty.likelihood import (
@@ -94,6 +95,8 @@ def fit_study(
     curves = [_first_curve(study, place, settings, knots) for place in smooth]
     for block in StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
         _check_law(block, settings)
+        if encoding.columns.shared and not settings.alpha:
+            _check_shared_terms(block)
         fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
         if ask and study.centres:
             _check_crossed(study, fit)
@@ -144,6 +147,13 @@ def _check_law(block: StackedHazards, settings: FitSettings) -> None:
     law.check(
         float(sum_by(cells.cluster, cells.events).max()), block.study.clusters is None, settings.baseline
     )
+
+
+def _check_shared_terms(block: StackedHazards) -> None:
+    """Name any shared term that no transition can estimate."""
+    designs, shared = [part.covariates.design for part in block.parts], block.study.encoding.columns.shared
+    chosen = block.by_column([is_shared(design, shared) & (design.time_function == 0) for design in designs])
+    check_some_columns(block.sample.X, block.sample.terms, chosen, block.sample.stratum)
 
 
 def _origin(study: EncodedCohort, place: int, baseline: str) -> float:

@@ -65,6 +65,7 @@ def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
         "entrants" if model.time_scale == "gap" or len(groupings) > 1 else model.pre_entry,
         model.time_scale == "gap",
         model.unseen_levels,
+        shared=tuple(name_list(model.shared)),
         groupings=groupings,
     )
 

@@ -15,6 +15,7 @@ from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._centres import learn_centres
 from sksurvjm.frailty._encoding import ColumnRoles, Covariates, Encoding
 from sksurvjm.frailty._record import FrailtyRecord
+from sksurvjm.frailty._shared_terms import check_shared, check_some_columns, is_shared, on_one_scale
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import (
@@ -160,10 +161,16 @@ class EncodedCohort:
                 unseen=columns.unseen,
             )
             X, offset = _encode(design, frame, ids, chosen)
+            shared = is_shared(design, columns.shared)
             if transitions.has_history and not settings.alpha:
-                transitions.check_events(spells, [0] * place + [len(design.terms)])
+                transitions.check_events(spells, [0] * place + [int(np.sum(~shared))])
             try:
-                _check_rank(design, X, stratum[chosen], times, settings.alpha > 0)
+                if not shared.any():
+                    _check_rank(design, X, stratum[chosen], times, settings.alpha > 0)
+                elif not settings.alpha:
+                    check_some_columns(
+                        X, design.terms, ~shared & (design.time_function == 0), stratum[chosen]
+                    )
             except DataError as error:
                 if not transitions.has_history:
                     raise
@@ -172,7 +179,9 @@ class EncodedCohort:
                     "transition a formula of its own."
                 ) from None
             covariates = Covariates.learn(design, X, offset, times, settings.baseline != "breslow")
+            covariates = on_one_scale(covariates, [part.covariates for part in parts], shared, times)
             parts.append(_part(chosen, timed, covariates, X, offset))
+        check_shared([part.covariates.design for part in parts], columns.shared)
         encoding = Encoding(
             columns, used, transitions, strata, random, origin, resolution, schema=outcome.schema
         )
@@ -255,7 +264,8 @@ class EncodedCohort:
 
     def needs_sandwich(self, law: Law) -> bool:
         """Return whether the rows are dependent, or weighted, in a way that the likelihood leaves out."""
-        repeated = self.encoding.grid is not None or self.encoding.transitions.recurs.any()
+        transitions = self.encoding.transitions
+        repeated = self.encoding.grid is not None or transitions.recurs.any() or transitions.reentered
         return self.sampled or (law.is_none and bool(repeated or self.clusters is not None))
 
     def spell_weight(self, chosen: slice | Index) -> Array:

@@ -12,6 +12,7 @@ from sksurvjm.base import LikelihoodRatioTest, read_times
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
+from sksurvjm.frailty._shared_terms import is_shared
 from sksurvjm.frailty.laws import Centres, Discrete
 from sksurvjm.hazard import SmoothCurve, StepCurve
 from sksurvjm.inference import (
@@ -40,10 +41,11 @@ class FrailtySummary(Reader, RegressionMixin):
             Indexed by ``(part, term)``, with columns ``coef``, ``se``, ``lower``, ``upper`` and ``p``. The
             parts are ``"hazard"``, ``"frailty"`` and, if it is smooth, ``"baseline"`` (at covariates of 0);
             under competing causes each is followed by the cause. In an event history the coefficients' parts
-            are the transitions. A variance at zero, or a coefficient that the lasso set to zero, has no
-            standard error. If event times were read as rounded, ``("time", "resolution")`` has their step.
+            are the transitions, and ``"shared"``. A variance at zero, or a coefficient that the lasso set to
+            zero, has no standard error. If event times were read as rounded, ``("time", "resolution")`` has
+            their step.
         """
-        record, tables = self._record(), []
+        record, tables, common = self._record(), [], dict[str, Estimates]()
         transitions = record.encoding.transitions
         names = (transitions.parts(kind) for kind in ("hazard", "frailty", "baseline"))
         for hazard, part, frailty_part, baseline_part in zip(record.hazards, *names, strict=True):
@@ -52,7 +54,15 @@ class FrailtySummary(Reader, RegressionMixin):
                 np.array([hazard.coef, np.where(hazard.coef_places < 0, np.nan, errors.se)])
                 / covariates.scale
             )
-            tables.append(Estimates(part, covariates.design.terms, coef, se, df=errors.df))
+            terms, shared = (
+                np.array(covariates.design.terms, dtype=object),
+                is_shared(covariates.design, record.encoding.columns.shared),
+            )
+            tables.append(
+                Estimates(part, list(terms[~shared]), coef[~shared], se[~shared], df=errors.df[~shared])
+            )
+            for k in np.flatnonzero(shared):
+                common.setdefault(terms[k], Estimates("shared", [terms[k]], coef[k], se[k], df=errors.df[k]))
             frailty = hazard.frailty
             if (size := frailty.asked.n_parameters) and (not record.shared or hazard is record.hazards[-1]):
                 errors = (
@@ -66,7 +76,7 @@ class FrailtySummary(Reader, RegressionMixin):
             tables += _baseline_tables(record, hazard, baseline_part)
         if (grid := record.encoding.resolution) is not None and not grid.tied:
             tables.append(Estimates("time", ["resolution"], grid.step, np.nan))
-        return wald_summary(tables, level)
+        return wald_summary([*common.values(), *tables], level)
 
     def _regression(self) -> Regression:
         record = self._record()

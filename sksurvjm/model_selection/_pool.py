@@ -167,7 +167,8 @@ class PooledModel(RegressionMixin, DynamicEstimator):
         same = all(alike(fit.likelihood, regression.fits[0].likelihood) for fit in regression.fits)
         for table, fit, recoded in zip(tables, regression.fits, regression.recoded, strict=True):
             if recoded is not fit:
-                table.loc[fit.index, ["coef", "se"]] = np.column_stack([recoded.coef, recoded.covariance.se])
+                for row, *values in zip(fit.index, recoded.coef, recoded.covariance.se, strict=True):
+                    table.loc[row if row in table.index else ("shared", row[1]), ["coef", "se"]] = values
                 same = False
         if not same:
             index = index[~index.get_level_values("part").str.startswith("baseline")]
