@@ -45,14 +45,16 @@ class JointModelPredictor(
     formula : str or dict, optional
         The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default,
         every baseline column but the strata. It can hold ``offset(x)``, effects that change as in
-        ``x:log(time)``, and associations that do, as in ``value(m) * trt`` or ``slope(m):ns(time, 2)``. A
+        ``x:log(time)``, associations that do, as in ``value(m) * trt`` or ``slope(m):ns(time, 2)``, and
+        functions of associations, as in ``ns(value(m), 3)``, ``I(value(m) ** 2)`` or ``value(a):value(b)``. A
         dict gives a formula for each part of the summary.
     trajectory, random : str, default="time"
         The fixed and random terms of a trajectory, in ``time``, baseline columns and step covariates, such as
         ``"ns(time, 3) + trt:time"``. Both have an intercept unless they start with ``0 +``. The default
         counts time from `origin_`, and any other formula from 0.
     association : str or list of str, default="value"
-        Any of ``"value"``, ``"slope"``, ``"area"`` and ``"random_effects"``; an empty list for none.
+        Any of ``"value"``, ``"slope"``, ``"area"``, ``"random_effects"`` and ``"variability"``; an empty
+        list for none.
     baseline : {"spline", "weibull", "piecewise", "exponential"}, default="spline"
         The form of ``h0``. The spline is natural and cubic, for the log hazard.
     knots : int or array-like, optional
@@ -80,6 +82,11 @@ class JointModelPredictor(
         Correlate the markers' random effects through this many shared factors, while each marker keeps
         effects of its own too. There can then be several hundred Gaussian markers. Only the hazards'
         parameters get standard errors.
+    visits : {"ignorable", "informative"}, default="ignorable"
+        With ``"informative"``, the times after entry at which any marker is measured are a recurrent event,
+        the part ``"visits"``. Its rate depends on the markers' true values, so being seen often, or seldom,
+        updates a risk. It also depends on the hazards' baseline columns, unless a dict of formulas has a key
+        ``"visits"``, and on a log-normal factor of the subject's own.
     alpha : float, default=0.0
         The penalty: ``alpha * (l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)`` is subtracted from the
         log-likelihood, for the coefficient ``b`` of each standardised covariate and association of a hazard.
@@ -121,6 +128,8 @@ class JointModelPredictor(
         Indexed by ``(marker, term)``, and first by group under `covariance_by`.
     factor_loadings_ : pandas.DataFrame or None
         With `n_factors`, what each standard normal factor adds to each random effect, the strongest first.
+    visit_parameters_ : dict or None
+        Those of informative visits, as `from_parameters` takes them.
     frailty_variance_ : float
         The variance of the log of the frailty; 0 without one.
     frailty_power_ : float, pandas.Series or None
@@ -189,6 +198,7 @@ class JointModelPredictor(
         covariance: str = "full",
         covariance_by: Hashable | Sequence[Hashable] | None = None,
         n_factors: int | None = None,
+        visits: str = "ignorable",
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         integration: str = "auto",
@@ -215,6 +225,7 @@ class JointModelPredictor(
         self.covariance = covariance
         self.covariance_by = covariance_by
         self.n_factors = n_factors
+        self.visits = visits
         self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.integration = integration
@@ -259,6 +270,7 @@ class JointModelPredictor(
         weights: ArrayLike | None = None,
         recurrent: Sequence[str] | bool = False,
         frailty_parameters: Mapping[str, Any] | None = None,
+        visit_parameters: Mapping[str, Any] | None = None,
         X: Cohort | None = None,
         **options: Any,
     ) -> Self:
@@ -273,14 +285,15 @@ class JointModelPredictor(
         marker_parameters : dict
             By marker, its fixed effects by term and its family's parameters: ``residual_sd`` (Gaussian),
             ``residual_scale`` and ``df`` (Student t), ``size`` (negative binomial), or the ``thresholds``
-            after the first, which is 0 (ordinal, with grades 0, 1, ...).
+            after the first, which is 0 (ordinal, with grades 0, 1, ...). One that wanders has ``process_sd``.
         baseline : {"exponential", "weibull", "piecewise", "spline"}, default="exponential"
         baseline_parameters : dict
             ``rate``, which is one per interval between `knots` if piecewise. A Weibull's cumulative hazard is
             ``rate * t ** shape``. A spline takes its knots as ``times``, and the ``rate`` at each. It
             and a piecewise baseline may start at an ``origin``.
         random_effects_covariance : array of shape (n_effects, n_effects), optional
-            For normal random effects, in the order of the markers and their `random` terms.
+            For normal random effects, in the order of the markers and their `random` terms. The ``log_sd`` of
+            any marker with ``noise="subject"`` comes before them all.
         factor_loadings : array of shape (n_effects, n_factors), optional
             The part of those effects that comes from shared factors.
         support : array of shape (n_points, n_effects), optional
@@ -292,6 +305,9 @@ class JointModelPredictor(
         frailty_parameters : dict, optional
             The ``variance`` of the log of a frailty and, if recurrences share it with other events, its
             ``power`` on those: a number, or a dict by event.
+        visit_parameters : dict, optional
+            For informative visits: their ``coef`` by term, their ``baseline`` as an exponential or a spline
+            takes it, and the ``variance`` of the log of a subject's own factor.
         X : dataframe, optional
             The cohort that the model was fitted to, for any categories, knots and scales that neither the
             formulas nor the ``basis`` of `marker_parameters` state.
@@ -316,9 +332,11 @@ class JointModelPredictor(
         ['age', 'value(log_bili)']
         """
         n_factors = None if factor_loadings is None else np.shape(factor_loadings)[-1]
-        model = cls(
-            baseline=baseline, **{"markers": list(marker_parameters), "n_factors": n_factors, **options}
-        )
+        implied = {
+            "n_factors": n_factors,
+            "visits": "ignorable" if visit_parameters is None else "informative",
+        }
+        model = cls(baseline=baseline, **{"markers": list(marker_parameters), **implied, **options})
         effects = random_effects_covariance, support, weights
         given = Published(
             coef,
@@ -328,6 +346,7 @@ class JointModelPredictor(
             recurrent,
             frailty_parameters,
             factor_loadings,
+            visit_parameters,
         )
         return model._keep(Model(published_record(model, given, X)))
 
@@ -346,7 +365,8 @@ class JointModelPredictor(
         JointModelPredictor
         """
         markers = [one.marker for one in record.specification.markers]
-        return cls(**{"markers": markers, **parameters})._keep(Model(record))
+        visits = "informative" if record.specification.visits else "ignorable"
+        return cls(**{"markers": markers, "visits": visits, **parameters})._keep(Model(record))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return every estimate, with its standard error from the observed information or a sandwich.
@@ -359,9 +379,9 @@ class JointModelPredictor(
         -------
         pandas.DataFrame
             ``coef``, ``se``, ``lower``, ``upper`` and ``p``, indexed by ``(part, term)``. The parts are
-            `parts_`, each marker, ``"variance"``, any ``"frailty"``, and a ``"baseline"`` for each hazard.
-            ``("time", "resolution")`` is the step of any grid on which the event times lie. Intervals are on
-            the log scale for a positive parameter, and on Fisher's for a correlation.
+            `parts_`, any ``"visits"``, each marker, ``"variance"``, any ``"frailty"``, and a ``"baseline"``
+            for each hazard. ``("time", "resolution")`` is the step of any grid on which the event times lie.
+            Intervals are on the log scale for a positive parameter, and on Fisher's for a correlation.
         """
         return summary_table(self._fitted(), level)
 

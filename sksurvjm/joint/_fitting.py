@@ -30,7 +30,7 @@ from sksurvjm.joint.predict._support import learn_ranges
 from sksurvjm.joint.spec._learning import EventlessStrata, learn_structure
 from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._specification import JointSettings
-from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._structure import LOG_SD, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Flags, report_convergence
 
@@ -147,6 +147,8 @@ def _report_boundary(effects: list[str], training: Training, n_terms: int) -> No
         )
     else:
         verdict = "Try a simpler `random`."
+    if all(effect.endswith((": process", f": {LOG_SD}")) for effect in effects):
+        verdict = verdict.replace("a simpler `random`", "the marker without process= or noise=")
     if "frailty: log" in effects:
         verdict = verdict.replace("a simpler `random`", "frailty=None")
     warnings.warn(

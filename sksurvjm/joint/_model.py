@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,6 +21,9 @@ from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Rules
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._log_likelihood import batch_slices
 from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
+from sksurvjm.joint.likelihood.extended._arrays import PaddedSubjects, pad_subjects
+from sksurvjm.joint.likelihood.extended._measurements import SubjectLoadings
+from sksurvjm.joint.likelihood.extended._posterior import WeightedPosterior, weighted_posteriors
 from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._reading import read_at_landmark, read_observed
 from sksurvjm.joint.spec._structure import Structure
@@ -110,11 +113,29 @@ class Model:
             integrands = layout.for_kernels(integrands)
         return integrands, loadings, self.blocks, self.rules
 
-    def loadings(self, parameters: Array, group: Index) -> Array:
-        """Return the loadings of every group, as far as `group` needs them."""
-        return np.concatenate(
-            [self.structure.loadings(values) for values in self._variants(parameters, group)]
+    def loadings(self, parameters: Array, group: Index, extra: bool = False) -> Array:
+        """Return the loadings, or the `extra` ones, of every group as far as `group` needs them."""
+        loadings = self.structure.extra_loadings if extra else self.structure.loadings
+        return np.concatenate([loadings(values) for values in self._variants(parameters, group)])
+
+    def padded(self, subjects: JointSubjects) -> list[PaddedSubjects]:
+        """Lay out subjects for the integrals of an extended model."""
+        return list(pad_subjects(self.time_quadrature, subjects))
+
+    def weighted_posteriors(
+        self, padded: list[PaddedSubjects], parameters: Array, n_spare: int = 0
+    ) -> Iterator[WeightedPosterior]:
+        """Yield the posteriors of an extended model, for a few subjects at a time.
+
+        Any `parameters` but the model's own array are taken to be for a derivative, after a call with that.
+        They get fewer nodes, which follow the parameters smoothly.
+        """
+        group, own = np.concatenate([some.group for some in padded]), parameters is self.parameters
+        loadings = SubjectLoadings(self.loadings(parameters, group), self.loadings(parameters, group, True))
+        n_nodes = max(
+            self.record.integration.n_samples // (4 if self.structure.n_noise else 1) // (1 if own else 8), 64
         )
+        return weighted_posteriors(self.structure, padded, loadings, int(n_nodes), own, n_spare)
 
     def factors(self, parameters: Array, group: Index) -> Array:
         """Return each subject's `L`, by which their random effects are ``L @ u``."""
@@ -129,7 +150,7 @@ class Model:
         if group.max(initial=0) < structure.loadings.shape[0]:
             return [parameters]
         variants = np.tile(parameters, (4, 1))
-        for hazard in structure.hazards:
+        for hazard in structure.rates:
             variants[1::2, hazard.base] = specification.strata.shares @ parameters[hazard.base]
         if specification.groups.size == 1:
             return list(variants)
@@ -174,6 +195,8 @@ class Model:
         """Return every subject's posterior."""
 
         def work(some: JointSubjects, _: slice) -> Posteriors:
+            if self.structure.extended:
+                return self._extended_posteriors(some)
             points = follow_up_points(self.time_quadrature, some)
             integrands = build_integrands(self.structure, some, points)
             found = self.summarise(integrands, self.parameters, covariance)
@@ -182,11 +205,32 @@ class Model:
                 found.exposure[len(integrands.weight) - len(point) :]
                 * ~some.past.pre_entry[points.span[point]]
             )
-            size = len(self.structure.hazards)
+            size = len(self.structure.rates)
             exposure = -np.bincount(points.subject[point] * size + hazard, terms, len(some) * size)
-            return found._replace(exposure=exposure.reshape(-1, size).astype(np.float64))
+            return found._replace(
+                exposure=exposure.reshape(-1, size)[:, : len(self.structure.hazards)].astype(np.float64)
+            )
 
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
+
+    def _extended_posteriors(self, subjects: JointSubjects) -> Posteriors:
+        structure, n, size = self.structure, len(subjects), 1 + self.structure.n_effects
+        value, moments, places = np.empty(n), np.empty((n, size, size)), np.arange(len(structure.hazards))
+        # Inside an event's interval, the slopes of its hazard add up to 1 less the cumulative hazard.
+        inside = structure.ended(subjects.past) & subjects.past.uncertain
+        exposure = np.column_stack([np.bincount(subjects.past.subject, own, n) for own in inside]).astype(
+            np.float64
+        )
+        for posterior in self.weighted_posteriors(self.padded(subjects), self.parameters):
+            own, slopes = posterior.subjects.position, posterior.row_moments[0][..., 0].sum(axis=1)
+            value[own], moments[own] = (
+                posterior.log_likelihood,
+                posterior.moments[..., :size, :size].sum(axis=1),
+            )
+            exposure[own] -= np.einsum("nr,nrh->nh", slopes, posterior.subjects.rate[..., None] == places)
+        centre, factor = moments[:, 1:, :1], self.factors(self.parameters, subjects.group)
+        spread = factor @ (moments[:, 1:, 1:] - centre * centre.mT) @ factor.mT
+        return Posteriors(value, (factor @ centre)[:, :, 0], spread, np.zeros((n, 0)), exposure)
 
     def summarise(self, integrands: Integrands, parameters: Array, covariance: bool = False) -> Posteriors:
         """Return the units' posteriors, with the mean term of each row in place of the exposure."""

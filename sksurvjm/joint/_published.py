@@ -13,9 +13,9 @@ from sksurvjm.formula import TIME, Design, formulas_by_part
 from sksurvjm.hazard import ByPart, Levels, by_part, given_baseline, published_transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.joint._record import JointRecord
-from sksurvjm.joint._summary import BASIS
+from sksurvjm.joint._summary import BASIS, PROCESS_SD
 from sksurvjm.joint.likelihood._integration import Integration, Support
-from sksurvjm.joint.spec._learning import trajectory_rows
+from sksurvjm.joint.spec._learning import trajectory_rows, value_samples
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker
 from sksurvjm.joint.spec._specification import (
     JointSettings,
@@ -24,10 +24,13 @@ from sksurvjm.joint.spec._specification import (
     has_frailty,
     learn_hazard,
     named_columns,
+    process_cells,
     read_markers,
+    split_formulas,
     trajectory_formulas,
 )
 from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._visits import VisitSpecification
 from sksurvjm.numerics import Array
 
 _WORD = r"`([^`]*)`|([^\W\d][\w.]*)"
@@ -46,6 +49,7 @@ class Published(NamedTuple):
     recurrent: Sequence[str] | bool
     frailty: Named | None
     factor_loadings: ArrayLike | None
+    visits: Named | None
 
 
 def published_record(settings: JointSettings, given: Published, X: Cohort | None) -> JointRecord:
@@ -76,7 +80,16 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
             "A frailty needs frailty_parameters, and earlier events; for none, pass frailty=None."
         )
     submodels = _submodels(markers, given.marker_parameters, X, settings.pre_entry)
-    formulas, step = formulas_by_part(settings.formula, transitions.parts()), settings.time_resolution
+    of_hazards, of_visits = split_formulas(settings)
+    formulas, step = formulas_by_part(of_hazards, transitions.parts()), settings.time_resolution
+    if (given.visits is None) == (settings.visits == "informative"):
+        raise ValueError("visits='informative' and visit_parameters go together.")
+    visits = None
+    if given.visits is not None:
+        _check_names("visit_parameters", given.visits, ["coef", "baseline", "variance"])
+        coef, stated_rate = dict(given.visits["coef"]), given.visits["baseline"]
+        rate, level = given_baseline("spline" if "times" in stated_rate else "exponential", stated_rate)
+        visits = VisitSpecification(_hazard(of_visits, coef, submodels, X, of_visits=True), rate)
     specification = Specification(
         submodels,
         transitions,
@@ -90,8 +103,16 @@ def published_record(settings: JointSettings, given: Published, X: Cohort | None
         Schema(time_unit=None if X is None else read_schema(X).time_unit),
         None if step is None or isinstance(step, str) else Resolution.of_every_time(step),
         n_factors=int(settings.n_factors or 0),
+        visits=visits,
+        n_cells=process_cells(settings),
     )
     structure = Structure(specification)
+    if given.support is not None and (structure.extended or visits):
+        raise ValueError(
+            "A support cannot go with process, noise, informative visits or functions of associations."
+        )
+    if visits:
+        coefs, base = [*coefs, coef], (*base, level)
     discrete = None if given.support is None else _support(given.support, given.weights, structure.n_effects)
     return JointRecord(
         specification,
@@ -109,11 +130,14 @@ def _parameters(
         values = {
             key: value for key, value in given.marker_parameters[part.marker.name].items() if key != BASIS
         }
-        _check_names(f"marker_parameters[{part.marker.name!r}]", values, [*part.fixed, *part.family.names])
+        names = [*part.fixed, *part.family.names, *[PROCESS_SD] * (part.process is not None)]
+        _check_names(f"marker_parameters[{part.marker.name!r}]", values, names)
+        if part.process is not None:
+            parameters[part.process] = values[PROCESS_SD] if values[PROCESS_SD] >= 0 else np.nan
         parameters[part.beta] = [values[term] for term in part.fixed]
         with np.errstate(all="ignore"):
             parameters[part.own] = part.family.given(values)
-    for hazard, coef, baseline in zip(structure.hazards, coefs, base, strict=True):
+    for hazard, coef, baseline in zip(structure.rates, coefs, base, strict=True):
         terms = hazard.design.terms
         # A fitted model's `coef_` has 0 for the terms that only its other parts have.
         _check_names("coef", {term: value for term, value in coef.items() if value or term in terms}, terms)
@@ -128,9 +152,12 @@ def _parameters(
         shared[:] = given.factor_loadings
     if given.covariance is not None:
         factor[:size, :size] = _factor(given.covariance, shared, structure)
+    if given.visits is not None:
+        factor[size, size] = np.sqrt(given.visits["variance"]) if given.visits["variance"] >= 0 else np.nan
     if given.frailty is not None:
         _check_names("frailty_parameters", given.frailty, ["variance", *["power"] * bool(structure.powers)])
-        factor[size, size] = np.sqrt(given.frailty["variance"]) if given.frailty["variance"] >= 0 else np.nan
+        variance, last = given.frailty["variance"], structure.n_effects - 1
+        factor[last, last] = np.sqrt(variance) if variance >= 0 else np.nan
         events, power = list(map(structure.transitions.name, structure.powers)), given.frailty.get("power")
         power = dict(power) if isinstance(power, Mapping | pd.Series) else dict.fromkeys(events, power)
         _check_names("frailty_parameters['power']", power, events)
@@ -192,7 +219,14 @@ def _submodels(
     return submodels
 
 
-def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification], X: Cohort | None) -> Design:
+def _hazard(
+    formula: str | None,
+    coef: Named,
+    markers: list[MarkerSpecification],
+    X: Cohort | None,
+    of_visits: bool = False,
+) -> Design:
+    samples = {}
     # Whether a covariate is a baseline column or a visit field is settled by each cohort that is read.
     if X is None and formula is None:
         linked = tuple(f"{kind}(" for kind in ASSOCIATIONS)
@@ -203,8 +237,25 @@ def _hazard(formula: str | None, coef: Named, markers: list[MarkerSpecification]
         baseline, history = split_cohort(as_frame(X))
         fields = {name: history.records(name).values.to_pandas() for name in history.names if formula}
         frame = pd.concat([baseline.reset_index(drop=True), pd.DataFrame(fields)], axis=1)
+        if of_visits and formula is None:
+            frame = frame[
+                [name for name in frame if any(str(term).partition("[")[0] == str(name) for term in coef)]
+            ]
+        if formula and all(one.marker.name in history.names for one in markers):
+            samples = value_samples(markers, history, baseline.index)
     named_columns([formula], frame.columns, [one.marker for one in markers], hazard=True)
-    return _with_levels(learn_hazard(formula, frame, markers, np.zeros(0), Levels.none(), stated=X is None))
+    return _with_levels(
+        learn_hazard(
+            formula,
+            frame,
+            markers,
+            np.zeros(0),
+            Levels.none(),
+            X is None,
+            samples=samples,
+            of_visits=of_visits,
+        )
+    )
 
 
 def _factor(covariance: ArrayLike, shared: Array, structure: Structure) -> Array:

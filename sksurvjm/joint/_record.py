@@ -96,7 +96,9 @@ class JointRecord:
         require(structure.least_shape(self.parameters) > 0, "baselines of a positive shape")
         if (support := self.integration.support) is not None:
             points, weights = support
-            require(not specification.n_factors, "either factors or points of support")
+            require(
+                not (specification.n_factors or structure.extended), "normal random effects for its markers"
+            )
             require(
                 points.shape == (*weights.shape, structure.n_effects) and finite(points),
                 "a value of each random effect at each point of support",

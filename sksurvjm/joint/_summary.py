@@ -9,17 +9,26 @@ import pandas as pd
 from sksurvjm.formula import INTERCEPT, TIME, Design
 from sksurvjm.inference import Estimates, Regression, baseline_estimates, wald_summary
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.spec._structure import VISIT_EFFECT, Structure
+from sksurvjm.joint.spec._visits import VISITS_PART
 from sksurvjm.numerics import Array, Index
 
 # The key under which a marker's parameters carry what its formulas learned from the training data.
 BASIS = "basis"
+PROCESS_SD = "process_sd"
 
 
 def public_attributes(model: Model) -> dict[str, object]:
     """Return, by name, the fitted attributes beyond those of `HazardsMixin`."""
     record, structure, transitions = model.record, model.structure, model.structure.transitions
     each = _baseline_parameters(model)
+    visits = structure.visits and {
+        "coef": dict(
+            zip(structure.visits.design.terms, model.parameters[structure.visits.coef].tolist(), strict=True)
+        ),
+        "baseline": each.pop(),
+        "variance": float(model.parameters[structure.visit_sd] ** 2),
+    }
     by_cause = each[0] if len(each) == 1 else each
     baselines = dict(zip(transitions.parts(), each, strict=True)) if transitions.has_history else by_cause
     variance = float(model.parameters[structure.frailty_sd] ** 2)
@@ -29,6 +38,7 @@ def public_attributes(model: Model) -> dict[str, object]:
         "baseline_parameters_": baselines,
         "random_effects_covariance_": _covariance_frame(model),
         "factor_loadings_": _factor_loadings(model),
+        "visit_parameters_": visits,
         "frailty_variance_": variance if record.specification.frailty else 0.0,
         "frailty_power_": _frailty_power(model),
     }
@@ -50,13 +60,22 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
 
     blocks = [
         Estimates(name, hazard.design.terms, values[hazard.coef], se[hazard.coef])
-        for name, hazard in zip(structure.transitions.parts(), structure.hazards, strict=True)
+        for name, hazard in zip(_rate_names(structure), structure.rates, strict=True)
     ]
     blocks += [Estimates(p.marker.label, p.fixed, values[p.beta], se[p.beta]) for p in structure.parts]
     for part in structure.parts:
         estimate, jacobian = part.family.report(values[part.own])
         terms = [f"{label}({part.marker.label})" for label in part.family.labels]
         blocks.append(Estimates("variance", terms, estimate, _errors(model, jacobian, part.own), "log"))
+        if (at := part.process) is not None:
+            blocks.append(
+                Estimates("variance", [f"{PROCESS_SD}({part.marker.label})"], abs(values[at]), se[at], "log")
+            )
+    if structure.visits:
+        at = structure.visit_sd
+        blocks.append(
+            Estimates("variance", [f"sd({': '.join(VISIT_EFFECT)})"], abs(values[at]), se[at], "log")
+        )
     blocks += [Estimates("variance", *rows) for rows in _covariance_rows(model)]
     if structure.specification.frailty:
         at, powers = structure.frailty_sd, list(structure.powers.values())
@@ -64,7 +83,7 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
             Estimates("frailty", ["variance"], values[at] ** 2, 2 * abs(values[at]) * se[at], "log")
         )
         blocks.append(Estimates("frailty", _power_names(structure), values[powers], se[powers]))
-    for name, hazard in zip(structure.transitions.parts("baseline"), structure.hazards, strict=True):
+    for name, hazard in zip(_rate_names(structure, "baseline"), structure.rates, strict=True):
         for stratum, at in enumerate(hazard.base):
             own = model.covariance(at).matrix
             blocks.append(baseline_estimates(name + strata.suffix(stratum), hazard.baseline, values[at], own))
@@ -73,10 +92,17 @@ def summary_table(model: Model, level: float) -> pd.DataFrame:
     return wald_summary((block._replace(df=df) for block in blocks), level)
 
 
+def _rate_names(structure: Structure, kind: str = "hazard") -> list[str]:
+    """Return the part of the summary that holds each rate's coefficients, or its baseline."""
+    visits = VISITS_PART if kind == "hazard" else f"{kind} {VISITS_PART}"
+    return structure.transitions.parts(kind) + [visits] * bool(structure.visits)
+
+
 def regression(model: Model) -> Regression:
     """Return the hazards' and the trajectories' coefficients, for tests and contrasts."""
     structure, specification, training = model.structure, model.record.specification, model.record.training
-    at = np.concatenate([structure.penalised, *(part.beta for part in structure.parts)])
+    at = np.concatenate([*(rate.coef for rate in structure.rates), *(part.beta for part in structure.parts)])
+    visits = {VISITS_PART: structure.visits.design} if structure.visits else {}
     likelihood = {}
     if training is not None:
         markers = [(part.marker.name, part.family.discrete) for part in structure.parts]
@@ -90,7 +116,7 @@ def regression(model: Model) -> Regression:
         hazards=dict(zip(structure.transitions.parts(), specification.hazards, strict=True)),
         coef=model.parameters[at],
         covariance=model.covariance(at),
-        means={one.marker.label: one.fixed for one in specification.markers},
+        means=visits | {one.marker.label: one.fixed for one in specification.markers},
         likelihood=likelihood,
         spread=_stated_spread(model) if training is None else training.associations,
     )
@@ -148,7 +174,7 @@ def _effect_covariances(model: Model) -> Array:
 
 
 def effect_index(structure: Structure, with_frailty: bool = False) -> pd.MultiIndex:
-    """Return the labels of the markers' random effects, and perhaps of the log of a frailty."""
+    """Return the labels of the markers' random effects, and perhaps of those of the visits and a frailty."""
     names = structure.effect_names[: None if with_frailty else structure.n_marker_effects]
     return pd.MultiIndex.from_tuples(names, names=["marker", "term"])
 
@@ -178,6 +204,8 @@ def _marker_parameters(model: Model) -> dict[str, dict[str, object]]:
             *([own] if part.family.names == ("thresholds",) else own),
         ]
         found[part.marker.name] = dict(zip([*part.fixed, *part.family.names], values, strict=True))
+        if part.process is not None:
+            found[part.marker.name][PROCESS_SD] = abs(float(model.parameters[part.process]))
         pairs = ((str(one.marker.trajectory), one.fixed), (str(one.marker.random), one.random))
         if learned := {text: design.to_dict() for text, design in pairs if _has_knots_or_scales(design)}:
             found[part.marker.name][BASIS] = learned
@@ -192,7 +220,7 @@ def _baseline_parameters(model: Model) -> list[object]:
     """Return each hazard's baseline as `from_parameters` takes it, by stratum if there are strata."""
     strata = model.record.specification.strata
     found: list[object] = []
-    for hazard in model.structure.hazards:
+    for hazard in model.structure.rates:
         # The rate at covariates of 0 overflows if a coefficient has run off, which a fit reports.
         with np.errstate(over="ignore"):
             each = [hazard.baseline.parameters(model.parameters[at]) for at in hazard.base]
@@ -213,6 +241,8 @@ def parameter_names(structure: Structure, chosen: Index) -> list[str | None]:
         for stratum, at in enumerate(hazard.base):
             suffix = structure.specification.strata.suffix(stratum)
             names[at] = [f"baseline {name}{suffix}{of}" for name in hazard.baseline.names]
+    if visits := structure.visits:
+        names[visits.coef] = [f"{term} ({VISITS_PART})" for term in visits.design.terms]
     return names[chosen].tolist()
 
 

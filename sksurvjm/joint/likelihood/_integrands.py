@@ -5,6 +5,7 @@ linear in the random effects. Everything else is a row of a design matrix: one f
 family, and one for each quadrature point of each cumulative hazard.
 """
 
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ import numpy as np
 from sksurvjm.joint.kernels.arrays import Integrands
 from sksurvjm.joint.kernels.shapes import GAUSSIAN
 from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
+from sksurvjm.joint.spec._functions import FunctionPoints
+from sksurvjm.joint.spec._hazard import LogHazard
 from sksurvjm.joint.spec._structure import Structure
-from sksurvjm.joint.spec._subjects import JointSubjects
+from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
 from sksurvjm.joint.spec._trajectories import SubjectTimes
+from sksurvjm.joint.spec._visits import visit_events
 from sksurvjm.numerics import Array, Flags, Index
 
 
@@ -30,21 +34,52 @@ class HazardPoints(NamedTuple):
     time: Array
     weight: Array
     covariates: Array
-    at_risk: Flags  # (points, hazards)
+    at_risk: Flags  # (points, rates)
     panel_size: Index  # the points in its panel if the event may have happened there, otherwise 0
 
 
 def follow_up_points(rule: TimeQuadrature, subjects: JointSubjects) -> HazardPoints:
     """Return the points that integrate the hazards over the time survived."""
-    past = subjects.past
-    span, time, weight, size = rule.points(past, subjects.end)
-    covariates, at_risk = (
-        past.covariates.take(span, axis=0),
-        rule.structure.at_risk(past).T.take(span, axis=0),
-    )
+    structure, past = rule.structure, subjects.past
+    pieces = structure.cut_at_motions(past, structure.process_grid(subjects))
+    span, time, weight, size = rule.points(pieces, subjects.end)
+    if pieces is not past:
+        span = past.at(pieces.subject, pieces.start)[span]
+    covariates, at_risk = past.covariates.take(span, axis=0), structure.acting(past).T.take(span, axis=0)
     return HazardPoints(
         span, past.subject[span], time, weight, covariates, at_risk, size * past.uncertain[span]
     )
+
+
+def exact_events(structure: Structure, subjects: JointSubjects) -> tuple[CodedSpells, Index]:
+    """Return the spells that end at an event of known time or a visit, in order, and its rate's place."""
+    past = subjects.past
+    place, span = np.nonzero(structure.ended(past) & ~past.uncertain)
+    events = past.where(span)
+    if structure.visits:
+        visits = visit_events(past, subjects.measurements)
+        events = CodedSpells._make(map(np.concatenate, zip(events, visits, strict=True)))
+        place = np.append(place, np.full(len(visits.subject), len(structure.hazards)))
+    order = np.argsort(events.subject, kind="stable")
+    return events.where(order), place[order]
+
+
+def function_points(
+    structure: Structure,
+    subjects: JointSubjects,
+    subject: Index,
+    time: Array,
+    covariates: Array,
+    features: Array | None = None,
+) -> FunctionPoints:
+    """Return what the terms that are not linear in the random effects need to know of some times."""
+    if features is None:
+        features = (
+            features_at(structure, subjects, subject, time)
+            if structure.functions.terms
+            else covariates[:, :0]
+        )
+    return FunctionPoints(subject, time, structure.functions.modifiers(time, covariates), features)
 
 
 def features_at(structure: Structure, subjects: JointSubjects, subject: Index, time: Array) -> Array:
@@ -54,12 +89,17 @@ def features_at(structure: Structure, subjects: JointSubjects, subject: Index, t
 
 
 def hazard_design(
-    structure: Structure, subjects: JointSubjects, subject: Index, time: Array, covariates: Array
+    structure: Structure,
+    subjects: JointSubjects,
+    subject: Index,
+    time: Array,
+    covariates: Array,
+    rates: Sequence[LogHazard] = (),
 ) -> Array:
-    """Return the design matrix of each log hazard at some times, padded with zeros to the widest."""
-    features = features_at(structure, subjects, subject, time)
-    out = np.zeros((len(structure.hazards), len(time), max(hazard.width for hazard in structure.hazards)))
-    for hazard, target in zip(structure.hazards, out, strict=True):
+    """Return the design matrix of each log hazard, or of some `rates`, padded with zeros to the widest."""
+    features, rates = features_at(structure, subjects, subject, time), rates or structure.hazards
+    out = np.zeros((len(rates), len(time), max(rate.width for rate in rates)))
+    for hazard, target in zip(rates, out, strict=True):
         hazard.fill(target, time, covariates, features)
     return out
 
@@ -111,7 +151,7 @@ def build_integrands(structure: Structure, subjects: JointSubjects, points: Haza
                 linear[:, first[block] + c] = np.bincount(found.subject, tilt * column, minlength=n)
 
     features = features_at(structure, subjects, points.subject, points.time)
-    for place, (hazard, on) in enumerate(zip(structure.hazards, acting, strict=True)):
+    for place, (hazard, on) in enumerate(zip(structure.rates, acting, strict=True)):
         own = slice(*offsets[structure.block(place) :][:2])
         hazard.fill(design[own], points.time[on], points.covariates[on], features[on])
         weight[own] = points.weight[on]
@@ -124,17 +164,21 @@ def build_integrands(structure: Structure, subjects: JointSubjects, points: Haza
 
 
 def _add_events(structure: Structure, subjects: JointSubjects, linear: Array) -> Index:
-    """Add the log hazards of exact events to `linear`; return which hazard ends each censoring interval."""
-    spans = subjects.past.where(np.flatnonzero(subjects.past.event))
-    event_block = np.zeros(len(subjects), dtype=np.int64)
-    if len(spans.subject):
-        designs = hazard_design(structure, subjects, spans.subject, spans.stop, spans.covariates)
-        for place, (hazard, ended) in enumerate(zip(structure.hazards, structure.ended(spans), strict=True)):
-            block, exact = structure.block(place), ended & ~spans.uncertain
-            np.add.at(
-                linear[:, structure.columns(block)],
-                spans.subject[exact],
-                designs[place, exact, : hazard.width],
-            )
-            event_block[spans.subject[ended & spans.uncertain]] = block
+    """Add the log rates of exact events to `linear`; return which hazard ends each censoring interval."""
+    events, rate = exact_events(structure, subjects)
+    for place in np.unique(rate):
+        own = events.where(rate == place)
+        (design,) = hazard_design(
+            structure, subjects, own.subject, own.stop, own.covariates, [structure.rates[place]]
+        )
+        for target, column in zip(
+            linear[:, structure.columns(structure.block(place))].T, design.T, strict=True
+        ):
+            target += np.bincount(own.subject, column, len(subjects))
+    event_block, inside = (
+        np.zeros(len(subjects), dtype=np.int64),
+        subjects.past.where(subjects.past.uncertain),
+    )
+    place, span = np.nonzero(structure.ended(inside))
+    event_block[inside.subject[span]] = structure.block(0) + place
     return event_block

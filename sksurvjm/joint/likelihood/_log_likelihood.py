@@ -23,7 +23,7 @@ from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
 
 # Batches are kept between passes up to this many bytes; the rest are built again on each pass.
-_KEPT_BYTES = 2**30
+KEPT_BYTES = 2**30
 
 
 class IntegrandBatch(NamedTuple):
@@ -74,7 +74,7 @@ class JointLikelihood:
     ) -> None:
         self.structure, self.n_jobs = structure, n_jobs
         self.integrals, self.rough, self.n_nodes = np.zeros(0), 0.0, 0.0
-        self._subjects, self._weight = subjects, weight
+        self._subjects, self._weight, self._integration = subjects, weight, integration
         self._rules = integration.rules(self._blocks)
         self._time_quadrature = TimeQuadrature(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
@@ -92,10 +92,18 @@ class JointLikelihood:
         self, parameters: Array, integration: Integration | None = None, with_information: bool = True
     ) -> tuple[float, Array, Array]:
         """Return the log-likelihood, its gradient, and the information (valid only `with_information`)."""
-        loadings = self.structure.loadings
         if self.structure.singular and self.structure.least_shape(parameters) <= 0:
             # The cumulative hazard is infinite, which no sum over points would show.
             return np.nan, np.zeros(len(parameters)), np.zeros((len(parameters), len(parameters)))
+        value, gradient, information = self._integrate(parameters, integration, with_information)
+        constant, slope, curvature = self._family_constants(parameters)
+        return float(value + constant), gradient + slope, information - np.diag(curvature)
+
+    def _integrate(
+        self, parameters: Array, integration: Integration | None, with_information: bool
+    ) -> tuple[float, Array, Array]:
+        """Return the same for the integrals over the random effects alone."""
+        loadings = self.structure.loadings
         matrix, groups = loadings(parameters), np.arange(loadings.shape[0])[:, None]
         rules = self._rules if integration is None else integration.rules(loadings.blocks)
 
@@ -116,8 +124,7 @@ class JointLikelihood:
         value, n = self.integrals.sum(), len(self.integrals)
         self.rough, self.n_nodes = n_rough / n, n_nodes / n
         gradient, hessian = loadings.chain(parameters, gradient, hessian)
-        constant, slope, curvature = self._family_constants(parameters)
-        return float(value + constant), gradient + slope, -hessian - np.diag(curvature)
+        return value, gradient, -hessian
 
     def _family_constants(self, parameters: Array) -> tuple[float, Array, Array]:
         """Return the part of the log densities that no random effect enters, and two derivatives of it."""
@@ -169,7 +176,7 @@ class JointLikelihood:
         for some, counts, subject in parts:
             integrands = build_integrands(self.structure, some, follow_up_points(self._time_quadrature, some))
             batches.append(IntegrandBatch(self._lay_out(integrands), counts, subject))
-        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < _KEPT_BYTES:
+        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < KEPT_BYTES:
             self._kept[number] = batches
         return batches
 

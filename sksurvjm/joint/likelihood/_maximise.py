@@ -7,16 +7,23 @@ that were sampled have no error bound, so the maximum is then checked against fi
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, ElasticNet, PenalisedLikelihood
+from sksurvjm.joint.likelihood._objective import (
+    MOSTLY_ROUGH,
+    NOISE,
+    ElasticNet,
+    PenalisedLikelihood,
+    likelihood_class,
+)
 from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
 from sksurvjm.joint.likelihood._warm_up import WarmStart, warm_up
-from sksurvjm.joint.spec._structure import Structure
+from sksurvjm.joint.likelihood.extended._log_likelihood import ExtendedLikelihood
+from sksurvjm.joint.spec._structure import VISIT_EFFECT, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, Maximum, maximise, maximise_sparse
 
@@ -37,6 +44,8 @@ _ONE_SUBJECT = 0.05
 _NO_VARIANCE = 2e-3
 # A search whose last several steps gain less than this is over.
 _LEAST_GAIN = 5e-3
+# How many past steps correct an information that is only approximate.
+_SECANTS = 6
 
 
 class SearchSettings(NamedTuple):
@@ -84,7 +93,9 @@ def fit_parameters(
     unit = float(weight.mean())
     ridge = (net.ridge + net.lasso) / unit
     start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge)
-    likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
+    likelihood = likelihood_class(structure)(
+        structure, subjects, weight, integration, search.n_jobs, scaling(start.x)
+    )
     objective, error = PenalisedLikelihood(likelihood, scaling, net, integration), np.nan
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
@@ -93,7 +104,9 @@ def fit_parameters(
         x = maximise_sparse(smooth, start.x, net.lasso, tol=tol, max_iter=search.max_iter, noise=noise).x
         objective = replace(objective, free=1.0 * net.free(x))
     else:
-        x = _quasi_newton(objective, start, weight)
+        x = (_scoring if structure.extended else _quasi_newton)(objective, start, weight)
+    if isinstance(likelihood, ExtendedLikelihood):
+        likelihood.axes = scaling.axes
     maximum, free = _newton(objective, x, search, weight, start.costly), net.free(x)
     # Finer integrals cannot help a search that diverges.
     if likelihood.rough and not _diverges(maximum, structure):
@@ -142,7 +155,12 @@ def _spare_effects(structure: Structure, parameters: Array, scaling: Standardisa
     factors = np.linalg.qr(np.linalg.solve(scaling.effects, structure.factor(parameters)).mT, mode="r")
     least = np.abs(np.diagonal(factors, axis1=1, axis2=2)).min(axis=0)
     names = [f"{marker}: {term}" for marker, term in structure.effect_names]
-    return [name for name, sd in zip(names, least, strict=True) if sd < _NO_VARIANCE]
+    spare = [name for name, sd in zip(names, least, strict=True) if sd < _NO_VARIANCE]
+    for part in (structure.parts[k] for k in structure.wandering):
+        if abs(parameters[part.process]) < _NO_VARIANCE * scaling.axes[part.process, part.process]:
+            spare.append(f"{part.marker.label}: process")
+    # Nobody asks for the visits' own effect, so its absence is no news.
+    return [name for name in spare if name != ": ".join(VISIT_EFFECT)]
 
 
 def _tolerance(weight: Array) -> float:
@@ -182,6 +200,34 @@ def _quasi_newton(objective: PenalisedLikelihood, start: WarmStart, weight: Arra
     return last
 
 
+def _scoring(objective: PenalisedLikelihood, start: WarmStart, weight: Array) -> Array:
+    """Approach an extended model's maximum with the outer products of the scores as the information.
+
+    Those match it only under the true model, so the last few changes in the gradient correct them, as in
+    BFGS.
+    """
+    path: list[tuple[Array, Array]] = []
+
+    def corrected(x: Array) -> tuple[float, Array, Array]:
+        value, gradient, information = objective(x)
+        if np.isfinite(value + gradient).all():
+            path.append((x, gradient))
+        for (before, slope), (after, next_slope) in pairwise(path[-_SECANTS - 1 :]):
+            step, change = after - before, slope - next_slope
+            expected = information @ step
+            if 0.1 < change @ step / (expected @ step) < 10:
+                information += np.outer(change, change) / (change @ step) - np.outer(expected, expected) / (
+                    expected @ step
+                )
+        return value, gradient, information
+
+    unit, nowhere = float(weight.mean()), np.zeros(len(start.x), bool)
+    limits = {"tol": 100 * _LOOSE * unit, "least_gain": 0.1 * unit, "noise": NOISE * weight.sum()}
+    return maximise(
+        corrected, start.x, max_iter=30, first_step=0.5, last_step=0.3, patience=3, bounded=nowhere, **limits
+    ).x
+
+
 def _newton(
     objective: PenalisedLikelihood, x: Array, search: SearchSettings, weight: Array, costly: bool
 ) -> Maximum:
@@ -198,6 +244,8 @@ def _newton(
     )
     if not costly:
         return climb(objective, x, tol=_tolerance(weight))
+    if likelihood.structure.extended:
+        return climb(objective, x, tol=20 * _LOOSE * unit, last_step=0.0)
     near = climb(replace(objective, steering=objective.integration.coarse()), x, tol=_LOOSE * unit)
     if _diverges(near, likelihood.structure):
         return near

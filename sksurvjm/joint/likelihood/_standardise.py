@@ -11,11 +11,13 @@ import numpy as np
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
+from sksurvjm.joint.likelihood.extended._rules import normal_sample
 from sksurvjm.joint.spec._hazard import LogHazard
 from sksurvjm.joint.spec._measurements import Measurements
 from sksurvjm.joint.spec._structure import MarkerPart, Structure
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
 from sksurvjm.joint.spec._trajectories import SubjectTimes
+from sksurvjm.joint.spec._visits import visit_events
 from sksurvjm.numerics import Array
 
 # The test for a marker without noise looks at the subjects behind this many measurements.
@@ -56,6 +58,9 @@ def standardise_parameters(
     shares = np.full(q, 0.5**0.5)
     for part in structure.parts:
         shares[part.effects] /= len(part.random) ** 0.5
+    shares[: structure.n_noise] = shares[
+        structure.n_marker_effects : structure.n_effects - structure.specification.frailty
+    ] = 0.3
     scaling.start[list(structure.powers.values())] = 0.5
     factor = np.pad(scaling.effects * shares, [(0, 0), (0, structure.specification.n_factors)])
     for positions in structure.cholesky:
@@ -101,6 +106,12 @@ def _scale_marker(
     unit, own = part.family.start(spread)
     scaling.start[part.beta], scaling.start[part.own] = beta, own
     scaling.axes[np.ix_(part.beta, part.beta)] = unit * root
+    if part.process is not None:
+        typical = np.sqrt(np.average(subjects.end[found.subject], weights=weight) - structure.origin)
+        scaling.axes[part.process, part.process], scaling.start[part.process] = (
+            unit / typical,
+            unit / typical / 2,
+        )
     block = np.ix_(part.effects, part.effects)
     scaling.effects[block] = unit * _inverse_root(
         gram[np.ix_(random, random)] * (structure.cholesky[0][block] >= 0)
@@ -150,20 +161,43 @@ def association_moments(
     points = SubjectTimes(subjects.covariates, np.arange(len(subjects)), subjects.end)
     features = structure.trajectories.features(structure.features, points, subjects.end)
     share, factor, moments = weight / weight.sum(), structure.factor(parameters)[0], {}
-    for hazard in structure.hazards:
-        for association, linear in zip(hazard.design.associations, hazard.summaries, strict=True):
-            if association is None or linear is None or association.label in moments:
-                continue
-            fixed, random = (
-                linear._replace(random=[])(features, parameters, factor),
-                np.zeros(factor.shape[1]),
-            )
-            for column, effect in linear.random:
-                random = random + features[:, [column]] * factor[effect]
-            mean = share @ fixed
-            variance = share @ ((fixed - mean) ** 2 + np.sum(random**2, axis=-1))
-            moments[association.label] = (float(mean), float(np.sqrt(variance)))
+    for association, linear in structure.forms.items():
+        fixed, random = linear._replace(random=[])(features, parameters, factor), np.zeros(factor.shape[1])
+        for column, effect in linear.random:
+            random = random + features[:, [column]] * factor[effect]
+        mean = share @ fixed
+        variance = share @ ((fixed - mean) ** 2 + np.sum(random**2, axis=-1))
+        for one in structure.functions.inputs:
+            if one.association == association and one.process is not None:
+                lived = subjects.end - structure.origin
+                gained = lived if association.kind == "value" else lived**3 / 3
+                variance += parameters[structure.functions.process_sd[one.process]] ** 2 * (share @ gained)
+        moments[association.label] = (float(mean), float(np.sqrt(variance)))
     return moments
+
+
+def _function_moments(
+    structure: Structure, moments: dict[str, tuple[float, float]], checked: bool
+) -> dict[str, tuple[float, float]]:
+    """Return the same for the functions of the associations, taking those as independent and normal.
+
+    If `checked`, a function that adds nothing to a hazard's other terms is refused.
+    """
+    functions, normals = structure.functions, normal_sample(len(moments), 512)
+    draws = {label: mean + sd * z for (label, (mean, sd)), z in zip(moments.items(), normals, strict=True)}
+    values = functions.values([draws[one.association.label] for one in functions.inputs])
+    draws |= dict(zip(functions.labels, values, strict=True))
+    for rate in structure.rates if checked else ():
+        for modifier in {rate.modifiers[j] for j in rate.function_terms}:
+            own = {
+                term: draws[label]
+                for term, label, other in zip(
+                    rate.design.terms, rate.marker_labels, rate.modifiers, strict=True
+                )
+                if label and other == modifier
+            }
+            check_full_rank(np.column_stack(list(own.values())), list(own))
+    return {label: (float(draws[label].mean()), float(draws[label].std())) for label in functions.labels}
 
 
 def _scale_hazards(
@@ -177,15 +211,20 @@ def _scale_hazards(
                 f"{label!r} is the same for every subject, so has no effect to estimate. Give the marker a "
                 "random term in time, or drop this association."
             )
+    if structure.functions.terms:
+        moments = _function_moments(structure, moments, not sparse) | moments
     followed = subjects.past.where(~subjects.past.pre_entry)
+    counts = [np.bincount(followed.subject, ended, len(subjects)) for ended in structure.ended(followed)]
+    if structure.visits:
+        counts.append(
+            np.bincount(visit_events(followed, subjects.measurements).subject, minlength=len(subjects))
+        )
     n_strata, n_groups = structure.specification.strata.size, structure.specification.groups.size
-    for hazard, at_risk, ended in zip(
-        structure.hazards, structure.at_risk(followed), structure.ended(followed), strict=True
-    ):
+    for hazard, at_risk, count in zip(structure.rates, structure.acting(followed), counts, strict=True):
         spans = followed if at_risk.all() else followed.where(at_risk)
         stratum = subjects.group[spans.subject] // n_groups
         exposure = weight[spans.subject] * (spans.stop - spans.start)
-        events = np.bincount(stratum, weight[spans.subject] * ended[at_risk], n_strata)
+        events = np.bincount(subjects.group // n_groups, weight * count, n_strata)
         offset = hazard.offset_values(spans.covariates)
         expected = np.bincount(stratum, exposure * np.exp(offset - offset.max()), n_strata)
         level = np.log(events / expected) - offset.max()
@@ -205,9 +244,9 @@ def _scale_terms(
     modifiers = hazard.modifier_values(spans.stop, spans.covariates)
     centre = share @ modifiers
     variance = share @ (modifiers - centre) ** 2
-    pairs = list(zip(hazard.modifiers, hazard.design.associations, strict=True))
+    pairs = list(zip(hazard.modifiers, hazard.marker_labels, strict=True))
     for j, (modifier, association) in enumerate(pairs):
-        mean, sd = (1.0, 0.0) if association is None else moments[association.label]
+        mean, sd = (1.0, 0.0) if association is None else moments[association]
         # An interaction is centred by its main effects, as far as the formula has them.
         centred = association is not None and not sparse
         of_modifier = centred and (modifier, None) in pairs

@@ -11,8 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
-from sksurvjm.joint.likelihood._objective import MOSTLY_ROUGH, NOISE, ElasticNet, PenalisedLikelihood
+from sksurvjm.joint.likelihood._objective import (
+    MOSTLY_ROUGH,
+    NOISE,
+    ElasticNet,
+    PenalisedLikelihood,
+    likelihood_class,
+)
 from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -46,7 +51,7 @@ def warm_up(
         stride *= _GROWTH
     x, coarse = np.zeros(structure.n_parameters), integration.coarse()
     for number, (chosen, counts) in enumerate(samples):
-        likelihood = JointLikelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
+        likelihood = likelihood_class(structure)(structure, subjects.take(chosen), counts, coarse, n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
         net = ElasticNet(ridge * counts.sum() / weight.sum() + 0.05, 0 * ridge)
         objective = PenalisedLikelihood(likelihood, scaling, net, coarse)

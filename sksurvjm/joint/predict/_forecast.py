@@ -1,5 +1,7 @@
 """The markers' trajectories given each subject's history: forecasts and residuals."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
@@ -8,6 +10,8 @@ from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
 from sksurvjm.joint.kernels.arrays import Integrands
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
+from sksurvjm.joint.likelihood._log_likelihood import batch_slices
+from sksurvjm.joint.predict._extended import TrueValues, true_values
 from sksurvjm.joint.spec._loadings import ONE
 from sksurvjm.joint.spec._measurements import as_measured, transform_of
 from sksurvjm.joint.spec._structure import MarkerPart
@@ -30,20 +34,27 @@ def forecast_markers(
     structure, half = model.structure, float(t_quantile(level, model.record.covariance.df.min()))
 
     def work(some: JointSubjects, chosen: slice) -> tuple[Array]:
-        integrands = build_integrands(structure, some, follow_up_points(model.time_quadrature, some))
         points = SubjectTimes(
             some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel()
         )
         predictors = [_MarkerPredictor(model, part, points) for part in structure.parts]
+        if structure.extended:
+            find = true_values(model, some, [points] * len(predictors))
+            mixtures = find(model.parameters)
+            errors = _errors(model, lambda parameters: np.array([one.centre for one in find(parameters)]))
+            tables = [
+                p.mixed_forecast(*each, half) for p, *each in zip(predictors, mixtures, errors, strict=True)
+            ]
+        else:
+            integrands = build_integrands(structure, some, follow_up_points(model.time_quadrature, some))
 
-        def centres(parameters: Array) -> Array:
-            effects = model.summarise(integrands, parameters).mean
-            return np.array([predictor.at(parameters, effects) for predictor in predictors])
+            def centres(parameters: Array) -> Array:
+                effects = model.summarise(integrands, parameters).mean
+                return np.array([predictor.at(parameters, effects) for predictor in predictors])
 
-        posteriors = model.summarise(integrands, model.parameters, covariance=True)
-        errors = model.standard_error(centres) if model.record.training else np.zeros(len(predictors))
-        pairs = zip(predictors, errors, strict=True)
-        tables = [predictor.forecast(integrands, posteriors, error, half) for predictor, error in pairs]
+            posteriors = model.summarise(integrands, model.parameters, covariance=True)
+            pairs = zip(predictors, _errors(model, centres), strict=True)
+            tables = [predictor.forecast(integrands, posteriors, error, half) for predictor, error in pairs]
         return (np.stack([table.reshape(len(some), -1, 5) for table in tables], axis=1),)
 
     (values,) = model.in_batches(work, subjects, n_jobs, times.shape[1] * len(_GRID) // 4)
@@ -54,16 +65,46 @@ def forecast_markers(
     return pd.DataFrame(values.reshape(-1, 5), index, ["mean", "lower", "upper", "new_lower", "new_upper"])
 
 
+def _errors(model: Model, centres: Callable[[Array], Array]) -> Array:
+    """Return the standard errors of each marker's forecasts, which are 0 for a model that was not fitted."""
+    return model.standard_error(centres) if model.record.training else np.zeros(len(model.structure.parts))
+
+
+def fitted_trajectories(model: Model, subjects: JointSubjects, n_jobs: int | None) -> list[Array]:
+    """Return, for each marker, the posterior mean of its linear predictor at each of its measurements."""
+    structure, parameters = model.structure, model.parameters
+
+    def measured(some: JointSubjects) -> list[SubjectTimes]:
+        return [SubjectTimes(some.covariates, found.subject, found.time) for found in some.measurements]
+
+    if not structure.wandering:
+        effects, pairs = (
+            model.posteriors(subjects, n_jobs).mean,
+            zip(structure.parts, measured(subjects), strict=True),
+        )
+        return [_MarkerPredictor(model, part, points).at(parameters, effects) for part, points in pairs]
+    batches = (
+        subjects.take(np.arange(part.start, part.stop)) for part in batch_slices(structure, len(subjects))
+    )
+    found = (true_values(model, some, measured(some))(parameters) for some in batches)
+    return [np.concatenate([one.centre for one in each]) for each in zip(*found, strict=True)]
+
+
 def marker_residuals(model: Model, subjects: JointSubjects, n_jobs: int | None) -> pd.DataFrame:
     """Return each measurement beside its fitted values, with and without the subject's random effects."""
-    effects, ids, tables = model.posteriors(subjects, n_jobs).mean, subjects.ids.to_flat_index(), []
-    for part, found in zip(model.structure.parts, subjects.measurements, strict=True):
+    ids, tables, typical = (
+        subjects.ids.to_flat_index(),
+        [],
+        np.zeros((len(subjects), model.structure.n_effects)),
+    )
+    fitted = fitted_trajectories(model, subjects, n_jobs)
+    for part, found, own_fit in zip(model.structure.parts, subjects.measurements, fitted, strict=True):
         predictor = _MarkerPredictor(
             model, part, SubjectTimes(subjects.covariates, found.subject, found.time)
         )
         own, table = model.parameters[part.own], {"observed": found.value}
-        for prefix, known in (("", effects), ("population_", 0 * effects)):
-            table[f"{prefix}fitted"] = part.family.mean(own, predictor.at(model.parameters, known))
+        for prefix, linear in (("", own_fit), ("population_", predictor.at(model.parameters, typical))):
+            table[f"{prefix}fitted"] = part.family.mean(own, linear)
             table[f"{prefix}residual"] = found.value - table[f"{prefix}fitted"]
         levels = [ids[found.subject], [part.marker.label] * len(found.time), found.time]
         tables.append(pd.DataFrame(table, pd.MultiIndex.from_arrays(levels, names=["id", "marker", "time"])))
@@ -105,12 +146,33 @@ class _MarkerPredictor:
             spread = half * np.hypot(total, family.report(self.own)[0])
             new = [centre - spread, centre + spread]
         else:
-            new = [_new_quantile(family, self.own, wide[:, :-2], ndtr(side * half)) for side in (-1, 1)]
+            scale = 1.0 if family.discrete else family.report(self.own)[0][0]
+            new = [
+                _new_quantile(family, self.own, wide[:, :-2], _MASS, scale, ndtr(side * half))
+                for side in (-1, 1)
+            ]
         limits = [as_measured(self.part.marker, family, limit) for limit in new]
         return np.column_stack([mean, self._mean(wide[:, -2:]), *limits])
 
-    def _mean(self, predictor: Array) -> Array:
-        """Return the expected measurement given the predictor."""
+    def mixed_forecast(self, true: TrueValues, error: Array, half: float) -> Array:
+        """Return `forecast` for an extended model, whose posterior of the predictor is taken to be normal."""
+        family, centre, sd = self.part.family, true.centre[:, None], np.sqrt(true.total_variance)[:, None]
+        spread = np.hypot(sd, np.reshape(error, (-1, 1)))
+        noise = np.sqrt(np.sum(true.share * np.exp(2 * true.log_noise), axis=1, keepdims=True))
+        own, predictors, mass = self.own, centre + spread * _GRID, _MASS
+        if isinstance(family, Gaussian):
+            # At each of the subject's noise levels, a new measurement is normal.
+            variance = true.variance + np.reshape(error, (-1, 1)) ** 2 + np.exp(2 * (true.log_noise - own[0]))
+            own, predictors, mass = -np.log(variance[None]) / 2, true.mean, true.share
+        scale = 1.0 if family.discrete else family.report(self.own)[0][0]
+        new = [_new_quantile(family, own, predictors, mass, scale, ndtr(side * half)) for side in (-1, 1)]
+        mean, limits = self._mean(centre + sd * _GRID, noise) @ _MASS, centre + spread * [-half, half]
+        return np.column_stack(
+            [mean, self._mean(limits, noise), *(as_measured(self.part.marker, family, q) for q in new)]
+        )
+
+    def _mean(self, predictor: Array, noise: Array | float = 1.0) -> Array:
+        """Return the expected measurement given the predictor, and the subject's relative `noise`."""
         family, marker = self.part.family, self.part.marker
         if marker.transform is None:
             return family.mean(self.own, predictor)
@@ -118,7 +180,7 @@ class _MarkerPredictor:
             return transform_of(marker).inverse(predictor)
         nodes, weights = hermite_rule(24)
         errors = zip(nodes[:, 0] * family.report(self.own)[0], weights, strict=True)
-        terms = (weight * transform_of(marker).inverse(predictor + error) for error, weight in errors)
+        terms = (weight * transform_of(marker).inverse(predictor + noise * error) for error, weight in errors)
         return sum(terms, np.zeros(predictor.shape))
 
     def _moments(self, posteriors: Posteriors, unit: Index) -> tuple[Array, Array]:
@@ -172,14 +234,17 @@ class _MarkerPredictor:
         return shape / np.sqrt(shape[:, : len(_GRID)] ** 2 @ _MASS)[:, None]
 
 
-def _new_quantile(family: Family, own: Array, predictor: Array, share: float) -> Array:
-    """Return a quantile of a new measurement, given its predictor's quantiles on the grid."""
-    centre = family.mean(own, predictor @ _MASS)
-    scale = 1.0 if family.discrete else family.report(own)[0][0]
+def _new_quantile(
+    family: Family, own: Array, predictor: Array, mass: Array, scale: float, share: float
+) -> Array:
+    """Return a quantile of a new measurement of about a given `scale`, mixed over values of its predictor."""
+    centre = family.mean(own, np.vecdot(predictor, mass))
     # Bisection through sinh covers heavy tails and is still fine near the centre.
     low, high = np.full(len(centre), -20.0), np.full(len(centre), 20.0)
     for _ in range(32):
         middle = (low + high) / 2
-        reached = family.cdf(own, predictor, (centre + scale * np.sinh(middle))[:, None]) @ _MASS >= share
+        reached = (
+            np.vecdot(family.cdf(own, predictor, (centre + scale * np.sinh(middle))[:, None]), mass) >= share
+        )
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return centre + scale * np.sinh(high)

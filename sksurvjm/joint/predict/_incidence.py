@@ -16,6 +16,7 @@ from sksurvjm.joint.likelihood._integrands import (
     hazard_design,
 )
 from sksurvjm.joint.likelihood._time_quadrature import cut_geometrically
+from sksurvjm.joint.predict._extended import extended_curves
 from sksurvjm.joint.predict._states import N_CUTS, N_POINTS, walk_states
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, legendre_rule
@@ -38,16 +39,19 @@ def predict_incidence(
     weights: Array | None,
 ) -> list[Array]:
     """Return the array (subjects, columns, times), or its weighted sum, and perhaps its standard error."""
-    walked = question.transitions.has_history or question.counts
+    walked = question.transitions.has_history or question.counts or model.structure.extended
 
     def work(some: JointSubjects, part: slice) -> tuple[Array, ...]:
         # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
         reach = np.maximum(np.maximum(times[part].max(axis=1), model.follow_up), some.end)
-        integrands = build_integrands(model.structure, some, _with_lookahead(model, some, reach))
-        if walked:
-            each = walk_states(model, question, some, integrands, times[part], plug_in)
+        if model.structure.extended:
+            each = extended_curves(model, question, some, times[part], plug_in)
         else:
-            each = _first_event(model, some, integrands, times[part], reach, plug_in)
+            integrands = build_integrands(model.structure, some, _with_lookahead(model, some, reach))
+            if walked:
+                each = walk_states(model, question, some, integrands, times[part], plug_in)
+            else:
+                each = _first_event(model, some, integrands, times[part], reach, plug_in)
 
         def curves(parameters: Array) -> Array:
             found = each(parameters) if walked else question.merged(each(parameters))
@@ -113,7 +117,7 @@ def _with_lookahead(model: Model, subjects: JointSubjects, reach: Array) -> Haza
     subject = np.repeat(np.arange(n), len(shares))
     time = (subjects.end[:, None] + (reach - subjects.end)[:, None] * shares).ravel()
     covariates = subjects.future.covariates[subjects.future.at(subject, time)]
-    at_risk = np.ones((len(time), len(model.structure.hazards)), dtype=bool)
+    at_risk = np.tile(np.arange(len(model.structure.rates)) < len(model.structure.hazards), (len(time), 1))
     ahead = HazardPoints(0 * subject, subject, time, np.zeros(len(time)), covariates, at_risk, 0 * subject)
     order = np.argsort(np.append(past.subject, subject), kind="stable")
     return HazardPoints(*(np.concatenate(pair).take(order, axis=0) for pair in zip(past, ahead, strict=True)))

@@ -24,7 +24,8 @@ class RandomEffects(NamedTuple):
     Attributes
     ----------
     mean : pandas.DataFrame
-        Subjects by ``(marker, term)``. The log of any frailty comes last, as ``("frailty", "log")``.
+        Subjects by ``(marker, term)``. A marker's own noise level comes first, as ``(marker, "log_sd")``. Any
+        ``("visits", "log")`` and ``("frailty", "log")`` come last.
     covariance : ndarray of shape (n_subjects, n_effects, n_effects)
     weights : pandas.DataFrame or None
         For discrete random effects, the probability of each point of the support.
@@ -135,7 +136,8 @@ class MarkerMethods(HasModel):
         follow_up : float, Series by id or array of shape (n_subjects,)
             When each subject is censored.
         visit_times : array of shape (n_times,) or (n_subjects, n_times), optional
-            Visits to add to those in `X`. Every marker is measured at every visit up to the exit.
+            Visits to add to those in `X`. Every marker is measured at every visit up to the exit. A model
+            of informative visits takes none, and measures at entry and at visits that it draws.
         random_state : int or numpy.random.Generator, optional
 
         Returns

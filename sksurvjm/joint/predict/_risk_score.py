@@ -6,6 +6,7 @@ import numpy as np
 
 from sksurvjm.cohort import just_before, later
 from sksurvjm.joint._model import Model
+from sksurvjm.joint.predict._extended import mean_function_terms
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
 from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.metrics import concordance
@@ -33,7 +34,6 @@ def _log_ratios(
 ) -> Array:
     """Return the score at the subject's `end` under each span's state and covariates; NaN if it has none."""
     structure, parameters = model.structure, model.parameters
-    effects = model.posteriors(subjects, n_jobs).mean[spans.subject]
     time, scale = (
         subjects.end[spans.subject],
         np.maximum(subjects.end, model.follow_up or structure.origin + 1),
@@ -42,10 +42,17 @@ def _log_ratios(
     features = structure.trajectories.features(structure.features, points, scale, after)
     # A term such as x:log(time) has no value at 0, but ranks the subjects just after it.
     time = np.where(time > 0, time, 1e-6 * scale[spans.subject])
+    if structure.functions.terms:
+        effects, functions = mean_function_terms(model, subjects, spans, time, features)
+    else:
+        effects, functions = (
+            model.posteriors(subjects, n_jobs).mean[spans.subject],
+            np.zeros((len(time), len(structure.rates))),
+        )
     scores, at_risk = np.full(len(time), np.nan), structure.at_risk(spans._replace(pre_entry=time < 0))
     for place in places:
         on, event = at_risk[place], structure.transitions.pairs[place][1]
-        scores[on] = structure.hazards[place].log_ratio(
+        scores[on] = functions[on, place] + structure.hazards[place].log_ratio(
             parameters, time[on], spans.covariates[on], features[on], effects[on]
         )
         if structure.specification.frailty:

@@ -22,13 +22,13 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import Transitions
 from sksurvjm.joint._model import Model
-from sksurvjm.joint.likelihood._integrands import follow_up_points, hazard_design
+from sksurvjm.joint.likelihood._integrands import follow_up_points
 from sksurvjm.joint.likelihood._time_quadrature import cut_geometrically
+from sksurvjm.joint.predict._drawn import DrawnSubjects
 from sksurvjm.joint.spec._measurements import as_measured
 from sksurvjm.joint.spec._reading import read_observed
 from sksurvjm.joint.spec._structure import MarkerPart
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects
-from sksurvjm.joint.spec._trajectories import SubjectTimes
 from sksurvjm.numerics import Array, Index
 
 _MOST_EVENTS = 1000
@@ -47,6 +47,8 @@ def simulate_cohort(
     transitions, entry = structure.transitions, history.entries()
     check_follow_up(entry, follow_up, X.index, ("entry", "follow_up"))
     if visit_times is not None:
+        if structure.visits:
+            raise ValueError("A model of informative visits draws their times itself; leave out visit_times.")
         subject, step = np.nonzero(~later(entry[:, None], visit_times))
         history = history.with_visits(subject, visit_times[subject, step])[0]
     history = replace(history.with_events(Events.none()), schema=replace(history.schema, events=None))
@@ -55,24 +57,27 @@ def simulate_cohort(
     censored = Outcome(np.zeros(n, dtype=np.int64), follow_up, entry, X.index, structure.n_causes)
     subjects = read_observed(specification, baseline, history, censored)
 
-    if (support := model.record.integration.support) is None:
-        u = rng.standard_normal((n, structure.cholesky.shape[2]))
-    else:
-        u = rng.choice(support.points, n, p=support.weights)
-    subject, time, code = _draw_events(model, subjects, u, rng)
+    drawn = DrawnSubjects.draw(model, subjects, rng)
+    subject, time, code = _draw_events(drawn, rng)
     final = (code <= transitions.n_causes) & ~np.array(transitions.recurrent)[code - 1]
     exit, event = follow_up.copy(), np.zeros(n, dtype=np.int64)
     exit[subject[final]], event[subject[final]] = time[final], code[final]
 
     history = history.select(~later(history.time, exit[history.subject]))
-    effects = np.einsum("nab,nb->na", model.factors(model.parameters, subjects.group), u)[history.subject]
-    points = SubjectTimes(subjects.covariates, history.subject, history.time)
-    for part in structure.parts:
-        predictor = part.predictor(
-            structure.trajectories.values(part.basis, points), model.parameters, effects
+    measured = np.arange(len(history.time))
+    if structure.visits:
+        # The rows of X stay only for their other fields. Everyone is measured at entry, and then when they
+        # come.
+        others = [history.recorded(name) for name in history.names]
+        history = history.select(
+            np.logical_or.reduce([*others, ~later(history.time, entry[history.subject])])
         )
-        values = part.family.draw(model.parameters[part.own], predictor, rng)
-        history = history.with_field(part.marker.name, _field(part, values))
+        present, (who, when) = np.flatnonzero(later(exit, entry)), drawn.visits(exit, rng)
+        history, measured = history.with_visits(np.append(present, who), np.append(entry[present], when))
+        measured = np.unique(measured)
+    for k, part in enumerate(structure.parts):
+        values = drawn.measure(k, history.subject[measured], history.time[measured], rng)
+        history = history.with_field(part.marker.name, _field(part, values), measured)
     history = _with_events(history, transitions, subject[~final], time[~final], code[~final])
 
     names = transitions.events[: transitions.n_causes]
@@ -85,10 +90,9 @@ def simulate_cohort(
     return with_history(X, history)[entered], y[entered]
 
 
-def _draw_events(
-    model: Model, subjects: JointSubjects, u: Array, rng: np.random.Generator
-) -> tuple[Index, Array, Index]:
+def _draw_events(drawn: DrawnSubjects, rng: np.random.Generator) -> tuple[Index, Array, Index]:
     """Return the subject, time and number of every event, drawing each subject's next until none is left."""
+    model, subjects = drawn.model, drawn.subjects
     transitions, n = model.structure.transitions, len(subjects)
     codes, recurs = np.array(transitions.pairs)[:, 1], transitions.recurs
     now, active, (state, had) = (
@@ -105,8 +109,9 @@ def _draw_events(
                 "Check the rates, or shorten follow_up."
             )
         draws = np.column_stack([rng.exponential(size=len(active)), rng.random(len(active))])
-        work = partial(_next_event, model, now[active], state[active], had[active], u[active], draws)
-        time, place = model.in_batches(work, subjects.take(active), None)
+        left = drawn.take(active)
+        work = partial(_next_event, left, now[active], state[active], had[active], draws)
+        time, place = model.in_batches(work, left.subjects, None)
         active, time, place = active[place >= 0], time[place >= 0], place[place >= 0]
         found.append((active, time, codes[place]))
         now[active], state[active] = time, np.where(recurs[place], state[active], codes[place])
@@ -118,11 +123,10 @@ def _draw_events(
 
 
 def _next_event(
-    model: Model,
+    drawn: DrawnSubjects,
     now: Array,
     state: Index,
     had: Index,
-    u: Array,
     draws: Array,
     subjects: JointSubjects,
     part: slice,
@@ -130,21 +134,18 @@ def _next_event(
     """Return when the hazard since `now` adds up to the first draw, and the hazard that the second picks."""
     from scipy.optimize.elementwise import find_root
 
-    now, state, had, u, draws = now[part], state[part], had[part], u[part], draws[part]
-    structure, t = model.structure, np.column_stack([np.ones(len(u)), u])
-    kappa = (model.loadings(model.parameters, subjects.group)[subjects.group] @ t[:, :, None])[:, :, 0]
+    now, state, had, draws = now[part], state[part], had[part], draws[part]
+    model, structure, drawn = drawn.model, drawn.model.structure, drawn.take(np.arange(part.start, part.stop))
     spans = cut_geometrically(
         subjects.past, 0 * now + structure.origin, model.time_scale(subjects.end), subjects.end
     )
+    spans = drawn.cut(spans)
     spans = spans._replace(
         start=np.maximum(spans.start, now[spans.subject]), state=state[spans.subject], had=had[spans.subject]
     )
 
     def hazards(subject: Index, time: Array, covariates: Array) -> Array:
-        designs = hazard_design(structure, subjects, subject, time, covariates)
-        own = [kappa[:, structure.columns(structure.block(place))][subject] for place in range(len(designs))]
-        logs = [np.sum(design[:, : k.shape[1]] * k, axis=1) for design, k in zip(designs, own, strict=True)]
-        return np.exp(np.minimum(logs, 300))
+        return drawn.rates(subject, time, covariates)[: len(structure.hazards)]
 
     def up_to(time: Array, chosen: Index) -> CodedSpells:
         limit = np.zeros(len(subjects))
@@ -156,7 +157,8 @@ def _next_event(
         end = subjects.end.copy()
         end[chosen] = time
         points = follow_up_points(model.time_quadrature, replace(subjects, end=end, past=up_to(time, chosen)))
-        total = np.sum(hazards(points.subject, points.time, points.covariates) * points.at_risk.T, axis=0)
+        acting = points.at_risk.T[: len(structure.hazards)]
+        total = np.sum(hazards(points.subject, points.time, points.covariates) * acting, axis=0)
         reached = np.bincount(points.subject, total * points.weight, minlength=len(subjects))[chosen]
         return np.log1p(reached) - np.log1p(draws[chosen, 0])
 

@@ -13,13 +13,14 @@ from sksurvjm.cohort import (
     Resolution,
     Rows,
     UnseenRule,
+    later,
     name_list,
     require_columns,
     split_cohort,
     upper_edge,
 )
 from sksurvjm.exceptions import DataError
-from sksurvjm.formula import TIME, Design, formulas_by_part
+from sksurvjm.formula import TIME, Association, Design, formulas_by_part
 from sksurvjm.hazard import (
     Baseline,
     Levels,
@@ -34,7 +35,7 @@ from sksurvjm.hazard import (
     transitions_of,
 )
 from sksurvjm.joint.spec._marker import Marker
-from sksurvjm.joint.spec._measurements import check_distinct, learn_grades
+from sksurvjm.joint.spec._measurements import check_distinct, learn_grades, read_measurements
 from sksurvjm.joint.spec._reading import (
     before_events,
     check_steps,
@@ -50,11 +51,14 @@ from sksurvjm.joint.spec._specification import (
     has_frailty,
     learn_hazard,
     named_columns,
+    process_cells,
     read_markers,
+    split_formulas,
     trajectory_formulas,
 )
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
+from sksurvjm.joint.spec._visits import VisitSpecification, visit_times
 from sksurvjm.numerics import Array, Flags, Index
 
 _MOST_LEVELS = 50
@@ -79,6 +83,11 @@ def learn_structure(
         outcome.require_history()
         if not outcome.event.any():
             raise DataError("There are no events in y, so there is no hazard to estimate.")
+    if settings.visits == "informative" and outcome.interval.any() and not outcome.schema.rounded:
+        raise DataError(
+            "Informative visits cannot be modelled when the event is found only at examinations, since those "
+            "visits also set its interval. Leave visits at 'ignorable'."
+        )
     history = up_to_exit(history, outcome)
     sampled = settings.weight_type == "sampling"
     grid = choose_resolution(settings.time_resolution, outcome, history.events(), weight, sampled)
@@ -91,9 +100,10 @@ def learn_structure(
         Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS, settings.unseen_levels)
         for names in (settings.strata, settings.covariance_by)
     )
-    written = list(settings.formula.values()) if isinstance(settings.formula, Mapping) else [settings.formula]
+    of_hazards, of_visits = split_formulas(settings)
+    written = list(of_hazards.values()) if isinstance(of_hazards, Mapping) else [of_hazards]
     default = [name for name in baseline.columns if name not in strata.columns] * (None in written)
-    named = named_columns(written, [*baseline.columns, *history.names], markers, hazard=True)
+    named = named_columns([*written, of_visits], [*baseline.columns, *history.names], markers, hazard=True)
     rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
     possible = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, possible)
@@ -104,11 +114,14 @@ def learn_structure(
     ends = transitions.ends(followed)
     if (eventless := strata.left_out([stratum[followed.subject[on]] for on in ends])).any():
         raise EventlessStrata(eventless[stratum])
-    formulas, designs = formulas_by_part(settings.formula, transitions.parts()), {}
+    formulas, designs = formulas_by_part(of_hazards, transitions.parts()), {}
+    samples = value_samples(submodels, history, baseline.index) if any([*written, of_visits]) else {}
     for formula in dict.fromkeys(formulas):
         own = np.sort(np.hstack([on for on, text in zip(ends, formulas, strict=True) if text == formula]))
         frame = _training_rows(rows, followed, default if formula is None else named)
-        designs[formula] = learn_hazard(formula, frame, submodels, followed.stop[own], strata)
+        designs[formula] = learn_hazard(
+            formula, frame, submodels, followed.stop[own], strata, samples=samples
+        )
     hazards = [designs[formula] for formula in formulas]
     if not settings.alpha:
         transitions.check_events(followed, [len(design.terms) for design in hazards])
@@ -128,6 +141,21 @@ def learn_structure(
         )
         for k, on in enumerate(ends)
     ]
+    visits = None
+    if settings.visits == "informative":
+        used = {name for design in hazards for name in design.columns if name in baseline} - set(
+            strata.columns
+        )
+        frame = _training_rows(
+            rows, followed, named if of_visits else [name for name in baseline if name in used]
+        )
+        subject, time = _visits_after_entry(submodels, history, outcome)
+        design = learn_hazard(of_visits, frame, submodels, time, strata, samples=samples, of_visits=True)
+        counted = stratum[subject], time, 0 * time, weight[subject]
+        (rate, *_) = stratum_baselines(
+            "spline", strata, *counted, knots=None, origin=origin, of=" (visits)", shared=True
+        )
+        visits = VisitSpecification(design, rate)
     specification = Specification(
         submodels,
         transitions,
@@ -141,9 +169,12 @@ def learn_structure(
         outcome.schema,
         grid,
         n_factors=int(settings.n_factors or 0),
+        visits=visits,
+        n_cells=process_cells(settings),
     )
     structure = Structure(specification)
     subjects = make_subjects(specification, baseline, history, outcome, rows, spells)
+    _check_repeats(structure, subjects)
     if not settings.alpha:
         _check_ranks(structure, subjects)
     return structure, subjects
@@ -169,6 +200,48 @@ def learn_markers(
         MarkerSpecification(marker, designs[str(marker.trajectory)], designs[str(marker.random)], *own)
         for marker, own in zip(markers, grades, strict=True)
     ]
+
+
+def value_samples(
+    markers: Sequence[MarkerSpecification], history: History, ids: pd.Index
+) -> dict[str, Array]:
+    """Return measurements on the scale of ``value(m)``, by its label. Signs and grades show nothing of it."""
+    return {
+        Association("value", one.marker.label).label: one.family.link(
+            read_measurements(one.marker, one.family, history, ids).value
+        )
+        for one in markers
+        if one.marker.family not in ("bernoulli", "ordinal")
+    }
+
+
+def _visits_after_entry(
+    markers: Sequence[MarkerSpecification], history: History, outcome: Outcome
+) -> tuple[Index, Array]:
+    """Return the subject and time of the visits that measured any marker, but for those up to entry."""
+    measured = np.logical_or.reduce([history.recorded(one.marker.name) for one in markers])
+    counted = measured & later(history.time, outcome.entry[history.subject])
+    if len(np.unique(history.time[counted])) < 2:
+        raise DataError(
+            "Informative visits need measurements at several times after entry, and these subjects have "
+            "none; leave visits at 'ignorable'."
+        )
+    return history.subject[counted], history.time[counted]
+
+
+def _check_repeats(structure: Structure, subjects: JointSubjects) -> None:
+    """Refuse a process or a noise level if each subject's curve could pass through all their values."""
+    for part, found in zip(structure.parts, subjects.measurements, strict=True):
+        if part.process is None and part.noise is None:
+            continue
+        owner = found.subject if part.process is None else visit_times([found])[0]
+        if np.bincount(owner).max() <= len(part.random):
+            what = "a subject's own noise" if part.process is None else "a Brownian motion"
+            raise DataError(
+                f"No subject has more than {np.bincount(owner).max()} measurements of {part.marker.name!r}, "
+                f"so {what} cannot be told apart from the {len(part.random)} random terms of their curve. "
+                "Leave out process= and noise=, or use data with more measurements each."
+            )
 
 
 def trajectory_rows(
@@ -238,3 +311,12 @@ def _check_ranks(structure: Structure, subjects: JointSubjects) -> None:
             )
         except DataError as error:
             raise DataError(f"In the hazard{of}: {error}" if of else str(error)) from None
+    if visits := structure.visits:
+        at_risk = structure.acting(past)[-1]
+        try:
+            visits.design.check_rank(
+                past.covariates[at_risk, visits.covariates][:, : len(visits.coef)],
+                times=visit_times(subjects.measurements)[1] if visits.design.clock else (),
+            )
+        except DataError as error:
+            raise DataError(f"In the rate of visits: {error}") from None

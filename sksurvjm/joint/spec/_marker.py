@@ -12,7 +12,7 @@ from sksurvjm.joint.spec._transforms import TRANSFORMS
 from sksurvjm.joint.spec.families import FAMILIES
 from sksurvjm.records import stored
 
-ASSOCIATIONS = ("value", "slope", "area", "random_effects")
+ASSOCIATIONS = ("value", "slope", "area", "random_effects", "variability")
 
 
 @stored("marker", options=True)
@@ -31,7 +31,8 @@ class Marker:
         as step covariates.
     association : str or list of str, optional
         What of the trajectory acts on the hazard: ``"value"``, ``"slope"``, ``"area"`` (its integral from
-        time 0) or ``"random_effects"``; an empty list for nothing.
+        time 0), ``"random_effects"`` or, with ``noise="subject"``, ``"variability"`` (the log of the
+        subject's own residual standard deviation); an empty list for nothing.
     family : str, optional
         The distribution of a measurement given ``m(t)``, which is on the link scale.
 
@@ -46,6 +47,20 @@ class Marker:
         The hazard at ``t`` sees the trajectory at ``t - lag``, or at the model's origin if that is later.
     lower_limit, upper_limit : float, optional
         Detection limits of a Gaussian marker: a value at or beyond one is known only to lie beyond it.
+    process : {"brownian"}, optional
+        Add a Brownian motion to ``m(t)``, so that the true value wanders about the subject's own curve. After
+        a time ``t`` it has the standard deviation ``process_sd * sqrt(t)``. The marker must be Gaussian.
+    noise : {"subject"}, optional
+        Give each subject their own residual standard deviation. Its log is one more random effect,
+        ``log_sd``, and ``residual_sd`` is then the median. The marker must be Gaussian.
+
+    References
+    ----------
+    Taylor, Cumberland and Sy (1994). A stochastic model for analysis of longitudinal AIDS data. Journal of
+    the American Statistical Association 89, 727-736.
+
+    Barrett, Huille, Parker, Yano and Griswold (2019). Estimating the association between blood pressure
+    variability and cardiovascular disease. Statistics in Medicine 38, 1855-1868.
 
     Examples
     --------
@@ -66,6 +81,8 @@ class Marker:
     lag: float | None = None
     lower_limit: float | None = None
     upper_limit: float | None = None
+    process: str | None = None
+    noise: str | None = None
 
     @property
     def label(self) -> str:
@@ -77,6 +94,18 @@ class Marker:
             f"{key}={value!r}" for key, value in vars(self).items() if key != "name" and value is not None
         ]
         return f"Marker({', '.join([repr(self.name), *given])})"
+
+
+def check_extensions(marker: Marker) -> None:
+    """Refuse a `process` or a `noise` that is unknown, or that the marker's family cannot have."""
+    check_choice(f"The process of {marker.name!r}", marker.process, (None, "brownian"))
+    check_choice(f"The noise of {marker.name!r}", marker.noise, (None, "subject"))
+    plain = marker.family in (None, "gaussian") and marker.lower_limit is None and marker.upper_limit is None
+    if (marker.process or marker.noise) and not plain:
+        raise ValueError(
+            f"The marker {marker.name!r} can have a process, or a noise for each subject, only if it is "
+            "Gaussian and has no detection limits."
+        )
 
 
 def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: Any) -> list[Marker]:
@@ -106,6 +135,7 @@ def resolve_markers(markers: str | Marker | Sequence[str | Marker], **defaults: 
                     f"The transform of {marker.name!r} needs the Gaussian or Student-t family; the "
                     f"{marker.family} family has a link of its own."
                 )
+        check_extensions(replace(marker, association=kinds))
         if any({marker.name, marker.label} & {other.name, other.label} for other in resolved):
             raise ValueError(f"The marker {marker.name!r} is listed twice.")
         resolved.append(replace(marker, association=kinds))

@@ -172,7 +172,14 @@ def make_subjects(
         check_steps(covariates, found.subject, found.time)
     group = _groups(specification, baseline)
     return JointSubjects(
-        covariates, group, outcome.time, outcome.event, measurements, past, past.where(group[:0])
+        covariates,
+        group,
+        outcome.entry,
+        outcome.time,
+        outcome.event,
+        measurements,
+        past,
+        past.where(group[:0]),
     )
 
 

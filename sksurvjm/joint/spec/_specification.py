@@ -18,10 +18,13 @@ from sksurvjm.cohort import Resolution, Schema, UnseenRule
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
 from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Transitions, check_resolution
-from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, resolve_markers
+from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, check_extensions, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
+from sksurvjm.joint.spec._process import N_CELLS
 from sksurvjm.joint.spec._transforms import TRANSFORMS
+from sksurvjm.joint.spec._visits import VISITS_PART, VisitSpecification
 from sksurvjm.joint.spec.families import Family
+from sksurvjm.numerics import Array
 from sksurvjm.records import finite, require
 
 COVARIANCES = ("full", "block", "diagonal")
@@ -46,6 +49,7 @@ class JointSettings(Protocol):
     covariance: str
     covariance_by: Hashable | Sequence[Hashable] | None
     n_factors: int | None
+    visits: str
     alpha: float
     l1_ratio: float
     integration: str
@@ -90,6 +94,7 @@ class MarkerSpecification:
     def _after_load(self) -> None:
         marker = self.marker
         require(marker.transform in (None, *TRANSFORMS), "a known transform")
+        check_extensions(marker)
         require(
             set(marker.association or ()) <= set(ASSOCIATIONS) and finite(marker.lag or 0, least=0),
             "known associations, and a lag of 0 or more",
@@ -127,6 +132,10 @@ class Specification:
         The grid on which event times were taken to be recorded.
     n_factors : int
         How many factors the markers' random effects share; 0 for none.
+    visits : VisitSpecification or None
+        The rate of visits, if they are informative.
+    n_cells : int
+        Into how many cells the knots of a Brownian motion cut a subject's follow-up.
     """
 
     markers: list[MarkerSpecification]
@@ -141,6 +150,8 @@ class Specification:
     schema: Schema = Schema()  # noqa: RUF009
     time_resolution: Resolution | None = None
     n_factors: int = 0
+    visits: VisitSpecification | None = None
+    n_cells: int = N_CELLS
 
     @property
     def origin(self) -> float:
@@ -148,9 +159,14 @@ class Specification:
         return self.baselines[0].origin
 
     @property
+    def rate_designs(self) -> list[Design]:
+        """The terms of each hazard, and then of any rate of visits."""
+        return self.hazards + ([self.visits.design] if self.visits else [])
+
+    @property
     def hazard_columns(self) -> list[Hashable]:
         """The baseline columns and visit fields that the hazards read."""
-        return list(dict.fromkeys(name for design in self.hazards for name in design.columns))
+        return list(dict.fromkeys(name for design in self.rate_designs for name in design.columns))
 
     @property
     def trajectory_columns(self) -> list[Hashable]:
@@ -161,7 +177,7 @@ class Specification:
     @cached_property
     def covariate_places(self) -> dict[Design, slice]:
         """Where each distinct hazard design is in a span's covariates: its terms, then any offset."""
-        designs = list(dict.fromkeys(self.hazards))
+        designs = list(dict.fromkeys(self.rate_designs))
         ends = np.cumsum([0, *(len(design.terms) + bool(design.offsets) for design in designs)]).tolist()
         return {design: slice(ends[k], ends[k + 1]) for k, design in enumerate(designs)}
 
@@ -177,7 +193,9 @@ class Specification:
         require(0 <= self.n_factors <= MOST_FACTORS * (self.groups.size == 1), "a few factors")
         known = {one.marker.label for one in markers}
         known |= {f"{one.marker.label}: {term}" for one in markers for term in one.random.terms}
-        linked = {each.marker for design in self.hazards for each in design.associations if each}
+        require(3 <= self.n_cells <= 8 * N_CELLS, "a few knots of a process")
+        factors = (factor for design in self.rate_designs for factor in design.factors)
+        linked = {factor.association.marker for factor in factors if factor.association}
         require(linked <= known, "hazards that depend only on the model's markers")
 
 
@@ -185,6 +203,7 @@ def read_markers(settings: JointSettings) -> list[Marker]:
     """Check the settings that need no data, and return the markers."""
     check_choice("covariance", settings.covariance, COVARIANCES)
     check_choice("pre_entry", settings.pre_entry, PRE_ENTRY)
+    check_choice("visits", settings.visits, ("ignorable", "informative"))
     check_choice("frailty", settings.frailty, ("auto", "lognormal", None))
     check_resolution(settings.time_resolution)
     if settings.n_factors is not None:
@@ -203,6 +222,19 @@ def has_frailty(settings: JointSettings, transitions: Transitions) -> bool:
             "events to make_cohort as events=, or leave frailty at 'auto'."
         )
     return settings.frailty == "lognormal" or (settings.frailty == "auto" and bool(transitions.recurs.any()))
+
+
+def split_formulas(settings: JointSettings) -> tuple[str | Mapping[str, str | None] | None, str | None]:
+    """Return the formula of the hazards, and any that a dict of formulas gives to informative visits."""
+    if settings.visits != "informative" or not isinstance(settings.formula, Mapping):
+        return settings.formula, None
+    hazards = {part: text for part, text in settings.formula.items() if part != VISITS_PART}
+    return hazards or None, settings.formula.get(VISITS_PART)
+
+
+def process_cells(settings: JointSettings) -> int:
+    """Return the cells between a Brownian motion's knots, at the estimator's `resolution`."""
+    return max(round(N_CELLS * settings.resolution), 3)
 
 
 def trajectory_formulas(markers: Iterable[Marker]) -> list[str]:
@@ -234,14 +266,20 @@ def learn_hazard(
     times: ArrayLike,
     strata: Levels,
     stated: bool = False,
+    *,
+    samples: Mapping[str, Array] | None = None,
+    of_visits: bool = False,
 ) -> Design:
-    """Return the design of a hazard: the terms of its formula, and each marker's `association`."""
+    """Return the design of a hazard: the terms of its formula, and each marker's `association`.
+
+    The rate `of_visits` has each marker's value instead. `samples` places the knots of a spline of a value.
+    """
     names: dict[str, str] = {}
     associations = []
     for one in markers:
         label = one.marker.label
         names |= {one.marker.name: label, label: label}
-        for kind in one.marker.association or ():
+        for kind in ("value",) if of_visits else one.marker.association or ():
             named = [f"{label}: {term}" for term in one.random.terms] if kind == "random_effects" else [label]
             associations += [Association(kind, name) for name in named]
     return Design.learn(
@@ -251,6 +289,7 @@ def learn_hazard(
         strata=strata.columns,
         markers=names,
         associations=associations,
+        samples=samples,
         stated=stated,
         unseen=strata.unseen,
     )

@@ -138,6 +138,7 @@ class JointSubjects:
 
     covariates: TrajectoryCovariates
     group: NDArray[np.int64]
+    entry: Array
     end: Array
     event: NDArray[np.int64]
     measurements: list[Measurements]
@@ -158,6 +159,7 @@ class JointSubjects:
         return JointSubjects(
             self.covariates.take(chosen),
             self.group[chosen],
+            self.entry[chosen],
             self.end[chosen],
             self.event[chosen],
             [_take(found, chosen) for found in self.measurements],
