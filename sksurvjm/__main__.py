@@ -20,6 +20,8 @@ def compile_kernels() -> None:
     joint = sj.JointModelPredictor(["m"], baseline="weibull").fit(X, y)
     sj.predict_risk(joint, X, 1, landmark=1)
     joint.score(X, y)
+    wandering = sj.JointModelPredictor([sj.Marker("m", process="brownian")], "ns(value(m), 2)", max_iter=1)
+    wandering.fit(X, y).residuals(X, y, kind="marker")
     sj.LandmarkBuilder([1], 1, features=["sum", "slope"], lookback=1).fit_transform(X, y)
 
     rows = sj.StartStopSplitter().fit_transform(X, y)
