@@ -177,7 +177,7 @@ def test_exact_and_censored_in_every_way_in_one_cohort():
         y = sj.make_cohort(subjects, **NAMES, event_after="clear", **options)[1]
         assert_allclose(y["after"], [1, 0, *[np.nan] * 5])
         outcome = read_outcome(y)
-        assert_array_equal([outcome.after, outcome.time], [[1, 0, 2, 2, 3, 4, 5], [2, 2, 2, 2, 3, 4, 5]])
+        assert_array_equal([outcome.after, outcome.time], [[1, 0, 2, 2, 1, 4, 5], [2, 2, 2, 2, 1, 4, 5]])
         assert outcome.interval.tolist() == [True, True, *[False] * 5]
 
 

@@ -187,9 +187,9 @@ def test_frailties_and_residuals_follow_the_intervals(simulate):
     assert_allclose(weighted.summary()[["coef", "se"]], repeated.summary()[["coef", "se"]], rtol=1e-5)
 
 
-@pytest.mark.parametrize("rounding", [np.ceil, np.floor])
+@pytest.mark.parametrize(("rounding", "rounded"), [(np.ceil, None), (np.floor, "down")])
 @pytest.mark.parametrize("baseline", ["weibull", "spline", "piecewise"])
-def test_whole_years_are_intervals(rounding, baseline):
+def test_whole_years_are_intervals(rounding, rounded, baseline):
     rng = np.random.default_rng(0)
     time = rng.exponential(2, 1500)
     table = pd.DataFrame(
@@ -200,8 +200,8 @@ def test_whole_years_are_intervals(rounding, baseline):
             "time": np.where(time < 6, rounding(time), 6),
         }
     )
-    X, y = sj.make_cohort(table, id="id", visit_time=None, event_time="time", event="event", baseline=["x"])
+    X, y = sj.make_cohort(table, id="id", event_time="time", event="event", baseline=["x"], rounded=rounded)
     model = make_pipeline(sj.StartStopSplitter(), Model(baseline=baseline)).fit(X, y)
     assert model[-1].time_resolution_ == model[-1].summary().loc[("time", "resolution"), "coef"] == 1
     assert sj.predict_risk(model, X, 1, landmark=0).mean() == pytest.approx(np.mean(time < 1), abs=0.01)
-    assert Model(baseline=baseline, time_resolution=None).fit(X, y).time_resolution_ is None
+    assert Model(baseline=baseline, time_resolution=None).fit(X, y).time_resolution_ == (rounded and 1)

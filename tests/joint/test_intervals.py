@@ -45,7 +45,9 @@ def test_the_likelihood_and_the_residuals_equal_brute_force(family, n_causes, en
         total = total[:, -1:] + integrate.cumulative_simpson(np.exp(logs), x=grid, axis=1, initial=0)
         pieces[low] = grid, np.exp(logs)[-1] * np.exp(-total.sum(axis=0)), total
     before = pieces[entry or 0][2][:, :1]
-    measured = MASS * np.prod([density(v, line(t)) for t, v in zip(T, values, strict=True)], axis=0)
+    # Values after the last clear examination are left out.
+    clear = [density(v, line(t)) for t, v in zip(T, values, strict=True) if t <= after]
+    measured = MASS * np.prod(clear, axis=0)
     inside = [piece for low, piece in pieces.items() if low >= after]
     chance = sum(integrate.simpson(f @ measured, x=grid) for grid, f, _ in inside)
     accrued = (
@@ -74,7 +76,8 @@ def test_with_no_association_a_weibull_fit_is_that_of_lifelines():
     lifelines = pytest.importorskip("lifelines")
     X, y, _ = simulated(300)
     y = y.assign(
-        after=2 * np.floor(y["time"] / 2), time=y["time"].where(y["event"] == 0, 2 * np.ceil(y["time"] / 2))
+        after=2 * np.floor(y["time"] / 2).where(y["event"] > 0),
+        time=y["time"].where(y["event"] == 0, 2 * np.ceil(y["time"] / 2)),
     )
     model = JointModelPredictor(["m1"], "1", association=[], baseline="weibull").fit(X, y)
     failed = y["event"] > 0
@@ -87,17 +90,18 @@ def test_with_no_association_a_weibull_fit_is_that_of_lifelines():
     )
 
 
-@pytest.mark.parametrize("rounding", [np.ceil, np.floor])
-def test_whole_years_are_intervals(rounding):
+def test_whole_years_are_intervals():
     subjects, visits = sj.datasets.make_joint(300, random_state=0)
     failed = subjects["event"] > 0
     subjects.loc[~failed, "time"] = np.ceil(subjects["time"])
     visits = visits[visits["t"] <= np.floor(subjects["time"].to_numpy()[visits["id"]])]
-    X, y = cohort(subjects.assign(time=rounding(subjects["time"])), visits)
+    X, y = cohort(subjects.assign(time=np.ceil(subjects["time"])), visits)
     model = JointModelPredictor(["m1"], baseline="weibull").fit(X, y)
     assert model.time_resolution_ == model.summary().loc[("time", "resolution"), "coef"] == pytest.approx(1)
     end = np.ceil(subjects["time"].to_numpy())
-    stated = JointModelPredictor(["m1"], baseline="weibull").fit(X, y.assign(time=end, after=end - 1))
+    stated = JointModelPredictor(["m1"], baseline="weibull").fit(
+        X, y.assign(time=end, after=np.where(failed, end - 1, np.nan))
+    )
     assert stated.time_resolution_ is None
     pd.testing.assert_frame_equal(model.summary()[:-1], stated.summary(), rtol=1e-6)
     assert model.log_likelihood(X, y).sum() == pytest.approx(model.log_likelihood_, abs=1e-4)

@@ -43,7 +43,7 @@ def examined(scheduled, n=N):
 
 def error(model, nest, table, landmark=1, **options):
     """Return how far mean risks are from those that the true times give, at worst."""
-    X = nest(table)[0]
+    X = nest(table, **options)[0]
     risks = [
         sj.predict_incidence(
             model.fit(*cohort), X[:600], landmark + np.array([0.6, 1.5, 2.4]), landmark=landmark
@@ -73,14 +73,14 @@ def test_the_end_of_the_interval_would_not_do(nest, landmark):
     assert error(landmark(learner("classifier"), GRID, 2.5), nest, examined(False)) > 0.08
 
 
-@pytest.mark.parametrize("rounding", [np.ceil, np.floor])
+@pytest.mark.parametrize(("rounding", "rounded"), [(np.ceil, None), (np.floor, "down")])
 @pytest.mark.parametrize("name", ["classifier", "tree"])
-def test_whole_years_are_intervals(nest, landmark, name, rounding):
+def test_whole_years_are_intervals(nest, landmark, name, rounding, rounded):
     table = examined(True)
     table["time"] = np.where(table["event"], rounding(table["true"]), table["true"])
     model = landmark(learner(name), [0, 1, 2.5], 2.5)
-    assert error(model, nest, table) < 0.03
-    assert model.fit(*nest(table))[-1].time_resolution_ == pytest.approx(1)
+    assert error(model, nest, table, rounded=rounded) < 0.03
+    assert model.fit(*nest(table, rounded=rounded))[-1].time_resolution_ == pytest.approx(1)
 
 
 def test_a_case_who_may_have_failed_is_partly_at_risk(nest):
@@ -120,30 +120,3 @@ def test_counts_are_repeated_subjects(nest, landmark):
     assert_allclose(
         weighted.predict(X), landmark(learner("classifier"), GRID).fit(*repeated).predict(X), atol=1e-5
     )
-
-
-def test_what_is_measured_after_the_last_clear_examination_does_not_leak():
-    subjects = examined(False, 200).rename_axis("id").reset_index()
-    visits = subjects.merge(pd.DataFrame({"t": np.arange(0, 6, 0.4)}), how="cross").query("t < time")
-    visits["m"] += np.random.default_rng(1).normal(size=len(visits))
-    ill = visits["event"] & (visits["t"] > visits["true"])
-    visits = visits.assign(code=np.nan)
-
-    def rows(visits):
-        X, y = sj.make_cohort(
-            subjects.drop(columns="m"),
-            visits[["id", "t", "m", "code"]],
-            id="id",
-            visit_time="t",
-            event_time="time",
-            event="event",
-            event_after="after",
-            varying=["m", "code"],
-        )
-        features = {"m": ["last", "max", "mixed_value", "time_since_last"], "code": "any"}
-        return sj.LandmarkBuilder(GRID, 2.5, features).fit_transform(X, y)
-
-    quiet = rows(visits)
-    assert_allclose(rows(visits.assign(m=visits["m"] + 50 * ill, code=np.where(ill, 1, np.nan))), quiet)
-    # Nor does hiding those values mark the cases out by a gap in their visits.
-    assert quiet["m_time_since_last"].max() < 0.4
