@@ -40,7 +40,7 @@ def read_training(frame: pd.DataFrame, y: OutcomeTable) -> tuple[Rows, Outcome]:
 
 
 class Reader:
-    """Base of the estimator's mixins."""
+    """Base of the estimators that keep a `FrailtyRecord`, and read new data as in training."""
 
     record_: FrailtyRecord
     weight_type: WeightType
@@ -48,6 +48,15 @@ class Reader:
     def _record(self) -> FrailtyRecord:
         check_is_fitted(self, "record_")
         return self.record_
+
+    def _keep_record(self, record: FrailtyRecord) -> None:
+        """Store a record, and the attributes that describe its columns and its search."""
+        self.record_, self.n_features_in_, self.alpha_ = record, len(record.features), record.settings.alpha
+        self.__dict__.pop("feature_names_in_", None)
+        if record.named:
+            self.feature_names_in_ = np.asarray(record.features, dtype=object)
+        if (fit := record.statistics) is not None:
+            self.n_subjects_, self.n_iter_, self.converged_ = fit.n_subjects, fit.n_iter, fit.converged
 
     def _rows(self, X: Cohort) -> Rows:
         """Read new data as the training data were read."""

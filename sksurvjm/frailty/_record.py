@@ -163,7 +163,7 @@ class FitStatistics:
 
 @dataclass(frozen=True)
 class FrailtyRecord:
-    """Everything that `FrailtyPHRegressor` keeps.
+    """Everything that a `FrailtyPHRegressor` or a `FineGrayRegressor` keeps.
 
     Attributes
     ----------
@@ -181,6 +181,8 @@ class FrailtyRecord:
         The training clusters, if the model has a frailty and was given a `cluster`.
     statistics : FitStatistics or None
         None for published parameters.
+    reported : int
+        In a Fine-Gray model, the place of the hazard of its own cause.
     centres : list of Levels
         In place of `clusters`, the training levels of each of several cluster columns.
     """
@@ -194,6 +196,7 @@ class FrailtyRecord:
     named: bool = True
     clusters: TrainingData[Levels | None] = None
     statistics: FitStatistics | None = None
+    reported: int = 0
     centres: TrainingData[list[Levels]] = field(default_factory=list)
 
     @property

@@ -7,13 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, chunk_slices
 from sksurvjm.records import require
 
 Kind = Literal["information", "sandwich", "penalised", "given"]
 
 # From this many clusters on, the plain sandwich and normal intervals hold their level.
 MANY_CLUSTERS = 50
+_ROWS_AT_ONCE = 65_536
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,20 @@ def sandwich(
         equal.
     """
     copies = np.ones(len(scores)) if copies is None else copies
-    influence, n_clusters = scores @ inverse, copies.sum()
-    df = np.full(len(inverse), np.inf)
+    n_clusters, df = copies.sum(), np.full(len(inverse), np.inf)
     if n_clusters <= 1:
         return Covariance(np.full(inverse.shape, np.nan), "sandwich", df)
-    if n_clusters < MANY_CLUSTERS:
-        q = 0 if information is None else information.shape[1]
-        df[q:] = n_clusters - 1
-        influence[:, q:] *= np.sqrt(n_clusters / (n_clusters - 1))
-        if information is not None and q:
-            influence[:, :q], df[:q] = _allow_for_leverage(influence[:, :q], copies, information)
+    if n_clusters >= MANY_CLUSTERS:
+        matrix = np.zeros(inverse.shape)
+        for rows in chunk_slices(len(scores), _ROWS_AT_ONCE):
+            influence = scores[rows] @ inverse
+            matrix += (influence.T * copies[rows]) @ influence
+        return Covariance(matrix, "sandwich", df)
+    influence, q = scores @ inverse, 0 if information is None else information.shape[1]
+    df[q:] = n_clusters - 1
+    influence[:, q:] *= np.sqrt(n_clusters / (n_clusters - 1))
+    if information is not None and q:
+        influence[:, :q], df[:q] = _allow_for_leverage(influence[:, :q], copies, information)
     return Covariance((influence.T * copies) @ influence, "sandwich", df)
 
 

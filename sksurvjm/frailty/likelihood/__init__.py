@@ -25,4 +25,7 @@ from sksurvjm.frailty.likelihood._path import held_out_path as held_out_path
 from sksurvjm.frailty.likelihood._sample import LikelihoodData as LikelihoodData
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood as SmoothLikelihood
 from sksurvjm.frailty.likelihood._step import StepLikelihood as StepLikelihood
+from sksurvjm.frailty.likelihood._subdistribution import (
+    SubdistributionLikelihood as SubdistributionLikelihood,
+)
 from sksurvjm.frailty.likelihood._sweeps import RiskSets as RiskSets

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -13,9 +13,11 @@ from sksurvjm.frailty.likelihood._maximise import LikelihoodFit
 from sksurvjm.frailty.likelihood._step import StepLikelihood
 from sksurvjm.hazard import StepCurve
 from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
-from sksurvjm.numerics import Array, Index, map_chunks
+from sksurvjm.numerics import Array, Index, Maximum, map_chunks
 
 _N_BLOCKS, _N_TAIL = 24, 16
+# The variance of standardised estimates along a direction in which the likelihood has no maximum.
+_FLAT = 1e4
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,21 @@ class CovarianceParts:
     ----------
     inverse, shift_inverse : ndarray
         The inverse information about each.
+    flat : ndarray
+        The part of `inverse` that lies along estimates which run to infinity.
     counted : ndarray
         The variance of each shift that the jumps' independent errors already make.
-    scores : ndarray of shape (n_clusters, n_parameters + n_shifts) or None
-        For a sandwich.
+    scores : list of ndarray
+        For a sandwich, by cluster: those of the parameters, and then those of a few shifts at a time.
     information : ndarray of shape (n_clusters, n_parameters, n_parameters) or None
         For a sandwich of few clusters.
     """
 
     inverse: Array
     shift_inverse: Array
+    flat: Array
     counted: Array
-    scores: Array | None
+    scores: list[Array]
     information: Array | None
 
 
@@ -45,7 +50,7 @@ def errors_of(
     fit: LikelihoodFit, curves: list[StepCurve], clusters: Index | None, few: bool
 ) -> CovarianceParts:
     """Return a fit's errors; a sandwich needs its `clusters`, and whether to allow for their being `few`."""
-    likelihood = fit.likelihood
+    likelihood, (inverse, flat) = fit.likelihood, _bounded_covariance(fit.maximum)
     scores = [] if clusters is None else [likelihood.cluster_scores()[clusters]]
     shift_inverse: Array = np.zeros((0, 0))
     counted = np.zeros(0)
@@ -70,10 +75,24 @@ def errors_of(
         shift_inverse = np.asarray(np.linalg.pinv(information, hermitian=True), dtype=np.float64)
         scores += [own for _, own in parts]
     if clusters is None:
-        return CovarianceParts(fit.maximum.covariance(), shift_inverse, counted, None, None)
+        return CovarianceParts(inverse, shift_inverse, flat, counted, [], None)
     # With a frailty a cluster's information need not be positive, so the clusters then count alike.
     shares = likelihood.cluster_information(clusters) if few and not likelihood.law.n_parameters else None
-    return CovarianceParts(fit.maximum.covariance(), shift_inverse, counted, np.hstack(scores), shares)
+    return CovarianceParts(inverse, shift_inverse, flat, counted, scores, shares)
+
+
+def _bounded_covariance(maximum: Maximum) -> tuple[Array, Array]:
+    """Return the inverse information, with a fixed variance along any direction that runs to infinity.
+
+    That variance says only where the search stopped. Left at a billion, it would magnify the rounding in what
+    the data do determine, such as the risks in a category's other levels when its reference has no events.
+    """
+    inverse = maximum.covariance()
+    if not (maximum.diverging.any() and np.isfinite(inverse).all()):
+        return inverse, np.zeros_like(inverse)
+    variance, axes = np.linalg.eigh(inverse)
+    flat = (variance > _FLAT) & (np.sum(axes[maximum.diverging] ** 2, axis=0) > 0.5)
+    return (axes * np.where(flat, _FLAT, variance)) @ axes.T, (axes * flat * _FLAT) @ axes.T
 
 
 def pool_errors(parts: list[CovarianceParts], copies: Array | None, penalised: bool) -> Covariance:
@@ -81,23 +100,29 @@ def pool_errors(parts: list[CovarianceParts], copies: Array | None, penalised: b
 
     `copies` is how many independent clusters each row of a sandwich's scores stands for.
     """
-    blocks = [part.inverse for part in parts] + [part.shift_inverse for part in parts]
-    inverse = block_diag(*[block for block in blocks if block.size] or [np.zeros((0, 0))])
+    inverse = _diagonal_blocks([part.inverse for part in parts] + [part.shift_inverse for part in parts])
     covariance = Covariance.normal(inverse)
     if copies is not None:
-        halves = [
-            np.split(part.scores, [len(part.inverse)], axis=1) for part in parts if part.scores is not None
-        ]
-        scores = np.hstack([half[side] for side in (0, 1) for half in halves]) / copies[:, None]
+        scores = np.hstack(
+            [part.scores[0] for part in parts] + [s for part in parts for s in part.scores[1:]]
+        )
+        scores /= copies[:, None]
         known, information = [part.information for part in parts if part.information is not None], None
         if copies.sum() < MANY_CLUSTERS and len(known) == len(parts):
             information = (
                 np.array([block_diag(*own) for own in zip(*known, strict=True)]) / copies[:, None, None]
             )
         covariance = sandwich(inverse, scores, copies, information)
+        # No cluster has a score towards an infinite estimate, so a sandwich alone would call it exact.
+        flat = _diagonal_blocks([part.flat for part in parts] + [0 * part.shift_inverse for part in parts])
+        covariance = replace(covariance, matrix=covariance.matrix + flat)
     counted = np.concatenate([part.counted for part in parts])
     matrix = covariance.matrix - np.diag(np.pad(counted, (len(inverse) - len(counted), 0)))
     return Covariance(matrix, "penalised" if penalised else covariance.kind, covariance.df)
+
+
+def _diagonal_blocks(blocks: list[Array]) -> Array:
+    return block_diag(*[block for block in blocks if block.size] or [np.zeros((0, 0))])
 
 
 def step_curve(
@@ -114,7 +139,8 @@ def step_curve(
     variance = sets.by_time(share**2 / sets.step_deaths)
     if sample.sampled:
         variance *= sum_by(sets.when, sample.count**2) / sets.deaths
-    factor = np.ones(len(jump)) if sample.leaves is None or recurs else _competing_jumps(likelihood) / jump
+    competes = sample.leaves is not None and sample.censoring_group is None and not recurs
+    factor = _competing_jumps(likelihood) / jump if competes else np.ones(len(jump))
     follow_up, tail = _tail(likelihood, strata, origin)
     return StepCurve(
         time=sets.time[own],

@@ -50,6 +50,8 @@ class LikelihoodData:
     n_clusters : int
     sampled : bool
         Whether the weights are sampling weights, and not counts.
+    censoring_group : ndarray of int of shape (n,) or None
+        If the hazard is Fine and Gray's, the groups within which censoring is estimated.
     """
 
     X: Array
@@ -72,6 +74,7 @@ class LikelihoodData:
     weight: Array
     n_clusters: int
     sampled: bool
+    censoring_group: Index | None = None
 
     @cached_property
     def rows(self) -> Index:

@@ -76,7 +76,8 @@ class RelativeHazards:
             sample, sweeps.careful if most - least > _SAFE_SPAN else sweeps, values, timing, blend, excess
         )
 
-    def _sizes(self, size: Array) -> Iterator[Array]:
+    def sizes(self, size: Array) -> Iterator[Array]:
+        """Yield each node's share of the steps."""
         return iter([size]) if self.blend is None else (size * share for share in self.blend)
 
     def _added(self, parts: Iterable[Array]) -> Array:
@@ -89,13 +90,13 @@ class RelativeHazards:
 
     def exposure(self, size: Array) -> Array:
         """Return the sum of the steps that each spell is exposed to."""
-        parts = [self.sweeps.exposure(own) for own in self._sizes(size)]
+        parts = [self.sweeps.exposure(own) for own in self.sizes(size)]
         return parts[0][None] if self.blend is None else np.array(parts)
 
     def to_cells(self, size: Array, values: Array, weight: Array, table: Array | None = None) -> Array:
         """Return each cell's weighted exposure to steps of ``size * values``."""
         out = np.zeros((len(self.sample.cells.events), values.shape[1]))
-        for own, w in zip(self._sizes(size), weight, strict=True):
+        for own, w in zip(self.sizes(size), weight, strict=True):
             self.sweeps.to_spells(own, values, w, self.sample.cell, out, table)
         return out
 
@@ -103,7 +104,7 @@ class RelativeHazards:
         self, size: Array, values: Array, weight: Array, source: Index, table: Array | None = None
     ) -> Array:
         """Return, times `size`, the sum over each step's risk set of ``weight * values[source]``."""
-        pairs = zip(self._sizes(size), weight, strict=True)
+        pairs = zip(self.sizes(size), weight, strict=True)
         return self._added(self.sweeps.to_steps(own, values, w, source, table) for own, w in pairs)
 
     def total(self, weight: Array) -> Array:
@@ -119,7 +120,7 @@ class RelativeHazards:
         X, rows, nodes = (
             self.sample.X,
             self.sample.rows,
-            zip(self._sizes(size), weight, self.timing, strict=True),
+            zip(self.sizes(size), weight, self.timing, strict=True),
         )
         return self._added(self.sweeps.to_steps(own, X, w, rows) * timing for own, w, timing in nodes)
 

@@ -14,4 +14,4 @@ A request passes through the files in this order:
 `_functions_of_the_fit` gives standard errors to anything else that is computed from a fit.
 """
 
-from sksurvjm.frailty.predict._methods import Predictions as Predictions
+from sksurvjm.frailty.predict._methods import Predictions as Predictions, RecordEstimator as RecordEstimator

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sksurvjm.base import DynamicEstimator, Prediction, Request, certain_before, read_times
 from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, require_columns
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past, warn_undefined
 from sksurvjm.frailty.predict._estimates import estimates
@@ -25,7 +26,33 @@ from sksurvjm.inference import Covariance, normal_quantile
 from sksurvjm.numerics import Array, Index
 
 
-class Predictions(RiskScores, DynamicEstimator):
+class RecordEstimator(Reader, DynamicEstimator):
+    """What any estimator with a `FrailtyRecord` can say about its reach and its uncertainty."""
+
+    def last_time(self, landmark: float) -> float:
+        """Return the end of the horizon for a landmark model, and otherwise the last exit in training."""
+        model = self._record()
+        if model.encoding.horizon is not None:
+            return landmark + model.encoding.horizon
+        return (model.statistics and model.statistics.last_exit) or np.nan
+
+    def delta_method(
+        self, function: Callable[[Self], Array], landmark: float, times: Array
+    ) -> Covariance | None:
+        """Return the covariance that the fit's uncertainty gives to a vector function of the estimator."""
+        model, moved = self._record(), copy(self)
+        if model.covariance.kind == "given":
+            return None
+
+        def of_record(record: FrailtyRecord) -> Array:
+            moved.record_ = record
+            return function(moved)
+
+        origin = 0.0 if model.encoding.grid is None else landmark
+        return delta_covariance(model, of_record, np.append(landmark, times) - origin)
+
+
+class Predictions(RiskScores, RecordEstimator):
     """The predictions of `FrailtyPHRegressor`."""
 
     capabilities = frozenset({"intervals", "states", "expected counts", "fitted frailties", "plug-in risks"})
@@ -66,28 +93,6 @@ class Predictions(RiskScores, DynamicEstimator):
         se = np.zeros(estimate.shape)
         se[served] = errors
         return Prediction(estimate, np.where(np.isnan(estimate), np.nan, se), self.inference_df_)
-
-    def last_time(self, landmark: float) -> float:
-        """Return the end of the horizon for a landmark model, and otherwise the last exit in training."""
-        model = self._record()
-        if model.encoding.horizon is not None:
-            return landmark + model.encoding.horizon
-        return (model.statistics and model.statistics.last_exit) or np.nan
-
-    def delta_method(
-        self, function: Callable[[Self], Array], landmark: float, times: Array
-    ) -> Covariance | None:
-        """Return the covariance that the fit's uncertainty gives to a vector function of the estimator."""
-        model, moved = self._record(), copy(self)
-        if model.covariance.kind == "given":
-            return None
-
-        def of_record(record: FrailtyRecord) -> Array:
-            moved.record_ = record
-            return function(moved)
-
-        origin = 0.0 if model.encoding.grid is None else landmark
-        return delta_covariance(model, of_record, np.append(landmark, times) - origin)
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the study times at which the predicted curves may jump; none for a smooth baseline.
