@@ -56,6 +56,11 @@ class Events(NamedTuple):
         events = Events(self.subject, self.time, kind, tuple(names), tuple(recurrent))
         return events.select(np.lexsort((kind, self.time, self.subject))).in_turn()
 
+    def among(self, names: str | Sequence[str] | None) -> Flags:
+        """Return, for each of the events' names, whether it is the one or among the several given."""
+        given = [names] if isinstance(names, str) else names or ()
+        return np.array([name in given for name in self.names], dtype=bool)
+
     def once(self, reentered: Sequence[str]) -> Flags:
         """Return, for each name, whether the event happens at most once."""
         return np.array(

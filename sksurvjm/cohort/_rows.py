@@ -79,8 +79,8 @@ class Rows:
     events : Events
         All those of the history. Start-stop rows are cut at each.
     schema : Schema
-    target : str or None
-        For landmark rows, the event of the history that is to be learned; None for the final event.
+    target : str, tuple of str or None
+        For landmark rows, the event to learn, or those of which the first is learned; None for the final one.
     cuts : tuple of float
         For start-stop rows, the times at which everyone's follow-up was split.
     rolling : bool
@@ -102,7 +102,7 @@ class Rows:
     horizon: float | None = None
     events: Events = field(default_factory=Events.none)
     schema: Schema = Schema()  # noqa: RUF009
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     cuts: tuple[float, ...] = ()
     rolling: bool = False
 
@@ -147,12 +147,10 @@ class Rows:
     @property
     def past_target(self) -> Flags:
         """Where a landmark row's subject has had a `target` event that cannot happen again."""
-        if (
-            self.target is None
-            or not self.events.once(self.schema.reentered)[kind := self.events.names.index(self.target)]
-        ):
+        once = self.events.among(self.target) & self.events.once(self.schema.reentered)
+        if not once.any():
             return np.zeros(len(self.subject), dtype=bool)
-        return self.count_events(self.start, self.events.kind == kind) > 0
+        return self.count_events(self.start, once[self.events.kind]) > 0
 
     @property
     def known(self) -> Flags:

@@ -177,7 +177,7 @@ class Encoding:
     kind: Kind | None = None
     grid: Array | None = None
     horizon: float | None = None
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     final: tuple[str, ...] = ()
 
     def random_matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:

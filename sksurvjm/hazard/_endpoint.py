@@ -41,7 +41,7 @@ class Endpoint(NamedTuple):
         final, named = set[int](), set[str]()
         for each in listed(cause):
             if not isinstance(each, str):
-                if not 1 <= each <= n_causes:
+                if each > n_causes:
                     raise DataError(
                         f"cause must be 'any', a name, or one of {list(range(1, n_causes + 1))}; got {each}."
                     )
@@ -68,6 +68,10 @@ class Endpoint(NamedTuple):
         events: tuple[int | str, ...] = (*self.earlier, *self.final)
         return events[0] if len(events) == 1 else events
 
+    def names(self, final: Sequence[str]) -> tuple[str, ...]:
+        """Return the names of the events, given those of the causes of the final one."""
+        return (*self.earlier, *(final[code - 1] for code in self.final))
+
     def matches(self, other: Endpoint) -> bool:
         """Return whether two endpoints are one, whatever the case or spaces of their names."""
         ours, theirs = ({*map(label_key, each.earlier)} for each in (self, other))
@@ -84,7 +88,8 @@ def listed(cause: Cause) -> list[int | str]:
     """Return the events that ``cause=`` gives, after checking that each is a whole number or a name."""
     given = np.array(list(cause) if isinstance(cause, set | frozenset) else cause, dtype=object)
     events = given.ravel().tolist()
-    if not events or given.ndim > 1 or not all(isinstance(each, str | Integral) for each in events):
+    valid = (isinstance(each, str) or (isinstance(each, Integral) and int(each) > 0) for each in events)
+    if not events or given.ndim > 1 or not all(valid):
         raise ValueError(
             f"cause must be 1, 2, ..., 'any', an event's name, or a list of them; got {cause!r}."
         )

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, at_risk, later, position_after, upper_edge
-from sksurvjm.hazard._endpoint import Cause, Endpoint
+from sksurvjm.cohort import (
+    RECURRENCE,
+    Outcome,
+    Resolution,
+    Rows,
+    at_risk,
+    later,
+    name_list,
+    position_after,
+    upper_edge,
+)
+from sksurvjm.hazard._endpoint import Cause, Endpoint, listed
 from sksurvjm.hazard._event_times import likely_times
 from sksurvjm.hazard._spells import Spells, ragged
 from sksurvjm.numerics import Array, Flags, Index
@@ -68,7 +78,12 @@ def _spells(rows: Rows, row: Index, stop: Array, event: NDArray[np.int64]) -> Sp
 def _target(rows: Rows) -> Flags | None:
     """Return which events of the history the rows are to learn; None if they learn the final event."""
     name = RECURRENCE if RECURRENCE in rows.events.names else rows.target
-    return None if name is None else rows.events.kind == rows.events.names.index(name)
+    return None if name is None else rows.events.among(name)[rows.events.kind]
+
+
+def _final_codes(rows: Rows, outcome: Outcome) -> NDArray[np.int64]:
+    """Return, by code of the final event, 1 if it is among the events to learn and 2 if it competes."""
+    return np.array([0, *(2 - (name in name_list(rows.target)) for name in outcome.names)], dtype=np.int64)
 
 
 def _ends_within_steps(
@@ -83,8 +98,10 @@ def _ends_within_steps(
     time = np.where(
         np.append(events.subject, -1)[following] == subject, np.append(events.time, 0)[following], np.inf
     )
-    reached, final = ~later(time, exit), outcome.event[subject] > 0
-    event = np.where(reached, 1, final * (1 if RECURRENCE in rows.events.names else 2))
+    reached, final = ~later(time, exit), outcome.event[subject]
+    event = np.where(
+        reached, 1, final > 0 if RECURRENCE in rows.events.names else _final_codes(rows, outcome)[final]
+    )
     time = np.minimum(time, exit)
     width = np.where(reached, resolution.width(time, outcome.entry[subject]), exit - outcome.after[subject])
     # A single draw stays at the end of the step, where it gives the right risk at each point of the grid.
@@ -109,7 +126,7 @@ def _ends(rows: Rows, outcome: Outcome, row: Index, exit: Array) -> tuple[Index,
         if RECURRENCE in rows.events.names:  # the event at the exit is in the history too
             event = np.where(event > 0, event, reached)
         else:  # on one day, the final event comes last
-            event = np.where(reached, 1, 2 * (event > 0))
+            event = np.where(reached, 1, _final_codes(rows, outcome)[event])
     return row, np.where(leaves, exit, stop), event
 
 
@@ -131,10 +148,13 @@ def landmark_causes(rows: Rows, outcome: Outcome) -> tuple[str, ...]:
         return outcome.names
     trained = np.flatnonzero(~rows.own & rows.at_risk)
     event = _ends(rows, outcome, trained, outcome.time[rows.subject[trained]])[2]
-    return (rows.target, "final event") if (event == 2).any() else (rows.target,)
+    name = " or ".join(map(str, name_list(rows.target)))
+    return (name, "final event") if (event == 2).any() else (name,)
 
 
-def learned_cause(cause: Cause | None, target: str | None, final: Sequence[str]) -> Cause | None:
+def learned_cause(
+    cause: Cause | None, target: str | tuple[str, ...] | None, final: Sequence[str]
+) -> Cause | None:
     """Return a question in terms of the causes that a landmark model learned, or refuse it.
 
     Those are the causes of the `final` event or else, with a `target`, that event and any final one.
@@ -142,9 +162,9 @@ def learned_cause(cause: Cause | None, target: str | None, final: Sequence[str])
     asked = Endpoint(()) if cause is None else Endpoint.read(cause, final, len(final), None)
     if target is None and not asked.earlier:
         return asked.final or None
-    if target is not None and asked.matches(Endpoint((), (target,))):
+    if target is not None and asked.matches(Endpoint.read(target, final, len(final), None)):
         return 1
-    if target is not None and asked.matches(Endpoint.read([target, "any"], final, len(final), None)):
+    if target is not None and asked.matches(Endpoint.read([*listed(target), "any"], final, len(final), None)):
         return "any"
     if not asked.earlier:
         raise ValueError(

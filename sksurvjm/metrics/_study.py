@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -25,7 +24,6 @@ from sksurvjm.cohort import (
     as_frame,
     at_risk,
     history_column,
-    label_key,
     later,
     match_labels,
     read_landmark,
@@ -34,7 +32,7 @@ from sksurvjm.cohort import (
     split_cohort,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import FollowUp, PooledHazards, choose_resolution
+from sksurvjm.hazard import Cause as Cause, Endpoint, FollowUp, PooledHazards, choose_resolution, listed
 from sksurvjm.metrics._censoring import CensoringModel
 from sksurvjm.metrics._labels import GroupLabels, baseline_column, read_clusters, read_labels
 from sksurvjm.metrics._sampling_units import SamplingUnits
@@ -43,7 +41,6 @@ from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import follow, last_values
 
 Origin = Literal["zero", "entry"]
-Cause = int | str
 
 
 class ValidationStudy:
@@ -54,8 +51,10 @@ class ValidationStudy:
 
     Attributes
     ----------
-    cause : int or str
-        The code of a final event, ``"any"``, or the name of an event of the history, as it is spelled there.
+    endpoint : Endpoint
+        The event of interest.
+    cause : int, str or tuple
+        The same as a model is asked for it: final events by their codes, and others by their names.
     sample_weight : ndarray
         Each subject's weight: a count, or a sampling weight among others whose mean is 1.
     groups : ndarray of int or None
@@ -91,8 +90,9 @@ class ValidationStudy:
             raise ValueError("A censoring model needs covariates. Pass the cohort as X=.")
         self.unit = self.outcome.unit
         self._events = Events.none() if self.history is None else self.history.events()
-        self.cause = self._read_cause(cause)
-        if self.history is not None and {self.cause, RECURRENCE} & set(self._events.names):
+        self.endpoint = self._read_cause(cause)
+        self.cause = "any" if listed(cause) == ["any"] else self.endpoint.cause
+        if self.history is not None and {*self.endpoint.earlier, RECURRENCE} & set(self._events.names):
             self.history.check_whole(self.outcome.time)
         self.groups = None if groups is None else read_clusters(groups, self.outcome.ids, self.baseline)
         self.follow_up_end = None
@@ -103,23 +103,25 @@ class ValidationStudy:
                 )
             self.follow_up_end = read_per_subject(follow_up_end, self.outcome.ids, "follow_up_end")
 
-    def _read_cause(self, cause: Cause) -> Cause:
-        if not isinstance(cause, str) or cause == "any":
-            return cause
-        final = self.outcome.declared
-        names = [*final, *(name for name in self._events.names if name != RECURRENCE)]
-        if (place := int(match_labels([cause], names)[0])) < 0:
-            hint = " Events before the exit are in the history: pass the cohort as X=." * (
-                self.history is None
-            )
-            raise DataError(f"cause={cause!r}, but the events are {first_few(names, 20)}.{hint}")
-        return place + 1 if place < len(final) else names[place]
+    def _read_cause(self, cause: Cause) -> Endpoint:
+        final, earlier = self.outcome.declared, [name for name in self._events.names if name != RECURRENCE]
+        for name in listed(cause):
+            if isinstance(name, str) and name != "any" and match_labels([name], [*final, *earlier])[0] < 0:
+                hint = " Events before the exit are in the history: pass the cohort as X=."
+                raise DataError(
+                    f"cause={name!r}, but the events are {first_few([*final, *earlier], 20)}."
+                    f"{hint * (self.history is None)}"
+                )
+        # A fold may lack a cause that the whole cohort has.
+        n_causes = max([len(final), *(code for code in listed(cause) if not isinstance(code, str))])
+        return Endpoint.read(cause, final, n_causes, earlier)
 
     def asks(self, cause: Cause) -> bool:
         """Return whether a cause, by any of its names, is the one of interest."""
-        if isinstance(cause, str) and not isinstance(self.cause, str):
-            return match_labels([cause], self.outcome.declared)[0] + 1 == self.cause
-        return label_key(cause) == label_key(self.cause)
+        try:
+            return self._read_cause(cause) == self.endpoint
+        except DataError:
+            return False
 
     def check_model(self, model: BaseEstimator) -> None:
         """Refuse a model that was fitted to data with another meaning, such as another unit of time."""
@@ -127,17 +129,13 @@ class ValidationStudy:
 
     def require_cause(self) -> None:
         """Refuse a cause that the outcome does not have."""
-        if not isinstance(self.cause, str) and self.cause > self.outcome.n_causes:
+        if self.cause != "any" and max(self.endpoint.final, default=0) > self.outcome.n_causes:
             raise DataError(f"cause={self.cause}, but y has only causes up to {self.outcome.n_causes}.")
 
     @property
     def event_name(self) -> str | None:
         """What the event of interest is called, if the cohort says."""
-        names = self.outcome.declared
-        if self.cause == "any":
-            name = " or ".join(names)
-        else:
-            name = self.cause if isinstance(self.cause, str) else names[self.cause - 1]
+        name = " or ".join(self.endpoint.names(self.outcome.declared))
         # "event" is the name of every outcome that has none of its own.
         return None if name.split(" or ")[0].rstrip("0123456789") in ("event", "event_") else name
 
@@ -192,18 +190,16 @@ class ValidationStudy:
 
     def _follow(self, start: Array) -> tuple[Flags, Array, Array, Index]:
         """Return who is at risk at `start`, the interval in which their follow-up then ends, and how."""
-        outcome, history, cause = self.outcome, self.history, self.cause
+        outcome, history, (final, earlier) = self.outcome, self.history, self.endpoint
         eligible = at_risk(outcome.entry, outcome.time, start) & (self.sample_weight > 0)
         after, exit = outcome.after, outcome.time
-        of_interest = outcome.event > 0 if cause == "any" else outcome.event == cause
-        event = np.where(of_interest, CASE, COMPETING * (outcome.event > 0))
+        event = np.where(np.isin(outcome.event, final), CASE, COMPETING * (outcome.event > 0))
         if history is None:
             return eligible, after, exit, event
-        names = self._events.names
-        target = str(cause) if cause in names else RECURRENCE if RECURRENCE in names else None
+        target = (RECURRENCE,) if RECURRENCE in self._events.names else earlier
         stop, reached, able = follow(history, self._events, target, np.arange(len(start)), start, exit)
         sooner = reached | later(exit, stop)
-        met = reached * (CASE if isinstance(cause, str) or cause == 1 else COMPETING)
+        met = reached * (CASE if earlier or 1 in final else COMPETING)
         after = np.where(sooner, stop, after)
         if self._steps is not None:
             after = np.where(
@@ -238,8 +234,7 @@ class ValidationStudy:
 def check_question(horizon: float, cause: Cause, landmark_origin: str, censoring: object) -> None:
     """Check the options that every metric takes."""
     check_duration(horizon, "horizon")
-    if not isinstance(cause, str) and (not isinstance(cause, Integral) or int(cause) < 1):
-        raise ValueError(f'cause must be 1, 2, ..., "any" or the name of an event; got {cause!r}.')
+    listed(cause)
     check_choice("landmark_origin", landmark_origin, ("zero", "entry"))
     if censoring is not None and not hasattr(censoring, "fit"):
         raise TypeError(

@@ -28,7 +28,7 @@ def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Validati
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     event, ids, groups = study.outcome.event, study.outcome.ids, study.groups
-    if isinstance(study.cause, str) and study.cause != "any":
+    if study.endpoint.earlier:
         event = study.first_events()
     if isinstance(cv, Integral):
         # A bootstrap sample repeats ids, and a subject's copies must stay on one side.

@@ -122,8 +122,10 @@ class PartialCohort:
         on_grid = any(hasattr(step, "landmarks_") for step in unwrap(self.model)[0])
         self.reasons[undefined], events = _OFF_GRID if on_grid else _UNREACHED, self.history.events()
         names = [] if request.cause is None else [c for c in listed(request.cause) if isinstance(c, str)]
+        fitted = getattr(unwrap(self.model)[1], "schema_", self.history.schema)
+        once = events.once(fitted.reentered)
         for kind in match_labels(names, events.names):
-            if kind >= 0 and not events.recurrent[kind]:
+            if kind >= 0 and once[kind]:
                 had = np.intersect1d(undefined, events.subject[events.kind == kind])
                 self.reasons[had] = f"already had {events.names[kind]!r}"
 

@@ -32,14 +32,13 @@ from sksurvjm.cohort import (
     at_risk,
     count_so_far,
     count_up_to,
-    match_labels,
     name_list,
     read_times,
     tied,
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import spread_spells
+from sksurvjm.hazard import Cause, Endpoint, spread_spells
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
 from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
@@ -99,9 +98,10 @@ class LandmarkBuilder(RowTransformer):
     lookback : float or list, optional
         Summarise only the values recorded in ``(s - lookback, s]``. A list gives a set of columns for each,
         named ``<field>_<summary>_<lookback>``. None in it is the whole history, under the plain names.
-    outcome : str, optional
-        The event of the history to learn, with the final event competing. Those who have had it are not at
-        risk, unless it recurs. By default, the final event.
+    outcome : str or list of str, optional
+        The event to learn, as ``cause=`` names it in :func:`~sksurvjm.predict_risk`: the next occurrence of
+        an event of the history, or the first of several events. Any other final event competes. By default,
+        and if only causes of the final event are named, all of those are learned.
     interactions : bool or list of str, default=False
         Output columns whose effect may change with the landmark; True for all numeric ones. Adds
         ``<column>_x_landmark``, with the landmark counted from the earliest entry in training.
@@ -119,7 +119,7 @@ class LandmarkBuilder(RowTransformer):
     fields_ : list of str
     indicators_ : list of str
         The fields that were recorded only when true.
-    outcome_ : str or None
+    outcome_ : str, tuple of str or None
         The event of the history that is learned, as the history spells it.
     schema_ : Schema
         What the training data mean. New data are checked against it.
@@ -156,7 +156,7 @@ class LandmarkBuilder(RowTransformer):
     features_: dict[str, list[str]]
     indicators_: list[str]
     mixed_models_: dict[str, MixedModel]
-    outcome_: str | None
+    outcome_: str | tuple[str, ...] | None
     _has_entries: bool
     _first_entry: float
     _event_names: list[str]
@@ -175,7 +175,7 @@ class LandmarkBuilder(RowTransformer):
         every: float | None = None,
         impute: bool = False,
         lookback: float | Sequence[float | None] | None = None,
-        outcome: str | None = None,
+        outcome: Cause | None = None,
         interactions: bool | Sequence[str] = False,
         recurrences: bool = False,
         landmark_origin: Literal["zero", "entry"] = "zero",
@@ -296,7 +296,9 @@ class LandmarkBuilder(RowTransformer):
         ]
         events = history.events()
         self._event_names, self._recurrent = list(events.names), list(events.recurrent)
-        self.outcome_ = _read_target(self.outcome, events, outcome)
+        self.outcome_ = _read_target(
+            self.outcome, events, outcome.names if outcome else history.schema.causes
+        )
         self._event_features = None
         if set(events.names) - {RECURRENCE}:
             rows = self._spans(baseline.index, history, outcome)
@@ -460,7 +462,10 @@ class LandmarkBuilder(RowTransformer):
         require(
             len(set(self._event_names)) == len(self._event_names) == len(self._recurrent), "distinct events"
         )
-        require(self.outcome_ in [None, *self._event_names], "one of its events as its outcome")
+        require(
+            self.outcome_ is None or set(name_list(self.outcome_)) & set(self._event_names),
+            "one of its events as its outcome",
+        )
 
 
 def _since_origin(rows: Rows) -> Array:
@@ -470,19 +475,21 @@ def _since_origin(rows: Rows) -> Array:
     return np.where(tied(rows.origin + nearest, rows.start), nearest, rows.start - rows.origin)
 
 
-def _read_target(name: str | None, events: Events, outcome: Outcome | None) -> str | None:
-    """Return the event of the history that `name` means, or None for the final event."""
-    if name is None:
+def _read_target(asked: Cause | None, events: Events, final: Sequence[str]) -> str | tuple[str, ...] | None:
+    """Return the names of the events that `asked` means, or None if all are causes of the final event."""
+    if asked is None:
         return None
-    named = [other for other in events.names if other != RECURRENCE]
-    choices = [*named, *(() if outcome is None else outcome.names)]
-    place = match_labels([name], choices)[0] if isinstance(name, str) else -1
-    if place < 0:
+    earlier = [name for name in events.names if name != RECURRENCE]
+    try:
+        endpoint = Endpoint.read(asked, final, len(final), earlier)
+    except DataError:
         raise DataError(
-            f"outcome={name!r} is not an event of this cohort, which has {first_few(choices, 20) or 'none'}. "
-            "Leave it out to learn the final event, or pass events= to make_cohort."
-        )
-    return named[place] if place < len(named) else None
+            f"outcome={asked!r} is not an event of this cohort, which has "
+            f"{first_few([*earlier, *final], 20) or 'none'}. Leave it out to learn the final event, or pass "
+            "events= to make_cohort."
+        ) from None
+    names = endpoint.names(final)
+    return None if not endpoint.earlier else names[0] if len(names) == 1 else names
 
 
 def _check_trainable(subject: Index, grid: Array, outcome: Outcome) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,23 +76,27 @@ class WindowEnds(NamedTuple):
 
 
 def follow(
-    history: History, events: Events, target: str | None, subject: Index, start: Array, end: Array
+    history: History,
+    events: Events,
+    target: str | Sequence[str] | None,
+    subject: Index,
+    start: Array,
+    end: Array,
 ) -> WindowEnds:
-    """Follow subjects over ``(start, end]`` for the event named `target`; None is for the final event."""
+    """Follow subjects over ``(start, end]`` to the first of any events of the history that `target` names."""
     at_risk, reached = not_in_gap(history, subject, start), np.zeros(len(subject), dtype=bool)
     if AT_RISK in history:
         gaps = history.records(AT_RISK)
         opens = gaps.numbers == 0
         gap = _next(gaps.subject[opens], gaps.time[opens], subject, start)
         end = np.where(later(gap, end), end, gap)
-    if target is not None:
-        kind = events.names.index(target)
-        events = events.select(events.kind == kind)
-        event = _next(events.subject, events.time, subject, start)
-        reached = ~later(event, end)
-        end = np.where(reached, event, end)
+    for kind in np.flatnonzero(events.among(target)):
+        own = events.select(events.kind == kind)
+        event = _next(own.subject, own.time, subject, start)
+        reached |= (sooner := ~later(event, end))
+        end = np.where(sooner, event, end)
         if events.once(history.schema.reentered)[kind]:
-            at_risk &= np.isfinite(event) | ~np.isin(subject, events.subject)
+            at_risk &= np.isfinite(event) | ~np.isin(subject, own.subject)
     return WindowEnds(end, reached, at_risk)
 
 

@@ -230,7 +230,7 @@ def test_a_path_with_ids_applies_to_those_subjects(X):
         ({"horizon": 0}, "positive"),
         ({"horizon": [1, 2, 3]}, "one positive number"),
         ({"cause": 3}, r"\[1, 2\]"),
-        ({"cause": 0}, r"\[1, 2\]"),
+        ({"cause": 0}, "must be 1, 2"),
         ({"path": {"time": [0], "dose": [1]}}, "before the landmark"),
         ({"path": {"time": [3], "rate": [1]}}, "visit fields"),
         ({"path": {"time": pd.to_timedelta([90], "D"), "dose": [1]}}, "the cohort's unit"),

@@ -47,7 +47,7 @@ class OutOfFoldRisks(NamedTuple):
 class OutOfFoldEstimator(KeepsSchema, DynamicEstimator):
     """An estimator whose own parameters are fitted to out-of-fold risks at a grid of landmarks."""
 
-    cause_: int | str
+    cause_: int | str | tuple[int | str, ...]
     event_names_: list[str]
 
     landmarks: ArrayLike

@@ -38,9 +38,9 @@ class RecalibratedPredictor(OutOfFoldEstimator):
     horizon : float
     fit_slope : bool, default=True
         If false the slope is 1, which suits a sample with few events.
-    cause : int or str, default=1
-        The event whose risk is corrected, by code or by name. The risk of an event before the exit is a
-        question apart from that of the final event, so correcting one leaves the other as it was.
+    cause : int, str or list of them, default=1
+        The event whose risk is corrected. The risk of an event before the exit, or of the first of several,
+        is a question apart from that of the final event, so correcting one leaves the other as it was.
     cv, random_state, landmark_origin, censoring, weight_type, n_jobs
         As for :func:`compare_models`.
     verbose : bool, default=False
