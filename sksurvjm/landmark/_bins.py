@@ -15,6 +15,7 @@ from sksurvjm.numerics import Array, Index, ProductLimit
 _LEAST = 1e-12
 # The spread of the bins' log hazards about a straight line, above which they are cut again.
 _UNEVEN = 0.1
+_RUNS, _GOLDEN = 3, (np.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class Bins:
 
 
 class PersonPeriods(NamedTuple):
-    """A line for each row and bin at risk.
+    """The person-period table: a cell for each landmark row and each bin in which it is at risk.
 
     Attributes
     ----------
@@ -175,6 +176,24 @@ class PersonPeriods(NamedTuple):
     subject: Index
     entered: Array
     last: Index
+
+    def thinned(self, weight: Array) -> Array:
+        """Return weights that leave each row one event-free cell in each third of the bins, and every event.
+
+        A row's cells differ only in the bin, so a learner needs few of them. The one that is kept takes the
+        weight of the others, and is drawn in proportion to its own. Each row's time at risk is then exact,
+        and each bin's is right on average.
+        """
+        spared = np.flatnonzero((self.event == 0) & (weight > 0))
+        run = self.row[spared] * _RUNS + self.bin[spared] * _RUNS // (self.bin.max() + 1)
+        first = np.flatnonzero(np.diff(run, prepend=-1))
+        total, reached = np.add.reduceat(weight[spared], first), np.cumsum(weight[spared])
+        # Multiples of the golden ratio are spread more evenly than random numbers, and need no seed.
+        drawn = reached[first] - weight[spared[first]] + total * ((0.5 + run[first] * _GOLDEN) % 1)
+        kept = np.clip(np.searchsorted(reached, drawn), first, np.append(first[1:], len(run)) - 1)
+        thinned = np.where(self.event > 0, weight, 0)
+        thinned[spared[kept]] = total
+        return thinned
 
 
 def _quantiles(hazard: Array, n: int) -> Index:

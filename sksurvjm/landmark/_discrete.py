@@ -27,6 +27,8 @@ _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 # By default a wide, long table gets fewer bins, down to three, so that it stays under about 2 GB.
 _MOST_VALUES, _FEWEST_BINS = 250_000_000, 3
 _FOLDS = 3
+# A longer person-period table is thinned for a learner that is calibrated on the whole of it afterwards.
+_LONG_TABLE = 30_000
 # A typical subject's curve is the median of so many rows', at even quantiles of the risk.
 _TYPICAL_OF = 100
 # A classifier is refitted while better weights for the partly seen bins would move this share of the events.
@@ -88,6 +90,7 @@ class DiscreteHazard:
     def _on_bins(
         cls, estimator: BaseEstimator, sample: LandmarkSample, bins: Bins, n_folds: int | str | None
     ) -> tuple[Learners, DiscreteHazard]:
+        """Fit and calibrate a classifier, and again while that changes the weights of partly seen bins."""
         cells, column = bins.expand(sample), "bin" if len(bins) > 1 else None
         while column in sample.table.columns:
             column = f"_{column}"
@@ -95,16 +98,21 @@ class DiscreteHazard:
             raise DataError(
                 "Every window ends in the event, so there is nothing to classify. Shorten the horizon."
             )
-
-        estimator = with_defaults(estimator, sample.rarity(len(cells.row)))
+        every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
+        final, n_causes = adapt_final(estimator), len(sample.causes)
+        thin = (
+            len(every) > _LONG_TABLE and n_folds is not None and final.takes_weights and not final.calibrated
+        )
+        taught = cells.thinned(weight) if thin else weight
+        estimator = with_defaults(estimator, sample.rarity(int(np.count_nonzero(taught))))
 
         def features(chosen: Index) -> pd.DataFrame:
             return _with_bin(sample.table, cells.row[chosen], cells.bin[chosen], column)
 
         def fit(learner: BaseEstimator, chosen: Index) -> BaseEstimator:
-            chosen = chosen[weight[chosen] > 0]
+            chosen = chosen[taught[chosen] > 0]
             return fit_clone(
-                learner, features(chosen), cells.event[chosen], cells.subject[chosen], weight[chosen]
+                learner, features(chosen), cells.event[chosen], cells.subject[chosen], taught[chosen]
             )
 
         def refitted(learner: BaseEstimator, train: Index, test: Index) -> Array:
@@ -112,29 +120,29 @@ class DiscreteHazard:
             table = _with_bin(
                 sample.table, rows.repeat(len(bins)), np.tile(range(len(bins)), len(rows)), column
             )
-            scores = classifier_scores(model, table, len(bins), len(sample.causes))
-            return scores[place * len(bins) + cells.bin[test]]
+            return classifier_scores(model, table, len(bins), n_causes)[place * len(bins) + cells.bin[test]]
 
-        every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
+        some = np.union1d(every[::50], np.flatnonzero(cells.event))
         for attempt in range(1, _MOST_FITS + 1):
             model = fit(estimator, every)
-            found, odds = (
-                log_odds(model, features(every), len(sample.causes)),
-                hasattr(model, "predict_proba"),
+            constant = not np.ptp(log_odds(model, features(some), n_causes), axis=0).any()
+            trusted, odds = constant or adapt(unwrap(model)[1]).calibrated, hasattr(model, "predict_proba")
+            folds = n_folds if n_folds != "auto" else None if trusted else _FOLDS
+            held_out = _held_out(
+                partial(refitted, getattr(model, "best_estimator_", estimator)), cells, folds
             )
-            honest = adapt(unwrap(model)[1]).calibrated or not np.ptp(found, axis=0).any()
-            folds = n_folds if n_folds != "auto" else None if honest else _FOLDS
-            chosen = getattr(model, "best_estimator_", estimator)
-            held_out = _held_out(partial(refitted, chosen), cells, folds)
-            found, blend = found if held_out is None else held_out, None
+            scores, blend = log_odds(model, features(every), n_causes) if held_out is None else held_out, None
             if held_out is not None or not odds:
-                blend = ScoreBlend.fit(found, cells, weight, -np.log(LEAST) - 1 if odds else np.inf)
-            calibrate = partial(HazardCalibration.fit, _blended(found, blend), rescale=blend is not None)
-            if held_out is None and not honest:  # its own risks for its training rows are not to be trusted
+                blend = ScoreBlend.fit(scores, cells, taught, -np.log(LEAST) - 1 if odds else np.inf)
+            calibrate = partial(HazardCalibration.fit, _blended(scores, blend), rescale=blend is not None)
+            if held_out is None and not trusted:  # its risks for its own training rows are too extreme
                 return [model], cls(bins, sample.causes, calibrate(cells, weight, bins.shares), blend, column)
-            adjusted, calibration, weight, moved = _settle(calibrate, bins, sample, cells, weight)
+            adjusted, calibration, weight, moved = _calibrate_and_reweight(
+                calibrate, bins, sample, cells, weight
+            )
             if moved <= _REFIT_ABOVE or (held_out is not None and attempt > 1):
                 break
+            taught = cells.thinned(weight) if thin else weight
         return [model], cls(adjusted, sample.causes, calibration, blend, column)
 
     @classmethod
@@ -171,7 +179,7 @@ class DiscreteHazard:
             )
         weight = bins.weights(sample, cells, bins.hazard[cells.bin])
         blend = ScoreBlend.fit(found, cells, weight)
-        adjusted, calibration, *_ = _settle(
+        adjusted, calibration, *_ = _calibrate_and_reweight(
             partial(HazardCalibration.fit, blend(found), rescale=True), bins, sample, cells, weight
         )
         return cls(adjusted, sample.causes, calibration, blend, centres=centres)
@@ -239,7 +247,7 @@ class DiscreteHazard:
             )
 
 
-def _settle(
+def _calibrate_and_reweight(
     calibrate: partial[HazardCalibration],
     bins: Bins,
     sample: LandmarkSample,

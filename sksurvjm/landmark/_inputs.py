@@ -106,10 +106,8 @@ class LearnerInputs:
                 if np.count_nonzero(shares) > 2:
                     raise _text_error([name])
                 category = False
-            if np.count_nonzero(shares) > max(
-                n_subjects / 2, 2
-            ):  # an identifier, which a model must not keep
-                continue
+            if np.count_nonzero(shares) > max(n_subjects / 2, 2):
+                continue  # an identifier, whose values a model must not keep
             levels = (
                 coded.categories.tolist()
                 if len(shares) <= n_subjects

@@ -57,14 +57,15 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
     """Predict the risk of an event after a landmark, given the history up to it, with any learner.
 
     This is the last step after a :class:`LandmarkBuilder`. One learner is trained on the rows of all the
-    grid landmarks, with time counted from the landmark and censored at the horizon. It serves landmarks
-    inside the grid's range and times up to the horizon; any other prediction is NaN, with a warning.
+    landmarks, with time counted from the landmark and censored at the horizon. It predicts up to the
+    horizon, from any landmark that the builder serves; any other prediction is NaN, with a warning.
 
     Parameters
     ----------
     estimator : object
         The learner, which is copied. It may be a pipeline or a search: its steps get a `y` with one entry
-        per row, and its folds and early stopping hold out whole subjects.
+        per row, and its folds and early stopping hold out whole subjects. In boosters and forests, the
+        settings left at their defaults are replaced by ones that suit the number of events.
 
         - A classifier learns a discrete hazard. It gets a row for each subject, landmark and bin of time at
           risk, with the number of the ``bin`` as a feature, and learns which cause, if any, ends it.
@@ -79,8 +80,8 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         and otherwise not at all, as with None.
     calibration_folds : int, None or "auto", default="auto"
         Rescale a learner's scores by how they do on subjects that it was not fitted to, at the cost of so
-        many more fits. "auto" is 3, but none for a linear classifier with probabilities, a stack or a
-        ``CalibratedClassifierCV``. The curves of scikit-survival and lifelines are kept as they are.
+        many more fits. "auto" is 3, but none for logistic regression, linear discriminants, a stack or a
+        ``CalibratedClassifierCV``. The curves of survival regressions and forests are kept as they are.
     time_resolution : float, None or "auto", default="auto"
         The step to which event times were rounded, which makes each an interval. "auto" finds a coarse
         grid, such as whole years, and None takes the times as exact.
@@ -115,6 +116,26 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
     time_unit_ : str or None
     feature_names_in_ : ndarray of object
     n_features_in_ : int
+
+    References
+    ----------
+    van Houwelingen, H. C. and Putter, H. (2012). Dynamic Prediction in Clinical Survival Analysis. CRC Press.
+
+    Tutz, G. and Schmid, M. (2016). Modeling Discrete Time-to-Event Data. Springer.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> X, y = sj.make_cohort(
+    ...     sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years", event="death",
+    ...     varying=["log_bili", "albumin"],
+    ... )
+    >>> builder = sj.LandmarkBuilder(every=1, horizon=3)
+    >>> model = make_pipeline(builder, sj.LandmarkPredictor(LogisticRegression())).fit(X, y)
+    >>> sj.predict_risk(model, X[:3], horizon=3, landmark=0.5).round(1).tolist()
+    [0.9, 0.1, 0.1]
     """
 
     estimators_: list[BaseEstimator]
@@ -165,9 +186,9 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         if len(self.landmarks_) == 1:  # a constant column would make a regression singular
             given = given.drop(columns="landmark", errors="ignore")
         # A step before this one may have scaled the landmark, and so already taken its origin away.
-        unscaled = "landmark" in given and np.array_equal(
-            given["landmark"].to_numpy()[sample.row], rows.start[sample.row]
-        )
+        start = rows.start[sample.row]
+        landmark = given["landmark"].to_numpy()[sample.row] if "landmark" in given else start * np.nan
+        unscaled = np.array_equal(landmark, np.clip(start, landmark.min(), landmark.max()))
         self._inputs = LearnerInputs.learn(
             self.estimator,
             given,
@@ -232,11 +253,13 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         if undefined.any():
             shorter = ", or a stratum's follow-up if that is shorter" * bool((reach < self.horizon_).any())
             state = ", in the states seen at those in training" * (rows.unknown is not None)
+            served = (
+                "at any time" if rows.rolling else f"from {self.landmarks_[0]:g} to {self.landmarks_[-1]:g}"
+            )
             warnings.warn(
                 f"Predictions for subjects {first_few(rows.ids[undefined.any(axis=1)])} are NaN: the model "
-                f"serves landmarks from {self.landmarks_[0]:g} to {self.landmarks_[-1]:g}{state}, and times "
-                f"up to {self.horizon_:g} after the landmark{shorter}. Widen the builder's landmarks or "
-                "horizon.",
+                f"serves landmarks {served}{state}, and times up to {self.horizon_:g} after the "
+                f"landmark{shorter}. Lengthen the builder's horizon, or give it every= for any landmark.",
                 UndefinedWarning,
                 stacklevel=2,
             )
@@ -299,9 +322,8 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         spells, share = spread_spells(rows, outcome, weight, n_draws, resolution)
         subject = pd.factorize(rows.ids)[0][spells.subject]
         table, weight = with_text_names(rows.features), weight[spells.subject] * share
-        sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight).take(
-            weight > 0
-        )
+        sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight)
+        sample = sample.take(weight > 0)
         if not (sample.event > 0 if rows.target is None else sample.event == 1).any():
             which = "" if rows.target is None else f" {rows.target!r}"
             raise DataError(

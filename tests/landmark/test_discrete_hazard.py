@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.nonparametric import kaplan_meier_estimator
 
 import sksurvjm as sj
+from sksurvjm.landmark._bins import Bins
+from sksurvjm.landmark._sample import LandmarkSample
 
 
 def logistic(**options):
@@ -125,3 +127,18 @@ def test_a_cause_that_never_happens_and_a_column_named_bin(simulate, nest, landm
         sj.predict_risk(fitted, X, 3, landmark=1, cause=2),
         sj.predict_risk(single, X.rename(columns={"bin": "x"}), 3, landmark=1),
     )
+
+
+def test_thinning_keeps_every_event_and_each_rows_time_at_risk(simulate):
+    table = simulate(6000)
+    time, ones = table["time"].clip(upper=3).to_numpy(), np.ones(6000)
+    event = (table["event"] * (table["time"] < 3)).to_numpy()
+    sample = LandmarkSample(table, np.arange(6000), time, event, np.arange(6000), ones)
+    bins = Bins.learn(sample, 10)
+    cells = bins.expand(sample)
+    weight = bins.weights(sample, cells, bins.hazard[cells.bin])
+    thinned = cells.thinned(weight)
+    assert_array_equal(thinned[cells.event > 0], weight[cells.event > 0])
+    assert_allclose(np.bincount(cells.row, thinned), np.bincount(cells.row, weight))
+    assert_allclose(np.bincount(cells.bin, thinned), np.bincount(cells.bin, weight), rtol=0.05)
+    assert np.bincount(cells.row, (thinned > 0) & (cells.event == 0)).max() == 3
