@@ -239,6 +239,8 @@ def _rough_variance(state: LikelihoodPoint) -> float:
     expected = np.einsum("mn,mn->n", plain_pull(state.risk), state.exposure)
     expected = sum_by(cluster, expected, len(sample.weight))[: len(weight)] * share
     events = sum_by(sample.cells.cluster, sample.cells.events)[: len(weight)]
+    # Where all intervals overlap, the hazard inside them has no bound.
+    expected = np.minimum(expected, 1e50)
     excess = weight @ ((events - expected) ** 2 - events) / (weight @ expected**2)
     # A baseline fitted without frailty has absorbed some of it.
     return float(np.clip(1.5 * excess, 0.15, 1.5))
