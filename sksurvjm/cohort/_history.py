@@ -61,11 +61,6 @@ class History:
         return name in self._kinds
 
     @property
-    def unit(self) -> str | None:
-        """The unit of time, if the cohort states it."""
-        return self.schema.time_unit
-
-    @property
     def n_subjects(self) -> int:
         """The number of subjects."""
         return len(self.offsets) - 1

@@ -111,11 +111,6 @@ class Rows:
         """The number of subjects."""
         return len(self.ids)
 
-    @property
-    def unit(self) -> str | None:
-        """The unit of time, if the cohort states it."""
-        return self.schema.time_unit
-
     def known_times(self) -> tuple[Index, Array]:
         """Return the subject and time of each row's two ends, and of every event."""
         subjects = [self.subject, self.subject, self.events.subject]

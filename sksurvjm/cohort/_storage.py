@@ -1,9 +1,9 @@
 """Where a table keeps its schema, so that it survives indexing, joins, Parquet and Polars.
 
 The schema is one JSON text. A cohort's `X` has it in the type of its history: the field ``time`` is an Arrow
-extension type, the only kind of metadata that Polars keeps. `y`, and `X` for when its history is left out,
-have it in ``attrs``. A join drops those, so a `y` whose meaning only the user could state also has it in a
-column. A transformer's rows have it in their index.
+extension type, the only kind of metadata that Polars keeps. `y` has it in ``attrs``, where `X` also repeats
+what it says of the baseline columns. A join drops those, so a `y` whose meaning only the user could state
+also has it in a column. A transformer's rows have it in their index.
 
 Stored cohorts must always open: a note may be added, but none may change its meaning or become required.
 """

@@ -49,7 +49,7 @@ def test_a_saved_cohort_of_visits_opens_whole():
     outcome = read_outcome(y, X.index)
     assert_array_equal([outcome.event, outcome.time], [[1, 2, 0], [4, 2.5, 9]])
     assert history.entries().tolist() == outcome.entry.tolist() == [0, 0.5, 1]
-    assert (history.unit, history.events().names, list(X.index)) == (None, (), ["a", "b", "c"])
+    assert (history.schema.time_unit, history.events().names, list(X.index)) == (None, (), ["a", "b", "c"])
 
 
 def test_a_saved_cohort_of_recurrences_opens_whole():
@@ -99,7 +99,7 @@ def contents(X):
     history = split_cohort(as_frame(X))[1]
     fields = {name: (records(history, name), history.field_type(name)) for name in history.names}
     levels = [history.records(name).values.dictionary.to_pylist() for name in ("grade", "class")]
-    return list(fields.items()), levels, history.unit, [list(part) for part in history.events()]
+    return list(fields.items()), levels, history.schema.time_unit, [list(part) for part in history.events()]
 
 
 def through_parquet(frame, **options):

@@ -84,7 +84,10 @@ def test_an_ensemble_holds_no_subject_and_refuses_another_unit(tables, meta):
     model.fit(X, y, sample_weight=each, groups=X.index.to_series(), follow_up_end=each)
     assert b"MRN00" not in pickle.dumps(model)
     own = {*model.get_params(), "models_", "estimator_", "feature_names_in_"}
-    assert len(json.dumps({name: value for name, value in vars(model).items() if name not in own})) < 300
+    assert (
+        len(json.dumps({name: value for name, value in vars(model).items() if name not in own}, default=repr))
+        < 300
+    )
     with pytest.raises(sj.DataError, match="in years, but these are in days"):
         sj.predict_risk(model, sj.make_cohort(*tables, **DATED | {"time_unit": "days"})[0], 1, landmark=0)
 

@@ -15,6 +15,7 @@ from sksurvjm.cohort._frames import require_columns
 from sksurvjm.cohort._history import History, is_reserved
 from sksurvjm.cohort._labels import label_key, match_labels
 from sksurvjm.cohort._nested import history_to_column
+from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._storage import VISITS, attach_schema
 from sksurvjm.cohort._time import is_single
 from sksurvjm.exceptions import DataError, first_few
@@ -153,7 +154,9 @@ class Subjects:
                 fragile.append((str(name), tuple(levels.tolist()), ordered))
         schema = replace(history.schema, levels=tuple(fragile))
         visits = history_to_column(replace(history, schema=schema))
-        return attach_schema(pd.DataFrame({**columns, VISITS: visits}, index=self.ids), schema)
+        X = pd.DataFrame({**columns, VISITS: visits}, index=self.ids)
+        # Without its history, X has no times and no events, and may serve any outcome.
+        return attach_schema(X, Schema(ids=schema.ids, levels=schema.levels))
 
 
 def _check_spelling(ids: pd.Index) -> None:
