@@ -9,24 +9,22 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
 
 from sksurvjm.joint.factors._log_likelihood import FactorLikelihood
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._maximise import JointEstimate, SearchSettings, estimate_at
 from sksurvjm.joint.likelihood._objective import NOISE, ElasticNet
 from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
+from sksurvjm.joint.likelihood._warm_up import LEAST_CURVATURE
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
-from sksurvjm.numerics import Array, Flags, Index, Maximum, maximise, maximise_sparse
+from sksurvjm.numerics import Array, Flags, Index, Maximum, ascend, maximise, maximise_sparse
 
 # The quasi-Newton steps of one turn. The first is short, since its scaling is that of the starting values.
 _FIRST_STEPS, _STEPS = 8, 40
 # The search ends when no score is above this many of its standard deviations, or when a turn gains less than
 # `_LEAST_GAIN` for each marker.
 _SCORE, _LEAST_GAIN = 0.01, 1e-3
-# Near a variance of 0 the scores vanish though the curvature does not. This much for each subject stands in.
-_LEAST_CURVATURE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -83,31 +81,23 @@ class FactorSearch:
         They are taken in units of standard errors, as far as each marker's scores and the information of the
         `hazards` tell them.
         """
-        unit, blocks = self.weight.mean(), [at[free[at]] for at in (*self.by_marker, self.hazards)]
-        squares = [_LEAST_CURVATURE * self.weight.sum() * np.eye(len(at)) for at in blocks]
+        blocks = [at[free[at]] for at in (*self.by_marker, self.hazards)]
+        squares = [LEAST_CURVATURE * self.weight.sum() * np.eye(len(at)) for at in blocks]
         for some, scores in self.likelihood.scores_by_slice(self.parameters(x)):
             standardised = self.axes.T @ (scores.T * np.sqrt(self.weight[some]))
             for square, at in zip(squares, blocks, strict=True):
                 square += standardised[at] @ standardised[at].T
         if hazards is not None:
             squares[-1] = hazards[free[self.hazards]][:, free[self.hazards]]
-        roots = sparse.block_diag([_inverse_root(square / unit) for square in squares], format="csr")
-        whiten = sparse.eye_array(len(x), format="csc")[:, np.hstack(blocks)] @ roots
-
         # The lasso's corners would stall the line search, so its signs are held until the next turn.
         ridge, slope = self.penalty.ridge, self.penalty.lasso * np.sign(x)
 
-        def loss(step: Array) -> tuple[float, Array]:
-            point = x + whiten @ step
-            with np.errstate(all="ignore"):
-                value, gradient, _ = self.likelihood.derivatives(self.parameters(point))
-            value -= point @ (slope + ridge * point / 2)
-            gradient = (gradient @ self.axes - slope - ridge * point) @ whiten
-            return -value / unit if np.isfinite(value) else np.inf, -gradient / unit
+        def evaluate(point: Array) -> tuple[float, Array]:
+            value, gradient, _ = self.likelihood.derivatives(self.parameters(point))
+            return value - point @ (slope + ridge * point / 2), gradient @ self.axes - slope - ridge * point
 
-        options = {"maxiter": steps, "maxcor": _STEPS, "gtol": _SCORE, "ftol": 0}
-        found = minimize(loss, np.zeros(roots.shape[0]), jac=True, method="L-BFGS-B", options=options)
-        return x + whiten @ found.x, bool(np.abs(found.jac).max() <= _SCORE)
+        tol = _SCORE * np.sqrt(self.weight.mean())
+        return ascend(evaluate, x, list(zip(blocks, squares, strict=True)), tol=tol, max_iter=steps)
 
 
 def fit_factor_parameters(
@@ -182,8 +172,3 @@ def _on_principal_axes(structure: Structure, scaling: Standardisation, parameter
     left, _, right = np.linalg.svd(np.linalg.solve(scaling.effects[:size, :size], parameters[at]), False)
     parameters[at] = parameters[at] @ right.T * np.sign(left[np.abs(left).argmax(axis=0), range(len(right))])
     return parameters
-
-
-def _inverse_root(information: Array) -> Array:
-    curvature, axes = np.linalg.eigh(information)
-    return axes / np.sqrt(np.maximum(np.abs(curvature), 1e-3))

@@ -1,7 +1,8 @@
 """The first stage of a fit: Newton steps on growing samples of the subjects.
 
 The markers and the hazard are first fitted apart, with no association. Each later sample starts at the last
-one's maximum, so that the whole cohort needs only a step or two.
+one's maximum, so that the whole cohort needs only a step or two. With many random effects, a sample would be
+too small for their covariance and a Hessian is dear, so the steps use the whole cohort's gradient alone.
 """
 
 from dataclasses import replace
@@ -21,10 +22,14 @@ from sksurvjm.joint.likelihood._objective import (
 from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
-from sksurvjm.numerics import Array, Index, maximise
+from sksurvjm.numerics import Array, Index, ascend, maximise
 
 # The first sample has this many subjects with each outcome, and the later ones grow by this factor.
 _FEWEST, _GROWTH = 300, 6
+# With more random effects than this, all of Gaussian markers, a Hessian costs as much as dozens of gradients.
+_MANY_EFFECTS = 10
+# Near a variance of 0 the scores vanish though the curvature does not. This much for each subject stands in.
+LEAST_CURVATURE = 2e-3
 
 
 class WarmStart(NamedTuple):
@@ -45,6 +50,12 @@ def warm_up(
     ridge: Array,
 ) -> WarmStart:
     """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
+    gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks) and not structure.extended
+    if gaussian and structure.n_effects > _MANY_EFFECTS:
+        likelihood = likelihood_class(structure)(structure, subjects, weight, integration, n_jobs)
+        return _by_gradient(
+            PenalisedLikelihood(likelihood, scaling, ElasticNet(ridge, 0 * ridge), integration), weight
+        )
     samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
     while len(subjects) / stride > 2 * len(samples[0][0]):
         samples.insert(1, _sample(subjects.event, weight, stride))
@@ -77,6 +88,20 @@ def warm_up(
             exact = replace(objective, integration=integration, steering=coarse if costly else None)
             x = climb(exact, x, tol=tol, least_gain=tol / 10).x
     return WarmStart(x, costly, len(chosen))
+
+
+def _by_gradient(objective: PenalisedLikelihood, weight: Array) -> WarmStart:
+    """Take quasi-Newton steps, scaled afresh a few times by the outer products of the subjects' scores."""
+    likelihood, scaling, x = objective.likelihood, objective.scaling, np.zeros(len(objective.net.ridge))
+    for steps in (8, 20, 40, 40):
+        scores = np.sqrt(weight)[:, None] * likelihood.scores(scaling(x)) @ scaling.axes
+        information = scores.T @ scores + np.diag(objective.net.ridge + LEAST_CURVATURE * len(weight))
+        x, reached = ascend(
+            objective.gradient, x, [(np.arange(len(x)), information)], tol=2e-3, max_iter=steps
+        )
+        if reached:
+            break
+    return WarmStart(x, likelihood.rough > MOSTLY_ROUGH, len(weight))
 
 
 def _sample(event: Index, weight: Array, stride: int) -> tuple[Index, Array]:
