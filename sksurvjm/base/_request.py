@@ -124,10 +124,12 @@ class Prediction(NamedTuple):
     df: float = np.inf
 
 
-def read_subjects(X: Cohort, landmark: Landmark) -> tuple[pd.DataFrame, History | None, Array]:
+def read_subjects(
+    X: Cohort, landmark: Landmark, *, allow_empty: bool = False
+) -> tuple[pd.DataFrame, History | None, Array]:
     """Return the subjects as a frame, their history if they have one, and each one's landmark."""
     frame = as_frame(X)
-    if not len(frame):
+    if not len(frame) and not (allow_empty and history_column(frame) is not None):
         raise DataError("X holds no subjects.")
     history = None if history_column(frame) is None else split_cohort(frame)[1]
     if isinstance(landmark, str):

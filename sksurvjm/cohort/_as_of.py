@@ -107,7 +107,11 @@ def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Arra
             "time_unit=, or give origin and at as numbers in that unit."
         )
     if origins.dt.tz is not None:
-        date = date.tz_localize(origins.dt.tz) if date.tz is None else date.tz_convert(origins.dt.tz)
+        if date.tz is None:
+            # A time that the clocks skip is when they jump. One that they repeat is its first occurrence,
+            # which cannot look ahead.
+            date = date.tz_localize(origins.dt.tz, ambiguous=True, nonexistent="shift_forward")
+        date = date.tz_convert(origins.dt.tz)
     return elapsed(pd.Series(date, origins.index, name="at"), origins, unit)
 
 

@@ -28,7 +28,9 @@ def mark_unscored(history: History, reasons: Reasons) -> History:
 
 
 def unscored(history: History) -> Reasons:
-    """Return the reasons that `mark_unscored` left."""
-    records, reasons = history.records(UNSCORED), np.full(history.n_subjects, None)
-    reasons[records.subject] = records.values.to_pylist()
+    """Return the reasons that `mark_unscored` left, if any."""
+    reasons = np.full(history.n_subjects, None)
+    if UNSCORED in history:
+        records = history.records(UNSCORED)
+        reasons[records.subject] = records.values.to_pylist()
     return reasons

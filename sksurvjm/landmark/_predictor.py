@@ -140,7 +140,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
 
     estimators_: list[BaseEstimator]
     landmarks_: Array
-    outcome_: str | None
+    outcome_: str | tuple[str, ...] | None
     n_causes_: int
     event_names_: list[str]
     time_resolution_: float | None

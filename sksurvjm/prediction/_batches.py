@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import Landmark, Path, Plan, WhichFrailty, read_subjects
-from sksurvjm.cohort import Cohort, as_frame
+from sksurvjm.base import Landmark, Path, Plan, WhichFrailty, read_subjects, unwrap
+from sksurvjm.cohort import PLANNED, UNSCORED, Cohort, as_frame, split_cohort
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction._features import take_subjects
 from sksurvjm.prediction._query import Query
+from sksurvjm.preprocessing import LandmarkBuilder
 
 # The visits, or the predicted values, in one batch: a few tens of megabytes of work.
 _BATCH = 200_000
@@ -43,6 +45,38 @@ def queries(
         rows = take_subjects(X if isinstance(X, np.ndarray) else frame, some)
         query = Query.prepare(model, rows, landmark[part], plan and plan.take(some), frailty, plug_in)
         yield replace(query, request=replace(query.request, ids=frame.index[some]))
+
+
+def queries_over_time(
+    model: BaseEstimator,
+    X: pd.DataFrame,
+    subject: Index,
+    landmark: Array,
+    path: Path | None,
+    frailty: WhichFrailty,
+    plug_in: bool,
+) -> Iterator[Query]:
+    """Yield the queries of a cohort's subjects, who are in order, each at many landmarks."""
+    history, steps = split_cohort(X)[1], unwrap(model)[0]
+    if (
+        path is not None
+        or UNSCORED in history
+        or PLANNED in history
+        or not (steps and isinstance(steps[0], LandmarkBuilder))
+    ):
+        # Each prediction holds a copy of its subject's history.
+        cost = 1 + np.diff(history.offsets)[subject]
+        yield from queries(model, X, subject, landmark, cost, path, frailty, plug_in)
+        return
+    # A builder looks only backwards from each landmark, so one pass over a history serves all of them.
+    first = Query.prepare(model, X.take(subject[:1]), landmark[:1], None, frailty, plug_in)
+    for part in batches(np.full(len(subject), 1 + len(steps[0].get_feature_names_out()) // 20)):
+        some, start = subject[part], landmark[part]
+        features = steps[0].transform_at(X.iloc[some[0] : some[-1] + 1], some - some[0], start)
+        for step in steps[1:]:
+            features = step.transform(features)
+        request = replace(first.request, ids=X.index[some], landmark=start, times=start[:, None])
+        yield replace(first, features=features, request=request)
 
 
 def queries_by_jumps(

@@ -219,7 +219,7 @@ def unless_early(query: Query, times: ArrayLike, *answers: Array) -> list[Array]
 
 def window_ends(query: Query, horizon: float) -> Array:
     """Return the end of each subject's window, as a column."""
-    if np.ndim(horizon) or (length := read_per_subject(horizon, query.ids, "horizon"))[0] <= 0:
+    if np.ndim(horizon) or (length := read_per_subject(horizon, pd.RangeIndex(1), "horizon"))[0] <= 0:
         raise ValueError(f"horizon must be one positive number; got {horizon!r}.")
     return (query.landmark + length)[:, None]
 
@@ -235,7 +235,7 @@ def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any
     """Return the ``attrs`` by which the metrics refuse a prediction that answers another question."""
     if not isinstance(landmark, str):
         each = query.landmark
-        landmark = float(each[0]) if (each == each[0]).all() else _SharedTuple(each.tolist())
+        landmark = float(each[0]) if len(each) and (each == each[0]).all() else _SharedTuple(each.tolist())
     if np.ndim(cause := asked.get("cause")) or isinstance(cause, set):
         asked["cause"] = tuple(listed(cause))  # type: ignore[arg-type]
     schema = query.schema

@@ -71,14 +71,14 @@ class Query:
             raise NotFittedError(
                 f"This {type(final).__name__} has no best_estimator_: fit it, with refit on."
             )
-        frame, history, start = read_subjects(X, landmark)
+        frame, history, start = read_subjects(X, landmark, allow_empty=True)
         fitted, given = getattr(final, "schema_", Schema()), read_schema(frame)
         fitted.check(given)
         if history is None and later(start, 0.0).any() and fitted.events and read_rows(frame).kind == "flat":
             fitted.check_events(Schema(events=()))
         recurs = history is not None and RECURRENCE in history
         plan = None if path is None else Plan.read(path, frame.index)
-        if history is not None and UNSCORED in history:
+        if history is not None and (UNSCORED in history or not len(frame)):
             partial = PartialCohort(model, frame, history, start, plan)
             features = partial.run(lambda features: features)
         else:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sksurvjm.cohort._as_of import time_at
 from sksurvjm.cohort._calendar import one_date, read_dates
 from sksurvjm.cohort._frames import as_frame, read_schema, require_columns
+from sksurvjm.cohort._history import History
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._clock import Clock
@@ -129,6 +131,8 @@ class Recipe(Reading):
         pandas.DataFrame
             With a row for every patient.
         """
+        if not any(len(as_frame(table)) for table in (subjects, visits, events) if table is not None):
+            return self._nobody(as_frame(subjects))
         try:
             return self._nest(subjects, visits, events, at)
         except DataError:
@@ -136,6 +140,12 @@ class Recipe(Reading):
                 raise
         # Later rows change no value, so they are worth a second reading only if one may have been refused.
         return self._nest(*self._as_they_stood(subjects, visits, events, at), at)
+
+    def _nobody(self, subjects: pd.DataFrame) -> pd.DataFrame:
+        """Return the cohort of an empty ward, whose tables have no values to tell their columns' types by."""
+        people = Subjects.read(subjects, self.id, self.baseline, "The subject table")
+        fields = dict.fromkeys(self.varying if self._layout is None else self._layout.fields, pa.nulls(0))
+        return people.cohort(self.baseline, History(np.zeros(1, dtype=np.intp), np.empty(0), fields))
 
     def _as_they_stood(
         self, subjects: Table, visits: Table | None, events: Table | None, at: object
