@@ -44,10 +44,10 @@ class JointModelPredictor(
         have 24 random effects in all, or 1,000 with `n_factors`.
     formula : str or dict, optional
         The hazard's covariates ``w``: baseline columns, and visit fields as step covariates. By default,
-        every baseline column but the strata. It can hold ``offset(x)``, effects that change as in
-        ``x:log(time)``, associations that do, as in ``value(m) * trt`` or ``slope(m):ns(time, 2)``, and
-        functions of associations, as in ``ns(value(m), 3)``, ``I(value(m) ** 2)`` or ``value(a):value(b)``. A
-        dict gives a formula for each part of the summary.
+        every baseline column but the strata and the cluster. It can hold ``offset(x)``, effects that change
+        as in ``x:log(time)``, associations that do, as in ``value(m) * trt`` or ``slope(m):ns(time, 2)``,
+        and functions of associations, as in ``ns(value(m), 3)``, ``I(value(m) ** 2)`` or
+        ``value(a):value(b)``. A dict gives a formula for each part of the summary.
     trajectory, random : str, default="time"
         The fixed and random terms of a trajectory, in ``time``, baseline columns and step covariates, such as
         ``"ns(time, 3) + trt:time"``. Both have an intercept unless they start with ``0 +``. The default
@@ -72,6 +72,9 @@ class JointModelPredictor(
     time_resolution : "auto", float or None, default="auto"
         Event times on a grid of this step are taken as intervals of one step. By default, a grid that is
         coarse next to the follow-up, such as whole years, is found in the data.
+    cluster : str, optional
+        A baseline column of centres, whose subjects need not be independent. The estimates stay the same, and
+        all standard errors become a sandwich over the centres, with t intervals if there are fewer than 50.
     strata : str or list of str, optional
         Baseline columns whose combinations, up to 50, each have their own ``h0``.
     covariance : {"full", "block", "diagonal"}, default="full"
@@ -194,6 +197,7 @@ class JointModelPredictor(
         lag: float = 0.0,
         frailty: str | None = "auto",
         time_resolution: float | str | None = "auto",
+        cluster: Hashable | None = None,
         strata: Hashable | Sequence[Hashable] | None = None,
         covariance: str = "full",
         covariance_by: Hashable | Sequence[Hashable] | None = None,
@@ -221,6 +225,7 @@ class JointModelPredictor(
         self.lag = lag
         self.frailty = frailty
         self.time_resolution = time_resolution
+        self.cluster = cluster
         self.strata = strata
         self.covariance = covariance
         self.covariance_by = covariance_by

@@ -1,6 +1,7 @@
 """A fit from end to end: read the cohort, maximise, and keep a record."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import fields, replace
 from numbers import Integral, Real
 
@@ -11,14 +12,15 @@ from sklearn.utils import check_scalar
 from sksurvjm.base import read_weights
 from sksurvjm.cohort import (
     Cohort,
+    Levels,
     Outcome,
     OutcomeTable,
     PerSubject,
     as_frame,
     read_cohort,
 )
-from sksurvjm.exceptions import BoundaryWarning, first_few
-from sksurvjm.inference import Covariance, sandwich
+from sksurvjm.exceptions import BoundaryWarning, DataError, first_few
+from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._record import JointRecord, Training
 from sksurvjm.joint._summary import parameter_names
@@ -32,7 +34,7 @@ from sksurvjm.joint.spec._measurements import log_jacobian
 from sksurvjm.joint.spec._specification import JointSettings
 from sksurvjm.joint.spec._structure import LOG_SD, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
-from sksurvjm.numerics import Array, Flags, report_convergence
+from sksurvjm.numerics import Array, Flags, Index, report_convergence
 
 _LATE_ENTRY = (
     " Under delayed entry, a trajectory at times when few were seen may be unidentified: try random='1' or "
@@ -52,8 +54,10 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     outcome = read_cohort(cohort, y)[2]
     weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
     structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
+    cluster = _clusters(settings.cluster, cohort, subjects.covariates.ids)
+    robust = sampled or cluster is not None
     search = SearchSettings(
-        settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose, sampled
+        settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose, robust
     )
     maximise = fit_factor_parameters if settings.n_factors else fit_parameters
     fit = maximise(structure, subjects, weight, integration, search)
@@ -63,7 +67,7 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     counts = [weight[found.subject] for found in subjects.measurements]
     markers = list(zip(structure.parts, subjects.measurements, counts, strict=True))
     jacobian = sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers)
-    covariance = _covariance(fit, weight, settings.alpha)
+    covariance = _covariance(fit, weight, settings.alpha, cluster)
     advice = _LATE_ENTRY if past.pre_entry.any() else ""
     if set(fit.inferred[fit.maximum.diverging]) & set(structure.powers.values()):
         advice += " The frailty's power did not settle either: try frailty=None."
@@ -121,9 +125,29 @@ def _typical_associations(
     return moments
 
 
-def _covariance(fit: JointEstimate, weight: Array, alpha: float) -> Covariance:
+def _clusters(column: Hashable | None, cohort: pd.DataFrame, ids: pd.Index) -> Index | None:
+    """Return the centre of each subject who is in the fit."""
+    if column is None:
+        return None
+    if not pd.api.types.is_scalar(column):
+        raise ValueError("cluster must name one column of X. Of nested centres, give the outermost.")
+    levels, cluster = Levels.learn([column], cohort if len(ids) == len(cohort) else cohort.loc[ids], ids)
+    if levels.size < 2:
+        raise DataError(f"Column {column!r} holds a single cluster; give two or more, or cluster=None.")
+    return cluster
+
+
+def _covariance(fit: JointEstimate, weight: Array, alpha: float, cluster: Index | None) -> Covariance:
     if fit.scores is None:
         return Covariance.normal(fit.root @ fit.root.T, "penalised" if alpha else "information")
+    if cluster is not None:
+        totals = pd.DataFrame(weight[:, None] * fit.scores).groupby(cluster).sum().to_numpy()
+        shares = None
+        if len(totals) < MANY_CLUSTERS:
+            # The products of a centre's subjects' scores measure its part of the information.
+            own = (cluster == k for k in range(len(totals)))
+            shares = np.array([(fit.scores[each].T * weight[each]) @ fit.scores[each] for each in own])
+        return sandwich(fit.root @ fit.root.T, totals, information=shares)
     # In coordinates where the information is the identity, no parameter's units cost another its digits.
     return sandwich(np.eye(len(fit.root)), weight[:, None] * fit.scores @ fit.root).of(fit.root)
 

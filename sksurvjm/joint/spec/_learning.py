@@ -102,7 +102,9 @@ def learn_structure(
     )
     of_hazards, of_visits = split_formulas(settings)
     written = list(of_hazards.values()) if isinstance(of_hazards, Mapping) else [of_hazards]
-    default = [name for name in baseline.columns if name not in strata.columns] * (None in written)
+    default = [name for name in baseline.columns if name not in [*strata.columns, settings.cluster]] * (
+        None in written
+    )
     named = named_columns([*written, of_visits], [*baseline.columns, *history.names], markers, hazard=True)
     rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
     possible = transitions_of(rows, outcome)

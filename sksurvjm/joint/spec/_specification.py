@@ -45,6 +45,7 @@ class JointSettings(Protocol):
     lag: float
     frailty: str | None
     time_resolution: float | str | None
+    cluster: Hashable | None
     strata: Hashable | Sequence[Hashable] | None
     covariance: str
     covariance_by: Hashable | Sequence[Hashable] | None
