@@ -131,7 +131,7 @@ def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, p
         history = history.select(~later(history.time, end[history.subject]))
         X = with_history(X, history)
         event[history.subject[history.flag(RECURRENCE) & tied(history.time, end[history.subject])]] = 1
-    given = y.dtype.names if isinstance(y, np.ndarray) else as_frame(y).columns
+    given = (y.dtype.names or ()) if isinstance(y, np.ndarray) else as_frame(y).columns
     after = np.where(outcome.interval & ~goes_on, outcome.after, np.nan) if "after" in given else None
     cut = outcome_frame(
         event, end, outcome.entry if "entry" in given else None, X.index, outcome.schema, after

@@ -27,7 +27,9 @@ def histories():
     events = pd.DataFrame({"id": np.tile(range(n), 3), "event": np.repeat(["relapse", "stay", "stay"], n)})
     events["time"] = rng.integers(1, 20, 3 * n) / 4
     events = events[events["time"] <= subjects["time"].to_numpy()[events["id"]]]
-    X, y = sj.make_cohort(subjects, entry_time="entry", events=events, recurrent=["stay"], **NAMES)
+    X, y = sj.make_cohort(
+        subjects, entry_time="entry", events=events, recurrent=["stay"], duplicates="first", **NAMES
+    )
     return subjects, events, X, y, rng.random(n)
 
 

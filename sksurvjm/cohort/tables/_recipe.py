@@ -269,10 +269,13 @@ class Recipe(Reading):
         read = [name for name in columns if name in [*self.baseline, *self.varying]]
         recipe = replace(self, new_levels=[*self.new_levels, *read])
         if (layout := self._layout) is not None:
-            baseline, by_field = (
-                {name: ColumnType(each.type) if name in columns else each for name, each in known.items()}
-                for known in (layout.baseline, layout.fields)
-            )
+
+            def opened(known: dict[Any, ColumnType]) -> dict[Any, ColumnType]:
+                return {
+                    name: ColumnType(each.type) if name in columns else each for name, each in known.items()
+                }
+
+            baseline, by_field = opened(layout.baseline), opened(layout.fields)
             object.__setattr__(recipe, "_layout", replace(layout, baseline=baseline, fields=by_field))
         return recipe
 
