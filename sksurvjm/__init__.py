@@ -5,7 +5,7 @@ from sksurvjm.base import likelihood_ratio_test
 from sksurvjm.cohort import Recipe, Schema, as_of, from_start_stop, make_cohort, nest_visits, read_schema
 from sksurvjm.curves import adjusted_curves, describe_cohort, observed_curves
 from sksurvjm.exceptions import BoundaryWarning, DataError, UndefinedWarning
-from sksurvjm.frailty import FrailtyPHRegressor
+from sksurvjm.frailty import FineGrayRegressor, FrailtyPHRegressor
 from sksurvjm.io import ModelFileError, load, load_metadata, load_recipe, save
 from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
@@ -75,6 +75,7 @@ __all__ = [
     "DecisionCurveDisplay",
     "EffectDisplay",
     "ExplanationDisplay",
+    "FineGrayRegressor",
     "FrailtyPHRegressor",
     "ImportanceDisplay",
     "JointModelPredictor",

@@ -1,4 +1,4 @@
-"""Proportional-hazards models, with or without frailty."""
+"""Proportional-hazards models, with or without frailty, and Fine and Gray's model."""
 
 from sksurvjm.frailty._encoding import (
     ColumnRoles as ColumnRoles,
@@ -12,6 +12,7 @@ from sksurvjm.frailty._record import (
     FrailtyRecord as FrailtyRecord,
     Hazard as Hazard,
 )
+from sksurvjm.frailty.fine_gray import FineGrayRegressor
 from sksurvjm.frailty.laws import (
     LAWS as LAWS,
     Cells as Cells,
@@ -22,4 +23,4 @@ from sksurvjm.frailty.laws import (
 )
 from sksurvjm.frailty.likelihood import FitSettings as FitSettings
 
-__all__ = ["FrailtyPHRegressor"]
+__all__ = ["FineGrayRegressor", "FrailtyPHRegressor"]

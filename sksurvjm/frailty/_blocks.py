@@ -21,6 +21,7 @@ from sksurvjm.frailty.likelihood import (
     RiskSets,
     SmoothLikelihood,
     StepLikelihood,
+    SubdistributionLikelihood,
 )
 from sksurvjm.hazard import Piecewise, SmoothCurve, Transitions
 from sksurvjm.numerics import Array, Flags, Index
@@ -143,6 +144,8 @@ class StackedHazards:
     def likelihood(self, settings: FitSettings) -> Likelihood:
         """Return the likelihood without frailty."""
         sample, law, curves = self.sample, self.joined([Law()] * len(self.places)), self.curves
+        if sample.censoring_group is not None and sample.leaves is not None:
+            return SubdistributionLikelihood(sample, settings.efron)
         if not curves:
             return StepLikelihood(sample, law, RiskSets(sample, settings.efron), settings.n_jobs)
         baselines = [baseline for curve in curves for baseline in curve.baselines]
@@ -229,6 +232,9 @@ class StackedHazards:
             weight=weight,
             n_clusters=n,
             sampled=study.sampled,
+            censoring_group=None
+            if study.censoring_group is None
+            else shared(study.censoring_group).take(row),
         )
         return sample, intervals
 

@@ -36,6 +36,8 @@ class ColumnRoles:
     # The columns, or terms, that have one coefficient in every transition.
     shared: tuple[Hashable, ...] = ()
     groupings: list[list[Hashable]] = field(default_factory=list)
+    # Given only if the hazards are Fine and Gray's: the columns within which censoring is estimated.
+    censoring_by: list[Hashable] | None = None
 
     @property
     def clusters(self) -> list[Hashable]:

@@ -20,12 +20,11 @@ from sksurvjm.cohort import (
     Table,
     UnseenRule,
     as_frame,
-    history_column,
     tied,
 )
 from sksurvjm.exceptions import BoundaryWarning, DataError
 from sksurvjm.frailty._checks import FrailtyChecks
-from sksurvjm.frailty._fit import choose_law, fit_study
+from sksurvjm.frailty._fit import choose_law, finished, fit_study
 from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._published import published_record
@@ -35,7 +34,7 @@ from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
 from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution
-from sksurvjm.numerics import one_blas_thread, report_convergence
+from sksurvjm.numerics import one_blas_thread
 from sksurvjm.records import stored
 
 # With fewer events than this for each parameter, a variance of zero says little about the truth.
@@ -259,19 +258,10 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
             settings = replace(settings, alpha=cross_validate_alpha(null, rows, outcome, weights))
         law = choose_law(study, name, self.n_support, self.covariance == "full")
         record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
-        assert record.statistics is not None
-        converged = True
-        for maximum, names in searches:
-            converged &= report_convergence(maximum, names)
-        kind = rows.kind if history_column(frame) is None and rows.kind != "flat" else None
-        encoding, statistics = (
-            replace(record.encoding, kind=kind),
-            replace(record.statistics, converged=converged),
-        )
-        self._keep(replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics))
+        self._keep(finished(record, searches, X, rows))
         # A frailty that nobody asked for may vanish, and leaves the Cox model that its user expects.
         if (
-            converged
+            self.converged_
             and self.at_boundary_
             and (self.frailty, self.cluster, self.random) != ("auto", None, None)
         ):
@@ -344,11 +334,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
     def _keep(self, record: FrailtyRecord) -> Self:
         """Store a record, and the public attributes that describe it."""
         encoding, transitions = record.encoding, record.encoding.transitions
-        self.record_, self.n_features_in_ = record, len(record.features)
-        self.alpha_ = record.settings.alpha
-        self.__dict__.pop("feature_names_in_", None)
-        if record.named:
-            self.feature_names_in_ = np.asarray(record.features, dtype=object)
+        self._keep_record(record)
         designs = [hazard.covariates.design for hazard in record.hazards]
         coefs = [hazard.coef / hazard.covariates.scale for hazard in record.hazards]
         self._keep_hazards(transitions, designs, coefs, record.covariance)
@@ -361,12 +347,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         )
         self.frailty_power_: float | pd.Series | None = laws[0].get("power")
         if (fit := record.statistics) is not None:
-            self.log_likelihood_, self.n_parameters_, self.n_subjects_ = (
-                fit.log_likelihood,
-                fit.n_parameters,
-                fit.n_subjects,
-            )
-            self.n_iter_, self.converged_ = fit.n_iter, fit.converged
+            self.log_likelihood_, self.n_parameters_ = fit.log_likelihood, fit.n_parameters
             self.at_boundary_ = any(frailty.at_boundary for frailty in record.frailties)
         return self
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sksurvjm.cohort import Cohort, Rows, as_frame, history_column
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._blocks import StackedHazards, powers, shares_frailty
@@ -29,7 +30,7 @@ from sksurvjm.frailty.likelihood import (
 )
 from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, knot_spans, stratum_baselines
 from sksurvjm.inference import MANY_CLUSTERS
-from sksurvjm.numerics import Array, Index, Maximum
+from sksurvjm.numerics import Array, Index, Maximum, report_convergence
 
 _VANISHED = 1e-3
 
@@ -131,6 +132,20 @@ def _check_crossed(study: EncodedCohort, fit: LikelihoodFit) -> None:
     sample, state = fit.likelihood.sample, fit.likelihood.state
     residual = sample.event - state.expected.sum(axis=0) / sample.multiplicity
     check_crossed(study.centres, sample.cells.design.astype(np.intp)[sample.cell], sample.subject, residual)
+
+
+def finished(record: FrailtyRecord, searches: Searches, X: Cohort, rows: Rows) -> FrailtyRecord:
+    """Warn of any search that found no maximum, and note that and the form of the data in a fit's record."""
+    assert record.statistics is not None
+    converged = True
+    for maximum, names in searches:
+        converged &= report_convergence(maximum, names)
+    kind = rows.kind if rows.kind != "flat" and history_column(as_frame(X)) is None else None
+    encoding, statistics = (
+        replace(record.encoding, kind=kind),
+        replace(record.statistics, converged=converged),
+    )
+    return replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics)
 
 
 def _check_law(block: StackedHazards, settings: FitSettings) -> None:

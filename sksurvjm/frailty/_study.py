@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows
+from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._centres import learn_centres
@@ -88,6 +88,8 @@ class EncodedCohort:
         Whether those are sampling weights.
     centres : list of Levels
         Of each cluster column, if there are several.
+    censoring_group : ndarray of int or None
+        By spell, if the hazards are Fine and Gray's.
     """
 
     encoding: Encoding
@@ -102,6 +104,7 @@ class EncodedCohort:
     weight: Array
     sampled: bool
     centres: list[Levels] = field(default_factory=list)
+    censoring_group: Index | None = None
 
     @classmethod
     def learn(
@@ -193,7 +196,7 @@ class EncodedCohort:
         clusters, cluster = _clusters(rows, spells, columns, ids)
         slopes = encoding.random_matrix(frame, ids)
         study = cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
-        return study._with_centres(rows, ids)
+        return study._with_centres(rows, ids)._with_censoring_groups(rows, ids)
 
     @classmethod
     def read(
@@ -226,7 +229,7 @@ class EncodedCohort:
         clusters, cluster = _clusters(rows, spells, columns, ids)
         encoding, slopes = replace(encoding, transitions=transitions), encoding.random_matrix(frame, ids)
         study = cls(encoding, outcome.ids, clusters, spells, parts, slopes, stratum, cluster, share, *weights)
-        return study._with_centres(rows, ids)
+        return study._with_centres(rows, ids)._with_censoring_groups(rows, ids)
 
     def _with_centres(self, rows: Rows, ids: pd.Index) -> EncodedCohort:
         """Return the study with the levels of its cluster columns, if it has several; `ids` is by spell."""
@@ -257,6 +260,15 @@ class EncodedCohort:
             sampled=False,
         )
 
+    def _with_censoring_groups(self, rows: Rows, ids: pd.Index) -> EncodedCohort:
+        if (names := self.encoding.columns.censoring_by) is None:
+            return self
+        require_columns(names, rows.features.columns)
+        group = Levels.learn(names, rows.features[names].take(self.spells.row), ids)[1]
+        if rows.grid is not None and rows.grid_position is not None:
+            group = group * len(rows.grid) + rows.grid_position[self.spells.row]
+        return replace(self, censoring_group=group)
+
     @property
     def n_clusters(self) -> int:
         """The number of clusters, or else of subjects."""
@@ -266,7 +278,8 @@ class EncodedCohort:
         """Return whether the rows are dependent, or weighted, in a way that the likelihood leaves out."""
         transitions = self.encoding.transitions
         repeated = self.encoding.grid is not None or transitions.recurs.any() or transitions.reentered
-        return self.sampled or (law.is_none and bool(repeated or self.clusters is not None))
+        weighted = self.sampled or self.censoring_group is not None
+        return weighted or (law.is_none and bool(repeated or self.clusters is not None))
 
     def spell_weight(self, chosen: slice | Index) -> Array:
         """Return the weights of some spells."""

@@ -89,7 +89,7 @@ class SubdistributionLikelihood(StepLikelihood):
                     (state.pull * risk.exposure(state.size))[:, rows].T @ risk.timing
                 )
             gradient += [-by_step, by_exit]
-        if not gradient:
+        if not gradient or not directions.size:
             return 0.0
         influence = self._observed.influence(np.vstack(gradient))
         return sum_rows(
