@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks import curves, data, histories, ours, peers, records, shipping
+from benchmarks import curves, data, histories, many_markers, ours, peers, records, shipping
 from benchmarks.case import PBC_SIZE, Case, Job, beside_peer, growth
 from benchmarks.data import Tables
 from benchmarks.measure import Work
@@ -140,6 +140,7 @@ CASES = {
         *("scikit-survival (no standard errors)", "sksurv", peers.sksurv_metrics),
         tolerance=1e-6,
     ),
+    **many_markers.CASES,
     **curves.CASES,
     **records.CASES,
     **histories.CASES,

@@ -17,6 +17,7 @@ from validation.curves import Confounded, Randomised
 from validation.frailty import Recurrences, Truncation
 from validation.histories import Admissions, Examinations, IllnessDeath
 from validation.joint import Joint
+from validation.many_markers import SharedFactors
 from validation.scoring import Replicate
 
 _BATCH = 25  # replicates to a task, since each task is sent the scenario's new subjects
@@ -37,6 +38,7 @@ SCENARIOS = {
     "competing": Scenario("Joint, competing causes", partial(Joint, n_causes=2), 500, 1000),
     "delayed-entry": Scenario("Joint, delayed entry", partial(Joint, max_entry=5), 500, 1000),
     "binary": Scenario("Joint, binary marker", partial(Joint, markers=["bernoulli"]), 500, 1000),
+    "factors": Scenario("Joint, eight markers with two factors", SharedFactors, 500, 500),
     "trial": Scenario("Cox, tests and contrasts", paper.Trial, 500, 2000),
     "changing": Scenario("Cox, a changing effect", paper.ChangingEffect, 500, 2000),
     "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),

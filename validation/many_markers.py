@@ -1,0 +1,26 @@
+"""The scenario of a joint model with shared factors, whose errors take the markers' parameters as known."""
+
+import numpy as np
+
+import sksurvjm as sj
+from benchmarks.data import cohort
+from benchmarks.many_markers import ASSOCIATIONS, sparse_tests
+from validation.scoring import Replicate, score_parameters
+
+N_TESTS = 8
+
+
+class SharedFactors:
+    """Eight sparse tests, whose levels share one factor and whose slopes share another."""
+
+    rival = ""
+
+    def __init__(self, n_subjects: int, population: int, rng: np.random.Generator) -> None:
+        self.n_subjects = n_subjects
+
+    def replicate(self, rng: np.random.Generator) -> Replicate:
+        X, y = cohort(sparse_tests(self.n_subjects, N_TESTS, 1, rng))
+        model = sj.JointModelPredictor([f"m{k}" for k in range(N_TESTS)], n_factors=2).fit(X, y)
+        truth = {"x": 0.4} | {f"value(m{k})": value for k, value in enumerate([*ASSOCIATIONS, 0])}
+        scores = score_parameters(model.summary(), {("hazard", term): value for term, value in truth.items()})
+        return Replicate(model.converged_, model.at_boundary_, y["event"].sum(), scores, [])
