@@ -242,8 +242,10 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
                 "not those of X. Build both in one call, with entry_time=."
             )
         intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
-        resolution = choose_resolution(self.time_resolution, outcome, rows.events, *weights)
-        if resolution and choose_baseline(self, intervals) == "breslow":
+        steps = choose_baseline(self, intervals) == "breslow"
+        needed = not steps or rows.kind == "start_stop"
+        resolution = choose_resolution(self.time_resolution, outcome, rows.events, *weights, needed=needed)
+        if resolution and steps:
             # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
             # the two share would take that for a weaker link between them.
             linked = name is not None and any(rows.events.recurrent) and RECURRENCE not in rows.events.names

@@ -18,6 +18,7 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.hazard._endpoint import Cause, Endpoint, listed
 from sksurvjm.hazard._event_times import likely_times
+from sksurvjm.hazard._rounded_times import choose_resolution
 from sksurvjm.hazard._spells import Spells, ragged
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -46,6 +47,8 @@ def spread_spells(
     trained = np.flatnonzero(~rows.own & rows.at_risk)
     exit = outcome.time[rows.subject[trained]]
     target = _target(rows)
+    if target is not None and outcome.schema.in_true_time:
+        resolution = choose_resolution("auto", outcome, rows.events, weight, sampled=True)
     if target is not None and resolution is not None and not resolution.tied:
         row, stop, event = _ends_within_steps(rows, outcome, trained, resolution, n_draws)
         n_copies = np.full(rows.n_subjects, n_draws)

@@ -14,18 +14,20 @@ PRE_ENTRY = ("history", "first_value", "entrants")
 
 
 def selecting(spells: Spells, rule: str, origin: float) -> Spells:
-    """Return the spells at risk, and those before entry whose survival selected the subjects.
+    """Return the spells at risk, and the earlier ones that subjects had to survive in order to enter.
 
-    The random effects describe everyone alive at the baseline's `origin` or, under ``"entrants"``, those who
-    entered. A model without random effects is not affected by the selection, and so takes that rule.
+    Frail subjects are less likely to reach their entry, so a model with random effects is conditioned on
+    survival from the baseline's `origin`. Under the rule ``"entrants"``, the random effects describe those
+    who entered, and the time before entry is left out. A model without random effects always takes that rule.
     """
     return spells.where(~spells.pre_entry) if rule == "entrants" else spells.since(origin)
 
 
 def read_features(rows: Rows, row: Index, names: Sequence[Hashable], past: Flags, rule: str) -> pd.DataFrame:
-    """Return columns of the chosen rows, which are in order and end each subject with one not `past`.
+    """Return the columns `names` of some rows, which are sorted by subject and time.
 
-    Under ``"first_value"`` an unknown value in the past is the next known one.
+    `past` marks the rows before entry; each subject's last row must not be one. Under the rule
+    ``"first_value"``, a value that is unknown on such a row is the subject's next known value.
     """
     require_columns(names, rows.features.columns)
     whole = len(row) == len(rows.subject) and np.array_equal(row, np.arange(len(row)))

@@ -40,12 +40,18 @@ def check_resolution(time_resolution: object) -> None:
 
 
 def choose_resolution(
-    time_resolution: float | str | None, outcome: Outcome, events: Events, weight: Array, sampled: bool
+    time_resolution: float | str | None,
+    outcome: Outcome,
+    events: Events,
+    weight: Array,
+    sampled: bool,
+    needed: bool = True,
 ) -> Resolution | None:
     """Return the grids of a cohort's event times, or None if they are exact.
 
     What the cohort states comes first, and then the estimator's `time_resolution`. `events` are those of the
-    history. Weights that are counts repeat a time, and `sampled` ones do not.
+    history. Weights that are counts repeat a time, and `sampled` ones do not. Where a grid would change
+    nothing, and so is not `needed`, none is looked for.
     """
     check_resolution(time_resolution)
     schema, failed = outcome.schema, outcome.event > 0
@@ -60,6 +66,8 @@ def choose_resolution(
             ask_about_rounding(failed, outcome.entry, recorded, stated)
         if stated is not None:
             return Resolution.of_every_time(stated)
+        if not needed:
+            return None
     elif not schema.in_true_time:
         failed &= ~outcome.interval
     if RECURRENCE in events.names:  # the history has the last event too

@@ -156,6 +156,7 @@ def test_earlier_events_follow_the_same_rule(way, stated):
     for model in (
         smooth,
         landmark(smooth, outcome="relapse"),
+        landmark(PH(), outcome="relapse"),
         landmark(LogisticRegression(), outcome="relapse"),
     ):
         assert mean_risk(model, X, y, 2, cause="relapse") == pytest.approx(np.mean(ill < 2), abs=0.025)
