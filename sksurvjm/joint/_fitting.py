@@ -28,6 +28,7 @@ from sksurvjm.joint.factors._maximise import fit_factor_parameters
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._maximise import JointEstimate, SearchSettings, fit_parameters
 from sksurvjm.joint.likelihood._standardise import association_moments
+from sksurvjm.joint.likelihood.extended._search import fit_extended_parameters
 from sksurvjm.joint.predict._support import learn_ranges
 from sksurvjm.joint.spec._learning import EventlessStrata, learn_structure
 from sksurvjm.joint.spec._measurements import log_jacobian
@@ -60,7 +61,9 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
         settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose, robust
     )
     maximise = fit_factor_parameters if settings.n_factors else fit_parameters
-    fit = maximise(structure, subjects, weight, integration, search)
+    fit = (fit_extended_parameters if structure.extended else maximise)(
+        structure, subjects, weight, integration, search
+    )
 
     past = subjects.past
     followed = weight[past.subject] * ~past.pre_entry

@@ -222,12 +222,14 @@ class Model:
             np.float64
         )
         for posterior in self.weighted_posteriors(self.padded(subjects), self.parameters):
-            own, slopes = posterior.subjects.position, posterior.row_moments[0][..., 0].sum(axis=1)
+            own, sums = posterior.subjects.position, posterior.moments()
             value[own], moments[own] = (
                 posterior.log_likelihood,
-                posterior.moments[..., :size, :size].sum(axis=1),
+                sums.second[..., :size, :size].sum(axis=1),
             )
-            exposure[own] -= np.einsum("nr,nrh->nh", slopes, posterior.subjects.rate[..., None] == places)
+            exposure[own] -= np.einsum(
+                "nr,nrh->nh", sums.by_linear[..., 0], posterior.subjects.rate[..., None] == places
+            )
         centre, factor = moments[:, 1:, :1], self.factors(self.parameters, subjects.group)
         spread = factor @ (moments[:, 1:, 1:] - centre * centre.mT) @ factor.mT
         return Posteriors(value, (factor @ centre)[:, :, 0], spread, np.zeros((n, 0)), exposure)

@@ -14,7 +14,7 @@ from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import CodedSpells
 from sksurvjm.numerics import Array, Index, legendre_rule
 
-_FEWEST_POINTS, _FEWEST_ALONG_A_MOTION = 3, 2
+_FEWEST_POINTS = 3
 # Dividing an interval's events among several hazards needs survival inside each panel.
 _FEWEST_UNCERTAIN = 5
 # The root of time for a Weibull baseline. A higher one than the last would underflow.
@@ -71,10 +71,10 @@ class TimeQuadrature:
         counts = _FEWEST_POINTS + np.rint((self.most_points - _FEWEST_POINTS) * np.sqrt(share)).astype(
             np.intp
         )
-        if any(one.process is not None for one in self.structure.functions.inputs):
-            # The knots of a Brownian motion have made the panels short, and its roughness limits the
-            # accuracy.
-            counts = np.maximum(np.rint(self.most_points * share), _FEWEST_ALONG_A_MOTION).astype(np.intp)
+        if self.structure.extended:
+            # Its other integrals are less exact too. A Brownian motion's knots have made the panels short.
+            rough = any(one.process is not None for one in self.structure.functions.inputs)
+            counts = np.maximum(np.rint(self.most_points * share), _FEWEST_POINTS - rough).astype(np.intp)
         if len(self.structure.hazards) > 1:
             counts = np.maximum(counts, _FEWEST_UNCERTAIN * spans.uncertain[span])
         panel, place = ragged(counts)

@@ -50,7 +50,7 @@ def extended_curves(
         spare, used = np.tile(posterior.spare, posterior.mass.shape[1]), mass > 1e-10
         nodes, spare, mass = np.hstack(list(posterior.nodes[k]))[:, used], spare[:, used], mass[used]
         if plug_in:
-            nodes, spare, mass = posterior.moments[k, :, :, :1].sum(axis=0), 0 * spare[:, :1], np.ones(1)
+            nodes, spare, mass = (nodes @ mass)[:, None], 0 * spare[:, :1], np.ones(1)
         paths = []
         for process in range(n_motions):
             past = posterior.subjects.root[k] @ nodes[structure.motion_normals(process)]
@@ -149,7 +149,7 @@ def true_values(
         factors = model.factors(parameters, subjects.group)
         for posterior in model.weighted_posteriors(padded, parameters):
             share = posterior.mass.sum(axis=2)
-            moments = posterior.moments / np.maximum(share, 1e-300)[..., None, None]
+            moments = posterior.moments().second / np.maximum(share, 1e-300)[..., None, None]
             for k, i in enumerate(posterior.subjects.position):
                 for m, part in enumerate(structure.parts):
                     own = slice(*edges[m][i : i + 2])

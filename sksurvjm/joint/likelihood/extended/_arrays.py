@@ -68,7 +68,7 @@ class PaddedSubjects:
     def __len__(self) -> int:
         return len(self.position)
 
-    def __getitem__(self, part: slice) -> PaddedSubjects:
+    def __getitem__(self, part: slice | Index) -> PaddedSubjects:
         return replace(self, **{name: array[part] for name, array in self._arrays().items()})
 
     @property

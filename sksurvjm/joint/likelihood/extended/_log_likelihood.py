@@ -1,5 +1,6 @@
 """The log-likelihood of a cohort under an extended model, with its gradient and information."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from sksurvjm.numerics import Array, Index, map_chunks
 
 # A fit gives each integral one in this many of `n_samples` nodes, since the subjects' errors cancel. Survival
 # to entry is integrated over nearly the whole prior, and gets this many times more.
-_FIT_SHARE, _ENTRY_NODES, _FEWEST_NODES = 16, 4, 16
+_FIT_SHARE, _ENTRY_NODES, _FEWEST_NODES = 64, 4, 16
 # The information is a difference of gradients over this many standard errors, or at most this far in the
 # standardised coordinates.
 _STEP, _LONGEST_STEP = 0.02, 2e-3
@@ -60,7 +61,7 @@ class ExtendedLikelihood(JointLikelihood):
         )
         self.integrals, self.rough, outer = np.concatenate(integrals), 1.0, np.sum(outers, axis=0)
         if with_information and self.axes is not None and np.isfinite(outer).all():
-            information = self._information(parameters, self.axes, outer, max(n_nodes // 4, _FEWEST_NODES))
+            information = self._information(parameters, self.axes, outer, n_nodes, gradients)
         else:
             # The outer products cover the families' constants too, whose curvature the caller subtracts.
             information = outer + np.diag(self._family_constants(parameters)[2])
@@ -73,7 +74,9 @@ class ExtendedLikelihood(JointLikelihood):
         found = np.concatenate(list(map_chunks(find, range(len(self._slices)), self.n_jobs)))
         return found + self._family_scores(parameters, self._subjects)
 
-    def _information(self, parameters: Array, axes: Array, outer: Array, n_nodes: int) -> Array:
+    def _information(
+        self, parameters: Array, axes: Array, outer: Array, n_nodes: int, gradients: Sequence[Array]
+    ) -> Array:
         """Return the observed information, by differences along the principal axes of the scores."""
         size, directions = np.linalg.eigh(axes.T @ outer @ axes / self._weight.mean())
         steps = _STEP / np.sqrt(np.maximum(size, (_STEP / _LONGEST_STEP) ** 2))
@@ -81,15 +84,18 @@ class ExtendedLikelihood(JointLikelihood):
 
         def differences(number: int) -> Array:
             batch, weight = self._batch(number), self._weight[self._slices[number]]
-            if number not in self._padded:
-                self._subject_scores(batch, parameters, n_nodes, True)
-            points = parameters, *(parameters + moves.T)
-            gradients = np.array(
-                [weight @ self._subject_scores(batch, point, n_nodes, False)[1] for point in points]
+            # A batch that is not kept has lost its modes, and finding them again changes its gradient
+            # slightly.
+            base = (
+                gradients[number]
+                if number in self._padded
+                else weight @ self._subject_scores(batch, parameters, n_nodes, True)[1]
             )
-            return gradients[0] - gradients[1:]
+            return base - [
+                weight @ self._subject_scores(batch, parameters + move, n_nodes, False)[1] for move in moves.T
+            ]
 
-        changes = sum(map_chunks(differences, range(len(self._slices)), self.n_jobs)) @ moves
+        changes = (sum(map_chunks(differences, range(len(self._slices)), self.n_jobs))) @ moves
         back = (directions / steps).T @ np.linalg.inv(axes)
         return back.T @ ((changes + changes.T) / 2) @ back
 

@@ -105,11 +105,15 @@ def noise_levels(
     if not size:
         return np.ones((n, 1, 1)), np.zeros((n, 1))
     (stencil, fit), centre, root = _parabola_rule(size), subjects.mode[:, 1 : 1 + size], subjects.noise_root
+    scales = loadings.extra[:, structure.extra_rows.noise :, 1 : 1 + size][:, :size]
     for _ in range(_MOST_STEPS):
-        levels = _levels(centre, root, stencil)
-        heights = normal_components(
-            measurement_quadratic(structure, subjects, loadings, levels)[0], levels
-        ).log_mass
+        levels, log_slope = _levels(centre, root, scales, stencil)
+        heights = (
+            log_slope
+            + normal_components(
+                measurement_quadratic(structure, subjects, loadings, levels)[0], levels
+            ).log_mass
+        )
         parabola = (np.where(np.isfinite(heights).all(axis=1, keepdims=True), heights, 0) @ fit).reshape(
             n, 1 + size, -1
         )
@@ -125,13 +129,22 @@ def noise_levels(
             break
         centre[moving], root[moving] = new_centre[moving], new_root[moving]
     nodes, log_weights = noise_rule(size, n_nodes)
-    return _levels(new_centre, new_root, nodes), log_weights + np.linalg.slogdet(new_root)[1][:, None]
+    levels, log_slope = _levels(new_centre, new_root, scales, nodes)
+    return levels, log_weights + log_slope + np.linalg.slogdet(new_root)[1][:, None]
 
 
-def _levels(centre: Array, root: Array, nodes: Array) -> Array:
+def _levels(centre: Array, root: Array, scales: Array, nodes: Array) -> tuple[Array, Array]:
+    """Return standard normal nodes as ``(1, v)``, and the log Jacobian of the bend that they are given.
+
+    The likelihood of a log standard deviation is skewed, but is nearly normal in the cube root of the
+    precision (Wilson and Hilferty). The nodes bend that way as far as the measurements outweigh the prior.
+    `scales` turns `v` into the log standard deviations.
+    """
+    measured = np.maximum(1 - np.sum(root**2, axis=2), 0)
+    bend = (2 / 3 * measured * np.einsum("nab,nba->na", scales, root))[:, None] * nodes
     levels = np.ones((len(centre), len(nodes), 1 + nodes.shape[1]))
-    levels[..., 1:] = centre[:, None] + nodes @ root.mT
-    return levels
+    levels[..., 1:] = centre[:, None] + (nodes * (1 + bend / 2 + bend**2 / 6)) @ root.mT
+    return levels, np.log(1 + bend + bend**2 / 2).sum(axis=2)
 
 
 @cache

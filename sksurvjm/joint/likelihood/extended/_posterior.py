@@ -1,7 +1,6 @@
 """Each subject's posterior as weighted nodes, by importance sampling from a normal approximation."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +34,15 @@ class RowValues(NamedTuple):
     curvature: Array
     functions: list[Array]
     input_slopes: list[Array]  # the predictors' derivative in each input of the functions
+
+
+class PosteriorSums(NamedTuple):
+    """Posterior means for some subjects."""
+
+    second: Array  # (n, components, len(t), len(t)): of t t' within each component, times its probability
+    first: Array  # (n, len(t)): of t, from the same nodes as the next two
+    by_linear: Array  # (n, rows, len(t)): of t times the derivative in each row's predictor
+    by_input: list[Array]  # the same, for the derivative in each input of the functions
 
 
 class RowPredictors:
@@ -124,11 +132,10 @@ class WeightedPosterior:
         quadratic[..., 0, : events.shape[2]] += events
         quadratic[..., : events.shape[2], 0] += events
         self.predictors, middle = RowPredictors(structure, subjects, loadings), [self.levels.shape[1] // 2]
+        found = self.predictors(subjects.mode[:, None, :, None], True)
+        self.site = self.predictors.approximation(subjects.mode, found, np.zeros(len(subjects), np.intp))
         if search:
-            self.site = self._find_mode(quadratic[:, middle], self.levels[:, middle])
-        else:
-            found = self.predictors(subjects.mode[:, None, :, None], True)
-            self.site = self.predictors.approximation(subjects.mode, found, np.zeros(len(subjects), np.intp))
+            self._find_modes(quadratic[:, middle], self.levels[:, middle])
         self.normal = normal_components(quadratic + self.site[:, None], self.levels)
 
         given, free = self.levels.shape[2], self.normal.root.shape[2]
@@ -151,77 +158,72 @@ class WeightedPosterior:
         total = mass.sum(axis=(1, 2), keepdims=True)
         self.mass, self.log_likelihood = mass / total, (peak + np.log(total))[:, 0, 0]
 
-    def _find_mode(self, quadratic: Array, levels: Array) -> Array:
-        """Move the subjects' `mode` to that of one component, and return the rows' approximation there.
+    def _find_modes(self, quadratic: Array, levels: Array) -> None:
+        """Move each subject's `mode`, and their `site` with it, to the mode of one component.
 
-        Each lane tries another length of the step. The first step leads back to 0, in case the last mode was
-        for very different parameters.
+        Each lane tries another length of Newton's step, and a subject leaves the search once theirs is short.
         """
-        everyone, given = np.arange(len(levels)), levels.shape[2]
-        point, prior = np.hstack([levels[:, 0], self.subjects.mode[:, given:]]), np.eye(quadratic.shape[2])
-        step, moving = np.hstack([0 * levels[:, 0], -point[:, given:]]), np.ones(len(levels), bool)
+        subjects, given, prior = self.subjects, levels.shape[2], np.eye(quadratic.shape[2])
+        own = np.arange(len(subjects))
         for number in range(_MOST_STEPS):
-            tried = (point[..., None] + step[..., None] * _STEP_LENGTHS)[:, None]
-            found = self.predictors(tried, True)
-            height = found.total + np.sum(tried * ((quadratic - prior) @ tried), axis=2) / 2
-            best = np.argmax(np.where(np.isnan(height[:, 0]), -np.inf, height[:, 0]), axis=1)
-            point = tried[everyone, 0, :, best]
-            site = self.predictors.approximation(point, found, best)
-            total = quadratic + site[:, None]
-            step = normal_components(total, levels).centre[:, 0] - point
-            decrement = np.einsum("na,nab,nb->n", step, prior - total[:, 0], step)
-            moving &= (decrement > _MODE_DECREMENT) & ((best > 0) | (number == 0))
-            if not moving.any():
-                break
-            step[~moving] = 0
-        # The noise levels keep the place from which their own search made its last step.
-        self.subjects.mode[:, given:] = np.where(np.isfinite(point[:, given:]), point[:, given:], 0)
-        return site
+            point, site = subjects.mode[own], self.site[own]
+            total = quadratic[own] + site[:, None]
+            step = normal_components(total, levels[own]).centre[:, 0] - point
+            # The noise levels keep the place from which their own search made its last step.
+            step[:, :given] = 0
+            decrement, of_rows = (
+                np.einsum("na,nab,nb->n", step, each, step) for each in (prior - total[:, 0], -site)
+            )
+            # The measurements are exactly quadratic, so a short step matters only as far as the rows feel it.
+            moving = ~(np.where(np.abs(step).max(axis=1) < 0.5, 3 * of_rows, decrement) < _MODE_DECREMENT)
+            # The last mode may have been for very different parameters, and the way back to 0 is then better.
+            lost = ~(of_rows < 1e4) & point[:, given:].any(axis=1) & (number == 0)
+            step[lost, given:] = -point[lost, given:]
+            if not len(own := own[moving]):
+                return
+            predictors = RowPredictors(
+                self.structure, subjects[own], SubjectLoadings(*(each[own] for each in self.loadings))
+            )
+            tried = (point[moving, :, None] + np.nan_to_num(step[moving, :, None]) * _STEP_LENGTHS)[:, None]
+            found = predictors(tried, True)
+            height = (found.total + np.sum(tried * ((quadratic[own] - prior) @ tried), axis=2) / 2)[:, 0]
+            best = np.argmax(np.where(np.isnan(height), -np.inf, height), axis=1)
+            subjects.mode[own] = tried[np.arange(len(own)), 0, :, best]
+            self.site[own] = predictors.approximation(subjects.mode[own], found, best)
+            own = own[(best > 0) | lost[moving]]
 
-    @cached_property
-    def weighted_nodes(self) -> Array:
-        """The nodes times their mass, of shape (n, components, nodes, len(t))."""
-        return (self.nodes * self.mass[:, :, None]).mT
+    def moments(self) -> PosteriorSums:
+        """Return the posterior means that gradients and summaries need.
 
-    @cached_property
-    def row_moments(self) -> list[Array]:
-        """The mean of `t` times the rows' derivative in their linear part, and then in each input."""
-        slope, plain = self.rows.slope, self.rows.slope @ self.weighted_nodes
-        return [
-            plain,
-            *(
-                each * plain if each.shape[3] == 1 else (each * slope) @ self.weighted_nodes
-                for each in self.rows.input_slopes
-            ),
-        ]
-
-    @cached_property
-    def plain_moments(self) -> Array:
-        """``E[t t']`` as the nodes give it, by component, each times the component's probability."""
-        return self.nodes @ self.weighted_nodes
-
-    @cached_property
-    def moments(self) -> Array:
-        """`plain_moments`, with far less error.
-
-        Precise measurements magnify any error in these. By Stein's identity, each component's moments are
-        those of its normal approximation, plus a correction that holds only the gradient of what that left
-        out.
+        Precise measurements magnify any error in the moments of `t`. By Stein's identity, each component's
+        are those of its normal approximation, plus a correction that holds only the gradient of what that
+        left out.
         """
+        weighted, slope = np.ascontiguousarray((self.nodes * self.mass[:, :, None]).mT), self.rows.slope
+        plain, linear = self.nodes @ weighted, slope @ weighted
+        by_input = [
+            each * linear if each.shape[3] == 1 else (each * slope) @ weighted
+            for each in self.rows.input_slopes
+        ]
         given, (centre, root, _) = self.levels.shape[2], self.normal
-        pull = -self.site[:, None] @ self.plain_moments
+        pull = -self.site[:, None] @ plain
         for matrix, moments in zip(
-            [self.predictors.linear, *self.predictors.inputs], self.row_moments, strict=True
+            [self.predictors.linear, *self.predictors.inputs], [linear, *by_input], strict=True
         ):
             pull[:, :, : matrix.shape[3]] += matrix.mT @ moments
-        covariance, share = root @ root.mT, self.plain_moments[..., :1, :1]
-        pull = covariance @ pull[:, :, given:]
-        half = share / 2 * centre[..., None] * centre[:, :, None]
-        half[:, :, given:] += pull[..., :1] * centre[:, :, None]
-        half[..., given:, given:] += (
-            share * covariance + pull[..., given:] - pull[..., :1] * centre[:, :, None, given:]
-        ) / 2
-        return half + half.mT
+        # `pull` is now the mean of that gradient times `t`. Its first column moves the mean, on both sides of
+        # t t'.
+        share, pull = plain[..., :1, :1], pull[:, :, given:]
+        pull = pull + pull[..., :1] * centre[:, :, None]
+        pull[..., given:] += share * np.eye(root.shape[2])
+        half = (share * centre[..., None]) * centre[:, :, None]
+        half[:, :, given:] += root @ root.mT @ pull
+        return PosteriorSums(
+            (half + half.mT) / 2,
+            plain[:, :, 0].sum(axis=1),
+            linear.sum(axis=1),
+            [m.sum(axis=1) for m in by_input],
+        )
 
 
 def _normals(free: int, n_spare: int, n_nodes: int) -> tuple[Array, Array, Array]:

@@ -3,18 +3,19 @@
 import numpy as np
 
 from sksurvjm.joint.likelihood.extended._measurements import SubjectLoadings
-from sksurvjm.joint.likelihood.extended._posterior import WeightedPosterior
+from sksurvjm.joint.likelihood.extended._posterior import PosteriorSums, WeightedPosterior
 
 
 def loading_scores(posterior: WeightedPosterior) -> SubjectLoadings:
     """Return the derivative of each subject's log-likelihood in each of their loadings."""
     scores = SubjectLoadings(*map(np.zeros_like, posterior.loadings))
-    _add_rows(posterior, scores)
-    _add_measurements(posterior, scores)
+    sums = posterior.moments()
+    _add_rows(posterior, sums, scores)
+    _add_measurements(posterior, sums, scores)
     return scores
 
 
-def _add_rows(posterior: WeightedPosterior, scores: SubjectLoadings) -> None:
+def _add_rows(posterior: WeightedPosterior, sums: PosteriorSums, scores: SubjectLoadings) -> None:
     """Add the scores of the hazards and the events, and of the measurements that are not Gaussian."""
     structure, subjects, (main, extra) = posterior.structure, posterior.subjects, scores
     functions, rows, size, n_features = (
@@ -23,11 +24,10 @@ def _add_rows(posterior: WeightedPosterior, scores: SubjectLoadings) -> None:
         main.shape[2],
         len(structure.features),
     )
-    plain, *by_input = (moments.sum(axis=1) for moments in posterior.row_moments)
-    main += subjects.design.mT @ plain[..., :size]
+    main += subjects.design.mT @ sums.by_linear[..., :size]
     # Events and their cumulative hazard nearly cancel, so both take the same nodes.
-    main += subjects.linear[..., None] * posterior.plain_moments[:, :, None, 0, :size].sum(axis=1)
-    for k, (one, moments) in enumerate(zip(functions.inputs, by_input, strict=True)):
+    main += subjects.linear[..., None] * sums.first[:, None, :size]
+    for k, (one, moments) in enumerate(zip(functions.inputs, sums.by_input, strict=True)):
         extra[:, k * n_features : (k + 1) * n_features] = subjects.features.mT @ moments[..., :size]
         if one.process is not None:
             along = moments[..., structure.motion_normals(one.process)]
@@ -44,7 +44,7 @@ def _add_rows(posterior: WeightedPosterior, scores: SubjectLoadings) -> None:
         )
 
 
-def _add_measurements(posterior: WeightedPosterior, scores: SubjectLoadings) -> None:
+def _add_measurements(posterior: WeightedPosterior, sums: PosteriorSums, scores: SubjectLoadings) -> None:
     """Add the scores of the Gaussian markers: of their trajectories, Brownian motions and noise levels."""
     structure, subjects, (main, extra) = posterior.structure, posterior.subjects, scores
     rows, share = structure.extra_rows, posterior.mass.sum(axis=2)
@@ -54,7 +54,7 @@ def _add_measurements(posterior: WeightedPosterior, scores: SubjectLoadings) -> 
             structure.columns(block),
             marker.loadings.shape[2],
         )
-        moments = posterior.moments[..., :used, :used] * marker.precision[..., None, None]
+        moments = sums.second[..., :used, :used] * marker.precision[..., None, None]
         each = marker.weighted @ moments
         slope, width = -each.sum(axis=1), columns.stop - columns.start
         main[:, columns] += slope[:, :width, : main.shape[2]]
