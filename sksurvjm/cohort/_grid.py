@@ -181,7 +181,7 @@ class _Piles:
             # A difference of times on a far clock carries that clock's rounding.
             keys = np.round(values / (np.abs(stay).max() or 1), 8)
             _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-            size = np.bincount(place, count)
+            size = np.bincount(place, count).astype(np.float64)
             if values is stay or not entry.any():
                 reach = float(stay[first[np.searchsorted(np.cumsum(size), 0.9 * size.sum())]])
             largest = np.argsort(-size, kind="stable")[:_MOST_PILES]

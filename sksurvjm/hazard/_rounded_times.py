@@ -63,7 +63,9 @@ def choose_resolution(
         failed &= ~outcome.interval
         stated = None if isinstance(time_resolution, str) else float(time_resolution)
         if not schema.dated:  # y may have been built by hand
-            ask_about_rounding(failed, outcome.entry, recorded, stated)
+            # Among examinations, to be censored at entry is only to have missed them all.
+            telling = (outcome.event > 0) | ~outcome.same_day | (not outcome.interval.any())
+            ask_about_rounding(failed[telling], outcome.entry[telling], recorded[telling], stated)
         if stated is not None:
             return Resolution.of_every_time(stated)
         if not needed:
@@ -72,7 +74,7 @@ def choose_resolution(
         failed &= ~outcome.interval
     if RECURRENCE in events.names:  # the history has the last event too
         failed[:] = False
-    count = 1.0 * (weight > 0) if sampled else weight
+    count = (weight > 0).astype(np.float64) if sampled else weight
     subject = np.append(np.flatnonzero(failed), events.subject)
     return find_resolution(
         np.append(recorded[failed], events.time), outcome.entry[subject], count[subject], step
@@ -168,7 +170,8 @@ def _placed_in_steps(
     )
     recurs = np.append(np.array(events.recurrent, dtype=bool)[events.kind], np.zeros(len(final), dtype=bool))
     order = np.lexsort((time, subject))
-    subject, time, entry, width, recurs = (each[order] for each in (subject, time, entry, width, recurs))
+    subject, recurs = subject[order], recurs[order]
+    time, entry, width = time[order], entry[order], width[order]
 
     follows = np.diff(subject, prepend=-1) == 0
     opens = ~follows | later(time - _SAME_STEP * width, np.roll(time, 1))

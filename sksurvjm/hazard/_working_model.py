@@ -206,7 +206,7 @@ class WorkingModel:
                 return fit.log_posterior, fit.residual, slope
             # Equations that leave out some cells are no likelihood's score, so their size is minimised.
             return (
-                -fit.residual @ scale @ fit.residual / 2,
+                -float(fit.residual @ scale @ fit.residual) / 2,
                 fit.residual @ scale @ slope,
                 slope.T @ scale @ slope,
             )

@@ -113,3 +113,9 @@ def test_intervals_that_all_overlap_leak_no_warning(varied):
         assert risk.mean() == pytest.approx(np.mean(true < 2), abs=0.06)
         assert 0.55 < sj.dynamic_auc(y, risk, landmark=0, horizon=2).estimate < 0.8
         assert 0 < sj.dynamic_brier(y, risk, landmark=0, horizon=2).estimate < 0.26
+
+
+def test_those_who_missed_every_examination_raise_no_question_of_rounding():
+    subjects = examined(100).round({"time": 0, "clear": 0})
+    subjects["clear"] = subjects["clear"].mask(subjects["id"] < 50, subjects["time"] * subjects["event"])
+    assert PH().fit(*sj.make_cohort(subjects, **NAMES)).time_resolution_ == 1

@@ -159,7 +159,7 @@ class Rounding:
             return history
         start, end = (entry, entry + np.inf) if exits is None else (exits.entry, exits.time)
 
-        def moved(subject: Index, time: Array, from_entry: Array | bool) -> Array:
+        def moved(subject: Index, time: Array, from_entry: Flags | bool) -> Array:
             followed = later(time, entry[subject]) | tied(time, entry[subject]) & from_entry
             latest = np.minimum(self._latest(time, entry[subject]), end[subject])
             return np.where(followed, latest, np.minimum(time, start[subject]))

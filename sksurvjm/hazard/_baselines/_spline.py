@@ -99,7 +99,7 @@ class Spline(Baseline, kind="spline"):
         if self.shift is None:
             return self.breaks
         # A power of time is like a polynomial only over a stretch in which that time grows a few times.
-        ladder = np.arange(1.5, self._scaled(self.breaks[-1]) + 6, 1.5)
+        ladder = np.arange(1.5, float(self._scaled(self.breaks[-1])) + 6, 1.5)
         return np.union1d(self.breaks, self.origin + self.shift * np.expm1(ladder))
 
     def _after_load(self) -> None:
