@@ -197,7 +197,7 @@ def _first_curve(
     times, exposure = spells.stop[failed], weight * (spells.stop - spells.start) * ~spells.pre_entry
     exposure[spells.uncertain] /= 2
     width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)[spells.subject[failed]]
-    placed = study.encoding.grid is None and (transitions.has_history or transitions.recurs.any())
+    placed = study.encoding.grid is None and (transitions.has_history or bool(transitions.recurs.any()))
     events = stratum[failed], *knot_spans(times, width, study.encoding.resolution, placed), weight[failed]
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
     if part.offset is not None:
