@@ -317,7 +317,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
             # Rows will be repeated in proportion. On this scale even the lightest subject keeps one.
             weight = weight / max(weight[weight > 0].min(), 1 / _MOST_COPIES)
         resolution = choose_resolution(self.time_resolution, outcome, rows.events, weight, sampled)
-        self.time_resolution_ = resolution and resolution.step
+        self.time_resolution_ = None if resolution is None else resolution.step
         outcome, n_draws = as_intervals(outcome, resolution), N_DRAWS if weighted else 1
         spells, share = spread_spells(rows, outcome, weight, n_draws, resolution)
         subject = pd.factorize(rows.ids)[0][spells.subject]
