@@ -36,7 +36,7 @@ class HazardsMixin(KeepsSchema, BaseEstimator):
     def _keep_clock(self, origin: float, schema: Schema, resolution: Resolution | None) -> None:
         """Set where the hazards' clock starts, the schema, and the step of any grid of event times."""
         self.origin_, self.schema_ = origin, schema
-        self.time_resolution_ = resolution and resolution.reported
+        self.time_resolution_ = None if resolution is None else resolution.reported
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
