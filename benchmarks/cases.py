@@ -87,6 +87,16 @@ CASES = {
         target=20,
         tolerance=0.15,
     ),
+    "centres": beside_peer(
+        "Hospitals, wards and surgeons, {:,} rows",
+        Job(ours.centres, data.centres, 20_000),
+        *("coxme", "coxme", "centres"),
+        target=30,
+        tolerance=0.15,
+    ),
+    "centres-growth": growth(
+        "Hospitals, wards and surgeons, {:,} rows", Job(ours.centres, data.centres, 200_000), target=15
+    ),
     "gamma-million": growth(
         "Gamma frailty, {:,} rows",
         Job(ours.gamma_frailty, data.gamma_clusters, 1_000_000),

@@ -1,5 +1,6 @@
 """The seeded data of the benchmarks: named tables, as a user would hold them."""
 
+import numpy as np
 import pandas as pd
 
 import sksurvjm as sj
@@ -74,6 +75,20 @@ def _clusters(n: int, frailty: str) -> Tables:
     coef = [0.5, -0.5, 0.3, -0.3, 0.2, -0.2, 0.1, -0.1, 0, 0]
     rows = sj.datasets.make_frailty(n // 10, 10, frailty=frailty, coef=coef, random_state=0)
     return {"rows": rows.drop(columns="id")}
+
+
+def centres(n: int) -> Tables:
+    """Regions of 20,000 rows, each with 40 hospitals, 200 wards, and 400 surgeons who work in all of them."""
+    rng, scale = np.random.default_rng(0), min(n, 20_000) / 20_000
+    region, n_wards, n_surgeons = np.arange(n) // 20_000, max(int(200 * scale), 40), max(int(400 * scale), 20)
+    ward, surgeon = (region * size + rng.integers(size, size=n) for size in (n_wards, n_surgeons))
+    rows = pd.DataFrame(rng.normal(size=(n, 10)), columns=[f"x{k}" for k in range(1, 11)])
+    log_rate = rows @ np.array([0.5, -0.5, 0.3, -0.3, 0.2, -0.2, 0.1, -0.1, 0, 0])
+    for name, level, sd in [("hospital", ward // 5, 0.5), ("ward", ward, 0.4), ("surgeon", surgeon, 0.3)]:
+        rows[name] = level
+        log_rate += rng.normal(0, sd, level.max() + 1)[level]
+    time, end = rng.exponential(5 * np.exp(-log_rate)), rng.uniform(2, 10, n)
+    return {"rows": rows.assign(event=(time < end).astype(int), time=np.minimum(time, end))}
 
 
 def risks(n: int) -> Tables:

@@ -88,6 +88,11 @@ def _frailty(rows: pd.DataFrame, frailty: str) -> Work:
     return fitting(sj.FrailtyPHRegressor(frailty, cluster="cluster"), X, y)
 
 
+def centres(tables: Tables) -> Work:
+    X, y = tables["rows"].drop(columns=["event", "time"]), tables["rows"][["event", "time"]]
+    return fitting(sj.FrailtyPHRegressor(cluster=["hospital", "ward", "surgeon"]), X, y)
+
+
 def split(tables: Tables) -> Work:
     return lambda n_jobs: totals(sj.StartStopSplitter().to_table(*cohort(tables)))
 

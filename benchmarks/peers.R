@@ -23,6 +23,14 @@ tasks <- list(
       hazard(fixef(fit), vcov(fit))
     }
   },
+  centres = function() {
+    suppressMessages(library(coxme))
+    rows <- read_table("rows")
+    function() {
+      fit <- coxme(with_frailty(c("(1 | hospital)", "(1 | ward)", "(1 | surgeon)")), rows)
+      hazard(fixef(fit), vcov(fit))
+    }
+  },
   split = function() {
     subjects <- read_table("subjects")
     visits <- read_table("visits")

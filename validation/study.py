@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 import sksurvjm as sj
 from validation import paper
+from validation.centres import Centres, JointCentres
 from validation.curves import Confounded, Randomised
 from validation.frailty import Recurrences, Truncation
 from validation.histories import Admissions, Examinations, IllnessDeath
@@ -33,6 +34,8 @@ class Scenario(NamedTuple):
 SCENARIOS = {
     "truncation": Scenario("Frailty, heavy truncation", Truncation, 1500, 2000),
     "recurrent": Scenario("Frailty, recurrent events", Recurrences, 500, 2000),
+    "centres": Scenario("Frailty, nested and crossed centres", Centres, 3000, 1000),
+    "centres-joint": Scenario("Joint, twenty centres", JointCentres, 500, 1000),
     "one-marker": Scenario("Joint, one marker", Joint, 500, 1000),
     "three-markers": Scenario("Joint, three markers", partial(Joint, markers=3), 500, 1000),
     "competing": Scenario("Joint, competing causes", partial(Joint, n_causes=2), 500, 1000),
