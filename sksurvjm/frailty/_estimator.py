@@ -256,10 +256,12 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
             rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
         )
         if self.alpha == "cv":
-            null = fit_study(study, Law(), settings, self.knots, list(frame.columns), self.nested is None)[0]
+            null = fit_study(study, Law(), settings, self.knots, list(frame.columns))[0]
             settings = replace(settings, alpha=cross_validate_alpha(null, rows, outcome, weights))
         law = choose_law(study, name, self.n_support, self.covariance == "full")
-        record, searches = fit_study(study, law, settings, self.knots, list(frame.columns))
+        record, searches = fit_study(
+            study, law, settings, self.knots, list(frame.columns), self.nested is None
+        )
         self._keep(finished(record, searches, X, rows))
         # A frailty that nobody asked for may vanish, and leaves the Cox model that its user expects.
         if (

@@ -35,6 +35,9 @@ class CovariatePaths:
         A subject's past is ``first:current``, and their future ``current:end``.
     cluster : ndarray of int of shape (n,)
         The training cluster whose posterior replaces the subject's own, or -1.
+    centres : ndarray of shape (n, n_hazards, 2) or None
+        With several cluster columns, the mean and standard deviation of the log frailty that training found
+        for the subject's centres. `cluster` is then -1 if any of them is new.
     X, effects : list of ndarray
         For each hazard, the rows' standardised covariates, and what multiplies each of its functions of time
         in the log relative hazard. The first function is the constant.
@@ -64,6 +67,7 @@ class CovariatePaths:
     entry: Array
     events: Array
     origins: Array
+    centres: Array | None = None
 
     @classmethod
     def read(
@@ -163,7 +167,7 @@ class CovariatePaths:
 
     def take(self, subjects: Index) -> CovariatePaths:
         """Return the paths of some subjects."""
-        names = ("landmark", "first", "current", "end", "cluster")
+        names = ("landmark", "first", "current", "end", "cluster", *["centres"] * (self.centres is not None))
         return replace(self, **{name: getattr(self, name)[subjects] for name in names})
 
     def chunks(self, subjects: Index, per_subject: int, per_row: int) -> list[Index]:

@@ -14,6 +14,7 @@ from sksurvjm.cohort import Cohort, PerSubject, Rows, later, read_landmark, requ
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord
+from sksurvjm.frailty.laws import Centres
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past, warn_undefined
 from sksurvjm.frailty.predict._estimates import estimates
 from sksurvjm.frailty.predict._functions_of_the_fit import delta_covariance
@@ -170,21 +171,30 @@ class Predictions(RiskScores, RecordEstimator):
             rows, self.record_, now[served], start[served], until, history=self.record_.has_frailty
         )
         if frailty == "fitted":
-            paths = replace(paths, cluster=self._training_cluster(rows, now))
+            paths = self._with_fitted_frailties(paths, rows, now)
         return rows, served, paths
 
-    def _training_cluster(self, rows: Rows, now: Index) -> Index:
-        """Return each subject's place among the training clusters, or -1."""
-        clusters, columns = self.record_.clusters, self.record_.encoding.columns
-        if clusters is None:
+    def _with_fitted_frailties(self, paths: CovariatePaths, rows: Rows, now: Index) -> CovariatePaths:
+        """Return the paths with each subject's place among the training clusters."""
+        model = self.record_
+        if not (known := [model.clusters] if model.clusters else model.centres):
             raise ValueError(
                 'frailty="fitted" needs a model that was fitted with a frailty and a cluster, since no other '
                 'keeps ids. Give cluster="id" for a frailty of each subject. A saved model keeps them only '
                 "with include_data=True."
             )
+        columns = model.encoding.columns
         features = columns.with_cluster(rows).features
-        require_columns(clusters.columns, features.columns)
-        return clusters.find(features[clusters.columns].take(now), rows.ids)
+        require_columns(columns.clusters, features.columns)
+        current = features[columns.clusters].take(now)
+        codes, centres = np.column_stack([levels.find(current, rows.ids) for levels in known]), []
+        for frailty in (hazard.frailty for hazard in model.hazards):
+            if isinstance(law := frailty.asked, Centres):
+                assert frailty.cells is not None and frailty.cell_hazard is not None
+                centres.append(law.given_training(frailty.cells, frailty.cell_hazard, frailty.stated, codes))
+        return replace(
+            paths, cluster=codes.min(axis=1), centres=np.stack(centres, axis=1) if centres else None
+        )
 
     def _complete(self, question: Question, rows: Rows, times: Array, served: Index, values: Array) -> Array:
         """Return the predictions of every subject, with NaN and one warning where there is none."""

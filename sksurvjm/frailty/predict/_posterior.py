@@ -100,6 +100,7 @@ class PastExposure:
 
     def __init__(self, record: FrailtyRecord, hazard: Hazard, paths: CovariatePaths) -> None:
         self.frailty, self._cluster = hazard.frailty, paths.cluster
+        self._centres = None if paths.centres is None else paths.centres[:, hazard.place]
         owner, place = ragged(paths.current - paths.first)
         rows, transitions = paths.first[owner] + place, paths.transitions
         self.increments: list[HazardIncrements] = []
@@ -130,6 +131,11 @@ class PastExposure:
         amounts = np.concatenate([change.amounts(own) for own in self.increments])
         exposure = sum_by(self._cell[: len(amounts)], amounts, len(cells.events))
         parameters = frailty.parameters if change.frailty_parameters is None else change.frailty_parameters
+        if self._centres is not None and not frailty.law.is_none:
+            # Only a subject with a new centre is surely not in training, where their past has counted.
+            new = self._cluster < 0
+            own = Cells(cells.events * new, cells.cluster, self._centres)
+            return FrailtyPosterior(frailty.law, parameters, own, exposure * new)
         if not (self._cluster >= 0).any() or frailty.law.is_none:
             return FrailtyPosterior(frailty.law, parameters, cells, exposure)
         assert frailty.cells is not None and frailty.cell_hazard is not None
