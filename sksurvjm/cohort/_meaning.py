@@ -412,12 +412,18 @@ def find_step(event: Flags, entry: Array, time: Array, step: float | None) -> Gr
 
 # Examinations
 
+# Fewer events of a cause than this may all be exact by chance.
+_FEWEST_EXACT = 5
+
 
 def ask_about_intervals(cause: Index, entry: Array, after: Array, time: Array, ids: pd.Index) -> None:
     """Ask about an `event_after`, NaN where it is empty, that may not mean what it seems to."""
     interval, empty = (cause > 0) & later(time, after), (cause > 0) & np.isnan(after)
     events, in_intervals = np.bincount(cause)[1:], np.bincount(cause, interval)[1:]
-    examined, exact = 2 * in_intervals > events, (events > 0) & (in_intervals <= (1 - _NEARLY_ALL) * events)
+    examined, exact = (
+        2 * in_intervals > events,
+        (events >= _FEWEST_EXACT) & (in_intervals <= (1 - _NEARLY_ALL) * events),
+    )
     if examined.any() and exact.any():
         raise DataError(
             f"Cause {examined.argmax() + 1} is found at examinations, but the {events[exact][0]} events of "

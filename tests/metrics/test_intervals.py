@@ -105,7 +105,7 @@ def test_narrow_intervals_give_the_scores_of_exact_times():
 
 def test_whole_years_need_no_model_at_whole_landmarks_and_serve_between_them():
     x, _, true = examine(6000, 4, jitter=0)
-    years = true.assign(time=np.ceil(true["time"]), after=np.ceil(true["time"]) - 1)
+    years = true.assign(time=np.ceil(true["time"]), after=np.ceil(true["time"]).where(true["event"] > 0) - 1)
     for landmark, within in ((1, 1e-9), (0.5, 0.005)):
         found, expected = (scores(y, expit(x), landmark, ["auc", "brier"]) for y in (years, true))
         assert list(map(float, found)) == pytest.approx(list(map(float, expected)), abs=within)
