@@ -60,9 +60,8 @@ def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
         random,
         name_list(model.strata),
         cluster,
-        # The first gap counts from entry, so that clock has no time before it. And subjects enter a centre
-        # one by one, so those who never entered have not selected its frailty.
-        "entrants" if model.time_scale == "gap" or len(groupings) > 1 else model.pre_entry,
+        # The first gap counts from entry, so that clock has no time before it.
+        "entrants" if model.time_scale == "gap" else model.pre_entry,
         model.time_scale == "gap",
         model.unseen_levels,
         shared=tuple(name_list(model.shared)),

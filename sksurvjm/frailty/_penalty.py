@@ -61,7 +61,9 @@ def _folds(study: EncodedCohort) -> Index:
     """
     spells = study.spells
     unit = pd.factorize(study.ids)[0]
-    if study.clusters is not None:
+    if study.centres:
+        unit[spells.subject] = study.design[:, np.argmin([levels.size for levels in study.centres])]
+    elif study.clusters is not None:
         unit[spells.subject] = study.cluster
     owner, size, part = unit[spells.subject], unit.max() + 1, study.parts[0]
     keys = [

@@ -126,7 +126,7 @@ class EncodedCohort:
         transitions.check_events(spells, where=where)
         entries = spells.start[~spells.pre_entry] if spells.pre_entry.any() else spells.start
         origin = 0.0 if columns.gap_time else baseline_origin(settings.baseline, entries)
-        spells = selecting(spells, columns.pre_entry if frailty else "entrants", origin)
+        spells = selecting(spells, _entry_rule(columns, bool(frailty)), origin)
         formulas = formulas_by_part(formula, transitions.parts())
         used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
         frame = _features(rows, spells, used, columns)
@@ -213,7 +213,7 @@ class EncodedCohort:
         spells, share = _join(rows, outcome, transitions, weights[0], encoding.resolution)
         transitions.check_seen(spells, outcome.ids)
         frailty = record.frailties[0].asked.n_parameters
-        spells = selecting(spells, columns.pre_entry if frailty else "entrants", encoding.origin)
+        spells = selecting(spells, _entry_rule(columns, bool(frailty)), encoding.origin)
         frame, ids = _features(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
         parts = []
         for hazard in record.hazards:
@@ -313,6 +313,12 @@ def _join(
         return spells, share
     counted: Flags = (weight > 0)[spells.subject]
     return spells.where(counted), None if share is None else share[counted]
+
+
+def _entry_rule(columns: ColumnRoles, frailty: bool) -> str:
+    """Return how the fit treats the time before entry, which matters only if it has selected a frailty."""
+    # Subjects enter a centre one by one, so the loss of those who never entered leaves its frailty as it is.
+    return columns.pre_entry if frailty and len(columns.groupings) < 2 else "entrants"
 
 
 def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:
