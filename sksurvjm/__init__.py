@@ -42,6 +42,7 @@ from sksurvjm.plotting import (
     LandmarkScoreDisplay,
     PatientDisplay,
     RocDisplay,
+    SchoenfeldDisplay,
     StateDisplay,
 )
 from sksurvjm.prediction import (
@@ -89,6 +90,7 @@ __all__ = [
     "Recipe",
     "RocDisplay",
     "Schema",
+    "SchoenfeldDisplay",
     "StartStopSplitter",
     "StateDisplay",
     "SuperLearner",

@@ -168,6 +168,11 @@ class Design:
         return [frozenset().union(*(self.factors[f].variables for f, _ in parts)) for parts in self.products]
 
     @cached_property
+    def variable_labels(self) -> list[str]:
+        """The variable of each column or, joined by colons, those that interact in it."""
+        return [":".join(str(name) for name in self.names if name in own) for own in self.term_variables]
+
+    @cached_property
     def term_columns(self) -> list[frozenset[Hashable]]:
         """The frame columns that each column reads."""
         columns = frozenset(self.columns)
@@ -235,6 +240,16 @@ class Design:
         """Return a variable's categories, the reference first, if a term takes it as such."""
         plain = Node("variable", value=variable)
         return next((f.levels for f in self.factors if f.tree == plain and f.levels is not None), None)
+
+    def steps_in_time(self, variable: Hashable) -> list[float] | None:
+        """Return the times at which a variable's effect jumps, if it is constant between them."""
+        terms = [
+            term for term, names in zip(self.terms, self.term_variables, strict=True) if variable in names
+        ]
+        timed = [factor for factor in self._factors_of(terms) if TIME in factor.variables]
+        if not all(factor.levels is not None or factor.tree.is_test for factor in timed):
+            return None
+        return [time for time in self.corners(TIME, terms) if time > 0] or None
 
     def is_linear(self, variable: Hashable) -> bool:
         """Return whether each unit of a variable has the same effect, at given values of the others."""

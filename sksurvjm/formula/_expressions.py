@@ -62,10 +62,11 @@ class Name(NamedTuple):
 
 
 class Expression(NamedTuple):
-    """A factor as written: its text, tidied, and its tree."""
+    """A factor of a formula: its text, tidied; its tree; and its text as it can be read again."""
 
     label: str
     tree: Node
+    source: str = ""
 
 
 def read_expression(tokens: Sequence[str], names: Mapping[str, Name]) -> Expression:

@@ -43,7 +43,7 @@ def with_columns(parsed: Formula, columns: Sequence[Hashable]) -> Formula:
     names = (name for name in columns if not isinstance(name, str))
     if not (swaps := {Node("variable", value=str(name)): Node("variable", value=name) for name in names}):
         return parsed
-    renamed = (Expression(label, tree.swapped(swaps)) for label, tree in parsed.expressions)
+    renamed = (each._replace(tree=each.tree.swapped(swaps)) for each in parsed.expressions)
     return parsed._replace(expressions=tuple(renamed))
 
 
@@ -61,7 +61,7 @@ def with_associations(
         return place[association]
 
     moved = {}
-    for f, (label, tree) in enumerate(parsed.expressions):
+    for f, (label, tree, _) in enumerate(parsed.expressions):
         if not (nodes := {node for node in tree.walk() if node.op in ASSOCIATIONS}):
             continue
         if any(node.value not in markers for node in nodes):
@@ -91,7 +91,7 @@ def time_is_clock(parsed: Formula, columns: Collection[Hashable]) -> bool:
         return False
     if TIME not in columns:
         return True
-    names = [tree.variables() or [label] for label, tree in parsed.expressions]
+    names = [tree.variables() or [label] for label, tree, _ in parsed.expressions]
     reads = [{name for f in term for name in names[f]} for term in parsed.terms]
     if any(TIME in variables and len(variables) > 1 for variables in reads):
         raise DataError(
@@ -126,7 +126,7 @@ def learn_factors(
 ) -> list[Factor]:
     """Return a factor for each expression."""
     factors, width = [], 0
-    for label, tree in parsed.expressions:
+    for label, tree, _ in parsed.expressions:
         if tree.op == MARKER:
             factors.append(_marker_factor(label, tree, data, learnable))
             continue

@@ -1,7 +1,7 @@
 """The text of a formula, as terms that are products of checked expressions."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -74,6 +74,18 @@ def formula_columns(
     columns = [by_text.get(text, text) for text in parsed.variables() if text not in absent]
     require_columns(columns, present, f"The data for the formula {shortened(formula)}")
     return columns
+
+
+def restricted(formula: str | None, variables: Collection[Hashable], available: Iterable[Hashable]) -> str:
+    """Return a formula with only its offsets, and those of its terms that read nothing but some variables."""
+    if formula is None:
+        return " + ".join(["1", *(f"`{name}`" for name in variables)])
+    parsed, names, terms = parse(formula, available), set(map(str, variables)), ["1"]
+    for term in filter(None, parsed.terms):
+        factors = [parsed.expressions[f] for f in term]
+        if all(each.tree.op == "offset" or names.issuperset(each.tree.variables()) for each in factors):
+            terms.append(":".join(each.source for each in factors))
+    return " + ".join(terms)
 
 
 def formulas_by_part(
@@ -224,7 +236,7 @@ class _Parser:
         key = (expression.label, expression.tree.op)
         if key not in self.known:
             self.known[key] = len(self.expressions)
-            self.expressions.append(expression)
+            self.expressions.append(expression._replace(source=f"{{{' '.join(tokens)}}}"))
         return [(self.known[key],)]
 
     def distinct(self, terms: Iterable[Term]) -> list[Term]:

@@ -238,8 +238,7 @@ def _test(record: FrailtyRecord, study: EncodedCohort, hazard: Hazard, transform
     place = {column: j for j, column in enumerate(kept.tolist())}
     for j, column in enumerate(block.columns(hazard.place).tolist()):
         if column in place and not design.time_function[j]:
-            name = ":".join(str(name) for name in design.names if name in design.term_variables[j])
-            groups.setdefault(name, []).append(place[column])
+            groups.setdefault(design.variable_labels[j], []).append(place[column])
     if not groups:
         return None
     robust, own = study.needs_sandwich(block.law), block.own(hazard.place)

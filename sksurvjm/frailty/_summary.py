@@ -1,15 +1,18 @@
 """The estimator's methods that describe a fit."""
 
 import warnings
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
+from sklearn.base import BaseEstimator, clone
 
 from sksurvjm.base import LikelihoodRatioTest, read_times
 from sksurvjm.exceptions import UndefinedWarning
+from sksurvjm.formula import formulas_by_part, restricted
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty._shared_terms import is_shared
@@ -101,6 +104,17 @@ class FrailtySummary(Reader, RegressionMixin):
             covariance=replace(errors, matrix=errors.matrix / scale / scale[:, None]),
             likelihood=likelihood,
         )
+
+    def _unadjusted(self, variables: Collection[Hashable]) -> BaseEstimator:
+        record, model = self._record(), clone(self)
+        parts, remaining = record.encoding.transitions.parts(), set(variables)
+        written = zip(parts, formulas_by_part(model.formula, parts), strict=True)
+        formulas = {part: restricted(formula, variables, record.features) for part, formula in written}
+        for design in (hazard.covariates.design for hazard in record.hazards):
+            pairs = zip(design.terms, design.term_variables, strict=True)
+            remaining.update(term for term, names in pairs if names <= set(variables))
+        shared = [name for name in record.encoding.columns.shared if name in remaining]
+        return model.set_params(formula=formulas, alpha=0.0, shared=shared or None)
 
     @property
     def frailties_(self) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from sksurvjm.inference._covariance import (
     sandwich as sandwich,
 )
 from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
-from sksurvjm.inference._effects import Effects as Effects
+from sksurvjm.inference._effects import Effects as Effects, Subgroup as Subgroup
 from sksurvjm.inference._mixin import RegressionMixin as RegressionMixin
 from sksurvjm.inference._regression import Regression as Regression, alike as alike
 from sksurvjm.inference._rubin import (

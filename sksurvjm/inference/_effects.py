@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from functools import reduce
+from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
 
@@ -12,14 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from sksurvjm.cohort import match_labels, parse_numbers, require_columns
+from sksurvjm.cohort import just_before, match_labels, parse_numbers, require_columns
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import SPREAD, TIME, Design
 from sksurvjm.inference._contrast import contrast_table
 from sksurvjm.inference._regression import Regression
 from sksurvjm.numerics import Array, Flags, Index
 
-_MOST_SETTINGS = 100
+_MOST_SETTINGS, _ALWAYS = 100, (-np.inf, np.inf)
 Setting = dict[Hashable, object]
 
 
@@ -37,6 +38,19 @@ class ValuePair(NamedTuple):
     name: str
     high: float
     low: float
+
+
+class Subgroup(NamedTuple):
+    """Where an effect is shown: at some values of the variables that modify it.
+
+    `rows` are those that have these values, and `period` is the stretch ``(start, stop]`` of the hazard's
+    clock that a value of time stands for.
+    """
+
+    words: str
+    values: Setting
+    rows: Flags | bool = True
+    period: tuple[float, float] = _ALWAYS
 
 
 @dataclass(frozen=True)
@@ -125,32 +139,39 @@ class Effects:
         # Never to 0, which may have no logarithm.
         return np.where(rounded == 0, spread, rounded)
 
-    def comparison(self, name: Hashable) -> ValuePair:
-        """Return one unit more, if the effect is linear, or else the upper against the lower quartile."""
+    def comparison(self, name: Hashable, per: float | None = None) -> ValuePair:
+        """Return `per` or one unit more if the effect is linear; else from the median, or the quartiles."""
         low, lower, median, upper, high = self.quantiles(name)
         if self.design.is_linear(name):
-            return ValuePair("per unit", median + 1, median)
+            return ValuePair("per unit" if per is None else f"per {per:g}", median + (per or 1), median)
+        if per is not None:
+            return ValuePair(f"{median + per:g} vs {median:g}", median + per, median)
         high, low = (upper, lower) if upper > lower else (high, low)
         return ValuePair(f"{high:g} vs {low:g}", high, low)
 
-    def settings(self, name: Hashable, free: Hashable = None) -> Iterator[tuple[str, Setting, Flags]]:
-        """Yield each setting of a variable's modifiers but `free`: in words, as values, and as a mask.
+    def subgroups(self, name: Hashable, free: Hashable = None) -> Iterator[Subgroup]:
+        """Yield each combination of values of a variable's modifiers but `free`.
 
-        By default a modifier takes each of its levels or else its median, and time takes its quartiles.
+        By default a modifier takes each of its levels or else its median. Time takes each period of an effect
+        that steps, or else the quartiles of the event times.
         """
-        options = {other: self._options(other) for other in self.modifiers(name) if other != free}
+        options = {
+            other: self._times(name) if other == TIME and self.design.clock else self._options(other)
+            for other in self.modifiers(name)
+            if other != free
+        }
         if prod(map(len, options.values())) > _MOST_SETTINGS:
             raise DataError(
                 f"The effect of {name!r} differs over more than {_MOST_SETTINGS} combinations of "
                 f"{first_few(options)}; choose some with at=."
             )
         for chosen in product(*options.values()):
-            words, setting, rows = [], {}, np.ones(len(self.frame), dtype=bool)
-            for other, (text, value, mask) in zip(options, chosen, strict=True):
-                words.append(f"{other} = {text}")
-                setting[other] = value
-                rows = rows & mask
-            yield ", ".join(words), setting, rows
+            values = {other: value for each in chosen for other, value in each.values.items()}
+            rows = reduce(
+                np.logical_and, (each.rows for each in chosen), np.ones(len(self.frame), dtype=bool)
+            )
+            period = next((each.period for each in chosen if np.isfinite(each.period).any()), _ALWAYS)
+            yield Subgroup(", ".join(each.words for each in chosen), values, rows, period)
 
     def ratios(self, a: Setting, b: Setting, level: float) -> pd.DataFrame:
         """Return hazard ratios, with their limits and p-values."""
@@ -159,24 +180,50 @@ class Effects:
             limits = np.exp(table[["lower", "upper"]])
         return table.assign(**limits)[["hazard_ratio", "lower", "upper", "p"]]
 
-    def _options(self, name: Hashable) -> list[tuple[str, object, Flags | bool]]:
+    def _options(self, name: Hashable) -> list[Subgroup]:
         groups = self.groups(name)
         if name in self.at:
             values = np.atleast_1d(np.array(self.at[name], dtype=object)).tolist()
             codes = [-1] * len(values) if groups is None else match_labels(values, groups.values).tolist()
-            return [
-                (
-                    f"{v:g}" if isinstance(v, float) else str(v),
-                    v,
-                    groups is None or k < 0 or groups.codes == k,
-                )
-                for v, k in zip(values, codes, strict=True)
-            ]
-        if groups is not None:
-            return [(groups.names[k], value, groups.codes == k) for k, value in enumerate(groups.values)]
-        spread = self.quantiles(name)
-        chosen = np.unique(spread[1:4]) if name == TIME and self.design.clock else spread[2:3]
-        return [(f"{value:g}", value, True) for value in chosen]
+            texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+        elif groups is not None:
+            values, codes, texts = groups.values, list(range(len(groups.values))), groups.names
+        else:
+            values, codes, texts = [median := self.quantiles(name)[2]], [-1], [f"{median:g}"]
+        return [
+            Subgroup(f"{name} = {text}", {name: value}, groups is None or k < 0 or groups.codes == k)
+            for value, k, text in zip(values, codes, texts, strict=True)
+        ]
+
+    def _times(self, name: Hashable) -> list[Subgroup]:
+        """Return the times at which to show a changing effect, each with the period that it stands for."""
+        steps = self.design.steps_in_time(name)
+        if steps is not None and TIME not in self.at:
+            times = np.convolve([0, *steps, 3 * steps[-1]], [0.5, 0.5], "valid")
+        else:
+            times = np.unique(
+                np.asarray(self.at[TIME], float) if TIME in self.at else self.quantiles(TIME)[1:4]
+            )
+        words = [f"time = {time:g}" for time in times]
+        if steps is None:
+            edges, places = np.convolve(times, [0.5, 0.5], "full")[1:-1], np.arange(len(times))
+        else:
+            # An event at a step belongs to the side that the formula puts it on.
+            column = self.design.time_function[[name in names for names in self.design.term_variables]]
+            before, at = (
+                self.design.time_functions(t)[:, column] for t in (just_before(np.array(steps)), steps)
+            )
+            edges = np.where((before == at).all(axis=1), steps, just_before(np.array(steps)))
+            places = np.searchsorted(edges, times)
+            if TIME not in self.at:
+                words = [f"time {a:g} to {b:g}" for a, b in pairwise([0, *steps])] + [
+                    f"time after {steps[-1]:g}"
+                ]
+        periods = list(pairwise([-np.inf, *edges, np.inf]))
+        return [
+            Subgroup(text, {TIME: time}, True, periods[k])
+            for text, time, k in zip(words, times, places, strict=True)
+        ]
 
     def _numbers(self, name: Hashable) -> Array:
         values = parse_numbers(self.frame[name]).to_numpy()

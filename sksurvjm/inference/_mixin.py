@@ -1,13 +1,16 @@
 """The tests and contrasts that every model with regression terms offers."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
+from sksurvjm.cohort import Outcome, Rows
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.formula import hypotheses
+from sksurvjm.hazard import Spells, join_outcome, transitions_of
 from sksurvjm.inference._contrast import Values, contrast_table
 from sksurvjm.inference._regression import Regression
 
@@ -22,6 +25,21 @@ class RegressionMixin:
     def _inputs(self) -> list[Hashable]:
         """Return the columns that reached the regression, whether or not it uses them."""
         return list(getattr(self, "feature_names_in_", ()))
+
+    def _spells_at_risk(self, rows: Rows, outcome: Outcome) -> dict[str, Spells]:
+        """Return the follow-up for each hazard that some data have, on its clock and with its event as 1."""
+        transitions, gap_time = transitions_of(rows, outcome), getattr(self, "time_scale", None) == "gap"
+        spells = join_outcome(rows, outcome, transitions)
+        return {
+            part: transitions.spells(spells, k, gap_time)[1] for k, part in enumerate(transitions.parts())
+        }
+
+    def _unadjusted(self, variables: Collection[Hashable]) -> BaseEstimator:
+        """Return an unfitted, unpenalised model with only the terms in some variables."""
+        raise TypeError(
+            f"A {type(self).__name__} cannot be refitted one variable at a time. For unadjusted ratios, "
+            "tabulate a FrailtyPHRegressor or a FineGrayRegressor."
+        )
 
     @property
     def coef_covariance_(self) -> pd.DataFrame:

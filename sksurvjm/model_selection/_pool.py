@@ -24,8 +24,9 @@ from sksurvjm.base import (
     read_sample_weight,
     unwrap,
 )
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame
+from sksurvjm.cohort import Cohort, Outcome, OutcomeTable, PerSubject, Rows, as_frame
 from sksurvjm.exceptions import first_few
+from sksurvjm.hazard import Spells
 from sksurvjm.inference import (
     Covariance,
     PooledRegression,
@@ -141,6 +142,9 @@ class PooledModel(RegressionMixin, DynamicEstimator):
 
     def _inputs(self) -> list[Hashable]:
         return self._finals()[0]._inputs()
+
+    def _spells_at_risk(self, rows: Rows, outcome: Outcome) -> dict[str, Spells]:
+        return self._finals()[0]._spells_at_risk(rows, outcome)
 
     def _regression(self) -> PooledRegression:
         check_is_fitted(self, "models_")

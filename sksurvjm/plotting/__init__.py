@@ -13,6 +13,7 @@ from sksurvjm.plotting._overview import (
 )
 from sksurvjm.plotting._patient import PatientDisplay
 from sksurvjm.plotting._risk_curves import RiskCurveDisplay as RiskCurveDisplay
+from sksurvjm.plotting._schoenfeld import SchoenfeldDisplay
 from sksurvjm.plotting._states import StateDisplay
 from sksurvjm.plotting._style import time_text as time_text
 
@@ -26,5 +27,6 @@ __all__ = [
     "LandmarkScoreDisplay",
     "PatientDisplay",
     "RocDisplay",
+    "SchoenfeldDisplay",
     "StateDisplay",
 ]

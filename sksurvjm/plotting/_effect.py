@@ -208,7 +208,7 @@ def _curves(
     level: float,
 ) -> Iterator[tuple[list[str], pd.DataFrame]]:
     """Yield the words that tell each curve from the others, and its ratios."""
-    for words, setting, _ in effects.settings(name, free=over):
+    for words, setting, *_ in effects.subgroups(name, free=over):
         if over == name:
             yield [words], effects.ratios({**setting, name: points}, {**setting, name: reference}, level)
             continue

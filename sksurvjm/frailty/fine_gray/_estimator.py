@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from sksurvjm.base import HazardsMixin, Prediction, Request, WeightType, read_weights
 from sksurvjm.cohort import (
@@ -22,6 +23,7 @@ from sksurvjm.cohort import (
     name_list,
 )
 from sksurvjm.exceptions import UndefinedWarning, first_few
+from sksurvjm.formula import restricted
 from sksurvjm.frailty._cox_checks import CoxChecks
 from sksurvjm.frailty._estimator import FrailtyPHRegressor
 from sksurvjm.frailty._fit import finished, fit_study
@@ -339,6 +341,10 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         errors, scale = self.record_.covariance_of(hazard.coef_places), hazard.covariates.scale
         errors = replace(errors, matrix=errors.matrix / scale / scale[:, None])
         return Regression({"hazard": hazard.covariates.design}, hazard.coef / scale, errors)
+
+    def _unadjusted(self, variables: Collection[Hashable]) -> Self:
+        formula = restricted(self.formula, variables, self._record().features)
+        return clone(self).set_params(formula=formula, alpha=0.0)
 
     def _spells_at_risk(self, rows: Rows, outcome: Outcome) -> dict[str, Spells]:
         record, everyone = self._record(), read_weights(None, outcome.ids)
