@@ -24,7 +24,7 @@ def scored(request, simulate):
     _, y, risk = simulate(200, 8, late=True, competing=0.05)
     if request.param == "intervals":
         after = y["entry"] + np.floor(y["time"] - y["entry"])
-        y = y.assign(after=after, time=np.where(y["event"] > 0, after + 1, y["time"]))
+        y = y.assign(after=after.where(y["event"] > 0), time=np.where(y["event"] > 0, after + 1, y["time"]))
     return y, risk
 
 
