@@ -13,13 +13,14 @@ from sklearn.base import BaseEstimator
 
 from sksurvjm.base import SurvivalEstimator, WeightType, check_duration, read_weights
 from sksurvjm.cohort import (
-    RECURRENCE,
     Cohort,
+    History,
     OutcomeTable,
     PerSubject,
     as_frame,
     as_of,
     history_column,
+    just_before,
     later,
     match_labels,
     name_list,
@@ -27,7 +28,6 @@ from sksurvjm.cohort import (
     read_outcome,
     require_columns,
     split_cohort,
-    upper_edge,
     with_history,
 )
 from sksurvjm.curves._groups import MOST_GROUPS, distinct_values
@@ -115,14 +115,7 @@ def adjusted_curves(
     check_duration(landmark, "landmark", allow_zero=True)
     landmark, frame = float(landmark), as_frame(X)
     baseline, history = (frame, None) if history_column(frame) is None else read_cohort(frame, None)[:2]
-    require_columns([variable], [*baseline.columns, *(history.names if history else ())])
-    seen = (
-        baseline[variable]
-        if history is None or variable in baseline
-        else history.records(str(variable)).values.to_pandas()
-    )
-    if history is not None and variable in (history.schema.indicators or ()):
-        seen = pd.Series([0.0, *seen.unique()])
+    seen = _recorded(variable, baseline, history)
     labels = _values(seen) if values is None else list(values)
     if not 0 < len(set(labels)) == len(labels) <= MOST_GROUPS:
         raise DataError(
@@ -135,36 +128,30 @@ def adjusted_curves(
     if not kept.any():
         raise DataError(f"Nobody is at risk after the landmark, {landmark:.12g}. Choose an earlier one.")
 
-    events = () if history is None else history.events()
-    recurring = (
-        [name for name, again in zip(events.names, events.recurrent, strict=True) if again] if events else []
-    )
     asked = listed(1 if cause is None else cause)
-    counts = all(match_labels([RECURRENCE if each == 1 else each], recurring)[0] >= 0 for each in asked)
-    queries = [
-        Query.prepare(model, _given(frame[kept], variable, seen, value, landmark), landmark)
-        for value in labels
-    ]
-    estimator = queries[0].estimator
-    estimand: Estimand = "count" if counts and "expected counts" in estimator.capabilities else "incidence"
-    # Those who have had the event by the landmark have no prediction, and are not at risk.
-    scored = ~np.isnan(
-        queries[0].ask([upper_edge(upper_edge(upper_edge(landmark)))], asked).estimate[:, 1, 0]
+    given = (_given(frame[kept], variable, seen, value, landmark) for value in labels)
+    queries = [Query.prepare(model, each, landmark) for each in given]
+    estimator, schema = queries[0].estimator, queries[0].schema
+    recurs = (
+        match_labels([each], schema.recurrent)[0] >= 0 or (each == 1 and schema.final_recurs)
+        for each in asked
     )
+    counts = all(recurs) and "expected counts" in estimator.capabilities
+    # Those who have had the event by the landmark have no prediction after it, and are not at risk.
+    scored = ~np.isnan(queries[0].risk([2 * landmark - just_before(landmark)], asked)[:, 0])
     if not scored.any():
         raise DataError(
             f"The model gives no prediction from the landmark {landmark:.12g}. Choose one that it covers."
         )
 
-    if groups is None:
-        groups = next(
-            (name for name in name_list(getattr(estimator, "cluster", None)) if name in baseline), None
-        )
+    fitted_by = [name for name in name_list(getattr(estimator, "cluster", None)) if name in baseline]
+    groups = fitted_by[0] if groups is None and fitted_by else groups
     clusters = None if groups is None else read_clusters(groups, frame.index, baseline)
     subject = np.flatnonzero(kept)[scored]
     units = SamplingUnits(np.ones(len(weight)) if sampled else np.maximum(weight, 1), clusters)
     share = weight[kept] * scored / weight[subject].sum()
     end = np.fmin(estimator.last_time(landmark), np.nan if outcome is None else outcome.time.max())
+    estimand: Estimand = "count" if counts else "incidence"
     source = _Adjusted(queries, asked, estimand, share, subject, units.among(subject, weight[subject]), end)
     if estimator.delta_method(lambda _: np.zeros(1), landmark, np.zeros(0)) is None:
         warnings.warn(
@@ -173,20 +160,20 @@ def adjusted_curves(
             UndefinedWarning,
             stacklevel=2,
         )
-    finals = list(getattr(estimator, "event_names_", ()))
-    name = " or ".join(
-        finals[each - 1] if not isinstance(each, str) and each <= len(finals) else str(each) for each in asked
-    )
-    named = None if name == "1" else name
+    causes = dict(enumerate(schema.causes or getattr(estimator, "event_names_", ()), 1))
+    name = " or ".join(each if isinstance(each, str) else causes.get(each, f"cause {each}") for each in asked)
     return RiskCurves(
-        source,
-        labels,
-        landmark,
-        "count" if estimand == "count" else "risk",
-        named,
-        str(variable),
-        queries[0].schema.time_unit,
+        source, labels, landmark, "count" if counts else "risk", name, str(variable), schema.time_unit
     )
+
+
+def _recorded(variable: Hashable, baseline: pd.DataFrame, history: History | None) -> pd.Series:
+    """Return the values that a baseline column or a visit field has in the data."""
+    require_columns([variable], [*baseline.columns, *(history.names if history else ())])
+    if history is None or variable in baseline:
+        return baseline[variable]
+    seen = history.records(str(variable)).values.to_pandas()
+    return pd.Series([0.0, *seen.unique()]) if variable in (history.schema.indicators or ()) else seen
 
 
 def _values(seen: pd.Series) -> list[Hashable]:
@@ -239,7 +226,7 @@ class _Adjusted:
         with undefined_warnings(limit=0):
             curves = query.ask(times, self.cause, estimand=self.estimand).estimate
         values = curves[self.share > 0, int(self.estimand == "incidence")]
-        return values if weights is None else values @ weights[:, None]
+        return values if weights is None else values @ weights
 
     def values(self, group: int, times: Array) -> Array:
         size = max(_MOST_HELD // len(self.share), 1)
@@ -280,14 +267,14 @@ class _Adjusted:
             means, queries[0].landmark[0], times if weights is None else times[-1:]
         )
         if fit is None:
-            return np.full((len(times) if weights is None else 1, size, size), np.nan), np.full(size, np.inf)
+            return np.full((len(times if weights is None else weights.T), size, size), np.nan), np.full(
+                size, np.inf
+            )
         own = np.stack([self._predict(query, times, weights) for query in queries])
         matrices = []
         for k, influence in enumerate(np.moveaxis(share[:, None] * (own - (share @ own)[:, None]), 2, 0)):
-            terms, place = (
-                np.array([self.units.terms(self.subject, row) for row in influence]),
-                slice(k * size, (k + 1) * size),
-            )
+            terms = np.array([self.units.terms(self.subject, row) for row in influence])
+            place = slice(k * size, (k + 1) * size)
             matrices.append(fit.matrix[place, place] + terms @ terms.T)
         return np.array(matrices), np.full(size, fit.df.min())
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
 from sksurvjm.curves._spells import AWAITED, COMPETING, CurveSpells
@@ -149,6 +150,6 @@ def _gray_variance(tables: list[_RiskTable], total: Array) -> Array:
     return variance
 
 
-def _ratio(top: Array | float, bottom: Array) -> Array:
+def _ratio(top: ArrayLike, bottom: Array) -> Array:
     """Return a quotient that is 0 where there is nothing to divide by."""
     return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=np.abs(bottom) > 1e-12)

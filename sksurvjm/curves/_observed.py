@@ -6,15 +6,12 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from sksurvjm.base import WeightType, check_duration, read_weights
 from sksurvjm.cohort import (
-    RECURRENCE,
     Cohort,
-    Events,
     OutcomeTable,
     PerSubject,
     count_before,
@@ -24,10 +21,10 @@ from sksurvjm.cohort import (
 from sksurvjm.curves._groups import read_grouping, read_subjects_and_outcome
 from sksurvjm.curves._log_rank import LogRankTest, compare_groups
 from sksurvjm.curves._result import RiskCurves
-from sksurvjm.curves._spells import AWAITED, CurveSpells, first_event_spells, recurrence_spells, state_spells
+from sksurvjm.curves._spells import AWAITED, CurveSpells, event_data, state_data
 from sksurvjm.curves._turnbull import TurnbullCurve
 from sksurvjm.exceptions import DataError
-from sksurvjm.hazard import Cause, Endpoint
+from sksurvjm.hazard import Cause
 from sksurvjm.metrics import GroupLabels, SamplingUnits, read_clusters
 from sksurvjm.numerics import Array, Index, ProductLimit
 
@@ -104,49 +101,18 @@ def observed_curves(
     check_duration(landmark, "landmark", allow_zero=True)
     landmark = float(landmark)
     baseline, history, outcome = read_subjects_and_outcome(X, y)
-    events = Events.none() if history is None else history.events()
-    if history is not None and events.names:
+    if history is not None and history.events().names:
         history.check_whole(outcome.time)
     weight, sampled = read_weights(sample_weight, outcome.ids, weight_type)
     grouping = read_grouping(by, baseline, history, outcome, np.full(len(weight), landmark))
-
-    estimand: Literal["risk", "count", "state"]
-    if state is not None:
-        if cause is not None or history is None:
-            raise ValueError(
-                "state= takes the place of cause=, and needs a cohort that was built with events=."
-            )
-        (spells, wanted), estimand, method, name = (
-            state_spells(history, outcome, state, weight),
-            "state",
-            "",
-            state,
-        )
+    if state is None:
+        data = event_data(history, outcome, 1 if cause is None else cause, weight, landmark)
+    elif cause is None and history is not None:
+        data = state_data(history, outcome, state, weight)
     else:
-        earlier = [each for each in events.names if each != RECURRENCE]
-        n_causes, wanted = len(outcome.declared), None
-        endpoint = Endpoint.read(1 if cause is None else cause, outcome.declared, n_causes, earlier)
-        names = [*endpoint.earlier, *(outcome.declared[code - 1] for code in endpoint.final)]
-        name, asked = (
-            " or ".join(names),
-            [*endpoint.earlier, *(RECURRENCE if k == 1 else "" for k in endpoint.final)],
-        )
-        recurring = {each for each, again in zip(events.names, events.recurrent, strict=True) if again}
-        if history is not None and set(asked) <= recurring:
-            spells, estimand, method = (
-                recurrence_spells(history, outcome, asked, weight),
-                "count",
-                "mean count",
-            )
-        else:
-            endpoint = endpoint._replace(earlier=tuple(set(asked) & set(events.names)))
-            spells, estimand = first_event_spells(history, outcome, endpoint, weight, landmark), "risk"
-            method = (
-                "Gray"
-                if len(endpoint.final) < n_causes - (RECURRENCE in recurring - set(asked))
-                else "log-rank"
-            )
-    if estimand != "risk" and outcome.interval.any() and not outcome.schema.rounded:
+        raise ValueError("state= takes the place of cause=, and needs a cohort that was built with events=.")
+    spells, estimand = data.spells, data.estimand
+    if estimand != "risk" and outcome.interval.any() and not outcome.schema.in_true_time:
         raise DataError(
             f"The final event lies in intervals, so the curve of a {estimand} needs a model. Fit one, and "
             "use adjusted_curves or predict_states."
@@ -162,10 +128,12 @@ def observed_curves(
     clusters = None if groups is None else read_clusters(groups, outcome.ids, baseline)
     units = SamplingUnits(np.ones(len(weight)) if sampled else np.maximum(weight, 1), clusters)
     robust = sampled or clusters is not None or estimand == "count" or spells.has_intervals
-    source = _Observed(spells, grouping.code, grouping.n_known, landmark, wanted, units, method, robust)
+    source = _Observed(
+        spells, grouping.code, grouping.n_known, landmark, data.state, units, data.test, robust
+    )
     source.check_gaps(grouping.labels)
     variable = by if isinstance(by, str) else getattr(by, "name", None)
-    return RiskCurves(source, grouping.labels, landmark, estimand, name, variable, outcome.unit)
+    return RiskCurves(source, grouping.labels, landmark, estimand, data.name, variable, outcome.unit)
 
 
 class _ExactCurve:
@@ -213,7 +181,7 @@ class _Observed:
     landmark: float
     state: int | None
     units: SamplingUnits
-    method: str
+    method: str | None
     robust: bool
     predicted: bool = False
 
@@ -247,9 +215,9 @@ class _Observed:
     def values(self, group: int, times: Array) -> Array:
         if (own := self._curves.get(group)) is None:
             return np.full(len(times), np.nan)
-        values = own.at(times) if self.method == "mean count" else np.clip(own.at(times), 0, 1)
-        if self.method != "mean count":
-            values[values > 1 - 1e-12] = 1
+        values = own.at(times)
+        if self.method != "mean count":  # a probability, but for rounding
+            values = np.where(values > 1 - 1e-12, 1.0, np.maximum(values, 0))
         return np.where(later(times, own.spells.stop.max()), np.nan, values)
 
     def knots(self, group: int) -> tuple[Array, bool]:
@@ -261,14 +229,11 @@ class _Observed:
     def covariance(self, groups: Sequence[int], times: Array, weights: Array | None) -> tuple[Array, Array]:
         curves = [self._curves[group] for group in groups]
         units = [self.units.among(own.spells.subject, own.spells.weight) for own in curves]
-        batches = (
-            [(times, weights[:, None])]
-            if weights is not None
-            else [
-                (some, np.eye(len(some)))
-                for some in np.split(times, np.arange(_TIMES_AT_ONCE, len(times), _TIMES_AT_ONCE))
-            ]
-        )
+        if weights is None:
+            parts = np.split(times, np.arange(_TIMES_AT_ONCE, len(times), _TIMES_AT_ONCE))
+            batches = [(part, np.eye(len(part))) for part in parts]
+        else:
+            batches = [(times, weights)]
         matrices: list[Array] = []
         for batch in batches:
             if self.method == "log-rank" and not self.robust:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,17 @@ from sksurvjm.prediction import band
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# A model's curve is read at about this many times for a figure or an area, and its errors at this many.
-_MOST_POINTS, _PIECES = 600, 24
+# A model's step curve is read at each jump up to this many. Beyond that, or if it is smooth, a curve is read
+# at the second number of times, and its errors at the third.
+_MOST_JUMPS, _POINTS, _PIECES = 1000, 150, 24
+
+
+class _GroupFigures(NamedTuple):
+    """One figure for each group, with their covariance and degrees of freedom."""
+
+    estimate: Array
+    covariance: Array
+    df: Array
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -125,7 +134,7 @@ class RiskCurves:
         """
         if self.estimand == "count":
             raise ValueError("A restricted mean is a time free of an event, but these are mean counts.")
-        estimate, covariance, df = self._areas(time)
+        estimate, covariance, df = self._risks_and_means(time)[1]
         self._warn(np.isnan(estimate))
         se = np.sqrt(np.maximum(np.diag(covariance), 0))
         half = np.outer(t_quantile(level, df) * se, [-1, 1])
@@ -144,7 +153,7 @@ class RiskCurves:
         """
         if len(self.groups) < 2:
             raise ValueError("A contrast needs two groups or more. Give by=, or several values.")
-        risk, covariance, df = self._moments(np.array([self._ahead(time)]), None)
+        (risk, covariance, df), means = self._risks_and_means(time)
         self._warn(np.isnan(risk))
         with np.errstate(divide="ignore", invalid="ignore"):
             log_risk = np.where(risk > 0, np.log(risk), np.nan)
@@ -153,7 +162,7 @@ class RiskCurves:
             ratio[:, 0] = risk[1:] / np.where(risk[0] > 0, risk[0], np.nan)
             measures = {"risk difference": _against_first(risk, covariance, df, level), "risk ratio": ratio}
             if self.estimand != "count":
-                measures["restricted mean difference"] = _against_first(*self._areas(time), level)
+                measures["restricted mean difference"] = _against_first(*means, level)
         rows = np.stack(list(measures.values()), axis=1).reshape(-1, 4)
         index = self._index(self.groups[1:], list(measures), "measure")
         return pd.DataFrame(rows, index, ["estimate", "lower", "upper", "p"])
@@ -213,7 +222,7 @@ class RiskCurves:
             lines[label] = line = pd.DataFrame({"risk": risk}, times)
             if bands and not np.isnan(risk).all():
                 # An error changes slowly, so between many steps it is interpolated.
-                rough = _thinned(times, _PIECES if self._source.predicted else _MOST_POINTS // 4)
+                rough = _thinned(times, _PIECES if self._source.predicted else _POINTS)
                 covariance, df = self._source.covariance([group], rough, None)
                 se = np.sqrt(np.maximum(np.interp(times, rough, covariance[:, 0, 0]), 0))
                 line["lower"], line["upper"] = self._limits(risk, se, df[0], level)
@@ -275,38 +284,31 @@ class RiskCurves:
         """Return times from the landmark to `end`, between which a curve is level or nearly straight."""
         knots, steps = self._source.knots(group)
         knots = knots[later(end, knots)]
-        if self._source.predicted:
-            knots = _thinned(knots, _MOST_POINTS)
-        fine = np.linspace(0, 1, 2 if steps and len(knots) < _MOST_POINTS else _MOST_POINTS // 2) ** 2
+        if self._source.predicted and len(knots) > _MOST_JUMPS:
+            knots, steps = knots[:0], False
+        fine = np.linspace(0, 1, 2 if steps else _POINTS) ** 2
         return np.union1d(knots, np.append(self.landmark + (end - self.landmark) * fine[:-1], end))
 
-    def _moments(self, times: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-        """Return the curves at the last time, with their covariance there or that of a weighted sum."""
-        size = len(self.groups)
-        values = np.array([self._source.values(group, times[-1:])[0] for group in range(size)])
-        covariance, df = np.full((size, size), np.nan), np.full(size, np.inf)
-        if len(known := np.flatnonzero(~np.isnan(values))):
-            (covariance[np.ix_(known, known)],), df[known] = self._source.covariance(
-                known.tolist(), times, weights
-            )
-        return values, covariance, df
+    def _risks_and_means(self, time: float) -> tuple[_GroupFigures, _GroupFigures]:
+        """Return the groups' risks at a time, and their restricted means up to it by the midpoint rule."""
+        end, size = self._ahead(time), len(self.groups)
+        edges = [self._edges(group, end) for group in range(size)]
+        curves = [self._source.values(g, np.append((e[1:] + e[:-1]) / 2, end)) for g, e in enumerate(edges)]
+        risk = np.array([curve[-1] for curve in curves])
+        area = np.array([curve @ np.diff(e, append=end) for curve, e in zip(curves, edges, strict=True)])
 
-    def _areas(self, time: float) -> tuple[Array, Array, Array]:
-        """Return the restricted means by the midpoint rule, their covariance and degrees of freedom."""
-        end = self._ahead(time)
-        edges = [self._edges(group, end) for group in range(len(self.groups))]
-        area = np.array(
-            [self._source.values(g, (e[1:] + e[:-1]) / 2) @ np.diff(e) for g, e in enumerate(edges)]
-        )
         shared = np.unique(np.concatenate(edges))
         if self._source.predicted and len(shared) > _PIECES:
             shared = np.linspace(self.landmark, end, _PIECES + 1)
-        # The end itself has no weight, but says whether a curve gets that far.
-        last, covariance, df = self._moments(
-            np.append((shared[1:] + shared[:-1]) / 2, end), np.diff(shared, append=end)
-        )
-        area = area if self.estimand == "state" else end - self.landmark - area
-        return np.where(np.isnan(last), np.nan, area), covariance, df
+        times = np.append((shared[1:] + shared[:-1]) / 2, end)
+        weights = np.column_stack([np.arange(len(times)) == len(times) - 1, np.diff(shared, append=end)])
+        covariance, df = np.full((2, size, size), np.nan), np.full(size, np.inf)
+        if len(known := np.flatnonzero(~np.isnan(risk))):
+            covariance[:, known[:, None], known], df[known] = self._source.covariance(
+                known.tolist(), times, weights
+            )
+        mean = area if self.estimand == "state" else end - self.landmark - area
+        return _GroupFigures(risk, covariance[0], df), _GroupFigures(mean, covariance[1], df)
 
     def _by_group(self, rows: Any, columns: Any) -> pd.DataFrame:
         return pd.DataFrame(rows, pd.Index(self.groups, name="group", tupleize_cols=False), columns)

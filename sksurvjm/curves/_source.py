@@ -8,15 +8,11 @@ from sksurvjm.numerics import Array
 
 
 class CurveSource(Protocol):
-    """The curves of some groups, which are numbered from 0. No time is before the landmark.
+    """The curves of some groups, which are numbered from 0. No time is before the landmark."""
 
-    Attributes
-    ----------
-    predicted : bool
-        Whether each time costs a prediction for every subject, so that a curve is read at few.
-    """
-
-    predicted: bool
+    @property
+    def predicted(self) -> bool:
+        """Whether each time costs a prediction for every subject, so that a curve is read at few."""
 
     def values(self, group: int, times: Array) -> Array:
         """Return a group's curve, with NaN where it is not known."""
@@ -25,9 +21,10 @@ class CurveSource(Protocol):
         """Return the times at which a curve changes or ends, and whether it is a step function."""
 
     def covariance(self, groups: Sequence[int], times: Array, weights: Array | None) -> tuple[Array, Array]:
-        """Return the groups' covariance at each time, or that of their weighted sums over the times.
+        """Return the groups' covariance at each time, or that of weighted sums over the times.
 
-        The shape is (n_times or 1, n_groups, n_groups). Each group's degrees of freedom come second.
+        `weights` has a column for each sum. The result has the shape (n_times or n_sums, n_groups, n_groups),
+        and each group's degrees of freedom come second.
         """
 
     def at_risk(self, group: int, times: Array) -> Array:

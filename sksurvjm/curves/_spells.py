@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ from sksurvjm.cohort import (
     position_after,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import Endpoint, join_outcome, transitions_of
+from sksurvjm.hazard import Cause, Endpoint, join_outcome, transitions_of
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import split_history
 
@@ -73,7 +75,50 @@ class CurveSpells:
         return bool((self.after < self.stop).any())
 
 
-def first_event_spells(
+class CurveData(NamedTuple):
+    """The spells of a cohort, and what their curve means.
+
+    Attributes
+    ----------
+    spells : CurveSpells
+    estimand : {"risk", "count", "state"}
+    name : str
+        Of the event or the state.
+    test : {"log-rank", "Gray", "mean count"} or None
+    state : int or None
+        The state whose probability is wanted.
+    """
+
+    spells: CurveSpells
+    estimand: Literal["risk", "count", "state"]
+    name: str
+    test: str | None
+    state: int | None = None
+
+
+def event_data(
+    history: History | None, outcome: Outcome, cause: Cause, weight: Array, landmark: float
+) -> CurveData:
+    """Return the data for the mean count of an event that recurs, or for the risk of any other."""
+    events, causes = Events.none() if history is None else history.events(), outcome.declared
+    endpoint = Endpoint.read(
+        cause, causes, len(causes), [name for name in events.names if name != RECURRENCE]
+    )
+    name = " or ".join([*endpoint.earlier, *(causes[code - 1] for code in endpoint.final)])
+    final, earlier, others = set(endpoint.final), endpoint.earlier, set(range(1, len(causes) + 1))
+    if RECURRENCE in events.names:  # cause 1 is then an event of the history
+        final, earlier, others = final - {1}, (RECURRENCE,) * (1 in final), others - {1}
+    if (
+        history is not None
+        and not final
+        and all(events.recurrent[events.names.index(each)] for each in earlier)
+    ):
+        return CurveData(_recurrence_spells(history, outcome, earlier, weight), "count", name, "mean count")
+    spells = _first_event_spells(history, outcome, Endpoint(tuple(final), earlier), weight, landmark)
+    return CurveData(spells, "risk", name, "Gray" if others - final else "log-rank")
+
+
+def _first_event_spells(
     history: History | None, outcome: Outcome, endpoint: Endpoint, weight: Array, landmark: float
 ) -> CurveSpells:
     """Follow everyone to the first event of the endpoint, with which the other final events compete."""
@@ -98,7 +143,9 @@ def first_event_spells(
     return CurveSpells.from_first_state(subject, start, after, stop, event, weight).take(later(first, start))
 
 
-def recurrence_spells(history: History, outcome: Outcome, names: list[str], weight: Array) -> CurveSpells:
+def _recurrence_spells(
+    history: History, outcome: Outcome, names: Sequence[str], weight: Array
+) -> CurveSpells:
     """Follow everyone to their exit. Each recurrence is a spell of no length that leads back to its state."""
     subject, start, stop, final = _time_at_risk(history, outcome)
     events = _named(history.events(), names)
@@ -106,8 +153,7 @@ def recurrence_spells(history: History, outcome: Outcome, names: list[str], weig
     events = events.select(
         (subject[holder] == events.subject) & ~later(events.time, stop[holder]) & (holder >= 0)
     )
-    # Where the outcome itself recurs, cause 1 in y only repeats a recurrence at the exit.
-    ended = COMPETING * (final > (RECURRENCE in names))
+    ended = COMPETING * (final > 0)
     event = np.append(ended, np.full(len(events.time), AWAITED))
     start, stop = np.append(start, events.time), np.append(stop, events.time)
     spells = CurveSpells.from_first_state(
@@ -116,8 +162,8 @@ def recurrence_spells(history: History, outcome: Outcome, names: list[str], weig
     return replace(spells, target=(event == COMPETING).astype(np.intp))
 
 
-def state_spells(history: History, outcome: Outcome, name: str, weight: Array) -> tuple[CurveSpells, int]:
-    """Follow everyone through their states, and return the number of the one with this name."""
+def state_data(history: History, outcome: Outcome, name: str, weight: Array) -> CurveData:
+    """Return the data for the probability of being in a state."""
     rows = split_history(pd.DataFrame(index=outcome.ids), history, outcome, columns=[])
     transitions = transitions_of(rows, outcome)
     names = [transitions.name(code) for code in transitions.states]
@@ -129,9 +175,8 @@ def state_spells(history: History, outcome: Outcome, name: str, weight: Array) -
     spells = spells.where(~spells.pre_entry)
     target = number[spells.event]
     times, moves = (spells.start, spells.stop, spells.stop), AWAITED * (target > 0)
-    return CurveSpells(
-        spells.subject, *times, moves, number[spells.state], target, weight[spells.subject]
-    ), wanted
+    own = CurveSpells(spells.subject, *times, moves, number[spells.state], target, weight[spells.subject])
+    return CurveData(own, "state", names[wanted], None, wanted)
 
 
 def _time_at_risk(history: History | None, outcome: Outcome) -> tuple[Index, Array, Array, Index]:
@@ -145,8 +190,10 @@ def _time_at_risk(history: History | None, outcome: Outcome) -> tuple[Index, Arr
     opens = np.append(True, (np.diff(spells.subject) != 0) | later(spells.start[1:], spells.stop[:-1]))
     closes = np.roll(opens, -1)
     event = spells.event[closes].astype(np.intp)
+    if RECURRENCE in history:  # cause 1 in y only repeats a recurrence at the exit
+        event[event == 1] = 0
     return spells.subject[opens], spells.start[opens], spells.stop[closes], event
 
 
-def _named(events: Events, names: list[str] | tuple[str, ...]) -> Events:
+def _named(events: Events, names: Sequence[str]) -> Events:
     return events.select(np.isin(events.kind, [events.names.index(name) for name in names]))

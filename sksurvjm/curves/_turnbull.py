@@ -113,7 +113,7 @@ class TurnbullCurve:
         """Return each spell's probability of lasting beyond a time, given its interval."""
         spells = self.spells
         share = self._read(self.mass * (1 - self._passed(time)))[0] / self._read(self.mass)[0]
-        return np.where(later(time, spells.after), share, 1.0) * later(spells.stop, time)
+        return np.where(later(spells.stop, time), np.where(later(time, spells.after), share, 1.0), 0.0)
 
     def expected_spells(self) -> CurveSpells:
         """Return spells with exact times, among which each event is shared by its probability."""

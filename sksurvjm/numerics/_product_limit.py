@@ -139,6 +139,8 @@ class ProductLimit:
         return band.reshape(-1, 2 * size).T
 
     def _solve(self, right: Array, backward: bool = False) -> Array:
+        if not right.size:  # LAPACK's wrapper writes out of bounds if there is no right-hand side
+            return right
         columns = right.reshape(right.shape[0] * self.n_states, -1)
         solution = dtbtrs(self._recursion, columns, uplo="L", trans="T" if backward else "N", diag="U")[0]
         return solution.reshape(right.shape)

@@ -90,6 +90,15 @@ def test_states_counts_and_a_frailty(relapses, infections):
     assert_allclose(found.iloc[:, :4], expected, rtol=5e-3)
 
 
+def test_a_fine_and_gray_model():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"arm": np.arange(200) % 2})
+    y = pd.DataFrame({"time": rng.exponential(size=200), "event": rng.integers(3, size=200)})
+    model = sj.FineGrayRegressor().fit(X, y)
+    expected = sj.predict_risk_interval(model, X[:2], 1, landmark=0)
+    assert_allclose(sj.adjusted_curves(model, X, "arm").at(1).iloc[:, :4], expected, rtol=5e-3)
+
+
 @pytest.fixture(scope="module")
 def pbc():
     columns = {"id": "id", "visit_time": "year", "event_time": "years", "event": "death"}

@@ -132,6 +132,29 @@ def test_probabilities_of_states(colon, relapses):
     assert sum(time["estimate"].item() for time in times) == pytest.approx(1000)
 
 
+def test_gaps_in_risk_and_a_state_that_is_entered_again():
+    rows = pd.DataFrame(
+        {"id": [1, 1, 2, 3, 4], "a": [0, 3, 0, 0, 0], "b": [1, 5, 2, 4, 6], "e": [0, 1, 1, 1, 0]}
+    )
+    curves = sj.observed_curves(*sj.from_start_stop(rows, id="id", start="a", stop="b", event="e"))
+    assert_allclose(1 - curves.at([2, 4, 5])["risk"], np.cumprod([2 / 3, 2 / 3, 1 / 2]))
+
+    subjects = pd.DataFrame({"id": range(4), "time": [9, 9, 9, 5.5], "died": [0, 0, 0, 1]})
+    moves = pd.DataFrame(
+        {
+            "id": [0, 0, 0, 1, 1],
+            "time": [1.1, 2.3, 4.2, 1.4, 6.1],
+            "event": ["ill", "well", "ill", "ill", "well"],
+        }
+    )
+    X, y = sj.make_cohort(
+        subjects, id="id", event_time="time", event="died", events=moves, reentered=["ill", "well"]
+    )
+    assert_allclose(sj.observed_curves(X, y, state="ill").at([2, 3, 5, 7])["risk"], [0.5, 0.25, 0.5, 0.25])
+    assert_allclose(sj.observed_curves(X, y, cause="ill", landmark=3).at(7)["risk"], 0.25)
+    assert sj.observed_curves(X, y, by="ill", landmark=1.2).at(2)["n_at_risk"].tolist() == [3, 1]
+
+
 def test_a_visit_field_is_read_at_the_landmark():
     rng, n = np.random.default_rng(0), 2000
     exit, begun = rng.exponential(3, n), rng.exponential(2, n)

@@ -27,6 +27,7 @@ def test_no_event_leaves_the_curve_level():
         curve = ProductLimit(np.ones(n), np.zeros(n, int)).incidence()
         assert curve.at([0, 5]).tolist() == [0, 0]
         assert not curve.influence(np.ones(1)).any()
+        assert curve.influence(np.ones((1, 0))).shape == (n, 0)
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)

@@ -13,7 +13,7 @@ from sksurvjm.numerics import Array
 
 _STEP = 1e-5
 # Neighbouring jumps of a step baseline are changed together, in about this many stretches and those asked.
-_STRETCHES = 12
+_STRETCHES = 8
 
 
 def delta_covariance(
