@@ -83,6 +83,6 @@ def test_stale_output_is_noticed():
 def test_every_public_name_is_in_the_reference():
     listed = set(re.findall(r"^   ([\w.]+)$", PAGES["docs/api.md"], re.MULTILINE))
     public = {*sj.__all__, *(f"datasets.{name}" for name in sj.datasets.__all__)} - {"datasets"}
-    for module in ("metrics", "model_selection", "joint", "frailty", "plotting"):
+    for module in ("curves", "metrics", "model_selection", "joint", "frailty", "plotting"):
         public |= {f"{module}.{name}" for name in getattr(sj, module).__all__ if name not in sj.__all__}
     assert public <= listed
