@@ -78,7 +78,7 @@ from sksurvjm.cohort._time import (
     tied as tied,
     upper_edge as upper_edge,
 )
-from sksurvjm.cohort._training import read_cohort as read_cohort
+from sksurvjm.cohort._training import read_cohort as read_cohort, read_history as read_history
 from sksurvjm.cohort._types import (
     Cohort as Cohort,
     OutcomeTable as OutcomeTable,

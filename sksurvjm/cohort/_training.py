@@ -1,7 +1,6 @@
 """A cohort as a fit reads it, with a schema that leaves nothing undecided."""
 
 from dataclasses import replace
-from typing import overload
 
 import pandas as pd
 
@@ -13,15 +12,20 @@ from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._types import Cohort, OutcomeTable
 
 
-@overload
-def read_cohort(X: Cohort, y: None) -> tuple[pd.DataFrame, History, None]: ...
-@overload
-def read_cohort(X: Cohort, y: OutcomeTable) -> tuple[pd.DataFrame, History, Outcome]: ...
-def read_cohort(X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
-    """Return the baseline columns, the history and any outcome of training data.
+def read_cohort(X: Cohort, y: OutcomeTable) -> tuple[pd.DataFrame, History, Outcome]:
+    """Return the baseline columns, the history and the outcome of training data.
 
-    The history and the outcome have one schema, which is the one for a model to keep. What `make_cohort`
-    would have decided is decided here for a history that came from elsewhere.
+    The history and the outcome have one schema, which is the one for a model to keep.
+    """
+    baseline, history = read_history(X)
+    outcome = read_outcome(y, baseline.index, history)
+    return baseline, replace(history, schema=outcome.schema), outcome
+
+
+def read_history(X: Cohort) -> tuple[pd.DataFrame, History]:
+    """Return the baseline columns and the history of training data.
+
+    What `make_cohort` would have decided is decided here for a history that came from elsewhere.
     """
     baseline, history = split_cohort(as_frame(X))
     if not has_ids(baseline.index) or baseline.index.names == [None]:
@@ -30,8 +34,4 @@ def read_cohort(X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, Histor
     if schema.events is None:
         schema = schema.with_events(history.events())
     indicators = find_indicators(history, None, ask=True) if schema.indicators is None else schema.indicators
-    history = replace(history, schema=schema).with_indicators(indicators)
-    if y is None:
-        return baseline, history, None
-    outcome = read_outcome(y, baseline.index, history)
-    return baseline, replace(history, schema=outcome.schema), outcome
+    return baseline, replace(history, schema=schema).with_indicators(indicators)

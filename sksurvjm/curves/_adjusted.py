@@ -24,7 +24,7 @@ from sksurvjm.cohort import (
     later,
     match_labels,
     name_list,
-    read_cohort,
+    read_history,
     read_outcome,
     require_columns,
     split_cohort,
@@ -114,7 +114,7 @@ def adjusted_curves(
     """
     check_duration(landmark, "landmark", allow_zero=True)
     landmark, frame = float(landmark), as_frame(X)
-    baseline, history = (frame, None) if history_column(frame) is None else read_cohort(frame, None)[:2]
+    baseline, history = (frame, None) if history_column(frame) is None else read_history(frame)
     seen = _recorded(variable, baseline, history)
     labels = _values(seen) if values is None else list(values)
     if not 0 < len(set(labels)) == len(labels) <= MOST_GROUPS:

@@ -24,7 +24,7 @@ from sksurvjm.base import (
     read_times,
     unwrap,
 )
-from sksurvjm.cohort import RECURRENCE, UNSCORED, Cohort, Schema, later, read_rows, read_schema
+from sksurvjm.cohort import RECURRENCE, UNSCORED, Cohort, Schema, read_schema
 from sksurvjm.hazard import Cause, Estimand
 from sksurvjm.numerics import Array
 from sksurvjm.prediction._features import features_at
@@ -74,8 +74,6 @@ class Query:
         frame, history, start = read_subjects(X, landmark, allow_empty=True)
         fitted, given = getattr(final, "schema_", Schema()), read_schema(frame)
         fitted.check(given)
-        if history is None and later(start, 0.0).any() and fitted.events and read_rows(frame).kind == "flat":
-            fitted.check_events(Schema(events=()))
         recurs = history is not None and RECURRENCE in history
         plan = None if path is None else Plan.read(path, frame.index)
         if history is not None and (UNSCORED in history or not len(frame)):

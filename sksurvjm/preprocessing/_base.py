@@ -28,6 +28,7 @@ from sksurvjm.cohort import (
     match_labels,
     name_list,
     read_cohort,
+    read_history,
     read_outcome,
     require_columns,
     split_cohort,
@@ -140,7 +141,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
 
     def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
         frame = as_frame(X)
-        baseline, history, outcome = read_cohort(frame, y)
+        baseline, history, outcome = (*read_history(frame), None) if y is None else read_cohort(frame, y)
         if not len(frame):
             raise DataError("X has no subjects.")
         if kept := [name for name in history.schema.indicators or () if self._keeps_text(name)]:

@@ -165,10 +165,15 @@ def test_a_model_keeps_the_schema_and_checks_new_data(kind):
 
 def test_covariates_alone_say_nothing_of_events():
     X, y = build(False)
-    with pytest.raises(sj.DataError, match="does not record 'fall'"):
+    with pytest.raises(sj.DataError, match="X has no history"):
         sj.predict_risk(sj.FrailtyPHRegressor().fit(X, y), X[["x"]], 2, landmark=1)
     plain = sj.FrailtyPHRegressor().fit(X[["x"]], y)
     assert sj.predict_risk(plain, X[["x"]], 2, landmark=1).notna().all()
+
+
+def test_a_fit_to_a_cohort_needs_y():
+    with pytest.raises(sj.DataError, match="requires y to be passed"):
+        sj.FrailtyPHRegressor().fit(build()[0], None)
 
 
 def test_x_and_y_in_different_units_are_refused():
