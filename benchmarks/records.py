@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 
 import sksurvjm as sj
@@ -13,7 +14,8 @@ from benchmarks.data import Tables
 from benchmarks.measure import Answer, Work
 
 LANDMARKS, SUMMARIES = [1, 2, 3, 4, 5], ["last", "mean", "count"]
-RESULTS_EACH = 100
+RESULTS_EACH, HOURS, N_CODES = 100, 96, 3000
+NAMES = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event"}
 
 
 def results(n: int, n_tests: int = 50) -> Tables:
@@ -29,9 +31,8 @@ def results(n: int, n_tests: int = 50) -> Tables:
 
 
 def _cohort(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
-    names = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event"}
     return sj.make_cohort(
-        tables["subjects"], tables["results"], **names, baseline=["age"], test="test", value="value"
+        tables["subjects"], tables["results"], **NAMES, baseline=["age"], test="test", value="value"
     )
 
 
@@ -73,6 +74,84 @@ def comparison(tables: Tables, n_landmarks: int) -> Work:
     return lambda n_jobs: Answer(sj.compare_models(models, X, y, **options).mean_scores["brier"])
 
 
+def stays(n: int) -> Tables:
+    """Stays of four days, in hours, with five vital signs every two hours; a tenth end in the event."""
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=(n, 5))
+    failure = rng.exponential(1400 * np.exp(-0.8 * level[:, 0] - 0.4 * level[:, 1]))
+    subjects = pd.DataFrame({"id": np.arange(n), "age": rng.normal(size=n), "event": failure < HOURS})
+    subjects["time"] = np.minimum(failure, HOURS)
+    who, turn = np.divmod(np.arange(n * HOURS // 2), HOURS // 2)
+    visits = pd.DataFrame(level[who] + rng.normal(size=(len(who), 5)) / 2).add_prefix("sign")
+    visits = visits.assign(id=who, t=2 * (turn + (turn > 0) * rng.random(len(who))))
+    return {"subjects": subjects, "visits": visits[visits["t"] < subjects["time"].to_numpy()[who]]}
+
+
+def _ward(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame, sj.LandmarkBuilder]:
+    signs = [f"sign{k}" for k in range(5)]
+    X, y = sj.make_cohort(tables["subjects"], tables["visits"], **NAMES, baseline=["age"], varying=signs)
+    return X, y, sj.LandmarkBuilder(every=24, horizon=24, features=["last", "mean", "min", "max"])
+
+
+def booster(tables: Tables, plain: bool) -> Work:
+    X, y, builder = _ward(tables)
+    rows, table = builder.fit_transform(X, y), builder.to_table(X, y)
+    learner = HistGradientBoostingClassifier(random_state=0)
+
+    def work(n_jobs: int) -> Answer:
+        if plain:
+            learner.fit(table[rows.columns], table["event"])
+        else:
+            sj.LandmarkPredictor(learner).fit(rows, y)
+        return Answer([len(rows)])
+
+    return work
+
+
+def hourly(tables: Tables, loop: bool) -> Work:
+    X, y, builder = _ward(tables)
+    model = make_pipeline(builder, sj.FrailtyPHRegressor()).fit(X, y)
+
+    def work(n_jobs: int) -> Answer:
+        if loop:
+            risk = pd.concat(sj.predict_risk(model, X[y["time"] > h], 24, landmark=h) for h in range(HOURS))
+        else:
+            risk = sj.risk_history(model, X, 24, every=1, until=y["time"])["risk"]
+        return Answer([len(risk), risk.mean()])
+
+    return work
+
+
+def diagnoses(n: int) -> Tables:
+    """Sixty diagnoses each, among 3,000 codes, of which half predate the follow-up."""
+    tables, rng = results(n, N_CODES), np.random.default_rng(1)
+    table = tables["results"][: 60 * n]
+    return tables | {"results": table.assign(t=table["t"] * rng.choice([-1, 1], len(table)), value=1.0)}
+
+
+def codes_to_rows(tables: Tables) -> Work:
+    def work(n_jobs: int) -> Answer:
+        rows = sj.LandmarkBuilder(LANDMARKS, 3).fit_transform(*_cohort(tables))
+        assert rows.memory_usage(index=False).sum() < 8 * rows.size / 4, "over a quarter of a dense table"
+        return Answer([len(rows), rows["t0"].sum()])
+
+    return work
+
+
+def dense_codes(tables: Tables) -> Work:
+    """The same rows as a dense table of doubles."""
+
+    def work(n_jobs: int) -> Answer:
+        exit = tables["subjects"].set_index("id")["time"]
+        first = (
+            tables["results"].groupby(["id", "test"], observed=True)["t"].min().unstack().reindex(exit.index)
+        )
+        rows = pd.concat((first[exit > landmark] <= landmark).astype(float) for landmark in LANDMARKS)
+        return Answer([len(rows), rows["t0"].sum()])
+
+    return work
+
+
 _FIFTY = Job(to_cohort, results, 100_000)
 
 CASES = {
@@ -91,6 +170,28 @@ CASES = {
         _FIFTY,
         target=1.5,
         memory_too=True,
+    ),
+    "codes": beside_peer(
+        "3,000 diagnosis codes to rows at five landmarks, {:,} patients",
+        Job(codes_to_rows, diagnoses, 10_000),
+        *("A dense pandas table", "pandas", dense_codes),
+        tolerance=0,
+        gigabytes=0.6,
+    ),
+    "booster": Case(
+        "`LandmarkPredictor` with histogram boosting, {:,} stays",
+        Job(partial(booster, plain=False), stays, 10_000),
+        "One plain fit to the landmark rows",
+        Job(partial(booster, plain=True), stays, 10_000),
+        target=10,
+    ),
+    "hourly": Case(
+        "Hourly risks from a landmark Cox model, {:,} stays of four days",
+        Job(partial(hourly, loop=False), stays, 10_000),
+        "Ours, a `predict_risk` call each hour",
+        Job(partial(hourly, loop=True), stays, 10_000),
+        target=0.2,
+        tolerance=1e-9,
     ),
     "landmarks": Case(
         "`compare_models` at 40 landmarks, {:,} subjects",

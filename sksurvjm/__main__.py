@@ -22,7 +22,7 @@ def compile_kernels() -> None:
     joint.score(X, y)
     wandering = sj.JointModelPredictor([sj.Marker("m", process="brownian")], "ns(value(m), 2)", max_iter=1)
     wandering.fit(X, y).residuals(X, y, kind="marker")
-    sj.LandmarkBuilder([1], 1, features=["sum", "slope"], lookback=1).fit_transform(X, y)
+    sj.LandmarkBuilder([1], 1, features=["sum", "min", "slope"], lookback=1).fit_transform(X, y)
 
     rows = sj.StartStopSplitter().fit_transform(X, y)
     sj.FrailtyPHRegressor(alpha=1, l1_ratio=1).fit(rows, y)

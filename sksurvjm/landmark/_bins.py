@@ -15,7 +15,9 @@ from sksurvjm.numerics import Array, Index, ProductLimit
 _LEAST = 1e-12
 # The spread of the bins' log hazards about a straight line, above which they are cut again.
 _UNEVEN = 0.1
-_RUNS, _GOLDEN = 3, (np.sqrt(5) - 1) / 2
+# Thinning adds to the variance of a bin's estimated hazard about the share that is the hazard of its run.
+_HAZARD_PER_RUN, _MOST_RUNS = 0.1, 3
+_GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -178,14 +180,16 @@ class PersonPeriods(NamedTuple):
     last: Index
 
     def thinned(self, weight: Array) -> Array:
-        """Return weights that leave each row one event-free cell in each third of the bins, and every event.
+        """Return weights that keep every event, and at most three of each row's event-free cells.
 
-        A row's cells differ only in the bin, so a learner needs few of them. The one that is kept takes the
-        weight of the others, and is drawn in proportion to its own. Each row's time at risk is then exact,
-        and each bin's is right on average.
+        A row's cells differ only in the bin, so a learner needs few of them. In each run of bins, the one
+        that is kept takes the weight of the others, and is drawn in proportion to its own. Each row's time at
+        risk is then exact, and each bin's is right on average.
         """
-        spared = np.flatnonzero((self.event == 0) & (weight > 0))
-        run = self.row[spared] * _RUNS + self.bin[spared] * _RUNS // (self.bin.max() + 1)
+        spared, n_bins = np.flatnonzero((self.event == 0) & (weight > 0)), self.bin.max() + 1
+        hazard = n_bins * (weight @ (self.event > 0)) / weight.sum()
+        n_runs = min(int(np.ceil(hazard / _HAZARD_PER_RUN)), _MOST_RUNS)
+        run = self.row[spared] * n_runs + self.bin[spared] * n_runs // n_bins
         first = np.flatnonzero(np.diff(run, prepend=-1))
         total, reached = np.add.reduceat(weight[spared], first), np.cumsum(weight[spared])
         # Multiples of the golden ratio are spread more evenly than random numbers, and need no seed.

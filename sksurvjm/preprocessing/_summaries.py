@@ -16,15 +16,13 @@ from sksurvjm.preprocessing._records import pick, values_of
 
 
 class Moments(NamedTuple):
-    """Per window: means, sums of centred products of time and value, extremes, and the weighted mean."""
+    """Per window: means, sums of centred products of time and value, and the weighted mean."""
 
     mean_time: Array
     mean: Array
     time_time: Array
     time_value: Array
     value_value: Array
-    min: Array
-    max: Array
     time_weighted_mean: Array
 
 
@@ -74,6 +72,13 @@ class Windows:
         _moments(self.records.time, self.records.numbers, self.first, self.end, self.landmark, out)
         return Moments(*out)
 
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        """The least and the greatest value in each window, NaN where it is empty."""
+        least, greatest = np.empty(len(self.end)), np.empty(len(self.end))
+        _extremes(self.records.numbers, self.first, self.end, least, greatest)
+        return least, greatest
+
     def record(self, position: Index) -> Index:
         """Return the given record of each window, or -1 for an empty window."""
         return np.where(self.end > self.first, position, -1)
@@ -99,8 +104,8 @@ SUMMARIES: dict[str, Summary] = {
     **OF_ANY_FIELD,
     "sum": lambda w: w.sum,
     "mean": lambda w: _ratio(w.sum, w.count),
-    "min": lambda w: w.moments.min.copy(),
-    "max": lambda w: w.moments.max.copy(),
+    "min": lambda w: w.extremes[0],
+    "max": lambda w: w.extremes[1],
     "sd": lambda w: np.sqrt(_ratio(w.moments.value_value, np.maximum(w.count - 1, 0))),
     "slope": lambda w: _ratio(w.moments.time_value, w.moments.time_time),
     "time_weighted_mean": lambda w: w.moments.time_weighted_mean.copy(),
@@ -129,11 +134,26 @@ def _bounds(
 
 @kernel
 def _sums(value: Array, first: Index, end: Index, out: Array) -> None:
+    total, done = 0.0, 0
     for i in range(len(end)):
-        total = 0.0
-        for j in range(first[i], end[i]):
+        # A window that only extends the one before carries on from it.
+        if i == 0 or first[i] != first[i - 1] or end[i] < done:
+            total, done = 0.0, first[i]
+        for j in range(done, end[i]):
             total += value[j]
-        out[i] = total
+        out[i], done = total, end[i]
+
+
+@kernel
+def _extremes(value: Array, first: Index, end: Index, least: Array, greatest: Array) -> None:
+    low, high, done = np.inf, -np.inf, 0
+    for i in range(len(end)):
+        if i == 0 or first[i] != first[i - 1] or end[i] < done:
+            low, high, done = np.inf, -np.inf, first[i]
+        for j in range(done, end[i]):
+            low, high = min(low, value[j]), max(high, value[j])
+        done = end[i]
+        least[i], greatest[i] = (low, high) if end[i] > first[i] else (np.nan, np.nan)
 
 
 @kernel
@@ -152,11 +172,9 @@ def _moments(
         if a == b:
             continue
         sum_time = sum_value = area = length = 0.0
-        low = high = value[a]
         for j in range(a, b):
             sum_time += time[j]
             sum_value += value[j]
-            low, high = min(low, value[j]), max(high, value[j])
             held = max((time[j + 1] if j + 1 < b else landmark[i]) - time[j], 0.0)
             area += held * value[j]
             length += held
@@ -167,5 +185,5 @@ def _moments(
             time_value += (time[j] - mean_time) * (value[j] - mean)
             value_value += (value[j] - mean) ** 2
         out[0, i], out[1, i], out[2, i], out[3, i] = mean_time, mean, time_time, time_value
-        out[4, i], out[5, i], out[6, i] = value_value, low, high
-        out[7, i] = area / length if length > 0 else value[b - 1]
+        out[4, i] = value_value
+        out[5, i] = area / length if length > 0 else value[b - 1]
