@@ -163,7 +163,8 @@ def _factorize(columns: Sequence[Hashable], frame: pd.DataFrame, ids: pd.Index) 
         if (missing := column.isna().to_numpy()).any():
             raise MissingValueError(
                 f"Column {column.name!r} is missing for subjects {first_few(ids[missing].unique())}; "
-                "every subject needs a stratum, group or cluster, so fill it in or drop them.",
+                "every subject needs a stratum, group or cluster, so fill it in, or leave them out with "
+                "make_cohort's complete_cases=True.",
                 column.name,
                 ids[missing].unique(),
             )

@@ -230,8 +230,9 @@ def not_finite(
         return DataError(f"{what} is NaN or infinite{at}.{remedy}")
     message = (
         f"{what} is NaN or infinite for subjects {_subjects(ids, rows)}. Impute it (with a SimpleImputer in "
-        "the pipeline), or avoid log(0). A covariate that has no value until its first visit needs a "
-        "starting value, or make_cohort's entry_at_first_visit=True."
+        "the pipeline), leave those subjects out with make_cohort's complete_cases=True, or avoid log(0). A "
+        "covariate that has no value until its first visit needs a starting value, or make_cohort's "
+        "entry_at_first_visit=True."
     )
     return (
         DataError(message)

@@ -226,7 +226,8 @@ def check_finite(features: pd.DataFrame, ids: pd.Index, *, missing_too: bool = T
         if (bad := ((column.isna() & missing_too) | column.isin([np.inf, -np.inf])).to_numpy(bool)).any():
             raise MissingValueError(
                 f"{name!r} is missing or infinite at a landmark for subjects {first_few(ids[bad].unique())}, "
-                "and the learner cannot take that. Put an imputer after the LandmarkBuilder.",
+                "and the learner cannot take that. Put an imputer after the LandmarkBuilder, or leave those "
+                "subjects out with make_cohort's complete_cases=True.",
                 name,
                 ids[bad].unique(),
             )

@@ -39,6 +39,7 @@ def make_cohort(
     value: str | None = None,
     duplicates: str | Mapping[str, str] = "error",
     late_visits: str = "error",
+    complete_cases: bool | Sequence[str] = False,
     return_account: bool = False,
 ) -> tuple[Any, ...]:
     """Build `X` and `y`, with one row per subject, from the tables of a study.
@@ -107,6 +108,9 @@ def make_cohort(
         recurrent event, "sum" counts each and "first" counts them once.
     late_visits : {"error", "drop"}, default="error"
         What to do with visits after the subject's exit.
+    complete_cases : bool or list of str, default=False
+        Leave out the subjects who lack any covariate, or any of these, with a warning that says who and why.
+        A visit field is lacking if it has no value by the subject's entry; later gaps do not count.
     return_account : bool, default=False
         Whether to return what became of each visit row, too.
 
@@ -120,7 +124,7 @@ def make_cohort(
     account : pandas.Series
         Only with `return_account`. For each visit row: "used", "before entry" or "at exit" (all three are
         in the history), "merged" into another row of that time, or left out as "after exit", "other test",
-        "never entered" or "empty".
+        "never entered", "incomplete" or "empty".
 
     Examples
     --------

@@ -27,6 +27,7 @@ from sksurvjm.cohort._types import Table
 from sksurvjm.cohort._unscored import mark_unscored
 from sksurvjm.cohort.tables._at_date import why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
+from sksurvjm.cohort.tables._complete import complete_cases
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
 from sksurvjm.cohort.tables._fields import Fields
@@ -70,6 +71,7 @@ class Reading:
     value: str | None = None
     duplicates: str | Mapping[str, str] = "error"
     late_visits: str = "error"
+    complete_cases: bool | Sequence[str] = False
 
     @classmethod
     def of_call(cls, arguments: Mapping[str, Any]) -> Reading:
@@ -86,8 +88,9 @@ class Reading:
             raise ValueError("test= and value= go together: name both columns, or neither.")
         for names in ("baseline", "varying", "reentered"):
             object.__setattr__(self, names, name_list(getattr(self, names)))
-        if not isinstance(self.recurrent, bool):
-            object.__setattr__(self, "recurrent", name_list(self.recurrent))
+        for names in ("recurrent", "complete_cases"):
+            if not isinstance(given := getattr(self, names), bool):
+                object.__setattr__(self, names, name_list(given))
 
     def cohort(
         self,
@@ -155,7 +158,12 @@ class Reading:
                 f"are left out: {first_few(ids[~entered])}.",
                 stacklevel=3,
             )
-            X, y = X[entered], y[entered]
+        complete = np.ones(len(ids), dtype=bool)
+        if self.complete_cases:
+            asked = [*self.baseline, *fields.names] if self.complete_cases is True else self.complete_cases
+            complete = complete_cases(asked, X[list(self.baseline)], history, true.entry)
+        if not (included := entered & complete).all():
+            X, y = X[included], y[included]
         if not account:
             return X, y
         subject = rows.position[kept]
@@ -166,6 +174,9 @@ class Reading:
             "merged": visited.merged_rows(),
             "after exit": late,
             "other test": fields.other_test,
+            **(
+                {"incomplete": ~complete[rows.position] & (rows.position >= 0)} if self.complete_cases else {}
+            ),
             **({"never entered": kept[~entered[subject]]} if self.entry_at_first_visit else {}),
         }
         return X, y, account_of(rows.table.index, fates)
