@@ -1,7 +1,7 @@
 """The median time to an event: where a survival curve first falls to a half."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,13 @@ from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import survival_band
 from sksurvjm.prediction._query import Query
 
-# The times read on a curve in each round of the search, as shares of the bracket, and while there is none.
-_SHARES = np.arange(1, 8) / 8
-_OUTWARDS = 2.0 ** np.arange(1, 8)
+# Each round of the search reads a curve at these shares of the bracket, and at these distances from where a
+# straight line puts the crossing. Every reading of a band costs a standard error, so rounds must be few.
+_SHARES, _NEAR = np.array([0.25, 0.5, 0.75]), np.array([-0.15, -0.03, -3e-3, -5e-5, 5e-5, 3e-3, 0.03, 0.15])
+_N_PROBES = len(_SHARES) + len(_NEAR)
+# While there is no bracket, it is read at these multiples of the last time, or of the estimated median.
+_OUTWARDS = 2 ** np.linspace(0.5, 7, _N_PROBES)
+_AROUND = np.array([0.25, 0.5, 0.7, 0.82, 0.92, 1, 1.09, 1.22, 1.45, 2, 4])
 # Tens of thousands of years, on a clock in seconds: a curve that is above a half here stays there.
 _FARTHEST = 1e12
 # Across a bracket of this relative width, a straight line is right to about ten digits.
@@ -48,7 +52,7 @@ def predict_median(
         By id: the time left, counted from the landmark. NaN where the curve ends, or levels off, above a
         half.
     """
-    queries = queries_by_jumps(model, X, landmark, len(_SHARES), path, frailty, plug_in)
+    queries = queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in)
     return _medians(queries, cause, None)["estimate"].rename("median")
 
 
@@ -73,7 +77,7 @@ def predict_median_interval(
         By id, with the columns ``estimate``, ``lower`` and ``upper``. Each is NaN if its curve does not get
         to a half, so a lower limit may stand alone.
     """
-    return _medians(queries_by_jumps(model, X, landmark, len(_SHARES), path, frailty, plug_in), cause, level)
+    return _medians(queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in), cause, level)
 
 
 def _medians(queries: Iterable[Query], cause: Cause | None, level: float | None) -> pd.DataFrame:
@@ -81,11 +85,7 @@ def _medians(queries: Iterable[Query], cause: Cause | None, level: float | None)
     # The search looks past the end of a curve on purpose.
     with undefined_warnings(limit=0):
         for query in queries:
-            curves = _curves(query, cause, level)
-            jumps = np.sort(query.jump_times() - query.landmark[:, None], axis=1)
-            found = {name: _crossing(curve, jumps, query.landmark) for name, curve in curves.items()}
-            columns = {name: time for name, (time, _) in found.items()}
-            tables.append(pd.DataFrame(columns | {"absent": found["estimate"][1]}, query.ids))
+            tables.append(_table(query, cause, level))
     table = pd.concat(tables)
     if (absent := table.pop("absent").to_numpy()).any():
         warnings.warn(
@@ -97,52 +97,94 @@ def _medians(queries: Iterable[Query], cause: Cause | None, level: float | None)
     return table
 
 
-def _curves(query: Query, cause: Cause | None, level: float | None) -> dict[str, Callable[[Array], Array]]:
-    """Return survival and the edges of its band, as functions of the time since the landmark."""
+def _table(query: Query, cause: Cause | None, level: float | None) -> pd.DataFrame:
     start = query.landmark[:, None]
-    curves = {"estimate": lambda left: query.survival(start + left, cause)}
-    if level is None:
-        return curves
+    jumps = query.jump_times() - start
+    # Reading a curve just before a jump too tells at once whether it crosses at the jump.
+    jumps = np.sort(np.hstack([jumps, jumps * (1 - _NARROW / 2), np.full(start.shape, np.inf)]), axis=1)
+    median = _Bracket(jumps, query.landmark)
+    while (probes := median.probes()).any():
+        median.narrow(probes, query.survival(start + probes, cause))
+    table = {"estimate": median.crossing(), "absent": median.has_no_curve()}
+    if level is not None:
+        edges = {name: _Bracket(jumps, query.landmark) for name in ("lower", "upper")}
+        probes = np.where(median.low < _FARTHEST, median.low, 0)[:, None] * _AROUND
+        while True:
+            band = survival_band(query, start + probes, cause, level)
+            for name, edge in edges.items():
+                edge.narrow(probes, band[name])
+            if not (probes := np.sort(np.hstack([edge.probes() for edge in edges.values()]))).any():
+                break
+            probes = probes[:, probes.any(axis=0)]
+        table |= {name: edge.crossing() for name, edge in edges.items()}
+    return pd.DataFrame(table, query.ids)
 
-    def edge(name: str) -> Callable[[Array], Array]:
-        return lambda left: survival_band(query, start + left, cause, level)[name]
 
-    return curves | {"lower": edge("lower"), "upper": edge("upper")}
+class _Bracket:
+    """Each subject's times ``(low, high]`` since the landmark in which a curve falls to a half, or ends.
 
-
-def _crossing(curve: Callable[[Array], Array], jumps: Array, landmark: Array) -> tuple[Array, Flags]:
-    """Return where each subject's curve first falls to a half, and whether they have no curve at all.
-
-    The bracket ``(low, high]`` holds the crossing or the curve's end. It closes in on the `jumps` first, so
-    that a step's time is found exactly.
+    It closes in on the curve's `jumps` first, so that the time of a step is found exactly.
     """
-    n = len(landmark)
-    low, high, rows = np.zeros(n), np.full(n, np.inf), np.arange(n)
-    jumps = np.pad(jumps, ((0, 0), (0, 1)), constant_values=np.inf)
-    while True:
-        first = (jumps <= low[:, None]).sum(axis=1)
-        count = (jumps < high[:, None]).sum(axis=1) - first
-        wide = (high - low > _NARROW * low) & later(landmark + high, landmark + low) & (low < _FARTHEST)
-        if not (active := wide | (count > 0)).any():
-            break
-        among = np.take_along_axis(jumps, first[:, None] + (count[:, None] * _SHARES).astype(np.intp), axis=1)
-        even = np.where(
-            np.isinf(high)[:, None],
-            np.where(low > 0, low, 1 / _OUTWARDS[-1])[:, None] * _OUTWARDS,
-            low[:, None] + (high - low)[:, None] * _SHARES,
-        )
-        probes = np.where(count[:, None] > 0, among, even) * active[:, None]
-        passed = np.logical_and.accumulate(curve(probes) > 0.5, axis=1).sum(axis=1)
-        edges = np.column_stack([low, probes, high])
-        low, high = (
-            np.where(active, edges[rows, passed], low),
-            np.where(active, edges[rows, passed + 1], high),
-        )
 
-    reached = np.isfinite(high)
-    low, high = low * reached, np.where(reached, high, 0)
-    before, middle, after = curve(np.column_stack([low, (low + high) / 2, high])).T
-    # A step is flat up to its jump, so its line never gets to a half inside the bracket.
-    share = np.divide(before - 0.5, 2 * (before - middle), out=np.ones(n), where=before > middle)
-    time = np.where(share < 1, low + share * (high - low), high)
-    return np.where(after <= 0.5, time, np.nan), np.isnan(after) & ~later(landmark + low, landmark)
+    def __init__(self, jumps: Array, landmark: Array) -> None:
+        self.jumps, self.landmark, n = jumps, landmark, len(landmark)
+        self.low, self.high, self.above, self.below = (
+            np.zeros(n),
+            np.full(n, np.inf),
+            np.ones(n),
+            np.full(n, np.nan),
+        )
+        self.flat = np.zeros(n, dtype=bool)
+
+    def probes(self) -> Array:
+        """Return the times at which to read each curve next, in order; 0 where the search is over."""
+        low, high = self.low[:, None], self.high[:, None]
+        first = (self.jumps <= low).sum(axis=1, keepdims=True)
+        count = (self.jumps < high).sum(axis=1, keepdims=True) - first
+        known, guess = ~np.isnan(self.below)[:, None], self._share()[:, None]
+        # Among jumps, the probes are at least one apart.
+        apart = np.maximum(
+            np.abs(_NEAR),
+            (np.abs(np.arange(len(_NEAR)) - 3.5) - 0.5 + 1e-3) / np.maximum(count, 1) * (count > 0),
+        )
+        near = np.hstack([np.clip(guess + np.sign(_NEAR) * apart, 1e-9, 1 - 1e-9), _SHARES + 0 * low])
+        shares = np.where(known, np.sort(near, axis=1), np.arange(1, _N_PROBES + 1) / (_N_PROBES + 1))
+        among = np.take_along_axis(self.jumps, first + (count * shares).astype(np.intp), axis=1)
+        outwards = np.where(low > 0, low, 1 / _OUTWARDS[-1]) * _OUTWARDS
+        between = np.where(np.isinf(high), outwards, low + (high - low) * shares)
+        wide = (high - low > _NARROW * low) & later(
+            self.landmark[:, None] + high, self.landmark[:, None] + low
+        )
+        # A step curve that has passed its last jump will not cross, wherever exactly it ends.
+        wide &= (low < _FARTHEST) & ~(self.flat[:, None] & ~known & np.isfinite(high))
+        return np.where(count > 0, among, np.where(wide, between, 0))
+
+    def narrow(self, probes: Array, values: Array) -> None:
+        """Move the ends to the nearest of some readings of the curves."""
+        rows, inside = np.arange(len(probes)), (probes > self.low[:, None]) & (probes < self.high[:, None])
+        fallen = np.where(inside & ~(values > 0.5), probes, np.inf)
+        place = fallen.argmin(axis=1)
+        moved = fallen[rows, place] < self.high
+        self.high = np.where(moved, probes[rows, place], self.high)
+        self.below = np.where(moved, values[rows, place], self.below)
+        standing = np.where(inside & (probes < self.high[:, None]), probes, 0)
+        place = standing.argmax(axis=1)
+        moved = standing[rows, place] > 0
+        self.flat = np.where(moved, (values[rows, place] == self.above) & (self.above < 1), self.flat)
+        self.low = np.where(moved, probes[rows, place], self.low)
+        self.above = np.where(moved, values[rows, place], self.above)
+
+    def crossing(self) -> Array:
+        """Return where each curve falls to a half; NaN if it ends or levels off first."""
+        high = np.where(np.isnan(self.below), np.nan, self.high)
+        steep = (self.above - self.below) * high > 100 * (high - self.low)
+        at_jump = steep | (self.jumps == high[:, None]).any(axis=1)
+        return np.where(at_jump, high, self.low + self._share() * (high - self.low))
+
+    def has_no_curve(self) -> Flags:
+        """Return whose curve is undefined from the landmark on."""
+        return np.isfinite(self.high) & np.isnan(self.below) & ~later(self.landmark + self.low, self.landmark)
+
+    def _share(self) -> Array:
+        """Return how far through the bracket a straight line between its ends gets to a half."""
+        return (self.above - 0.5) / (self.above - np.nan_to_num(self.below))
