@@ -64,6 +64,43 @@ def admissions_and_death(tables: Tables) -> Work:
     return fitting(sj.FrailtyPHRegressor(), X, y, ["admission", "death"])
 
 
+def cox_risks(tables: Tables) -> Work:
+    X, y = _cohort(tables | {"visits": None}, events=tables["events"])
+    model = sj.FrailtyPHRegressor().fit(X, y)
+    return lambda n_jobs: Answer(sj.predict_risk(model, X, 5, landmark=0).to_numpy())
+
+
+def _predicting_admissions(tables: Tables, counts: bool) -> Work:
+    X, y = _cohort(tables, events=tables["events"], recurrent=["admission"])
+    model = sj.FrailtyPHRegressor().fit(X, y)
+    predict = sj.predict_event_count if counts else sj.predict_survival
+    return lambda n_jobs: Answer(predict(model, X, [5], landmark=0).to_numpy().ravel())
+
+
+def expected_admissions(tables: Tables) -> Work:
+    return _predicting_admissions(tables, counts=True)
+
+
+def survival_with_admissions(tables: Tables) -> Work:
+    return _predicting_admissions(tables, counts=False)
+
+
+def _predicting_for_one(tables: Tables, median: bool) -> Work:
+    X, y = _cohort(tables, events=tables["events"])
+    model = sj.JointModelPredictor(["m"]).fit(X, y)
+    if median:
+        return lambda n_jobs: Answer(sj.predict_median_interval(model, X[:1], landmark=0).to_numpy().ravel())
+    return lambda n_jobs: Answer(sj.predict_risk_interval(model, X[:1], 5, landmark=0).to_numpy().ravel())
+
+
+def median_interval(tables: Tables) -> Work:
+    return _predicting_for_one(tables, median=True)
+
+
+def risk_interval(tables: Tables) -> Work:
+    return _predicting_for_one(tables, median=False)
+
+
 def admissions_alone(tables: Tables) -> Work:
     ends = pd.concat([tables["events"].assign(event=1), tables["subjects"][["id", "time"]].assign(event=0)])
     rows = ends.sort_values(["id", "time"]).merge(tables["subjects"][["id", "x", "age"]])
@@ -116,6 +153,22 @@ CASES = {
     ),
     "states-growth": growth(
         "The same, {:,} subjects", Job(cox_states, illness_in_days, 1_000_000), target=12
+    ),
+    "state-risks-growth": growth(
+        "Risks from an illness-death Cox model, {:,} subjects", Job(cox_risks, illness, 20_000), target=15
+    ),
+    "event-count": Case(
+        "Expected admissions under a shared frailty, {:,} subjects",
+        Job(expected_admissions, admissions, 2_000),
+        "Ours, survival alone",
+        Job(survival_with_admissions, admissions, 2_000),
+    ),
+    "median-interval": Case(
+        "One patient's median with its interval, from a joint illness-death model of {:,} subjects",
+        Job(median_interval, illness, 1_000),
+        "Ours, one risk with its interval",
+        Job(risk_interval, illness, 1_000),
+        target=10,
     ),
     "admissions": Case(
         "Admissions and death with a shared frailty, {:,} subjects",

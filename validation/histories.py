@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import expm
 
 import sksurvjm as sj
 from validation.scoring import (
@@ -148,3 +149,64 @@ class Examinations(_History):
         scores = [*self.score_fit(model, truth, {}), risks[0], *accuracy]
         naive = score_accuracy(X, y.drop(columns="after"), truth.risk(LANDMARK, HORIZON), self.accuracy)
         return Replicate(model.converged_, model.at_boundary_, y["event"].sum(), scores, [risks[1], *naive])
+
+
+class Relapses:
+    """An illness that remits and returns, with constant hazards: the truth is a matrix exponential."""
+
+    rival = ""
+    STATES = ("start", "ill", "well", "death")
+    RATES = np.array([[0, 0.4, 0, 0.05], [0, 0, 0.9, 0.2], [0, 0.4, 0, 0.05], [0, 0, 0, 0]])
+    # The coefficients of x.
+    COEF = np.array([[0, 0.5, 0, 0.3], [0, 0, -0.3, 0.3], [0, 0.4, 0, 0.3], [0, 0, 0, 0]])
+
+    def __init__(self, n_subjects: int, population: int, rng: np.random.Generator) -> None:
+        self.n_subjects = n_subjects
+
+    def _rates(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Return each subject's rates; `z` has a coefficient of 0.3 in every transition."""
+        return self.RATES * np.exp(self.COEF * x[:, None, None] + 0.3 * z[:, None, None])
+
+    def _draw(self, n: int, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
+        (x, z), end = rng.normal(size=(2, n)), rng.uniform(3, 9, n)
+        rates, died, found = self._rates(x, z), np.zeros(n, dtype=bool), []
+        who, now, state = np.arange(n), np.zeros(n), np.zeros(n, dtype=int)
+        while len(who):
+            waits = rng.exponential(size=(len(who), 4)) / np.maximum(rates[who, state], 1e-300)
+            now, state = now + waits.min(axis=1), waits.argmin(axis=1)
+            dies, moves = (now < end[who]) & (state == 3), (now < end[who]) & (state < 3)
+            died[who[dies]], end[who[dies]] = True, now[dies]
+            who, now, state = who[moves], now[moves], state[moves]
+            found.append(pd.DataFrame({"id": who, "time": now, "event": np.array(self.STATES)[state]}))
+        subjects = pd.DataFrame({"id": np.arange(n), "x": x, "z": z, "time": end, "death": died})
+        names = {"id": "id", "event_time": "time", "event": "death", "baseline": ["x", "z"]}
+        return sj.make_cohort(subjects, **names, events=pd.concat(found))
+
+    def replicate(self, rng: np.random.Generator) -> Replicate:
+        X, y = self._draw(self.n_subjects, rng)
+        model = sj.FrailtyPHRegressor(shared="z").fit(X, y)
+        parts = {f"{self.STATES[a]} -> {self.STATES[b]}": self.COEF[a, b] for a, b in np.argwhere(self.RATES)}
+        scores = score_parameters(
+            model.summary(), {("shared", "z"): 0.3} | {(p, "x"): c for p, c in parts.items()}
+        )
+
+        new, exits = self._draw(4 * NEW_SUBJECTS, rng)
+        new = new[exits["time"] > LANDMARK][:NEW_SUBJECTS]
+        held = sj.predict_states(model, new, LANDMARK, landmark=LANDMARK)[list(self.STATES)].to_numpy()
+        # A fifth column adds up the relapses.
+        rates = np.pad(self._rates(new["x"].to_numpy(), new["z"].to_numpy()), ((0, 0), (0, 1), (0, 1)))
+        generator = rates - rates.sum(axis=2)[:, :, None] * np.eye(5)
+        generator[:, :, 4] = rates[:, :, 1]
+        truth = np.einsum("ns,nst->nt", held, expm(HORIZON * generator)[:, :4])
+        found = sj.predict_states_interval(model, new, LANDMARK + HORIZON, landmark=LANDMARK)
+        for state in ("ill", "death"):
+            own = found.xs(state, level="state")
+            scores.append(
+                score_interval(f"probability of state {state}", truth[:, self.STATES.index(state)], own)
+            )
+        found = sj.predict_event_count_interval(
+            model, new, LANDMARK + HORIZON, landmark=LANDMARK, cause="ill"
+        )
+        scores.append(score_interval("expected relapses", truth[:, 4], found))
+        events = sj.transition_table(X, y)["events"].sum()
+        return Replicate(model.converged_, model.at_boundary_, events, scores, [])

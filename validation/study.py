@@ -16,7 +16,7 @@ from validation import paper
 from validation.centres import Centres, JointCentres
 from validation.curves import Confounded, Randomised
 from validation.frailty import Recurrences, Truncation
-from validation.histories import Admissions, Examinations, IllnessDeath
+from validation.histories import Admissions, Examinations, IllnessDeath, Relapses
 from validation.joint import Joint
 from validation.many_markers import SharedFactors
 from validation.scoring import Replicate
@@ -63,6 +63,7 @@ SCENARIOS = {
     ),
     "illness": Scenario("Cox, illness and death", IllnessDeath, 1000, 1000),
     "illness-joint": Scenario("Joint, illness and death", partial(IllnessDeath, joint=True), 600, 500),
+    "relapses": Scenario("Cox, relapses and remissions", Relapses, 600, 1000),
     "admissions": Scenario("Frailty, admissions and death", Admissions, 600, 1000),
     "admissions-joint": Scenario("Joint, admissions and death", partial(Admissions, joint=True), 500, 500),
     "examinations": Scenario("Spline, examinations", Examinations, 1000, 1000),

@@ -98,7 +98,14 @@ def fit_study(
         _check_law(block, settings)
         if encoding.columns.shared and not settings.alpha:
             _check_shared_terms(block)
-        fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
+        try:
+            fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
+        except DataError as error:
+            if not transitions.has_history or len(block.places) > 1:
+                raise
+            raise DataError(
+                f"The hazard of {transitions.labels[block.places[0]]!r} cannot be identified: {error}"
+            ) from None
         if ask and study.centres:
             _check_crossed(study, fit)
         own = _hazards(block, fit, clusters is not None)

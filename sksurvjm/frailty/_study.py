@@ -121,9 +121,11 @@ class EncodedCohort:
         """Learn the transitions and the coding of the columns from training data, and encode them."""
         transitions = transitions_of(rows, outcome)
         spells, share = _join(rows, outcome, transitions, weights[0], resolution)
-        transitions = transitions.seen(spells, outcome.ids)
+        transitions = transitions.seen(spells)
         where = " within the horizon of any landmark" * (rows.kind == "landmark")
         transitions.check_events(spells, where=where)
+        if settings.baseline != "breslow":  # a step baseline needs only the order of the events
+            transitions.check_stays(rows.events, outcome.time)
         entries = spells.start[~spells.pre_entry] if spells.pre_entry.any() else spells.start
         origin = 0.0 if columns.gap_time else baseline_origin(settings.baseline, entries)
         spells = selecting(spells, _entry_rule(columns, bool(frailty)), origin)

@@ -18,6 +18,8 @@ _MANY_JUMPS = 2000
 # A run of jumps is one step while its hazard is below the first of these or, as few subjects are left to
 # move, below the second. The error is of third order in that hazard.
 _RUN, _LONGEST_RUN = 0.02, 0.25
+# The exponential series of a run ends with the first term that is below this.
+_LAST_TERM = 1e-8
 # Round a cycle, those who arrive within a piece of time are moved on until this share of them is left.
 _NEGLIGIBLE, _MOST_SWEEPS = 1e-13, 500
 
@@ -183,7 +185,7 @@ def _multiply(
                         # The exponential series of the summed hazards, between two halves of the correction
                         # for their order. Step 0 and the last are the corrections.
                         n_terms, bound, run = 2, run_hazard, line - levels[1]
-                        while bound > 1e-11:
+                        while bound > _LAST_TERM:
                             n_terms, bound = n_terms + 1, bound * run_hazard / n_terms
                         for step in range(n_terms + 1):
                             if step == 0 or step == n_terms:

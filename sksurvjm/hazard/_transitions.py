@@ -14,7 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Events, match_labels, tied
+from sksurvjm.cohort import RECURRENCE, Events, later, match_labels, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._snap import snap_to_events
 from sksurvjm.hazard._spells import Spells
@@ -75,7 +75,7 @@ class Transitions:
         again = tuple(state for state in states[1:] if events[state - 1] in reentered)
         return cls(events, len(causes), tuple(name in recurrent for name in events), pairs, again)
 
-    def seen(self, spells: Spells, ids: pd.Index) -> Transitions:
+    def seen(self, spells: Spells) -> Transitions:
         """Return the transitions that happened, with each state after those that lead to it if they allow.
 
         Without named events these are all the causes, which `check_events` then asks for.
@@ -279,6 +279,22 @@ class Transitions:
                     f"The transition {label!r} happened {count:g} times, too few for its {size} terms. Give "
                     f"it a shorter formula, as in formula={{{label!r}: '1', ...}}, add a penalty with "
                     "alpha=, or merge its event with another."
+                )
+
+    def check_stays(self, events: Events, exit: Array) -> None:
+        """Refuse a state that is always left at the time of entering it, and so has no rate of leaving."""
+        if not self._passing:
+            return
+        events, code = self.number(events.select(~later(events.time, exit[events.subject])))
+        moves = np.isin(code, self._passing)
+        subject, time, code = events.subject[moves], events.time[moves], code[moves]
+        left = np.where(np.diff(subject, append=-1) == 0, np.roll(time, -1), exit[subject])
+        lasting = set(code[later(left, time)].tolist())
+        for label, (state, _) in zip(self.labels, self.pairs, strict=True):
+            if state and state not in lasting:
+                raise DataError(
+                    f"The hazard of {label!r} cannot be identified: every stay in {self.name(state)!r} ends "
+                    "when it begins. Leave that event out, or make it a cause of the final event."
                 )
 
     def check_causes(self, n_causes: int) -> None:

@@ -22,7 +22,7 @@ def read(X, y):
     rows = split_history(*split_cohort(X), read_outcome(y, X.index))
     outcome = rows.outcome(y)
     spells = join_outcome(rows, outcome)
-    return spells, transitions_of(rows, outcome).seen(spells, X.index)
+    return spells, transitions_of(rows, outcome).seen(spells)
 
 
 def listed(spells):

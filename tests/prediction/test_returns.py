@@ -211,3 +211,44 @@ def test_a_state_that_is_left_and_entered_again_on_one_day():
     assert table.loc[[("in", "out"), ("out", "in"), ("out", "death")], "events"].tolist() == [3, 2, 1]
     with pytest.raises(sj.DataError, match="no change of state between"):
         sj.make_cohort(subjects, **NAMES, events=events[events["event"] == "in"])
+
+
+def test_a_count_has_one_error_on_both_clocks_if_the_hazards_are_constant():
+    subjects, _, events = sj.datasets.make_admissions(150, random_state=0)
+    X, y = sj.make_cohort(subjects, **NAMES, baseline=["x"], events=events, recurrent=["admission"])
+    models = (Model(baseline="exponential", time_scale=clock).fit(X, y) for clock in ("calendar", "gap"))
+    bands = [
+        sj.predict_event_count_interval(model, X[y["time"] > 1][:2], [3], landmark=1) for model in models
+    ]
+    assert_allclose(*bands, rtol=2e-3)
+
+
+def test_a_joint_model_simulates_its_own_predictions():
+    model = sj.JointModelPredictor.from_parameters(
+        {part: {"value(m)": coef} for part, (_, _, coef) in STEADY.items()},
+        marker_parameters={"m": {"Intercept": 0.0, "time": 0.2, "residual_sd": 0.5}},
+        baseline="exponential",
+        baseline_parameters={part: {"rate": rate} for part, (rate, _, _) in STEADY.items()},
+        random_effects_covariance=[[1.0, 0], [0, 0.05]],
+    )
+    visits = pd.DataFrame({"id": range(3000), "t": 0.0, "m": np.nan})
+    blank = sj.nest_visits(visits, id="id", visit_time="t", varying=["m"])
+    X, y = model.simulate(blank, follow_up=3, random_state=0)
+    drawn = sj.predict_states(model, X[~y["event"].astype(bool)], [3], landmark=3).sum() / len(X)
+    drawn["death"] = y["event"].mean()
+    assert_allclose(sj.predict_states(model, blank[:1], [3], landmark=0).iloc[0], drawn, atol=0.025)
+    assert sj.read_schema(X).reentered == ("ill", "well")
+
+
+@pytest.mark.parametrize(
+    "model", [Model(formula="x"), Model(baseline="weibull"), sj.JointModelPredictor(["m"])]
+)
+def test_a_hazard_that_cannot_be_identified_is_named(model):
+    subjects, visits, events = sj.datasets.make_illness_death(200, random_state=0)
+    found = subjects[~subjects["id"].isin(events["id"])].query("death == 1")[["id", "time"]][:10]
+    events = pd.concat([events, found.assign(event="found at death")])
+    X, y = sj.make_cohort(
+        subjects, visits, **NAMES, visit_time="t", baseline=["x"], varying=["m"], events=events
+    )
+    with pytest.raises(sj.DataError, match="hazard of 'found at death -> death' cannot be identified"):
+        model.fit(X, y)

@@ -228,6 +228,10 @@ class SubchainIntegral:
             return np.minimum(amounts[:, None] * whole.sample.multipliers(key, posterior), 1e150)
         if isinstance(posterior.law, Powered):
             multiplier = posterior.nodes[0][:, hazard.power]
+            if self.subchain.jumps:  # the largest frailties take the most steps, and may have no weight
+                multiplier = multiplier * (
+                    posterior.nodes[1] * np.maximum(posterior.nodes[0][:, 0], 1) > 1e-12
+                )
             if averaging == "plug-in":
                 mean = np.sum(posterior.nodes[0][:, 0] * posterior.nodes[1], axis=1, keepdims=True)
                 multiplier = mean ** posterior.law.powers(posterior.parameters)[hazard.power]

@@ -110,8 +110,9 @@ def learn_structure(
     possible = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, possible)
     followed = spells.where(~spells.pre_entry)
-    transitions = possible.seen(followed, baseline.index)
+    transitions = possible.seen(followed)
     transitions.check_events(followed)
+    transitions.check_stays(rows.events, outcome.time)
 
     ends = transitions.ends(followed)
     if (eventless := strata.left_out([stratum[followed.subject[on]] for on in ends])).any():
