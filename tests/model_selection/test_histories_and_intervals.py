@@ -89,7 +89,7 @@ def examined(draw_flat):
     before, found = np.take_along_axis(
         exams, (exams < true[["time"]].to_numpy()).sum(axis=1)[:, None] + [-1, 0], 1
     ).T
-    return X, true.assign(time=found, after=before), true
+    return X, true.assign(time=found, after=np.where(true["event"], before, np.nan)), true
 
 
 def test_a_comparison_on_examinations_is_that_of_the_true_times(examined, exponential):
