@@ -86,6 +86,15 @@ def likelihood_ratio_test(small: BaseEstimator, large: BaseEstimator) -> Likelih
     -------
     LikelihoodRatioTest
         With ``statistic``, ``df`` and ``p``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> small, large = (sj.FrailtyPHRegressor(formula=f).fit(X, y) for f in ("log_bili", "log_bili + age"))
+    >>> round(sj.likelihood_ratio_test(small, large).statistic)
+    65
     """
     small, large = unwrap(small)[1], unwrap(large)[1]
     inner, outer = (_maximum_likelihood(model, "likelihood ratio test") for model in (small, large))

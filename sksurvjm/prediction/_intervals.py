@@ -39,6 +39,18 @@ def predict_survival_interval(
     -------
     pandas.DataFrame
         Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_survival_interval(model, X.loc[[4]], [4, 5], landmark=3).round(2)
+             estimate    se  lower  upper
+    id time
+    4  4         0.93  0.02   0.89   0.96
+       5         0.87  0.02   0.81   0.91
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     found = survival_band(query, columns, cause, level)
@@ -66,6 +78,18 @@ def predict_risk_interval(
     -------
     pandas.DataFrame
         By id, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_risk_interval(model, X.loc[[2, 4]], 2, landmark=3).round(2)
+        estimate    se  lower  upper
+    id
+    2       0.07  0.02   0.05   0.11
+    4       0.13  0.02   0.09   0.19
     """
     query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = risk_interval(query, horizon, cause, level)
@@ -92,6 +116,19 @@ def predict_event_count_interval(
     -------
     pandas.DataFrame
         Indexed by id and time, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, _, events = sj.datasets.make_admissions(200, random_state=0)
+    >>> X, y = sj.make_cohort(subjects, id="id", event_time="time", event="death", baseline=["x"],
+    ...                       events=events, recurrent=["admission"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_event_count_interval(model, X[:1], [1, 3], landmark=0).round(1)
+             estimate   se  lower  upper
+    id time
+    0  1          0.4  0.1    0.3    0.6
+       3          1.1  0.1    0.9    1.3
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
     counts, errors, df = query.ask(columns, cause, estimand="count", level=level)

@@ -51,6 +51,17 @@ def predict_median(
     pandas.Series
         By id: the time left, counted from the landmark. NaN where the curve ends, or levels off, above a
         half.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_median(model, X.loc[[4]], landmark=0).tolist()
+    [963.0]
+    >>> sj.predict_median(model, X.loc[[4]], landmark=0, cause=["recurrence", "death"]).tolist()
+    [499.0]
     """
     queries = queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in)
     return _medians(queries, cause, None)["estimate"].rename("median")
@@ -76,6 +87,22 @@ def predict_median_interval(
     pandas.DataFrame
         By id, with the columns ``estimate``, ``lower`` and ``upper``. Each is NaN if its curve does not get
         to a half, so a lower limit may stand alone.
+
+    References
+    ----------
+    Brookmeyer, R. and Crowley, J. (1982). A confidence interval for the median survival time. Biometrics 38,
+    29-41.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_median_interval(model, X.loc[[4]], landmark=3).round(1)
+        estimate  lower  upper
+    id
+    4        7.3    6.0   10.9
     """
     return _medians(queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in), cause, level)
 

@@ -60,6 +60,22 @@ def predict_survival(
     -------
     pandas.DataFrame
         Subjects by times, in the order asked.
+
+    References
+    ----------
+    van Houwelingen, H. C. and Putter, H. (2012). Dynamic Prediction in Clinical Survival Analysis.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_survival(model, X.loc[[2, 4]], [4, 5], landmark=3).round(2)
+    time     4     5
+    id
+    2     0.96  0.93
+    4     0.93  0.87
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     curves = unless_early(query, columns, query.ask(columns, cause).estimate)[0]
@@ -90,6 +106,17 @@ def predict_incidence(
     -------
     pandas.DataFrame
         Subjects by times, in the order asked.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_incidence(model, X.loc[[2]], [365, 730], landmark=0, cause="recurrence").round(2)
+    time   365   730
+    id
+    2     0.18  0.31
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = pd.DataFrame(*unless_early(query, columns, query.risk(columns, cause)), query.ids, columns)
@@ -125,6 +152,22 @@ def predict_risk(
     -------
     pandas.Series
         By id. Its ``attrs`` hold the landmark, horizon and cause, which the metrics check.
+
+    References
+    ----------
+    van Houwelingen, H. C. and Putter, H. (2012). Dynamic Prediction in Clinical Survival Analysis.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_risk(model, X.loc[[2, 4]], 730, landmark=0).round(2).tolist()
+    [0.16, 0.39]
+    >>> either = ["recurrence", "death"]
+    >>> sj.predict_risk(model, X.loc[[2, 4]], 730, landmark=0, cause=either).round(2).tolist()
+    [0.33, 0.61]
     """
     query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     ends = window_ends(query, horizon)
@@ -155,6 +198,23 @@ def predict_event_count(
     -------
     pandas.DataFrame
         Subjects by times, in the order asked.
+
+    References
+    ----------
+    Cook, R. J. and Lawless, J. F. (2007). The Statistical Analysis of Recurrent Events.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> subjects, _, events = sj.datasets.make_admissions(200, random_state=0)
+    >>> X, y = sj.make_cohort(subjects, id="id", event_time="time", event="death", baseline=["x"],
+    ...                       events=events, recurrent=["admission"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_event_count(model, X[:2], [1, 3], landmark=0).round(1)
+    time    1    3
+    id
+    0     0.4  1.1
+    1     0.5  1.2
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     counts = query.ask(columns, cause, estimand="count").estimate[:, 0]
@@ -182,6 +242,16 @@ def conditional_incidence(
     ndarray of shape (n_subjects, n_causes + 1, n_times)
         Survival first. With a `cause` there are three curves: nothing yet, that event first, and a competing
         final event first.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.conditional_incidence(model, X.loc[[2, 4]], [[4], [5]], landmark=3)[..., 0].round(2)
+    array([[0.96, 0.04],
+           [0.87, 0.13]])
     """
     return Query.prepare(model, X, landmark, path, frailty, plug_in).ask(times, cause).estimate
 

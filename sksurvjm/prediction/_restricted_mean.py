@@ -44,6 +44,15 @@ def predict_restricted_mean(
     -------
     pandas.Series
         By id: a time from 0 to `horizon`, counted from the landmark.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_restricted_mean(model, X.loc[[2, 4]], 5, landmark=3).round(1).tolist()
+    [4.6, 4.2]
     """
     with undefined_warnings(limit=1):
         means = []
@@ -75,6 +84,17 @@ def predict_restricted_mean_interval(
     -------
     pandas.DataFrame
         By id, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_restricted_mean_interval(model, X.loc[[4]], 5, landmark=3).round(1)
+        estimate   se  lower  upper
+    id
+    4        4.2  0.1    4.0    4.4
     """
     with undefined_warnings(limit=1):
         return pd.concat(
@@ -102,6 +122,18 @@ def predict_time_in_states(
     -------
     pandas.DataFrame
         By id, with a column for each state. Each row sums to `horizon`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_time_in_states(model, X.loc[[2, 4]], 1825, landmark=0).round()
+    state   start  recurrence  death
+    id
+    2      1269.0       208.0  348.0
+    4       810.0       267.0  748.0
     """
     tables = []
     with undefined_warnings(limit=1):

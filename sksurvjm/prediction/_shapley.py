@@ -66,6 +66,22 @@ def explain_risk(
     pandas.DataFrame
         By id: a column for each baseline column and visit field, ``"past events"`` if the history holds
         events, and ``base``, the background's mean risk. A row sums to the subject's risk.
+
+    References
+    ----------
+    Shapley, L. S. (1953). A value for n-person games. Contributions to the Theory of Games II, 307-317.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", baseline=["age"], varying=["log_bili"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> at_risk = X[y["time"] > 3]
+    >>> sj.explain_risk(model, X.loc[[4]], 2, landmark=3, background=at_risk).round(2)
+         age  log_bili  base
+    id
+    4   0.02      0.01   0.1
     """
     check_duration(horizon, "horizon")
     check_choice("landmark_origin", landmark_origin, ("zero", "entry"))

@@ -37,6 +37,23 @@ def predict_states(
     -------
     pandas.DataFrame
         Indexed by id and time, with a column for each state. Each row sums to 1.
+
+    References
+    ----------
+    Aalen, O. O. and Johansen, S. (1978). An empirical transition matrix for non-homogeneous Markov chains
+    based on censored observations. Scandinavian Journal of Statistics 5, 141-150.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_states(model, X.loc[[2, 4]], [730], landmark=365).round(2)
+    state    start  recurrence  death
+    id time
+    2  730    0.83        0.11   0.05
+    4  730    0.00        0.39   0.61
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     (curves,) = unless_early(query, columns, query.ask(columns, estimand=states_estimand(query, X)).estimate)
@@ -66,6 +83,19 @@ def predict_states_interval(
     -------
     pandas.DataFrame
         Indexed by id, time and state, with the columns ``estimate``, ``se``, ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["node4"], events={"recurrence": ("recurrence_time", "recurrence")})
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> sj.predict_states_interval(model, X.loc[[2]], [730], landmark=365).round(2)
+                        estimate    se  lower  upper
+    id time state
+    2  730  start           0.83  0.01   0.81   0.86
+            recurrence      0.11  0.01   0.09   0.13
+            death           0.05  0.01   0.04   0.07
     """
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     estimand = states_estimand(query, X)

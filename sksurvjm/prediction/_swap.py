@@ -33,7 +33,7 @@ from sksurvjm.prediction._query import Query
 PAST_EVENTS = "past events"
 
 
-class _Field(NamedTuple):
+class _FieldRecords(NamedTuple):
     """One field's records, end to end: subject ``i`` owns ``offsets[i]:offsets[i + 1]``."""
 
     offsets: Index
@@ -60,7 +60,7 @@ class Donors:
     landmark: Array
     columns: dict[Hashable, pd.Series]
     visits: History | None
-    fields: dict[str, _Field]
+    fields: dict[str, _FieldRecords]
     events: Events
     as_array: bool
 
@@ -158,13 +158,13 @@ def _pooled_column(parts: list[pd.Series]) -> pd.Series:
     return pooled.astype("category") if isinstance(parts[0].dtype, pd.CategoricalDtype) else pooled
 
 
-def _pooled_field(histories: list[History], name: str) -> _Field:
+def _pooled_field(histories: list[History], name: str) -> _FieldRecords:
     records = [history.records(name) for history in histories]
     # A field that was never recorded for a new patient has no type of its own to keep.
     kind = max(records, key=len).values.type
     values = [part.values.cast(kind) if len(part) else pa.array([], kind) for part in records]
     counts = np.concatenate([[0], *(np.diff(part.offsets) for part in records)])
-    return _Field(
+    return _FieldRecords(
         np.cumsum(counts), np.concatenate([part.time for part in records]), pa.concat_arrays(values)
     )
 
