@@ -207,9 +207,11 @@ def naming_bad_features(
         raise
     except (ValueError, TypeError) as error:
         check_finite(table.take(row), ids[row], missing_too=needs_complete_rows(learner))
-        text = table.iloc[:0].select_dtypes(exclude=["number", "bool"]).columns
-        if needs_numbers(learner) and len(text := text.difference(adapt_final(learner).strata)):
-            raise _text_error(list(text)) from error
+        labels = table.select_dtypes(exclude=["number", "bool"]).astype(object)
+        strata = adapt_final(learner).strata
+        text = [name for name in labels if name not in strata and str in set(map(type, labels[name]))]
+        if text and needs_numbers(learner):
+            raise _text_error(text) from error
         raise
 
 

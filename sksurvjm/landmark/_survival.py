@@ -184,15 +184,19 @@ def _can_be_followed(sample: LandmarkSample) -> tuple[Flags, list[Hashable]]:
     features, spared = sample.features, sample.event == 0
     complete = spared & (sample.time == sample.time.max())
     landmark = features["landmark"].to_numpy() if "landmark" in features else np.zeros(len(features))
-    chance, keep, columns = complete.sum() / max(spared.sum(), 1), np.ones(len(features), dtype=bool), []
+    chance = complete.sum() / max(spared.sum(), 1)
+
+    def too_many(missed: pd.Series) -> Flags:
+        expected = (missed & spared).groupby(landmark).transform("sum") * chance
+        return (missed & (expected > _TOO_MANY_TO_MISS)).to_numpy()
+
+    ruled_out = [("landmark", too_many(~pd.Series(complete).groupby(landmark).transform("any")))]
     for name, column in features.select_dtypes(["number", "bool"]).items():
         for values in (column.astype(np.float64), -column.astype(np.float64)):
-            furthest = values.where(complete).groupby(landmark).transform("max").fillna(-np.inf)
-            beyond = values > furthest
-            expected = (beyond & spared).groupby(landmark).transform("sum") * chance
-            if (ruled_out := (beyond & (expected > _TOO_MANY_TO_MISS)).to_numpy()).any():
-                keep &= ~ruled_out
-                columns.append(name)
+            furthest = values.where(complete).groupby(landmark).transform("max")
+            ruled_out.append((name, too_many(values > furthest)))
+    keep = ~np.any([rows for _, rows in ruled_out], axis=0)
+    columns = [name for name, rows in ruled_out if rows.any()]
     return keep, list(dict.fromkeys(columns))
 
 
