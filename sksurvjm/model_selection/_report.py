@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pandas as pd
 
-from sksurvjm.metrics import METRICS, Cause, Origin
+from sksurvjm.metrics import METRICS, Origin
 from sksurvjm.model_selection._folds import Fold
 from sksurvjm.plotting import (
     Compared,
@@ -103,7 +103,7 @@ class Reported(Compared, Protocol):
     folds: list[Fold] | None
     horizon: float
     threshold: float | None
-    cause: Cause
+    cause: int | str | tuple[int | str, ...]
     landmark_origin: Origin
     event_name: str | None
     unit: str | None
