@@ -135,6 +135,18 @@ def test_a_column_without_variance_leaves_the_exact_fit_of_the_other():
     assert both.log_likelihood(X, y).sum() == pytest.approx(both.log_likelihood_)
 
 
+def test_recurrences_of_patients_within_centres():
+    rows = {"id": "id", "start": "tstart", "stop": "tstop", "event": "status", "recurrent": True}
+    X, y = sj.from_start_stop(sj.datasets.load_cgd(), **rows, baseline=["interferon", "age", "center"])
+    with pytest.warns(sj.BoundaryWarning):
+        model = fit(X, y, cluster=["center", "id"])
+    # Most patients have no infection or one, so Laplace's approximation alone would be far from this.
+    exact = fit(X, y, cluster=["id"], formula="interferon + age").summary()[["coef", "se"]]
+    assert_allclose(model.summary().loc[exact.index, ["coef", "se"]], exact, rtol=0.05)
+    # coxme, with (1 | center / id), has 0.0004 and 0.57.
+    assert_allclose(model.frailty_variance_, [0.0004, 0.57], atol=0.06)
+
+
 def test_risks_at_new_and_known_centres(study):
     X, _, model = study
     new = X[:4].assign(surgeon=[X["surgeon"][0], -1, -1, -1])

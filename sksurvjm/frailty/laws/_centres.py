@@ -4,6 +4,10 @@ A cell is one combination of levels, such as a hospital, a ward and a surgeon. I
 the groupings of ``sigma * v``, with a standard normal ``v`` for each level. Crossing ties all cells together,
 so the sample is one cluster, and the integral over ``v`` has thousands of dimensions.
 
+A level with few events has a skewed posterior, for which Laplace's approximation alone overstates the
+variance. Each level's own error is therefore found by quadrature, with the others at their modes, and taken
+off. If only one grouping varies, the integral is then exact.
+
 The baseline hazard can take over the mean of the log frailties, and plain maximum likelihood would therefore
 understate a variance of ``m`` levels by ``(m - 1) / m``. The fit allows for that degree of freedom in each
 stratum, as integrating Cox's partial likelihood does (Ripatti and Palmgren, 2000).
@@ -97,7 +101,6 @@ class Laplace:
     mode : ndarray of shape (n_levels,)
     expected : ndarray of shape (n_cells,)
         The events expected at the mode.
-    log_integral : float
     """
 
     def __init__(self, crossing: Crossing, events: Array, hazard: Array, sigma: Array) -> None:
@@ -108,8 +111,8 @@ class Laplace:
         self.frailty = np.exp(log_frailty)
         self.expected = hazard * self.frailty
         height = events @ log_frailty - self.expected.sum() - self.mode @ self.mode / 2
-        self.log_integral = float(height - self.factor.log_determinant / 2) if found else np.nan
-        if np.isfinite(self.log_integral):
+        self._laplace = float(height - self.factor.log_determinant / 2) if found else np.nan
+        if np.isfinite(self._laplace):
             crossing.last = self.mode, self.factor
 
     def to_cells(self, v: Array) -> Array:
@@ -140,6 +143,26 @@ class Laplace:
             mode = mode + step / max(np.abs(self.to_cells(step)).max(), 1)
         assert factor is not None
         return mode, factor, False
+
+    @cached_property
+    def _skewness(self) -> tuple[float, Array, Array]:
+        """Return the sum of the levels' errors, and its derivatives in their expected events and in sigma."""
+        total, by_expected, by_sigma = 0.0, [], []
+        expected = self.crossing.by_level @ self.expected
+        for k, sigma in enumerate(self.sigma):
+            # About its mode, a level's integrand is that of a cluster with as many events as it expects.
+            own, sd = expected[self.crossing.grouping == k], sigma or 1e-10
+            exact, by_hazard, by_sd, *_ = LogNormal().expand(own, own, sd)
+            precision = 1 + sd**2 * own
+            total += np.sum(exact + own + np.log(precision) / 2)
+            by_expected.append((1 + by_hazard) * precision + sd**2 / precision / 2)
+            by_sigma.append(np.sum(by_sd + sd * own / precision))
+        return total, np.concatenate(by_expected), np.array(by_sigma)
+
+    @property
+    def log_integral(self) -> float:
+        """The log of the integral over all the effects."""
+        return self._laplace + self._skewness[0]
 
     @cached_property
     def _inverse(self) -> Array:
@@ -201,11 +224,12 @@ class Laplace:
             moves = self.to_cells(of_v[:, some]) + of_baselines[stratum, some]
             slope += np.einsum("js,js->j", moves, moves)
             direct += np.einsum("kjs,js->kj", of_v[level, some], moves)
+        slope -= self.crossing.incidence @ (2 * self._skewness[1])
         # The mode moves too, and changes the expected events in turn.
         passed = self.factor.solve(self.to_levels(expected * slope))
         slope -= self.to_cells(passed)
         by_sigma = self.mode[level] @ (residual - expected * slope / 2) - passed[level] @ residual / 2
-        return self.frailty * (1 + slope / 2), by_sigma - direct @ expected
+        return self.frailty * (1 + slope / 2), by_sigma - direct @ expected + self._skewness[2]
 
 
 class _LaplaceTerms(Terms):
