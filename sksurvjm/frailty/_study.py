@@ -241,7 +241,8 @@ class EncodedCohort:
         if spells.uncertain.any():
             raise DataError(
                 "Several cluster columns need the time of every event, and some are known only to an "
-                "interval. Give one cluster column."
+                "interval. Give one cluster column. If the times are only rounded, the step baseline takes "
+                "them as ties, and time_resolution=None takes them as exact."
             )
         if self.sampled and np.ptp(self.weight[self.weight > 0]):
             raise DataError(
@@ -320,7 +321,7 @@ def _join(
 def _entry_rule(columns: ColumnRoles, frailty: bool) -> str:
     """Return how the fit treats the time before entry, which matters only if it has selected a frailty."""
     # Subjects enter a centre one by one, so the loss of those who never entered leaves its frailty as it is.
-    return columns.pre_entry if frailty and len(columns.groupings) < 2 else "entrants"
+    return columns.pre_entry if frailty and not columns.groupings else "entrants"
 
 
 def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:
