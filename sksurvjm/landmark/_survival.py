@@ -47,7 +47,7 @@ class LearnerCurves:
     causes: list[int]
     times: Array
     interpolate: bool
-    strata: list[str]
+    strata: list[Hashable]
     follow_up: list[tuple[tuple[Hashable, ...], float]]
 
     @classmethod

@@ -85,6 +85,8 @@ class Adapter:
         Whether it refuses column names with brackets, commas and the like.
     needs_numbered_levels : bool
         Whether it refuses some names for the levels of a category, such as decimals or non-ASCII text.
+    needs_structured_y : bool
+        Whether its `y` must be a structured array of just an event flag and a time.
     scores_survival : bool
         Whether, as a survival learner, its own `score` method understands a censored outcome.
     curve_in_each_leaf : bool
@@ -96,7 +98,7 @@ class Adapter:
     """
 
     can_stop_early = reads_categories = needs_plain_names = needs_numbered_levels = False
-    curve_in_each_leaf = needs_full_follow_up = smooth_curves = False
+    curve_in_each_leaf = needs_full_follow_up = smooth_curves = needs_structured_y = False
     scores_survival = True
 
     def __init__(self, model: Any) -> None:

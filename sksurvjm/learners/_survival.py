@@ -21,6 +21,7 @@ class ScikitSurvival(Adapter):
     """Any of scikit-survival's estimators, whose curves are step functions that share their steps."""
 
     task = "one cause"
+    needs_structured_y = True
     # Its boosters accept weights, but leave them out of the risk sets and the baseline hazard.
     takes_weights = False
 

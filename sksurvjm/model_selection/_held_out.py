@@ -18,11 +18,11 @@ from sksurvjm.base import (
     clone_for_weights,
     copy_averaging,
     fit_with,
-    innermost,
     unwrap,
 )
 from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.learners import adapt_final
 from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
 from sksurvjm.model_selection._folds import Fold, fit_parameter
 from sksurvjm.numerics import Array, Index
@@ -153,7 +153,7 @@ def fit_model(
     follow_up_end: Array | None = None,
 ) -> BaseEstimator:
     """Fit a model, and give it the groups and the ends of follow-up if it scores folds of its own."""
-    if type(innermost(model)).__module__.startswith("sksurv."):
+    if adapt_final(model).needs_structured_y:
         outcome = read_outcome(y)
         if outcome.entry.any() or outcome.n_causes > 1 or outcome.recurrent or outcome.interval.any():
             raise DataError(

@@ -4,9 +4,9 @@ from sksurvjm.preprocessing._audit import audit_risk_set
 from sksurvjm.preprocessing._base import VISITS as VISITS
 from sksurvjm.preprocessing._builder import LandmarkBuilder
 from sksurvjm.preprocessing._history_features import EventFeatures as EventFeatures
+from sksurvjm.preprocessing._landmark_times import regular_times as regular_times
 from sksurvjm.preprocessing._mixed import MixedModel as MixedModel
 from sksurvjm.preprocessing._records import follow as follow, last_values as last_values
-from sksurvjm.preprocessing._rolling import regular_times as regular_times
 from sksurvjm.preprocessing._splitter import StartStopSplitter
 from sksurvjm.preprocessing._start_stop import split_history as split_history
 from sksurvjm.preprocessing._transition_table import transition_table

@@ -29,9 +29,7 @@ from sksurvjm.cohort import (
     Outcome,
     OutcomeTable,
     Rows,
-    at_risk,
     count_so_far,
-    count_up_to,
     name_list,
     read_times,
     tied,
@@ -44,9 +42,9 @@ from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, tak
 from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
 from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
 from sksurvjm.preprocessing._imputation import filled, learn_fill_values
+from sksurvjm.preprocessing._landmark_times import RollingLandmarks, check_trainable, on_grid, since_origin
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow
-from sksurvjm.preprocessing._rolling import RollingLandmarks, regular_times
 from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS, SUMMARIES
 from sksurvjm.records import finite, increasing, require, stored
 
@@ -230,8 +228,8 @@ class LandmarkBuilder(RowTransformer):
         if self._ranges is None:
             raise ValueError("This builder was saved without the ranges of its training data; fit it again.")
         everyone, landmark = np.arange(len(baseline)), history.landmarks()
-        since_origin = landmark - self._origins(history, baseline.index, None)
-        checked = [Quantity("time", "landmark", everyone, since_origin)]
+        origins = self._origins(history, baseline.index, None)
+        checked = [Quantity("time", "landmark", everyone, landmark - origins)]
         if times is not None:
             ahead = np.maximum(read_asked(times, len(everyone)).max(axis=1) - landmark, 0)
             checked.append(Quantity("time", "horizon", everyone, ahead))
@@ -266,9 +264,8 @@ class LandmarkBuilder(RowTransformer):
         check_duration(self.every, "every")
         if outcome is None:
             raise ValueError("every= needs y in fit, to know for how long each subject is followed.")
-        times = np.array([outcome.entry, outcome.time, history.landmarks()]) - self._origins(
-            history, ids, outcome
-        )
+        origins = self._origins(history, ids, outcome)
+        times = outcome.entry - origins, outcome.time - origins, history.landmarks() - origins
         self._rolling, self.landmarks_ = RollingLandmarks.learn(float(read_times(self.every)), *times)
 
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
@@ -326,7 +323,7 @@ class LandmarkBuilder(RowTransformer):
         if own is not None:
             (subject, start), position = own, np.full(len(own[0]), -1)
         else:
-            grid, subject, position = self._on_grid(history, outcome, origins)
+            grid, subject, position = on_grid(grid, self._rolling, history, outcome, origins)
             start = origins[subject] + grid[position]
         if own is None and outcome is None:  # each subject's own row follows those of the grid
             everyone = np.arange(len(ids))
@@ -338,7 +335,7 @@ class LandmarkBuilder(RowTransformer):
         if outcome is not None:
             subject, position = subject[in_risk], position[in_risk]
             start, stop, in_risk = start[in_risk], stop[in_risk], in_risk[in_risk]
-            _check_trainable(subject, grid, outcome)
+            check_trainable(subject, grid, outcome)
         return Rows(
             "landmark",
             pd.DataFrame(),
@@ -357,25 +354,6 @@ class LandmarkBuilder(RowTransformer):
             target=self.outcome_,
             rolling=self._rolling is not None,
         )
-
-    def _on_grid(
-        self, history: History, outcome: Outcome | None, origins: Array
-    ) -> tuple[Array, Index, Index]:
-        """Return the grid, and the subject and place in it of each landmark at which one may be at risk."""
-        grid, rolling = self.landmarks_, self._rolling
-        if rolling is None:
-            if outcome is None:
-                return grid, *np.divmod(np.arange(len(origins) * len(grid)), len(grid))
-            followed = at_risk(outcome.entry[:, None], outcome.time[:, None], origins[:, None] + grid)
-            return grid, *np.nonzero(followed)  # type: ignore[return-value]
-        if outcome is None:
-            entry, exit = history.entries(grid[0]), history.landmarks() + rolling.longest_unseen
-        else:
-            entry, exit = outcome.entry, outcome.time
-        subject, time = regular_times(rolling.every, entry - origins, exit - origins)
-        # New subjects may be followed at other times than any in training, as on a calendar clock.
-        times, position = np.unique(time, return_inverse=True)
-        return times if len(times) else grid, subject, position
 
     def _expand(
         self,
@@ -410,7 +388,7 @@ class LandmarkBuilder(RowTransformer):
                 patterns = pd.Index([(), ("state",)], tupleize_cols=False)
                 rows = replace(rows, unknown=pd.Categorical.from_codes(unseen.view(np.int8), patterns))
 
-        landmark = _since_origin(rows)
+        landmark = since_origin(rows)
         if self._rolling is not None:
             landmark = np.clip(landmark, self._rolling.earliest, self._rolling.latest)
         features = new_frame([*columns, ("landmark", landmark)], pd.RangeIndex(len(subject)))
@@ -444,7 +422,7 @@ class LandmarkBuilder(RowTransformer):
         spells, share = spread_spells(rows, outcome, np.ones(rows.n_subjects))
         competing = outcome.n_causes > 1 or rows.target is not None
         return spells.row, [
-            ("landmark", _since_origin(rows)[spells.row]),
+            ("landmark", since_origin(rows)[spells.row]),
             ("time", spells.stop),
             ("event", spells.event if competing else spells.event > 0),
             *[("weight", share)] * bool(outcome.interval.any()),
@@ -468,13 +446,6 @@ class LandmarkBuilder(RowTransformer):
         )
 
 
-def _since_origin(rows: Rows) -> Array:
-    """Return each row's landmark. One on the grid takes its exact value, so that it falls in that stratum."""
-    assert rows.grid is not None
-    nearest = rows.grid[np.maximum(count_up_to(rows.grid, upper_edge(rows.start) - rows.origin) - 1, 0)]
-    return np.where(tied(rows.origin + nearest, rows.start), nearest, rows.start - rows.origin)
-
-
 def _read_target(asked: Cause | None, events: Events, final: Sequence[str]) -> str | tuple[str, ...] | None:
     """Return the names of the events that `asked` means, or None if all are causes of the final event."""
     if asked is None:
@@ -490,12 +461,3 @@ def _read_target(asked: Cause | None, events: Events, final: Sequence[str]) -> s
         ) from None
     names = endpoint.names(final)
     return None if not endpoint.earlier else names[0] if len(names) == 1 else names
-
-
-def _check_trainable(subject: Index, grid: Array, outcome: Outcome) -> None:
-    if not len(subject):
-        raise DataError(
-            f"No one is at risk at the landmarks {first_few(grid)}: follow-up runs from "
-            f"{outcome.entry.min():g} to {outcome.time.max():g}. Check their units or, on an age clock, "
-            'pass landmark_origin="entry".'
-        )

@@ -1,4 +1,4 @@
-"""Landmarks at regular steps, for as long as anyone is followed."""
+"""When the landmarks are: at listed times, or at regular steps for as long as anyone is followed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sksurvjm.cohort import at_risk
+from sksurvjm.cohort import History, Outcome, Rows, at_risk, count_up_to, tied, upper_edge
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import finite, require
 
@@ -69,3 +70,39 @@ def regular_times(every: float, start: Array, stop: Array) -> tuple[Index, Array
     time = (np.arange(len(span)) + (first - np.cumsum(count) + count)[span]) * every
     inside = at_risk(start[span], stop[span], time)
     return span[inside], time[inside]
+
+
+def on_grid(
+    grid: Array, rolling: RollingLandmarks | None, history: History, outcome: Outcome | None, origins: Array
+) -> tuple[Array, Index, Index]:
+    """Return the grid, and the subject and place in it of each landmark at which one may be at risk."""
+    if rolling is None:
+        if outcome is None:
+            return grid, *np.divmod(np.arange(len(origins) * len(grid)), len(grid))
+        followed = at_risk(outcome.entry[:, None], outcome.time[:, None], origins[:, None] + grid)
+        return grid, *np.nonzero(followed)  # type: ignore[return-value]
+    if outcome is None:
+        entry, exit = history.entries(grid[0]), history.landmarks() + rolling.longest_unseen
+    else:
+        entry, exit = outcome.entry, outcome.time
+    subject, time = regular_times(rolling.every, entry - origins, exit - origins)
+    # New subjects may be followed at other times than any in training, as on a calendar clock.
+    times, position = np.unique(time, return_inverse=True)
+    return times if len(times) else grid, subject, position
+
+
+def since_origin(rows: Rows) -> Array:
+    """Return each row's landmark. One on the grid takes its exact value, so that it falls in that stratum."""
+    assert rows.grid is not None
+    nearest = rows.grid[np.maximum(count_up_to(rows.grid, upper_edge(rows.start) - rows.origin) - 1, 0)]
+    return np.where(tied(rows.origin + nearest, rows.start), nearest, rows.start - rows.origin)
+
+
+def check_trainable(subject: Index, grid: Array, outcome: Outcome) -> None:
+    """Refuse landmarks at which there is no `subject` at risk."""
+    if not len(subject):
+        raise DataError(
+            f"No one is at risk at the landmarks {first_few(grid)}: follow-up runs from "
+            f"{outcome.entry.min():g} to {outcome.time.max():g}. Check their units or, on an age clock, "
+            'pass landmark_origin="entry".'
+        )
