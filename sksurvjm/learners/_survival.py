@@ -225,7 +225,7 @@ class Hazardous(Adapter):
 
     def fit(self, train: LearnerData, validation: LearnerData | None) -> None:
         model = self.model
-        seed = model.random_state if isinstance(model.random_state, int | np.integer) else 0
+        seed = int(model.random_state) if isinstance(model.random_state, int | np.integer) else 0
         X = ready_to_bin(train.X, HistGradientBoostingClassifier().max_bins)
         _seeding(model, seed).fit(X, train.y)
         sampler = model.weighted_targets_

@@ -250,6 +250,12 @@ class LandmarkBuilder(RowTransformer):
             self.fill_values_ = learn_fill_values(self._expand(*training).features)
         return training
 
+    def _horizon(self) -> float:
+        if self.horizon is None:
+            raise ValueError("horizon must be given: the length of the window after each landmark.")
+        check_duration(self.horizon, "horizon")
+        return float(read_times(self.horizon))
+
     def _learn_landmarks(self, ids: pd.Index, history: History, outcome: Outcome | None) -> None:
         check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
         self._has_entries, self._rolling = ENTRY in history, None
@@ -270,7 +276,7 @@ class LandmarkBuilder(RowTransformer):
 
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         self._learn_landmarks(baseline.index, history, outcome)
-        check_duration(self.horizon, "horizon")
+        horizon = self._horizon()
         windowed = any(read_lookbacks(self.lookback).values())
         self.features_ = read_features(self.features, history)
         self.fields_ = list(self.features_)
@@ -289,7 +295,7 @@ class LandmarkBuilder(RowTransformer):
         self._ranges = [
             *ranges_of(self._quantities(baseline, history)),
             ("time", "landmark", float(self.landmarks_[0]), float(self.landmarks_[-1])),
-            ("time", "horizon", 0.0, float(read_times(self.horizon))),
+            ("time", "horizon", 0.0, horizon),
         ]
         events = history.events()
         self._event_names, self._recurrent = list(events.names), list(events.recurrent)
@@ -316,7 +322,7 @@ class LandmarkBuilder(RowTransformer):
                 "A landmark model uses only the history up to the landmark, so it cannot follow a planned "
                 "covariate path. Use a StartStopSplitter for that."
             )
-        grid, horizon, events = self.landmarks_, float(read_times(self.horizon)), history.events()
+        grid, horizon, events = self.landmarks_, self._horizon(), history.events()
         if events.names != (RECURRENCE,) or self._event_names:
             events = events.recoded(self._event_names, self._recurrent)
         origins = self._origins(history, ids, outcome)
@@ -431,7 +437,7 @@ class LandmarkBuilder(RowTransformer):
 
     def _after_load(self) -> None:
         super()._after_load()
-        check_duration(self.horizon, "horizon")
+        self._horizon()
         require(increasing(self.landmarks_, 1) and finite(self._first_entry), "increasing landmarks")
         require(list(self.features_) == self.fields_, "summaries of each field")
         for name, summaries in self.features_.items():
