@@ -4,6 +4,7 @@ from sksurvjm.plotting._coefficients import CoefficientDisplay
 from sksurvjm.plotting._curves import CalibrationDisplay, DecisionCurveDisplay, RocDisplay
 from sksurvjm.plotting._effect import EffectDisplay
 from sksurvjm.plotting._explanations import ExplanationDisplay, ImportanceDisplay
+from sksurvjm.plotting._frailties import FrailtyDisplay
 from sksurvjm.plotting._landmarks import LandmarkScoreDisplay
 from sksurvjm.plotting._overview import (
     Compared as Compared,
@@ -23,6 +24,7 @@ __all__ = [
     "DecisionCurveDisplay",
     "EffectDisplay",
     "ExplanationDisplay",
+    "FrailtyDisplay",
     "ImportanceDisplay",
     "LandmarkScoreDisplay",
     "PatientDisplay",

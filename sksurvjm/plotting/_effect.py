@@ -16,7 +16,7 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import TIME
 from sksurvjm.inference import Effects
 from sksurvjm.numerics import Array
-from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text
+from sksurvjm.plotting._style import REFERENCE_LINE, axes_or_new, plain_text, ratio_ticks
 from sksurvjm.prediction import read_model, subject_shares
 
 if TYPE_CHECKING:
@@ -161,20 +161,10 @@ class EffectDisplay:
             axes.set_xlim(-0.5, len(points) - 0.5)
         axes.axhline(1, **REFERENCE_LINE)
         axes.set(xlabel=plain_text(self.xlabel), ylabel=plain_text(self.ylabel), yscale="log")
-        _plain_ticks(axes)
+        ratio_ticks(axes.yaxis)
         if any(labels):
             axes.legend(fontsize="small", frameon=False)
         return self
-
-
-def _plain_ticks(axes: Axes) -> None:
-    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-
-    low, high = axes.get_ylim()
-    wide = LogLocator(subs=(1, 2, 3, 5, 7) if high < 20 * low else (1, 2, 5) if high < 1000 * low else (1,))
-    axes.yaxis.set_major_locator(wide if high > 4 * low else MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_locator(NullLocator())
 
 
 def _shown(effects: Effects, variable: Hashable) -> list[Hashable]:

@@ -314,3 +314,19 @@ def test_uncorrelated_coefficients():
     assert all(
         log_likelihood(*x + step) < log_likelihood(*x) for step in 0.02 * np.vstack([np.eye(4), -np.eye(4)])
     )
+
+
+def test_the_plot(study):
+    from matplotlib.figure import Figure
+
+    X, y, model = study
+    display = sj.FrailtyDisplay.from_estimator(model, cluster="surgeon", ax=Figure().subplots())
+    expected = model.frailties_.loc["surgeon"].sort_values("frailty")
+    assert_allclose(display.points_.get_xdata(), expected["frailty"])
+    assert_allclose(np.array(display.ax_.collections[0].get_segments())[..., 0], expected[["lower", "upper"]])
+    assert [label.get_text() for label in display.ax_.get_yticklabels()] == list(map(str, expected.index))
+    random = fit(X, y, cluster="ward", formula="x + trt", random="0 + x + trt")
+    display = sj.FrailtyDisplay.from_estimator(random, term="trt", ax=Figure().subplots())
+    assert_allclose(display.table["frailty"], np.sort(np.exp(random.frailties_["trt", "coef"])))
+    with pytest.raises(ValueError, match="cluster must be"):
+        sj.FrailtyDisplay.from_estimator(model, cluster="region")
