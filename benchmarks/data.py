@@ -78,10 +78,12 @@ def _clusters(n: int, frailty: str) -> Tables:
 
 
 def centres(n: int) -> Tables:
-    """Regions of 20,000 rows, each with 40 hospitals, 200 wards, and 400 surgeons who work in all of them."""
-    rng, scale = np.random.default_rng(0), min(n, 20_000) / 20_000
-    region, n_wards, n_surgeons = np.arange(n) // 20_000, max(int(200 * scale), 40), max(int(400 * scale), 20)
-    ward, surgeon = (region * size + rng.integers(size, size=n) for size in (n_wards, n_surgeons))
+    """Regions of 20,000 rows, each with 10 hospitals, 50 wards, and 60 surgeons who work in all of them.
+
+    With many more levels than that, coxme does not finish in reasonable time.
+    """
+    rng, region = np.random.default_rng(0), np.arange(n) // 20_000
+    ward, surgeon = (region * size + rng.integers(size, size=n) for size in (50, 60))
     rows = pd.DataFrame(rng.normal(size=(n, 10)), columns=[f"x{k}" for k in range(1, 11)])
     log_rate = rows @ np.array([0.5, -0.5, 0.3, -0.3, 0.2, -0.2, 0.1, -0.1, 0, 0])
     for name, level, sd in [("hospital", ward // 5, 0.5), ("ward", ward, 0.4), ("surgeon", surgeon, 0.3)]:
