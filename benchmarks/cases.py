@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks import curves, data, histories, many_markers, ours, peers, records, shipping
+from benchmarks import curves, data, fine_gray, histories, many_markers, ours, peers, records, shipping
 from benchmarks.case import PBC_SIZE, Case, Job, beside_peer, growth
 from benchmarks.data import Tables
 from benchmarks.measure import Work
@@ -152,6 +152,7 @@ CASES = {
     ),
     **many_markers.CASES,
     **curves.CASES,
+    **fine_gray.CASES,
     **records.CASES,
     **histories.CASES,
     **shipping.CASES,

@@ -48,6 +48,16 @@ tasks <- list(
       hazard(coef(fit), vcov(fit))
     }
   },
+  fine_gray = function() {
+    rows <- read_table("rows")
+    rows$event <- factor(rows$event, 0:2)
+    function() {
+      long <- finegray(Surv(time, event) ~ ., rows, etype = "1")
+      terms <- reformulate(paste0("x", 1:5), "Surv(fgstart, fgstop, fgstatus)")
+      fit <- coxph(terms, long, weights = fgwt, cluster = id)
+      hazard(coef(fit), vcov(fit))
+    }
+  },
   states = function() {
     subjects <- read_table("subjects")
     new <- read_table("new")

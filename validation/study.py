@@ -15,6 +15,7 @@ import sksurvjm as sj
 from validation import paper
 from validation.centres import Centres, JointCentres
 from validation.curves import Confounded, Randomised
+from validation.fine_gray import Subdistribution
 from validation.frailty import Recurrences, Truncation
 from validation.histories import Admissions, Examinations, IllnessDeath, Relapses
 from validation.joint import Joint
@@ -47,6 +48,10 @@ SCENARIOS = {
     "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),
     "few-clusters": Scenario("Cox, eight clusters", paper.FewClusters, 500, 2000),
     "survey": Scenario("Cox, sampling weights", paper.Survey, 500, 2000),
+    "fine-gray": Scenario("Fine-Gray", Subdistribution, 500, 2000),
+    "fine-gray-entry": Scenario(
+        "Fine-Gray, late entry and censoring by arm", partial(Subdistribution, late=True), 600, 2000
+    ),
     "adjusted": Scenario("Adjusted curves, Cox", Confounded, 500, 2000),
     "adjusted-competing": Scenario(
         "Adjusted curves, competing causes", partial(Confounded, competing=0.1), 500, 1000

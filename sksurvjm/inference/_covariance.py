@@ -14,7 +14,7 @@ Kind = Literal["information", "sandwich", "penalised", "given"]
 
 # From this many clusters on, the plain sandwich and normal intervals hold their level.
 MANY_CLUSTERS = 50
-_ROWS_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Covariance:
 
 
 def sandwich(
-    inverse: Array, scores: Array, copies: Array | None = None, information: Array | None = None
+    inverse: Array, scores: Array | list[Array], copies: Array | None = None, information: Array | None = None
 ) -> Covariance:
     """Return the covariance of estimates that solve a sum of independent clusters' scores.
 
@@ -90,7 +90,8 @@ def sandwich(
     inverse : ndarray of shape (p, p)
         The inverse of the whole information.
     scores : ndarray of shape (n_clusters, p)
-        Of one copy of each cluster, with any sampling weight applied.
+        Of one copy of each cluster, with any sampling weight applied. A list holds a few columns in each
+        array, which for a large cohort saves joining them.
     copies : ndarray of shape (n_clusters,), optional
         How many independent clusters each row stands for.
     information : ndarray of shape (n_clusters, q, q), optional
@@ -98,17 +99,18 @@ def sandwich(
         the shares matter, and only with few clusters; by default, and for the other parameters, they are
         equal.
     """
-    copies = np.ones(len(scores)) if copies is None else copies
+    columns = scores if isinstance(scores, list) else [scores]
+    copies = np.ones(len(columns[0])) if copies is None else copies
     n_clusters, df = copies.sum(), np.full(len(inverse), np.inf)
     if n_clusters <= 1:
         return Covariance(np.full(inverse.shape, np.nan), "sandwich", df)
     if n_clusters >= MANY_CLUSTERS:
         matrix = np.zeros(inverse.shape)
-        for rows in chunk_slices(len(scores), _ROWS_AT_ONCE):
-            influence = scores[rows] @ inverse
+        for rows in chunk_slices(len(copies), _ROWS_AT_ONCE):
+            influence = np.hstack([each[rows] for each in columns]) @ inverse
             matrix += (influence.T * copies[rows]) @ influence
         return Covariance(matrix, "sandwich", df)
-    influence, q = scores @ inverse, 0 if information is None else information.shape[1]
+    influence, q = np.hstack(columns) @ inverse, 0 if information is None else information.shape[1]
     df[q:] = n_clusters - 1
     influence[:, q:] *= np.sqrt(n_clusters / (n_clusters - 1))
     if information is not None and q:
@@ -119,7 +121,7 @@ def sandwich(
 def _allow_for_leverage(influence: Array, copies: Array, information: Array) -> tuple[Array, Array]:
     """Return the clusters' enlarged influences, and each parameter's degrees of freedom."""
     total = np.tensordot(copies, information, 1)
-    scale = np.sqrt(np.maximum(np.diag(total), 1e-300))
+    scale = np.sqrt(np.maximum(np.diag(total), 1e-30))
     size, axes = np.linalg.eigh(total / scale / scale[:, None])
     # In these coordinates the information is the identity, and the clusters' leverages sum to it.
     root = axes / np.sqrt(np.maximum(size, 1e-12)) / scale[:, None]

@@ -268,31 +268,32 @@ def test_a_fitted_model_does_not_grow_with_the_visits(pbc):
     assert len(pickle.dumps(fits[0])) == len(pickle.dumps(fits[1]))
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
-@given(
-    st.lists(
-        st.tuples(
-            st.integers(-2, 2), st.integers(0, 2), st.integers(0, 2), st.integers(1, 4), st.integers(0, 2)
-        ),
-        min_size=1,
-        max_size=12,
-    ),
-    st.sampled_from(
-        [*CLUSTERED, Model("gamma"), Model(baseline="weibull"), Model("gamma", strata="cluster")]
-    ),
-)
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::sksurvjm.UndefinedWarning"
 )
-def test_any_small_table_gives_valid_output_or_a_clear_error(subjects, model):
-    table = pd.DataFrame(subjects, columns=["x1", "cluster", "entry", "span", "event"])
-    X, y = table[["x1", "cluster"]], table[["event", "entry"]].assign(time=table["entry"] + table["span"])
-    try:
-        model = clone(model).set_params(max_iter=30).fit(X, y)
-    except sj.DataError:
-        return
-    model.summary()
-    assert np.isfinite(model.predict(X)).all()
-    incidence = model.predict_cumulative_incidence_se(X, [0, 0.5, 1])[0]
-    assert incidence.min() >= 0
-    assert_allclose(incidence.sum(axis=1), 1)
+def test_any_small_table_gives_valid_output_or_a_clear_error():
+    subject = st.tuples(*(st.integers(*ends) for ends in [(-2, 2), (0, 2), (0, 2), (1, 4), (0, 2)]))
+    models = [*CLUSTERED, Model("gamma"), Model(baseline="weibull"), Model("gamma", strata="cluster")]
+    fitted = []
+
+    @settings(derandomize=True, max_examples=60, deadline=None)
+    @given(
+        st.lists(subject, min_size=1, max_size=12, unique=True),
+        st.sampled_from([*models, sj.FineGrayRegressor()]),
+    )
+    def check(subjects, model):
+        table = pd.DataFrame(subjects, columns=["x1", "cluster", "entry", "span", "event"])
+        X, y = table[["x1", "cluster"]], table[["event", "entry"]].assign(time=table["entry"] + table["span"])
+        try:
+            model = clone(model).set_params(max_iter=30).fit(X, y)
+        except sj.DataError:
+            return
+        model.summary()
+        assert np.isfinite(model.predict(X)).all()
+        incidence = model.predict_cumulative_incidence_se(X, [0, 0.5, 1])[0]
+        assert incidence.min() >= 0
+        assert_allclose(incidence.sum(axis=1), 1)
+        fitted.append(model)
+
+    check()
+    assert len(fitted) >= 15

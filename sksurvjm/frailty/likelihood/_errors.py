@@ -103,10 +103,9 @@ def pool_errors(parts: list[CovarianceParts], copies: Array | None, penalised: b
     inverse = _diagonal_blocks([part.inverse for part in parts] + [part.shift_inverse for part in parts])
     covariance = Covariance.normal(inverse)
     if copies is not None:
-        scores = np.hstack(
-            [part.scores[0] for part in parts] + [s for part in parts for s in part.scores[1:]]
-        )
-        scores /= copies[:, None]
+        scores = [part.scores[0] for part in parts] + [own for part in parts for own in part.scores[1:]]
+        if (copies != 1).any():
+            scores = [own / copies[:, None] for own in scores]
         known, information = [part.information for part in parts if part.information is not None], None
         if copies.sum() < MANY_CLUSTERS and len(known) == len(parts):
             information = (

@@ -19,9 +19,9 @@ from sksurvjm.frailty.laws import Law, sum_by
 from sksurvjm.frailty.likelihood._sample import LikelihoodData, sum_rows
 from sksurvjm.frailty.likelihood._step import StepLikelihood
 from sksurvjm.frailty.likelihood._sweeps import RiskSets, Sweeps
-from sksurvjm.numerics import Array, Index, ProductLimit
+from sksurvjm.numerics import Array, Index, ProductLimit, chunk_slices
 
-_MOST_GROUPS_IN_A_STRATUM = 200
+_MOST_GROUPS_IN_A_STRATUM, _AT_ONCE = 200, 200_000
 
 
 class SubdistributionLikelihood(StepLikelihood):
@@ -63,6 +63,10 @@ class SubdistributionLikelihood(StepLikelihood):
         other.sample = sample
         return other
 
+    def column_groups(self, n_columns: int) -> list[slice]:
+        # The influence of the weights holds many arrays as long as the spells.
+        return chunk_slices(n_columns, max(2, _AT_ONCE // len(self.sample.stop)))
+
     def cluster_scores(self) -> Array:
         plain = self.state.cluster_scores() + super().jump_scores(self.drift)
         return plain + self._through_weights(self.drift, with_covariates=True)
@@ -89,7 +93,7 @@ class SubdistributionLikelihood(StepLikelihood):
                     (state.pull * risk.exposure(state.size))[:, rows].T @ risk.timing
                 )
             gradient += [-by_step, by_exit]
-        if not gradient or not directions.size:
+        if not gradient:
             return 0.0
         influence = self._observed.influence(np.vstack(gradient))
         return sum_rows(
