@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def check_shared(designs: Sequence[Design], shared: Sequence[Hashable]) -> None:
 def check_some_columns(X: Array, terms: Sequence[str], chosen: Flags, stratum: Index) -> None:
     """Name any of the chosen columns that has no effect of its own."""
     if chosen.any():
-        check_full_rank(X[:, chosen], [terms[k] for k in np.flatnonzero(chosen)], strata=stratum)
+        check_full_rank(X[:, chosen], list(compress(terms, chosen)), strata=stratum)
 
 
 def on_one_scale(own: Covariates, earlier: Sequence[Covariates], shared: Flags, times: Array) -> Covariates:

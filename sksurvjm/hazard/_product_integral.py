@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,7 +123,8 @@ def occupancy(chain: Chain, hazards: Array, read: Index, steps: Steps | bool = F
         return out
     first = np.searchsorted(chain.source, np.arange(len(chain.state) + 1))
     graph = first, chain.hazard, chain.source, chain.target, chain.tally, chain.recurs, chain.slot
-    _multiply(*map(np.ascontiguousarray, (hazards, read, *jumps, *graph)), not steps, out)
+    arguments: list[Any] = [*map(np.ascontiguousarray, (hazards, read, *jumps, *graph)), not steps, out]
+    _multiply(*arguments)
     return out
 
 
@@ -154,7 +155,7 @@ def _multiply(
     size, n_edges = len(slot), len(source)
     held, arrived, term = np.empty(size), np.zeros(size), np.empty(size)
     rate, flow, after = np.empty(n_hazards), np.empty(n_edges), np.empty((n_pieces + 1, size))
-    left_nodes = np.flatnonzero(first[1:] > first[:-1])
+    left_nodes: Any = np.flatnonzero(first[1:] > first[:-1])
     moves = ~recurs[hazard]
     for i in range(n):
         for node in range(n_nodes):

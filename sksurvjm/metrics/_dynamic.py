@@ -67,10 +67,10 @@ def dynamic_auc(
         the ids of `y`, and this landmark, horizon and cause.
     landmark : float, Series or array of shape (n_subjects,)
     horizon : float
-    cause : int or str, default=1
+    cause : int, str or list of them, default=1
         A final event, by its code or its name, or ``"any"`` of them. Or the name of an event in the history
-        of `X`, with which the final event then competes; those who have had it are not at risk, unless it
-        recurs.
+        of `X`, with which the final event then competes; those who have had it are not at risk if it happens
+        only once. A list is the first of its events.
     X : dataframe, optional
         The cohort. Needed for the events in its history, for gaps in risk, for a `censoring` model and for
         the name of a column.

@@ -1,6 +1,7 @@
 """Other packages' fitted estimators, asked as this package's are."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ class ForeignModel(SurvivalEstimator):
                 f"{self._title} has neither predict_survival_function nor predict_cumulative_incidence. For "
                 "a learner that gives only scores or classes, use LandmarkBuilder and LandmarkPredictor."
             )
-        asked, blocks, unreached = read_times(times, np.shape(X)[0]), [], np.inf
+        asked, blocks, unreached = read_times(times, _n_rows(X)), [], np.inf
         for rows in chunk_slices(len(asked), _ROWS_AT_ONCE):
             grid, place = np.unique(asked[rows], return_inverse=True)
             part = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]  # type: ignore[index]
@@ -67,7 +68,7 @@ class ForeignModel(SurvivalEstimator):
         return np.concatenate(blocks)
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
-        check_one_row_each(np.shape(X)[0], len(request.ids))
+        check_one_row_each(_n_rows(X), len(request.ids))
         return super()._answer(X, request)
 
     def _on_grid(self, X: Cohort, grid: Array) -> tuple[Array, Array | float]:
@@ -77,3 +78,8 @@ class ForeignModel(SurvivalEstimator):
         survival, reach = adapt(self.estimator).survival(X, grid)
         survival = np.where(later(grid, np.reshape(reach, (-1, 1))), np.nan, survival)
         return np.stack([survival, 1 - survival], axis=1), reach
+
+
+def _n_rows(features: Any) -> int:
+    """Return the length of whatever a transformer made, which may be a sparse matrix."""
+    return int(np.shape(features)[0])

@@ -1,6 +1,7 @@
 """Dynamic predictions as labelled tables."""
 
 import warnings
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -301,13 +302,13 @@ class _SharedTuple(tuple[float, ...]):
         return self
 
 
-def question(query: Query, landmark: Landmark, **asked: object) -> dict[str, Any]:
+def question(query: Query, landmark: Landmark, **asked: Any) -> dict[str, Any]:
     """Return the ``attrs`` by which the metrics refuse a prediction that answers another question."""
     if not isinstance(landmark, str):
         each = query.landmark
         landmark = float(each[0]) if len(each) and (each == each[0]).all() else _SharedTuple(each.tolist())
-    if np.ndim(cause := asked.get("cause")) or isinstance(cause, set):
-        asked["cause"] = tuple(listed(cause))  # type: ignore[arg-type]
+    if not isinstance(cause := asked.get("cause", 1), str | Integral):
+        asked["cause"] = tuple(listed(cause))
     schema = query.schema
     known: dict[str, object] = {"recurrent": schema.final_recurs, "time_unit": schema.time_unit}
     known["causes"] = schema.causes_named and len(schema.causes) > 1 and schema.causes
