@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,29 +20,26 @@ from sksurvjm.formula._parse import MOST_CHARACTERS, MOST_CROSSED, MOST_TERMS
 from sksurvjm.formula._tree import MOST_DEPTH, OPERATIONS, TIME, Node, number
 from sksurvjm.numerics import Array
 
-if TYPE_CHECKING:
-    from sksurvjm.formula._design import Design
-
 T = TypeVar("T")
 _MOST_VARIABLES, _MOST_NESTING = 1_000_000, 10
 
 
-def describe(design: Design) -> dict[str, Any]:
-    """Return a design in JSON types."""
+def describe(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a design in JSON types."""
     return {
         "variables": [
             {"name": _name(name), "type": "number" if numeric else "label", "order": order and list(order)}
-            for name, numeric, order in design.variables
+            for name, numeric, order in fields["variables"]
         ],
-        "clock": design.clock,
-        "factors": [_describe_factor(factor) for factor in design.factors],
+        "clock": fields["clock"],
+        "factors": [_describe_factor(factor) for factor in fields["factors"]],
         "terms": [
             {"label": label, "product": [list(part) for part in parts]}
-            for label, parts in zip(design.terms, design.products, strict=True)
+            for label, parts in zip(fields["terms"], fields["products"], strict=True)
         ],
-        "offsets": list(design.offsets),
-        "event_times": list(design.event_times),
-        "strata": [_name(name) for name in design.strata],
+        "offsets": list(fields["offsets"]),
+        "event_times": list(fields["event_times"]),
+        "strata": [_name(name) for name in fields["strata"]],
     }
 
 

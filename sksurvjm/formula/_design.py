@@ -145,7 +145,7 @@ class Design:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the design in JSON types."""
-        return _description.describe(self)
+        return _description.describe(vars(self))
 
     @classmethod
     def from_dict(cls, description: object) -> Design:

@@ -24,6 +24,7 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import BoundaryWarning, DataError
 from sksurvjm.frailty._checks import FrailtyChecks
+from sksurvjm.frailty._entry import choose_pre_entry
 from sksurvjm.frailty._fit import choose_law, finished, fit_study
 from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._penalty import cross_validate_alpha
@@ -75,10 +76,11 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         The covariates, as a right-hand side; by default every column but the cluster and the strata. It may
         hold ``offset(x)``, and effects that change with the baseline's clock, such as ``x:log(time)``. A dict
         has a formula for each of `parts_`.
-    pre_entry : {"history", "first_value", "entrants"}, default="history"
+    pre_entry : {"auto", "history", "first_value", "entrants"}, default="auto"
         Under delayed entry, ``"history"`` conditions the frailty on survival to entry, which needs the
         covariates from time 0. ``"first_value"`` does too, and takes an unknown value to be the first known
-        one. ``"entrants"`` takes the frailty distribution to describe those who entered.
+        one. ``"entrants"`` takes the frailty distribution to describe those who entered. ``"auto"`` is
+        ``"history"``, but ``"entrants"`` for clusters too large for all their members to have reached entry.
     shared : str or list of str, optional
         Columns, or terms, that have one coefficient in every transition or competing cause. Each keeps its
         own baseline. The summary has these terms once, as the part ``"shared"``.
@@ -170,7 +172,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         ties: str = "auto",
         strata: Hashable | Sequence[Hashable] | None = None,
         formula: str | Mapping[str, str | None] | None = None,
-        pre_entry: str = "history",
+        pre_entry: str = "auto",
         *,
         shared: Hashable | Sequence[Hashable] | None = None,
         random: str | None = None,
@@ -252,6 +254,8 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
             resolution = replace(resolution, tied=not linked)
         rows, outcome = allow_for_rounding(rows, outcome, resolution)
         settings = choose_settings(self, intervals, bool(outcome.interval.any()) and not landmarks)
+        if self.pre_entry == "auto" and columns.pre_entry == "history" and name is not None:
+            columns = replace(columns, pre_entry=choose_pre_entry(rows, outcome, columns, settings.baseline))
         study = EncodedCohort.learn(
             rows, outcome, weights, columns, self.formula, settings, name is not None, resolution
         )

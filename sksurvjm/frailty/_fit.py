@@ -94,7 +94,9 @@ def fit_study(
     totals = np.zeros(2)
     smooth = range(len(transitions) * (settings.baseline != "breslow"))
     curves = [_first_curve(study, place, settings, knots) for place in smooth]
-    for block in StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves):
+    blocks = StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves)
+    while blocks:
+        block = blocks.pop(0)  # so that its arrays are freed once it is fitted
         _check_law(block, settings)
         if encoding.columns.shared and not settings.alpha:
             _check_shared_terms(block)

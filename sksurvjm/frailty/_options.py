@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import Literal, Protocol
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import name_list
+from sksurvjm.cohort import UnseenRule, name_list
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.frailty._centres import read_groupings
 from sksurvjm.frailty._encoding import ColumnRoles
@@ -16,12 +17,9 @@ from sksurvjm.frailty.laws import LAWS
 from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import BASELINES, PRE_ENTRY, check_resolution, read_knots
 
-if TYPE_CHECKING:
-    from sksurvjm.frailty._estimator import FrailtyPHRegressor
-
 _CHOICES = {
     "ties": ("auto", "efron", "breslow"),
-    "pre_entry": PRE_ENTRY,
+    "pre_entry": ("auto", *PRE_ENTRY),
     "covariance": ("full", "diagonal"),
     "time_scale": ("calendar", "gap"),
 }
@@ -34,7 +32,33 @@ _RANGES = {
 }
 
 
-def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
+class FrailtyOptions(Protocol):
+    """The parameters of a `FrailtyPHRegressor`, as its docstring describes them."""
+
+    frailty: str | None
+    cluster: Hashable | Sequence[Hashable] | None
+    baseline: str
+    ties: str
+    strata: Hashable | Sequence[Hashable] | None
+    formula: str | Mapping[str, str | None] | None
+    pre_entry: str
+    shared: Hashable | Sequence[Hashable] | None
+    random: str | None
+    covariance: str
+    nested: Mapping[Hashable, Hashable] | bool | None
+    time_scale: str
+    time_resolution: float | str | None
+    knots: ArrayLike | None
+    n_support: int
+    alpha: float | Literal["cv"]
+    l1_ratio: float
+    unseen_levels: UnseenRule
+    max_iter: int
+    n_jobs: int | None
+    verbose: bool
+
+
+def read_columns(model: FrailtyOptions) -> ColumnRoles:
     """Check an estimator's parameters, and return the roles that they give to the columns."""
     registered = {"frailty": ("auto", *LAWS), "baseline": ("auto", "breslow", *sorted(BASELINES))}
     for name, choices in (registered | _CHOICES).items():
@@ -61,7 +85,7 @@ def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
         name_list(model.strata),
         cluster,
         # The first gap counts from entry, so that clock has no time before it.
-        "entrants" if model.time_scale == "gap" else model.pre_entry,
+        "entrants" if model.time_scale == "gap" else model.pre_entry.replace("auto", "history"),
         model.time_scale == "gap",
         model.unseen_levels,
         shared=tuple(name_list(model.shared)),
@@ -69,7 +93,7 @@ def read_columns(model: FrailtyPHRegressor) -> ColumnRoles:
     )
 
 
-def _groupings(model: FrailtyPHRegressor, random: str | None) -> list[list[Hashable]]:
+def _groupings(model: FrailtyOptions, random: str | None) -> list[list[Hashable]]:
     """Check `cluster` and `nested`, and return the groupings of a list of cluster columns."""
     if pd.api.types.is_scalar(model.cluster):
         if model.nested:
@@ -84,16 +108,14 @@ def _groupings(model: FrailtyPHRegressor, random: str | None) -> list[list[Hasha
     return groupings
 
 
-def choose_baseline(model: FrailtyPHRegressor, intervals: bool) -> str:
+def choose_baseline(model: FrailtyOptions, intervals: bool) -> str:
     """Return the baseline after defaults; `intervals` says that `y` has events with no known time."""
     if model.baseline != "auto":
         return model.baseline
     return "spline" if intervals or model.time_resolution not in ("auto", None) else "breslow"
 
 
-def choose_settings(
-    model: FrailtyPHRegressor, intervals: bool = False, unplaced: bool = False
-) -> FitSettings:
+def choose_settings(model: FrailtyOptions, intervals: bool = False, unplaced: bool = False) -> FitSettings:
     """Return the choices for a fit; `unplaced` says that `intervals` remain once rounded times are read."""
     baseline = choose_baseline(model, intervals)
     if baseline != "breslow":
@@ -117,9 +139,7 @@ def choose_settings(
     return FitSettings(baseline, efron, *penalty, int(model.max_iter), model.n_jobs, bool(model.verbose))
 
 
-def frailty_name(
-    model: FrailtyPHRegressor, landmark_rows: bool = False, recurrent: bool = False
-) -> str | None:
+def frailty_name(model: FrailtyOptions, landmark_rows: bool = False, recurrent: bool = False) -> str | None:
     """Return the frailty after defaults."""
     name = model.frailty
     if name == "auto" and (model.random is not None or not pd.api.types.is_scalar(model.cluster)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design, formula_columns, formulas_by_part
 from sksurvjm.frailty._blocks import powers, shares_frailty
 from sksurvjm.frailty._encoding import Covariates, Encoding
-from sksurvjm.frailty._options import choose_settings, frailty_name, read_columns
+from sksurvjm.frailty._options import FrailtyOptions, choose_settings, frailty_name, read_columns
 from sksurvjm.frailty._record import Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients
 from sksurvjm.hazard import (
@@ -27,12 +27,9 @@ from sksurvjm.hazard import (
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array
 
-if TYPE_CHECKING:
-    from sksurvjm.frailty._estimator import FrailtyPHRegressor
-
 
 def published_record(
-    model: FrailtyPHRegressor,
+    model: FrailtyOptions,
     coef: ByPart,
     baseline_parameters: ByPart,
     frailty_parameters: ByPart | None,

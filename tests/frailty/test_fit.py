@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -276,7 +276,7 @@ def test_any_small_table_gives_valid_output_or_a_clear_error():
     models = [*CLUSTERED, Model("gamma"), Model(baseline="weibull"), Model("gamma", strata="cluster")]
     fitted = []
 
-    @settings(derandomize=True, max_examples=60, deadline=None)
+    @settings(derandomize=True, max_examples=60, deadline=None, phases=[Phase.generate])
     @given(
         st.lists(subject, min_size=1, max_size=12, unique=True),
         st.sampled_from([*models, sj.FineGrayRegressor()]),

@@ -95,10 +95,14 @@ class SubdistributionLikelihood(StepLikelihood):
             gradient += [-by_step, by_exit]
         if not gradient:
             return 0.0
-        influence = self._observed.influence(np.vstack(gradient))
-        return sum_rows(
-            sample.cells.cluster[sample.cell], np.ones(len(influence)), influence, sample.n_clusters
+        scores, cluster = (
+            np.empty((sample.n_clusters, directions.shape[1])),
+            sample.cells.cluster[sample.cell],
         )
+        for some in self.column_groups(directions.shape[1]):
+            influence = self._observed.influence(np.vstack([each[:, some] for each in gradient]))
+            scores[:, some] = sum_rows(cluster, np.ones(len(cluster)), influence, sample.n_clusters)
+        return scores
 
 
 class _UnderObservation:
