@@ -23,9 +23,10 @@ from sksurvjm.numerics import Array, Flags
 def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
     """Return a cohort as it was known at a landmark.
 
-    Visits and events after the landmark are dropped, and one at the landmark is kept. A subject who has no
-    visit there gets an empty one: seen event-free, nothing measured. Estimators predict from the last visit,
-    so they predict from the landmark, and none can see past it.
+    Visits and events after the landmark are dropped, and so are results that were not yet available. One at
+    the landmark is kept. A subject who has no visit there gets an empty one: seen event-free, nothing
+    measured. Estimators predict from the last visit, so they predict from the landmark, and none can see past
+    it.
 
     Parameters
     ----------
@@ -56,7 +57,7 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
 def known_at(history: History, times: Array) -> History:
     """Return each subject's visits up to a time, ending with one at that time."""
     history = history.without(PLANNED, UNSCORED).select(
-        ~later(history.time, times[history.subject]) & ~history.flag(PLANNED)
+        ~later(history.available, times[history.subject]) & ~history.flag(PLANNED)
     )
     history = history.with_visits(np.arange(len(times)), times)[0]
     time = history.time.copy()
@@ -74,7 +75,7 @@ def read_landmark(landmark: PerSubject, ids: pd.Index) -> Array:
     return np.maximum(times, 0)
 
 
-def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Array:
+def time_at(at: object, origin: object, ids: pd.Index, unit: str | None, name: str = "at") -> Array:
     """Return each subject's time on the study clock at a date; it is negative before their origin.
 
     `origin` is one date, a Series by id or an array by position. If it holds numbers, such as calendar years,
@@ -98,9 +99,9 @@ def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Arra
         starts = parse_times(
             origins, "Give dates (pd.to_datetime), or numbers in the unit of the study clock."
         )
-        return read_per_subject(at, ids, "at") - starts
+        return read_per_subject(at, ids, name) - starts
     if (date := one_date(at)) is None:
-        raise DataError(f'at must be a date, such as "2020-12-31"; got {at!r}.')
+        raise DataError(f'{name} must be a date, such as "2020-12-31"; got {at!r}.')
     if (unit := read_unit(unit)) is None:
         raise DataError(
             "The cohort does not know its unit of time, so a date cannot be put on its clock. Give "
@@ -112,7 +113,7 @@ def time_at(at: object, origin: object, ids: pd.Index, unit: str | None) -> Arra
             # which cannot look ahead.
             date = date.tz_localize(origins.dt.tz, ambiguous=True, nonexistent="shift_forward")
         date = date.tz_convert(origins.dt.tz)
-    return elapsed(pd.Series(date, origins.index, name="at"), origins, unit)
+    return elapsed(pd.Series(date, origins.index, name=name), origins, unit)
 
 
 def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, pd.DataFrame, Flags]:
@@ -128,7 +129,8 @@ def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, p
     end = np.where(goes_on, np.maximum(_last_seen(outcome, history, now), outcome.entry), exit)
     event = np.where(goes_on, 0, outcome.event)
     if history is not None:
-        history = history.select(~later(history.time, end[history.subject]))
+        arrived = ~later(history.available, np.maximum(now, end)[history.subject])
+        history = history.select(~later(history.time, end[history.subject]) & arrived)
         X = with_history(X, history)
         event[history.subject[history.flag(RECURRENCE) & tied(history.time, end[history.subject])]] = 1
     given = (y.dtype.names or ()) if isinstance(y, np.ndarray) else as_frame(y).columns
@@ -136,6 +138,10 @@ def as_it_stood(X: Cohort, y: OutcomeTable, now: Array) -> tuple[pd.DataFrame, p
     cut = outcome_frame(
         event, end, outcome.entry if "entry" in given else None, X.index, outcome.schema, after
     )
+    if outcome.follow_up_end is not None:
+        cut["follow_up_end"] = np.minimum(outcome.follow_up_end, now)
+    if (patient := outcome.schema.patient) in given:
+        cut[patient] = as_frame(y)[patient].array
     return X[entered], cut[entered], entered
 
 

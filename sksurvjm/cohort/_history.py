@@ -22,6 +22,7 @@ from sksurvjm.numerics import Array, Flags, Index
 AT_RISK = "_at_risk"  # a step field: false opens a gap in risk, true closes it
 PLANNED = "_planned"  # true on a hypothetical visit after the landmark
 ENTRY = "_entry"  # true on the visit at the subject's delayed entry
+AVAILABLE = "_available"  # when the visit's values could first be seen, if that is after its time
 UNSCORED = "_unscored"  # in a cohort as of a date: why a subject has no prediction there
 # Followed by an event's name: how many times it happened at the visit's time.
 ONCE, RECURS = "_event:", "_recurrent:"
@@ -79,11 +80,26 @@ class History:
     def _kinds(self) -> Mapping[str, pa.Array]:
         return self.fields if self.packed is None else self.packed.kinds | self.fields
 
-    def records(self, name: str) -> Records:
-        """Return the values of a field; among many sparse fields, at a cost that follows their number."""
-        if self.packed is not None and name in self.packed.kinds:
-            return Records(self, *self.packed.read(name))
-        return Records(self, *Placed.present(self.fields[name]))
+    @cached_property
+    def available(self) -> Array:
+        """When each visit's values could first be seen.
+
+        Values of one time that arrived apart are in visits of their own, in the order of their arrival.
+        """
+        if AVAILABLE not in self.fields:
+            return self.time
+        return np.fmax(self.time, self.fields[AVAILABLE].cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+    def records(self, name: str, *, versions: bool = False) -> Records:
+        """Return the values of a field; among many sparse fields, at a cost that follows their number.
+
+        A value that was corrected later is left out, unless all `versions` are asked for.
+        """
+        packed = self.packed if self.packed is not None and name in self.packed.kinds else None
+        records = Records(self, *(Placed.present(self.fields[name]) if packed is None else packed.read(name)))
+        if versions or not records.delayed or not records.corrected.any():
+            return records
+        return Records(self, records.visit[~records.corrected], records.values.filter(~records.corrected))
 
     def field_type(self, name: str) -> pa.DataType:
         """Return the type of a field's values."""
@@ -171,6 +187,12 @@ class History:
             fitted.check_events(self.schema)
         names = self.schema.indicators if fitted.indicators is None else fitted.indicators
         history = replace(self, schema=replace(self.schema, reentered=fitted.reentered))
+        if AVAILABLE in history:
+            # Predictions start from the last visit, at which some results may still have been pending.
+            landmark = history.landmarks()
+            history = history.with_visits(np.arange(len(landmark)), landmark)[0]
+            pending = later(history.available, np.maximum(history.time, landmark[history.subject]))
+            history = history.select(~pending)
         return history.with_indicators(names or ())
 
     def with_indicators(self, names: Iterable[str]) -> History:
@@ -178,7 +200,7 @@ class History:
         history = replace(self, schema=replace(self.schema, indicators=(names := tuple(names))))
         for name in names:
             if name in self and not self.is_numeric(name):
-                records = self.records(name)
+                records = self.records(name, versions=True)
                 if (numbers := as_numbers(records.values)) is None:
                     labels = first_few(records.values.unique().to_pylist())
                     raise DataError(
@@ -233,7 +255,8 @@ class History:
         subject, time = subject[order], time[order]
         place = self._first_not_before(subject, time)
         new = place == self.offsets[subject + 1]
-        new[~new] = later(self.time[place[~new]], time[~new])
+        # What is known at once, as an event is, must not share a visit with a result that arrives later.
+        new[~new] = later(self.available[place[~new]], time[~new])
         opens = new.copy()
         opens[1:] &= (subject[1:] != subject[:-1]) | later(time[1:], time[:-1])
         visit = np.empty(len(order), dtype=np.intp)
@@ -314,6 +337,22 @@ class Records:
         """When each record was made."""
         return self.history.time[self.visit]
 
+    @property
+    def delayed(self) -> bool:
+        """Whether records may have become available after their time."""
+        return AVAILABLE in self.history.fields
+
+    @cached_property
+    def available(self) -> Array:
+        """When each record could first be seen."""
+        return self.history.available[self.visit] if self.delayed else self.time
+
+    @cached_property
+    def corrected(self) -> Flags:
+        """Where the next record is a later version of this one."""
+        same_time = ~later(np.roll(self.time, -1), self.time)
+        return (np.diff(self.subject, append=-1) == 0) & same_time & self.delayed
+
     @cached_property
     def offsets(self) -> Index:
         """Subject ``i`` owns records ``offsets[i]:offsets[i + 1]``."""
@@ -340,4 +379,4 @@ def _is_event(name: object) -> bool:
 
 def is_reserved(name: object) -> bool:
     """Return whether a field's name is one that a cohort keeps for its own use."""
-    return name in (AT_RISK, PLANNED, ENTRY, RESULTS, UNSCORED) or _is_event(name)
+    return name in (AT_RISK, PLANNED, ENTRY, AVAILABLE, RESULTS, UNSCORED) or _is_event(name)

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.cohort._columns import parse_times, plain_column
-from sksurvjm.cohort._frames import ROW, as_frame, has_ids, require_columns
+from sksurvjm.cohort._frames import ROW, as_frame, has_ids, read_per_subject, require_columns
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._meaning import cause_names
 from sksurvjm.cohort._schema import Schema
@@ -46,6 +46,10 @@ class Outcome:
         The last time known to be event-free; `time` itself unless the event lies in an interval.
     same_day : ndarray of bool
         Who left at the recorded time of their entry, so that `time` was moved just past it.
+    follow_up_end : ndarray of float or None
+        When the data were extracted, on each subject's clock.
+    patient : ndarray of int or None
+        Where subjects are admissions, the number of each one's patient.
     """
 
     event: Index
@@ -56,6 +60,8 @@ class Outcome:
     schema: Schema = Schema()  # noqa: RUF009
     after: Array = None  # type: ignore[assignment]
     same_day: Flags = None  # type: ignore[assignment]
+    follow_up_end: Array | None = None
+    patient: Index | None = None
 
     def __post_init__(self) -> None:
         if len(self.schema.causes) < self.n_causes:
@@ -142,7 +148,19 @@ def read_outcome(
     same_day = ~later(time, entry)
     if same_day.any():
         time[same_day] = after[same_day] = entry[same_day] + short_stay(entry, time, schema.time_unit)
-    return Outcome(event, time, entry, ids, int(event.max(initial=1)), schema, after, same_day)
+    outcome = Outcome(event, time, entry, ids, int(event.max(initial=1)), schema, after, same_day)
+    extract = (
+        read_per_subject(frame["follow_up_end"].to_numpy(), ids, "follow_up_end")
+        if "follow_up_end" in frame
+        else None
+    )
+    return replace(outcome, follow_up_end=extract, patient=_read_patients(frame, ids, schema.patient))
+
+
+def _read_patients(y: pd.DataFrame, ids: pd.Index, name: str | None) -> Index | None:
+    if name is None or (name not in y and name not in ids.names):
+        return None
+    return pd.factorize(y[name] if name in y else ids.get_level_values(name), use_na_sentinel=False)[0]
 
 
 def _with_schema_of_x(of_y: Schema, of_x: Schema, event: pd.Series) -> Schema:

@@ -27,6 +27,8 @@ class Schema:
     ----------
     ids : tuple
         The columns that identify a subject. No other column is ever taken for an id.
+    patient : str or None
+        Where subjects are admissions, the column of `y` that says whose each is.
     time_unit : str or None
     dated : bool
         Whether the times were given as dates or durations, and not as numbers.
@@ -68,6 +70,7 @@ class Schema:
     """
 
     ids: tuple[Hashable, ...] = ()
+    patient: str | None = None
     time_unit: str | None = None
     dated: bool = False
     rounded: str | None = None

@@ -130,6 +130,7 @@ def attach_schema(table: pd.DataFrame, schema: Schema, *, is_outcome: bool = Fal
     stated = (
         (schema.causes_named and len(schema.causes) > 1)
         or (schema.time_unit and not schema.dated)
+        or schema.patient
         or schema.rounded
         or schema.time_resolution
     )

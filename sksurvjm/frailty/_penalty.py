@@ -37,7 +37,7 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     def blocks(study: EncodedCohort) -> list[StackedHazards]:
         return StackedHazards.all_of(study, [Law()] * len(null.hazards), True, curves)
 
-    fold, settings, paths = _folds(study), replace(null.settings, verbose=False), []
+    fold, settings, paths = _folds(study, outcome.patient), replace(null.settings, verbose=False), []
     everyone = [block.likelihood(settings) for block in blocks(study)]
     for k in np.unique(fold[study.spells.subject]):
         kept = weight * (fold != k)
@@ -54,13 +54,13 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     return float(alphas[np.argmax(scores)])
 
 
-def _folds(study: EncodedCohort) -> Index:
-    """Return each subject's fold. A cluster stays whole, and so do the copies of an id.
+def _folds(study: EncodedCohort, patient: Index | None) -> Index:
+    """Return each subject's fold. A cluster stays whole, as do a patient's admissions and an id's copies.
 
     They are dealt out in order of events and follow-up, so the folds are alike and need no random numbers.
     """
     spells = study.spells
-    unit = pd.factorize(study.ids)[0]
+    unit = pd.factorize(study.ids)[0] if patient is None else patient.copy()
     if study.centres:
         unit[spells.subject] = study.design[:, np.argmin([levels.size for levels in study.centres])]
     elif study.clusters is not None:

@@ -320,7 +320,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         self.time_resolution_ = None if resolution is None else resolution.step
         outcome, n_draws = as_intervals(outcome, resolution), N_DRAWS if weighted else 1
         spells, share = spread_spells(rows, outcome, weight, n_draws, resolution)
-        subject = pd.factorize(rows.ids)[0][spells.subject]
+        subject = (pd.factorize(rows.ids)[0] if outcome.patient is None else outcome.patient)[spells.subject]
         table, weight = with_text_names(rows.features), weight[spells.subject] * share
         sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight)
         sample = sample.take(weight > 0)

@@ -27,7 +27,8 @@ class LandmarkSample:
     row : ndarray of int
         Each spell's place in `table`. A case known only to an interval has several spells for a row.
     subject : ndarray of int
-        The same for all copies of a subject in a bootstrap sample, so that no fold separates them.
+        The same for a patient's admissions, and for a subject's copies in a bootstrap sample, so that no
+        fold separates them.
     """
 
     table: pd.DataFrame

@@ -94,8 +94,9 @@ class ValidationStudy:
         self.cause = "any" if listed(cause) == ["any"] else self.endpoint.cause
         if self.history is not None and {*self.endpoint.earlier, RECURRENCE} & set(self._events.names):
             self.history.check_whole(self.outcome.time)
-        self.groups = None if groups is None else read_clusters(groups, self.outcome.ids, self.baseline)
-        self.follow_up_end = None
+        self.groups, self.follow_up_end = self.outcome.patient, self.outcome.follow_up_end
+        if groups is not None:
+            self.groups = read_clusters(groups, self.outcome.ids, self.baseline)
         if follow_up_end is not None:
             if isinstance(follow_up_end, str):
                 follow_up_end = baseline_column(

@@ -11,9 +11,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 
 from sksurvjm.base import takes_groups
-from sksurvjm.cohort import Cohort, OutcomeTable, name_list
+from sksurvjm.cohort import Cohort, OutcomeTable, name_list, read_schema
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import ValidationStudy
+from sksurvjm.model_selection._folds import keep_groups_in_search
 from sksurvjm.model_selection.ensemble import OutOfFoldEstimator
 from sksurvjm.numerics import Index
 from sksurvjm.prediction import take_subjects
@@ -37,6 +38,8 @@ class Resample:
     def prepare(self, model: BaseEstimator, X: Cohort, clustered: bool) -> tuple[BaseEstimator, Cohort]:
         """Return a clone whose folds keep copies together, and the resample with its clusters told apart."""
         model, clusters = clone(model), set[Hashable]()
+        if read_schema(X).patient:
+            keep_groups_in_search(model)
         for step in _steps(model):
             clusters.update(name_list(getattr(step, "cluster", None)))
             if not hasattr(step, "cv") or isinstance(step.cv, str):

@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import BaseCrossValidator, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GroupKFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import has_fit_parameter
@@ -28,6 +34,11 @@ def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Validati
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     event, ids, groups = study.outcome.event, study.outcome.ids, study.groups
+    if groups is None and (patient := study.outcome.schema.patient):
+        raise DataError(
+            f"y has lost its column {patient!r}, which keeps each patient's admissions in one fold. Keep "
+            "that column, or pass groups=."
+        )
     if study.endpoint.earlier:
         event = study.first_events()
     if isinstance(cv, Integral):
@@ -66,6 +77,18 @@ def _stratified(
     kind = StratifiedKFold if groups is None else StratifiedGroupKFold
     splitter = kind(n_folds, shuffle=True, random_state=rng)
     return [fold for _ in range(n_repeats) for fold in splitter.split(labels, labels, groups)]
+
+
+def keep_groups_in_search(model: BaseEstimator) -> None:
+    """Change a search whose splitter would part a group, so that it has as many folds of whole groups."""
+    if isinstance(model, Pipeline):
+        keep_groups_in_search(model[-1])
+    elif (
+        is_search(model)
+        and not takes_groups(model.cv)
+        and hasattr(splitter := check_cv(model.cv), "n_splits")
+    ):
+        model.cv = GroupKFold(max(splitter.n_splits, 2))
 
 
 def fit_parameter(model: BaseEstimator, name: str) -> str | None:

@@ -20,11 +20,11 @@ from sksurvjm.base import (
     fit_with,
     unwrap,
 )
-from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, structured_outcome
+from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, read_schema, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.learners import adapt_final
 from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
-from sksurvjm.model_selection._folds import Fold, fit_parameter
+from sksurvjm.model_selection._folds import Fold, fit_parameter, keep_groups_in_search
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import take_subjects
 
@@ -161,6 +161,8 @@ def fit_model(
                 "estimator in a LandmarkPredictor, after a LandmarkBuilder."
             )
         y = structured_outcome(outcome.event > 0, outcome.time)
+    if groups is not None and read_schema(y).patient:
+        keep_groups_in_search(model)
     given = {"groups": groups, "follow_up_end": follow_up_end}
     routed = {fit_parameter(model, name): values for name, values in given.items() if values is not None}
     return fit_with(model, X, y, weight, **{route: values for route, values in routed.items() if route})

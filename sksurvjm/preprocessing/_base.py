@@ -174,7 +174,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
                 "A test that these subjects never had must still be named in varying=."
             )
         for name in self._numeric_fields:
-            if not history.is_numeric(name) and len(records := history.records(name)):
+            if not history.is_numeric(name) and len(records := history.records(name, versions=True)):
                 if (numbers := as_numbers(records.values)) is not None:  # yes and no
                     history = history.with_field(name, numbers, records.visit)
                 check_numeric([name], history, "it was when the transformer was fitted")
@@ -182,7 +182,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
 
     def _records(self, history: History, name: str) -> Records:
         """Return a field's records. One that nobody in this batch has may have been read as any type."""
-        records, numeric = history.records(name), name in self._numeric_fields
+        records, numeric = history.records(name, versions=True), name in self._numeric_fields
         if len(records) or history.is_numeric(name) == numeric:
             return records
         return replace(records, values=pa.array([], pa.float64() if numeric else pa.string()))

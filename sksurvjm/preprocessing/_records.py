@@ -26,10 +26,34 @@ def pick(values: Array, record: Index, fill: float = np.nan) -> Array:
     return np.append(values, fill)[record]
 
 
-def latest(records: Records, subject: Index, time: Array, lag: float = 0.0) -> Index:
-    """Return each subject's last record that was made at least `lag` before their time."""
-    end = position_after(records.subject, records.time + lag, subject, time)
-    return np.where(end > records.offsets[subject], end - 1, -1)
+class Arrivals(NamedTuple):
+    """A field's records in the order in which they take effect, which a late result can change.
+
+    Attributes
+    ----------
+    time : ndarray of float
+        When each arrival takes effect.
+    record, newest : ndarray of int
+        The record that arrives, and the most recent one of those that have arrived by then.
+    """
+
+    time: Array
+    record: Index
+    newest: Index
+
+    @classmethod
+    def of(cls, records: Records, lag: float = 0.0) -> Arrivals:
+        """Return the arrivals of records that act `lag` after their time, or once they are available."""
+        if not records.delayed:
+            return cls(records.time + lag, order := np.arange(len(records)), order)
+        time = np.maximum(records.time + lag, records.available)
+        order = np.lexsort((time, records.subject))
+        return cls(time[order], order, np.maximum.accumulate(order))
+
+    def latest(self, records: Records, subject: Index, time: Array) -> Index:
+        """Return each subject's last arrival by their time."""
+        end = position_after(records.subject, self.time, subject, time)
+        return np.where(end > records.offsets[subject], end - 1, -1)
 
 
 def values_of(records: Records, record: Index, fill: Hashable = None) -> Array | pd.Series:
@@ -46,8 +70,10 @@ def values_of(records: Records, record: Index, fill: Hashable = None) -> Array |
 def last_values(history: History, name: str, subject: Index, time: Array) -> Array | pd.Series:
     """Return each subject's last value of a field up to their time: if none, NaN, or 0 for an indicator."""
     indicator = name in (history.schema.indicators or ())
-    records = (history.with_indicators([name]) if indicator else history).records(name)
-    return values_of(records, latest(records, subject, time), 0.0 if indicator else None)
+    records = (history.with_indicators([name]) if indicator else history).records(name, versions=True)
+    arrivals = Arrivals.of(records)
+    newest = np.append(arrivals.newest, -1)[arrivals.latest(records, subject, time)]
+    return values_of(records, newest, 0.0 if indicator else None)
 
 
 def not_in_gap(history: History, subject: Index, time: Array) -> Flags:

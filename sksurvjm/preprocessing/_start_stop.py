@@ -68,7 +68,7 @@ def split_history(
     initial = dict.fromkeys(
         filter(history.is_numeric, set(names) & {*(history.schema.indicators or ())}), 0.0
     )
-    steps = [StepFunction(name, history.records(name), initial.get(name)) for name in names]
+    steps = [StepFunction(name, history.records(name, versions=True), initial.get(name)) for name in names]
     return split_steps(baseline, history, outcome, steps, np.empty(0))
 
 

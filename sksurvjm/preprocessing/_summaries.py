@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Records, holds_numbers
+from sksurvjm.cohort import Records, count_so_far, holds_numbers
 from sksurvjm.numerics import Array, Index, kernel
-from sksurvjm.preprocessing._records import pick, values_of
+from sksurvjm.preprocessing._records import Arrivals, pick, values_of
 
 
 class Moments(NamedTuple):
@@ -42,7 +42,31 @@ class Windows:
         """Return the records in ``(landmark - lookback, landmark]``; `edge` is the landmark's upper edge."""
         first, end = np.empty((2, len(subject)), dtype=np.intp)
         _bounds(records.offsets, records.time, subject, edge, float(lookback or np.inf), first, end)
-        return cls(records, first, end, landmark)
+        windows = cls(records, first, end, landmark)
+        return windows._as_available(subject, edge) if records.delayed and len(records) else windows
+
+    def _as_available(self, subject: Index, edge: Array) -> Windows:
+        """Return the windows without the records that were pending or corrected at the landmark."""
+        records, arrivals = self.records, Arrivals.of(self.records)
+        latest = arrivals.latest(records, subject, self.landmark)
+        first, end = self.first.copy(), np.maximum(latest + 1, self.first)
+        replaced = np.where(records.corrected, np.roll(records.available, -1), np.inf)
+        corrections = np.roll(records.corrected, 1)[arrivals.record]
+        n_corrected = count_so_far(
+            records.subject[corrections], arrivals.time[corrections], subject, self.landmark
+        )
+        # Mostly those that have arrived are the first few. The other windows get a copy of their records.
+        row = np.flatnonzero((latest >= 0) & (arrivals.newest[latest] != latest) | (n_corrected > 0))
+        counts = (self.end - self.first)[row]
+        owner = np.repeat(np.arange(len(row)), counts)
+        record = np.arange(len(owner)) + (self.end[row] - np.cumsum(counts))[owner]
+        seen = (records.available[record] <= edge[row][owner]) & (replaced[record] > edge[row][owner])
+        counts = np.bincount(owner[seen], minlength=len(row))
+        end[row] = len(records) + np.cumsum(counts)
+        first[row] = end[row] - counts
+        record = np.append(np.arange(len(records)), record[seen])
+        copied = Records(records.history, records.visit[record], records.values.take(record))
+        return Windows(copied, first, end, self.landmark)
 
     @cached_property
     def sum(self) -> Array:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort._calendar import read_dates
+from sksurvjm.cohort._meaning import placeholders
 from sksurvjm.cohort._outcome import code_events
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._unscored import Reasons
@@ -29,12 +31,12 @@ def why_out(
     event is only the last contact, which in a live table is always in the past.
     """
     reasons, columns = np.full(len(now), None), people.table.columns
-    exit = clock.times(people.constant(event_time)) if event_time in columns else Times(now * np.nan)
+    exit = read_exits(people, clock, event_time)
     if event in columns:
         # An outcome after the date is not read at all; one with no time may have been at any.
         past = np.flatnonzero(~(np.isfinite(exit.values) & later(exit.values, now)))
         if len(past):
-            had = _is_event(people, event, event_codes, past)
+            had = is_event(people, event, event_codes, past)
             reasons[past[had]] = f"already had the final event, by {event!r}"
     else:
         # Without a status, an exit on an earlier day may have been the event.
@@ -44,7 +46,18 @@ def why_out(
     return reasons
 
 
-def _is_event(people: Subjects, event: str | None, codes: Mapping[Any, int] | None, chosen: Index) -> Flags:
+def read_exits(people: Subjects, clock: Clock, event_time: str | None) -> Times:
+    """Return the exits of a live table: NaN if there is none, or a far date that stands for "still open"."""
+    if event_time not in people.table.columns:
+        return Times(np.full(len(people.ids), np.nan))
+    column = people.constant(event_time)
+    if clock.origin is not None and (dates := read_dates(column)).dtype.kind == "M":
+        ahead = (dates.dt.year > clock.origin.dt.year).to_numpy()
+        column = dates.mask(placeholders(dates, clock.origin) & ahead)
+    return clock.times(column)
+
+
+def is_event(people: Subjects, event: str | None, codes: Mapping[Any, int] | None, chosen: Index) -> Flags:
     """Return whether the status of each chosen subject is an event; an empty one is not."""
     one_row_each = len(people.table) == len(people.ids)
     status = people.table[event] if one_row_each else people.constant(event)

@@ -39,6 +39,9 @@ def make_cohort(
     value: str | None = None,
     duplicates: str | Mapping[str, str] = "error",
     late_visits: str = "error",
+    available_time: str | None = None,
+    patient: str | None = None,
+    extract: str | date | np.datetime64 | float | None = None,
     complete_cases: bool | Sequence[str] = False,
     return_account: bool = False,
 ) -> tuple[Any, ...]:
@@ -108,6 +111,18 @@ def make_cohort(
         recurrent event, "sum" counts each and "first" counts them once.
     late_visits : {"error", "drop"}, default="error"
         What to do with visits after the subject's exit.
+    available_time : str, optional
+        When each row of the visit table could first be seen, as for a laboratory's results. No prediction or
+        feature uses a value before then, and the value keeps its own time. A second row for one field and
+        time is a correction, to which `duplicates` applies from its arrival.
+    patient : str, optional
+        Where the subjects are admissions, the column that says whose each is. A visit row with a patient but
+        no id goes to each of that patient's admissions that has not ended by then. Folds, splits and the
+        metrics' standard errors keep a patient's admissions together.
+    extract : date, str or float, optional
+        When the tables were extracted: a date, a time on the study clock, or a column of `subjects`. Those
+        whose exit is empty or later are censored there, and later subjects, rows and events are left out.
+        Metrics then score only the windows that end by it.
     complete_cases : bool or list of str, default=False
         Leave out the subjects who lack any covariate, or any of these, with a warning that says who and why.
         A visit field is lacking if it has no value by the subject's entry; later gaps do not count.
@@ -120,11 +135,11 @@ def make_cohort(
         Indexed by id, in order of first appearance: the `baseline` columns, and the history in ``visits``.
     y : pandas.DataFrame
         The same index, with ``event`` and ``time``; ``entry`` under delayed entry; ``after`` given
-        `event_after` or `rounded`.
+        `event_after` or `rounded`; ``follow_up_end`` given `extract`; and the `patient`.
     account : pandas.Series
         Only with `return_account`. For each visit row: "used", "before entry" or "at exit" (all three are
         in the history), "merged" into another row of that time, or left out as "after exit", "other test",
-        "never entered", "incomplete" or "empty".
+        "after extract", "never entered", "incomplete" or "empty".
 
     Examples
     --------
@@ -157,6 +172,8 @@ def nest_visits(
     test: str | None = None,
     value: str | None = None,
     duplicates: str | Mapping[str, str] = "error",
+    available_time: str | None = None,
+    patient: str | None = None,
 ) -> pd.DataFrame:
     """Build `X` alone, for new patients whose outcome is not known.
 

@@ -28,8 +28,8 @@ def complete_cases(
             known = first_few([*baseline.columns, *history.names], 30)
             raise DataError(f"complete_cases names {name!r}, but the covariates are {known}.")
         elif name not in (history.schema.indicators or ()):
-            records = history.records(str(name))
-            measured = records.subject[~later(records.time, entry[records.subject])]
+            records = history.records(str(name), versions=True)
+            measured = records.subject[~later(records.available, entry[records.subject])]
             lacking[name] = np.bincount(measured, minlength=len(entry)) == 0
     complete = ~np.any([np.zeros(len(entry), dtype=bool), *lacking.values()], axis=0)
     if complete.all():

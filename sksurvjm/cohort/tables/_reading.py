@@ -17,7 +17,6 @@ from sksurvjm.cohort._meaning import ask_about_intervals, name_causes
 from sksurvjm.cohort._outcome import (
     check_follow_up,
     check_times,
-    code_events,
     last_known,
     outcome_frame,
     read_after,
@@ -25,11 +24,12 @@ from sksurvjm.cohort._outcome import (
 from sksurvjm.cohort._time import later
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort._unscored import mark_unscored
-from sksurvjm.cohort.tables._at_date import why_out
+from sksurvjm.cohort.tables._at_date import read_exits, why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._complete import complete_cases
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
+from sksurvjm.cohort.tables._extract import Ends, attach_to_admissions, read_ends, read_patients
 from sksurvjm.cohort.tables._fields import Fields
 from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
 from sksurvjm.cohort.tables._subjects import (
@@ -38,9 +38,12 @@ from sksurvjm.cohort.tables._subjects import (
     check_outcome_left_out,
     name_list,
 )
-from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry
+from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry, with_last_arrival
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, Flags, Index
+
+# Later than any time, and finite, so that it can be compared within a tolerance.
+_NEVER = 1e300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +74,9 @@ class Reading:
     value: str | None = None
     duplicates: str | Mapping[str, str] = "error"
     late_visits: str = "error"
+    available_time: str | None = None
+    patient: str | None = None
+    extract: object = None
     complete_cases: bool | Sequence[str] = False
 
     @classmethod
@@ -86,6 +92,8 @@ class Reading:
             check_choice("duplicates", rule, DUPLICATE_RULES)
         if (self.test is None) != (self.value is None):
             raise ValueError("test= and value= go together: name both columns, or neither.")
+        if self.available_time is not None and self.rounded not in (None, "exact"):
+            raise ValueError("available_time= needs exact times, so it cannot be used with rounded=.")
         for names in ("baseline", "varying", "reentered"):
             object.__setattr__(self, names, name_list(getattr(self, names)))
         for names in ("recurrent", "complete_cases"):
@@ -102,7 +110,7 @@ class Reading:
     ) -> tuple[Any, ...]:
         """Return `X`, `y` and, if asked, the account of the visit rows."""
         outcome = [self.event_time, self.event, *name_list(self.event_after)]
-        people, rows, fields, clock = self._read(subjects, visits, events, outcome)
+        people, rows, fields, clock, shared = self._read(subjects, visits, events, outcome)
         if fields.absent:
             raise DataError(
                 f"{first_few(fields.absent)} in varying= is neither a column nor a test; column "
@@ -110,49 +118,60 @@ class Reading:
             )
         fields.check_results()
         ids = people.ids
-        causes = code_events(people.constant(self.event), ids, self.event_codes)
-        entry, exit, after = self._follow_up(people, clock, causes)
+        ends = read_ends(people, clock, self.event_time, self.event, self.event_codes, self.extract)
+        causes, (entry, exit, after) = ends.causes, self._follow_up(people, clock, ends)
         recorded = Exits(causes, entry.values, exit.values, after)
         rounding = Rounding.read(self.rounded, self.time_resolution, recorded, dated=clock.dated)
         last_contact = replace(exit, values=rounding.last_moment(recorded))
-        times = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False)
+        times, available = self._visit_times(rows, fields, clock, entry)
         time = times.onto(exit, rows.position, same_day=self.late_visits == "error").values
-        kept, late = self._up_to_exit(rows, fields, time, last_contact.values)
+        unseen = np.zeros(len(time), dtype=bool)
+        if self.extract is not None:
+            unseen = later(time if available is None else available, ends.extract[rows.position])
+            time = np.where(unseen, np.nan, time)
+        kept, late = self._up_to_exit(rows, fields, time, last_contact.values, shared)
         if after is not None:
             exit = replace(exit, values=last_known(after, causes, entry.values, exit.values, ids))
         # The censored leave at their last examination, so what was recorded after it is left out.
         end = rounding.last_moment(recorded._replace(time=exit.values))
         if (unexamined := later(time[kept], end[rows.position[kept]])).any():
             kept, late = kept[~unexamined], np.union1d(late, kept[unexamined])
-        visited = Visits.group(ids, kept, rows.position, time)
+        visited = _visits(rows, kept, time, available)
         history = fields.history(visited, self._rules(fields))
         start, entered = entry.values, np.ones(len(ids), dtype=bool)
         if self.entry_at_first_visit:
-            first = _first_measurement(rows, fields, time)
+            first = _first_measurement(rows, fields, time, available)
             entered = later(exit.values, first) | ~later(first, start)
             start = np.where(entered, np.maximum(start, first), start)
+        closed = replace(last_contact, values=np.where(ends.still_open, _NEVER, last_contact.values))
         names, named = name_causes(self.event, self.event_codes)
         if events is not None:
-            happened = read_events(events, self.recurrent, people, clock, last_contact, self.duplicates)
+            happened = read_events(events, self.recurrent, people, clock, closed, self.duplicates)
             happened = happened.select(~later(happened.time, end[happened.subject]))
             check_event_names(happened.names, [*names, str(self.event)])
             history = history.with_events(happened)
         clock.check_used()
 
-        history = mark_entry(history, start) if self._delayed else history
+        history = with_last_arrival(mark_entry(history, start) if self._delayed else history, end)
         if after is not None:
             ask_about_intervals(causes, entry.values, after, exit.values, ids)
             after = read_after(after, causes, start, exit.values, ids, (self.event_after, self.event_time))
             after = np.where(after < exit.values, after, np.nan)
         true = rounding.true_exits(Exits(causes, start, exit.values, after))
         history = rounding.true_history(history, start, true)
-        final = {"causes": names, "causes_named": named}
+        final = {"causes": names, "causes_named": named, "patient": self.patient}
         history = describe(history, ids, clock, events, self.indicators, rounding, self.reentered, **final)
         X = people.cohort(self.baseline, history)
         y = outcome_frame(
             causes, true.time, true.entry if self._delayed else None, ids, history.schema, true.after
         )
-        if not entered.all():
+        if self.extract is not None:
+            y["follow_up_end"] = ends.extract
+        if self.patient is not None and self.patient not in ids.names:
+            y[self.patient] = read_patients(people, self.patient).array
+        if not (enrolled := ~later(entry.values, ends.extract)).any():
+            raise DataError(f"No subject had entered by extract={self.extract!r}. Give these tables' own.")
+        if not (entered := entered | ~enrolled).all():
             warnings.warn(
                 f"{(~entered).sum()} subjects have no measurement before their exit, so they never enter and "
                 f"are left out: {first_few(ids[~entered])}.",
@@ -162,7 +181,7 @@ class Reading:
         if self.complete_cases:
             asked = [*self.baseline, *fields.names] if self.complete_cases is True else self.complete_cases
             complete = complete_cases(asked, X[list(self.baseline)], history, true.entry)
-        if not (included := entered & complete).all():
+        if not (included := entered & enrolled & complete).all():
             X, y = X[included], y[included]
         if not account:
             return X, y
@@ -173,6 +192,7 @@ class Reading:
             "at exit": kept[~later(exit.values[subject], time[kept])],
             "merged": visited.merged_rows(),
             "after exit": late,
+            **({"after extract": unseen | ~enrolled[rows.position]} if self.extract is not None else {}),
             "other test": fields.other_test,
             **(
                 {"incomplete": ~complete[rows.position] & (rows.position >= 0)} if self.complete_cases else {}
@@ -189,20 +209,22 @@ class Reading:
         The history then marks those who were not in follow-up. A subject whose origin is after the date is as
         of time 0, with nothing known since the date.
         """
-        people, rows, fields, clock = self._read(subjects, visits, events, [])
+        people, rows, fields, clock, _ = self._read(subjects, visits, events, [])
         if at is not None and clock.origin is None:
             raise ValueError("at= needs origin= and time_unit=, to put the date on each subject's clock.")
         now = None if at is None else time_at(at, clock.origin, people.ids, clock.unit)
         entry = self._entry(people, clock)
         check_times(entry.values, people.ids, self.entry_time)
-        time = self._visit_times(rows, fields, clock).onto(entry, rows.position, same_day=False).values
+        times, available = self._visit_times(rows, fields, clock, entry)
+        time = times.values
         if now is not None:
-            time = np.where(later(time, now[rows.position]), np.inf, time)
+            time = np.where(later(time if available is None else available, now[rows.position]), np.inf, time)
         kept = np.flatnonzero(np.isfinite(time) & ~fields.other_test)
-        history = fields.history(Visits.group(people.ids, kept, rows.position, time), self._rules(fields))
+        history = fields.history(_visits(rows, kept, time, available), self._rules(fields))
+        history = with_last_arrival(history, np.full(len(people.ids), _NEVER))
         start = entered = entry.values
         if self.entry_at_first_visit:
-            entered = np.maximum(start, _first_measurement(rows, fields, time))
+            entered = np.maximum(start, _first_measurement(rows, fields, time, available))
             start = np.where(np.isfinite(entered), entered, start)
         if events is not None:
             happened = read_events(events, self.recurrent, people, clock, None, self.duplicates)
@@ -229,8 +251,11 @@ class Reading:
 
     def _read(
         self, subjects: Table, visits: Table | None, events: Table | EventColumns | None, outcome: list[Any]
-    ) -> tuple[Subjects, Subjects, Fields, Clock]:
-        """Return the subject table, the visit table with its rows matched to it, the fields and the clock."""
+    ) -> tuple[Subjects, Subjects, Fields, Clock, Flags]:
+        """Return the subject table, the visit table with its rows matched to it, the fields and the clock.
+
+        The flags mark the visit rows that belong to a patient, and so are repeated for each admission.
+        """
         if self.visit_time is None and (
             visits is not None or self.varying or self.test or self.entry_at_first_visit
         ):
@@ -252,13 +277,17 @@ class Reading:
                 self.value,
                 *(c for c in self.varying if c in table.columns),
             ]
+        columns += name_list(self.available_time)
         check_covariate_names(self.baseline, self.varying)
+        whose = name_list(self.patient if outcome or self.patient in table.columns else None)
         outcome = [*outcome, *(c for _, *pair in column_pairs(events) for c in pair if c is not None)]
-        own = [*self.baseline, *outcome, *name_list(self.entry_time)]
+        own = [*self.baseline, *outcome, *name_list(self.entry_time), *whose]
+        shared = np.zeros(len(table), dtype=bool)
         if visits is None:
             people = rows = Subjects.read(table, self.id, [*own, *columns], "The table")
         else:
             people = Subjects.read(as_frame(subjects), self.id, own, "The subject table")
+            table, shared = attach_to_admissions(people, table, self.patient)
             rows = Subjects.read(table, self.id, columns, "The visit table").among(
                 people.ids, "The visit table"
             )
@@ -268,19 +297,28 @@ class Reading:
         check_outcome_left_out([*self.baseline, *(self.varying if visits is None else ())], outcome)
         fields = Fields.read(rows, self.varying, self.test, self.value)
         check_covariate_names(self.baseline, fields.names)
-        return people, rows, fields, Clock.read(people, self.origin, self.time_unit)
+        return people, rows, fields, Clock.read(people, self.origin, self.time_unit), shared
 
     def _entry(self, people: Subjects, clock: Clock) -> Times:
         if self.entry_time is None:
             return Times(np.zeros(len(people.ids)))
         return _not_before(clock.times(people.constant(self.entry_time)), Times(np.zeros(len(people.ids))))
 
-    def _follow_up(self, people: Subjects, clock: Clock, causes: Index) -> tuple[Times, Times, Array | None]:
+    def _follow_up(self, people: Subjects, clock: Clock, ends: Ends) -> tuple[Times, Times, Array | None]:
         """Return each subject's entry, exit and, if they are given, last time seen event-free."""
-        exit = clock.times(people.constant(self.event_time))
-        entry, after = self._entry(people, clock), None
+        entry, after, causes = self._entry(people, clock), None, ends.causes
+        # Those who enter after the extract are left out in the end.
+        exit = replace(
+            ends.exit, values=np.where(ends.still_open, np.fmax(ends.extract, entry.values), ends.exit.values)
+        )
         if self.event_after is not None:
             seen = clock.times(people.constant(self.event_after))
+            if self.extract is not None:
+                _check_examined_by(
+                    ends.extract,
+                    np.fmax(seen.values, read_exits(people, clock, self.event_time).values),
+                    people.ids,
+                )
             after = _not_before(seen, entry).onto(exit).values
             # Tables of intervals leave the upper end open for the censored.
             open_ended = (causes == 0) & ~np.isfinite(exit.values)
@@ -289,26 +327,46 @@ class Reading:
         check_follow_up(entry.values, exit.values, people.ids, (self.entry_time, self.event_time))
         return entry, exit, after
 
-    def _visit_times(self, rows: Subjects, fields: Fields, clock: Clock) -> Times:
+    def _visit_times(
+        self, rows: Subjects, fields: Fields, clock: Clock, entry: Times
+    ) -> tuple[Times, Array | None]:
+        """Return the time of each row and, if results arrive late, when it became available."""
         if self.visit_time is None:
-            return Times(np.full(len(rows.table), np.nan))
+            return Times(np.full(len(rows.table), np.nan)), None
         times = clock.times(rows.table[self.visit_time], rows.position)
         if (bad := np.isinf(times.values) | (np.isnan(times.values) & fields.filled)).any():
             raise DataError(
                 f"{self.visit_time!r} is missing or infinite at a visit of subjects {rows.named(bad)}; give "
                 "those visits a time or drop them."
             )
-        return times
+        available = None
+        if self.available_time is not None:
+            available = (
+                clock.times(rows.table[self.available_time], rows.position)
+                .onto(Times(times.values, times.single))
+                .values
+            )
+            if (bad := (~np.isfinite(available) | later(times.values, available)) & fields.filled).any():
+                raise DataError(
+                    f"{self.available_time!r} is missing, or before {self.visit_time!r}, beside a result of "
+                    f"subjects {rows.named(bad)}. Give a result that was seen at once its own time there, "
+                    "and drop one that is not yet available."
+                )
+            available = np.fmax(available, times.values)
+        return times.onto(entry, rows.position, same_day=False), available
 
-    def _up_to_exit(self, rows: Subjects, fields: Fields, time: Array, exit: Array) -> tuple[Index, Index]:
+    def _up_to_exit(
+        self, rows: Subjects, fields: Fields, time: Array, exit: Array, shared: Flags
+    ) -> tuple[Index, Index]:
         """Return the rows that are visits up to the exit, and those after it that hold anything."""
         timed = np.isfinite(time) & ~fields.other_test
         is_late = later(time, exit[rows.position])
         # A schedule reshaped from wide to long goes on past the exit, with rows that hold nothing.
         late = np.flatnonzero(timed & is_late & (fields.filled | (not fields.names)))
-        if len(late) and self.late_visits == "error":
+        # A patient's results go on after an admission ends.
+        if len(own := late[~shared[late]]) and self.late_visits == "error":
             raise DataError(
-                f"{len(late)} visits are after the subject's exit (subjects {rows.named(late)}). The units "
+                f"{len(own)} visits are after the subject's exit (subjects {rows.named(own)}). The units "
                 f"or origins of {self.visit_time!r} and {self.event_time!r} may differ; if they agree, "
                 'late_visits="drop" drops those visits.'
             )
@@ -337,9 +395,25 @@ def _not_before(times: Times, floor: Times) -> Times:
     return replace(times, values=np.where(same, floor.values, times.values))
 
 
-def _first_measurement(rows: Subjects, fields: Fields, time: Array) -> Array:
+def _check_examined_by(extract: Array, last: Array, ids: pd.Index) -> None:
+    if (bad := later(last, extract)).any():
+        raise DataError(
+            f"Subjects {first_few(ids[bad])} were examined after the extract, and event_after= does not say "
+            "when they were last examined before it. Leave out extract=, and cut the cohort with "
+            "temporal_split."
+        )
+
+
+def _visits(rows: Subjects, kept: Index, time: Array, available: Array | None) -> Visits:
+    visits = Visits.group(rows.ids, kept, rows.position, time)
+    return visits if available is None else visits.by_arrival(available)
+
+
+def _first_measurement(rows: Subjects, fields: Fields, time: Array, available: Array | None) -> Array:
     """Return each subject's first time with a value (with a visit, if there are no fields), or infinity."""
     first = np.full(len(rows.ids), np.inf)
     measured = fields.filled if fields.names else np.isfinite(time)
-    np.minimum.at(first, rows.position[measured], time[measured])
+    measured = measured & ~np.isnan(time)
+    known = time if available is None else np.maximum(time, available)
+    np.minimum.at(first, rows.position[measured], known[measured])
     return first

@@ -154,7 +154,7 @@ def _conform_field(
 ) -> History:
     if variable.levels is None and (variable.type != "number" or history.is_numeric(name)):
         return history
-    records = history.records(name)
+    records = history.records(name, versions=True)
     column = records.values.to_pandas().rename(name)
     if variable.levels is None:
         return history.with_field(name, parse_numbers(column, "It held numbers in training."), records.visit)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sksurvjm.cohort._columns import parse_numbers, plain_column, to_field, trimmed
-from sksurvjm.cohort._history import ENTRY, History
+from sksurvjm.cohort._history import AVAILABLE, ENTRY, History
 from sksurvjm.cohort._labels import check_spelling, match_labels
 from sksurvjm.cohort._packed import Packed, Placed
 from sksurvjm.cohort._time import later, time_order
@@ -41,6 +41,9 @@ class Visits:
         As in a `History`.
     rows, visit : ndarray of int
         The rows that are not left out, by subject and time, and the visit of each.
+    moment, available : ndarray or None
+        If results arrive late: for each visit, a number that those of one subject and time share, and when
+        its results arrived.
     """
 
     ids: pd.Index
@@ -49,6 +52,8 @@ class Visits:
     rows: Index
     visit: Index
     n_rows: int
+    moment: Index | None = None
+    available: Array | None = None
 
     @classmethod
     def group(cls, ids: pd.Index, rows: Index, subject: Index, time: Array) -> Visits:
@@ -62,6 +67,23 @@ class Visits:
         visit = np.cumsum(opens)
         visit -= 1
         return cls(ids, visit[ends], time[opens[:-1]], rows, visit[:-1], len(subject))
+
+    def by_arrival(self, available: Array) -> Visits:
+        """Return the visits, each split by the times at which its rows became `available`."""
+        arrival = np.fmax(available[self.rows], self.time[self.visit])
+        order = time_order(self.visit, arrival)
+        arrival, opens = arrival[order], np.diff(self.visit, prepend=-1) > 0
+        opens[1:] |= later(arrival[1:], arrival[:-1])
+        moment = self.visit[opens]
+        return replace(
+            self,
+            offsets=np.searchsorted(moment, self.offsets),
+            time=self.time[moment],
+            rows=self.rows[order],
+            visit=np.cumsum(opens) - 1,
+            moment=moment,
+            available=arrival[opens],
+        )
 
     @cached_property
     def of_row(self) -> Index:
@@ -80,8 +102,15 @@ class Visits:
         """Return the history, from each field's values by row and its rule for several at one visit."""
         placed = {name: self.field(name, rows, rules.get(name, "error")) for name, rows in fields.items()}
         if pack:
-            return History(self.offsets, self.time, {}, packed=Packed.of(placed, len(self.time)))
-        return History(self.offsets, self.time, {k: v.spread(len(self.time)) for k, v in placed.items()})
+            history = History(self.offsets, self.time, {}, packed=Packed.of(placed, len(self.time)))
+        else:
+            spread = {name: field.spread(len(self.time)) for name, field in placed.items()}
+            history = History(self.offsets, self.time, spread)
+        if self.available is None:
+            return history
+        return history.with_field(
+            AVAILABLE, np.where(later(self.available, self.time), self.available, np.nan)
+        )
 
     def results(
         self, names: Sequence[str], which: Index, numbers: Array, rules: Mapping[str, str]
@@ -93,6 +122,13 @@ class Visits:
         rows, visit, code, value = self.rows, self.visit, which[self.rows], numbers[self.rows]
         if not (has := (code >= 0) & (code < len(names)) & ~np.isnan(value)).all():
             rows, visit, code, value = rows[has], visit[has], code[has], value[has]
+        if self.available is not None:  # a result may have been corrected, so each test is read alone
+            places = pd.Series(code).groupby(code).indices
+            own_rows = (np.sort(rows[places.get(k, np.arange(0))]) for k in range(len(names)))
+            tests = {
+                name: Placed(own, pa.array(numbers[own])) for name, own in zip(names, own_rows, strict=True)
+            }
+            return self.history(tests, rules, pack=True)
         if (visit[1:] == visit[:-1]).any():
             order = np.argsort(visit * len(names) + code, kind="stable")  # quick, as they are nearly in order
             code, value = code[order], value[order]
@@ -121,6 +157,8 @@ class Visits:
             keys = (visit * len(visit) + np.arange(len(visit)))[visit >= 0]
             keys.sort()
             field = field.select(keys % len(visit))
+        if self.moment is not None:
+            field = _with_earlier_arrivals(field, self.moment[field.place])
         starts = np.flatnonzero(np.diff(field.place, prepend=-1))
         return field if len(starts) == len(field.place) else self._one_of_each(name, field, starts, rule)
 
@@ -157,6 +195,27 @@ class Visits:
         distinct = pd.DataFrame({"visit": field.place[shared], "value": codes[shared]}).drop_duplicates()
         low[clash] = distinct.groupby("visit")["value"].mean()
         return Placed(field.place[starts], pa.array(low))
+
+
+def _with_earlier_arrivals(field: Placed, moment: Index) -> Placed:
+    """Put before each visit's rows those of the same `moment` that arrived earlier.
+
+    The rule for duplicates then gives each visit the value that the table would have given at its arrival.
+    """
+    last = np.flatnonzero(np.diff(field.place, append=-1))
+    counts = last + 1 - np.searchsorted(moment, moment[last])
+    row = np.arange(counts.sum()) + np.repeat(last + 1 - np.cumsum(counts), counts)
+    return Placed(np.repeat(field.place[last], counts), field.values.take(row))
+
+
+def with_last_arrival(history: History, until: Array) -> History:
+    """Return a history that ends with a visit at the last arrival of a result by each subject's time."""
+    if AVAILABLE not in history:
+        return history
+    last, arrived = np.full(history.n_subjects, -np.inf), ~later(history.available, until[history.subject])
+    np.maximum.at(last, history.subject[arrived], history.available[arrived])
+    subject = np.flatnonzero(last > history.landmarks())
+    return history.with_visits(subject, last[subject])[0]
 
 
 def mark_entry(history: History, entry: Array) -> History:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort import (
+    AVAILABLE,
     VISITS,
     Cohort,
     History,
@@ -229,7 +230,12 @@ def _visits_after_entry(
             "Informative visits need measurements at several times after entry, and these subjects have "
             "none; leave visits at 'ignorable'."
         )
-    return history.subject[counted], history.time[counted]
+    subject, time = history.subject[counted], history.time[counted]
+    if AVAILABLE not in history:
+        return subject, time
+    # The results of one visit are stored apart if they arrived apart.
+    first = (np.diff(subject, prepend=-1) > 0) | later(time, np.roll(time, 1))
+    return subject[first], time[first]
 
 
 def _check_repeats(structure: Structure, subjects: JointSubjects) -> None:
