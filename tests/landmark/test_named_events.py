@@ -69,7 +69,10 @@ def test_the_risk_of_death_follows_the_state_and_no_later_event(table, cohort, n
     assert risk[~had].mean() < 0.13
     sooner = nest(table.assign(ill=had), events={"relapse": ("when", "ill")})[0]
     assert_allclose(sj.predict_risk(fitted, sooner, 1, landmark=1.5), risk)
-    assert_allclose(sj.predict_risk(fitted, nest(table[~had][:3])[0], 1, landmark=1.5), risk[~had][:3])
+    well = nest(table[~had][:3].assign(ill=False), events={"relapse": ("when", "ill")})[0]
+    assert_allclose(sj.predict_risk(fitted, well, 1, landmark=1.5), risk[~had][:3])
+    with pytest.raises(sj.DataError, match="does not record 'relapse'"):
+        sj.predict_risk(fitted, nest(table[:3])[0], 1, landmark=1.5)
     with pytest.raises(ValueError, match="learned the final event, not 'relapse'"):
         sj.predict_risk(fitted, X, 1, landmark=1, cause="relapse")
 
