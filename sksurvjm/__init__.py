@@ -45,6 +45,7 @@ from sksurvjm.plotting import (
     RocDisplay,
     SchoenfeldDisplay,
     StateDisplay,
+    TrajectoryDisplay,
 )
 from sksurvjm.prediction import (
     check_support,
@@ -96,6 +97,7 @@ __all__ = [
     "StartStopSplitter",
     "StateDisplay",
     "SuperLearner",
+    "TrajectoryDisplay",
     "UndefinedWarning",
     "adjusted_curves",
     "as_of",

@@ -17,6 +17,7 @@ from sksurvjm.plotting._risk_curves import RiskCurveDisplay as RiskCurveDisplay
 from sksurvjm.plotting._schoenfeld import SchoenfeldDisplay
 from sksurvjm.plotting._states import StateDisplay
 from sksurvjm.plotting._style import time_text as time_text
+from sksurvjm.plotting._trajectories import TrajectoryDisplay
 
 __all__ = [
     "CalibrationDisplay",
@@ -31,4 +32,5 @@ __all__ = [
     "RocDisplay",
     "SchoenfeldDisplay",
     "StateDisplay",
+    "TrajectoryDisplay",
 ]

@@ -7,22 +7,20 @@ that were sampled have no error bound, so the maximum is then checked against fi
 
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
 from sksurvjm.joint.likelihood._objective import (
     MOSTLY_ROUGH,
     NOISE,
     ElasticNet,
     PenalisedLikelihood,
-    likelihood_class,
 )
 from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
 from sksurvjm.joint.likelihood._warm_up import WarmStart, warm_up
-from sksurvjm.joint.likelihood.extended._log_likelihood import ExtendedLikelihood
 from sksurvjm.joint.spec._structure import VISIT_EFFECT, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Index, Maximum, maximise, maximise_sparse
@@ -44,8 +42,6 @@ _ONE_SUBJECT = 0.05
 _NO_VARIANCE = 2e-3
 # A search whose last several steps gain less than this is over.
 _LEAST_GAIN = 5e-3
-# How many past steps correct an information that is only approximate.
-_SECANTS = 6
 
 
 class SearchSettings(NamedTuple):
@@ -93,9 +89,7 @@ def fit_parameters(
     unit = float(weight.mean())
     ridge = (net.ridge + net.lasso) / unit
     start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge)
-    likelihood = likelihood_class(structure)(
-        structure, subjects, weight, integration, search.n_jobs, scaling(start.x)
-    )
+    likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
     objective, error = PenalisedLikelihood(likelihood, scaling, net, integration), np.nan
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
@@ -104,12 +98,10 @@ def fit_parameters(
         x = maximise_sparse(smooth, start.x, net.lasso, tol=tol, max_iter=search.max_iter, noise=noise).x
         objective = replace(objective, free=1.0 * net.free(x))
     else:
-        x = (_scoring if structure.extended else _quasi_newton)(objective, start, weight)
-    if isinstance(likelihood, ExtendedLikelihood):
-        likelihood.axes = scaling.axes
+        x = _quasi_newton(objective, start, weight)
     maximum, free = _newton(objective, x, search, weight, start.costly), net.free(x)
     # Finer integrals cannot help a search that diverges.
-    if likelihood.rough and not _diverges(maximum, structure):
+    if likelihood.rough and not diverges(maximum, structure):
         maximum, objective, error = _check_with_finer_rules(objective, maximum, search, weight)
     parameters = scaling(maximum.x * free)
     value = maximum.value + objective.penalty(maximum.x * free)
@@ -168,12 +160,12 @@ def _tolerance(weight: Array) -> float:
     return float(np.clip(_TOLERANCE_EACH * len(weight) ** 2, *_TOLERANCES) * weight.mean())
 
 
-def _diverges(maximum: Maximum, structure: Structure) -> bool:
+def diverges(maximum: Maximum, structure: Structure) -> bool:
     """Return whether the search ran out of steps, or a coefficient is heading to infinity."""
     return maximum.out_of_steps or bool(np.delete(maximum.diverging, structure.may_drift).any())
 
 
-def _damped_step(gradient: Array, information: Array, unit: float) -> tuple[Array, float]:
+def damped_step(gradient: Array, information: Array, unit: float) -> tuple[Array, float]:
     """Return Newton's step and its decrement, but for directions so flat that any error would lead astray."""
     curvature, axes = np.linalg.eigh(information)
     step = axes @ (gradient @ axes / (np.abs(curvature) + unit))
@@ -190,7 +182,7 @@ def _quasi_newton(objective: PenalisedLikelihood, start: WarmStart, weight: Arra
     with np.errstate(all="ignore"):
         _, gradient, information = replace(objective, integration=objective.integration.coarse())(x)
         while np.isfinite(gradient + information).all():
-            step, decrement = _damped_step(gradient, information, weight.mean())
+            step, decrement = damped_step(gradient, information, weight.mean())
             if decrement > before / 10 or np.abs(step).max() > 0.3:
                 return x if decrement < before else last
             if before < np.inf and decrement**2 / before < tolerance:
@@ -198,34 +190,6 @@ def _quasi_newton(objective: PenalisedLikelihood, start: WarmStart, weight: Arra
             x, last, before = x + step, x, decrement
             gradient = objective.gradient(x)[1]
     return last
-
-
-def _scoring(objective: PenalisedLikelihood, start: WarmStart, weight: Array) -> Array:
-    """Approach an extended model's maximum with the outer products of the scores as the information.
-
-    Those match it only under the true model, so the last few changes in the gradient correct them, as in
-    BFGS.
-    """
-    path: list[tuple[Array, Array]] = []
-
-    def corrected(x: Array) -> tuple[float, Array, Array]:
-        value, gradient, information = objective(x)
-        if np.isfinite(value + gradient).all():
-            path.append((x, gradient))
-        for (before, slope), (after, next_slope) in pairwise(path[-_SECANTS - 1 :]):
-            step, change = after - before, slope - next_slope
-            expected = information @ step
-            if 0.1 < change @ step / (expected @ step) < 10:
-                information += np.outer(change, change) / (change @ step) - np.outer(expected, expected) / (
-                    expected @ step
-                )
-        return value, gradient, information
-
-    unit, nowhere = float(weight.mean()), np.zeros(len(start.x), bool)
-    limits = {"tol": 100 * _LOOSE * unit, "least_gain": 0.1 * unit, "noise": NOISE * weight.sum()}
-    return maximise(
-        corrected, start.x, max_iter=30, first_step=0.5, last_step=0.3, patience=3, bounded=nowhere, **limits
-    ).x
 
 
 def _newton(
@@ -244,10 +208,8 @@ def _newton(
     )
     if not costly:
         return climb(objective, x, tol=_tolerance(weight))
-    if likelihood.structure.extended:
-        return climb(objective, x, tol=20 * _LOOSE * unit, last_step=0.0)
     near = climb(replace(objective, steering=objective.integration.coarse()), x, tol=_LOOSE * unit)
-    if _diverges(near, likelihood.structure):
+    if diverges(near, likelihood.structure):
         return near
     if likelihood.rough > MOSTLY_ROUGH:
         return climb(objective, near.x, tol=4 * _LOOSE * unit, last_step=0.0)
@@ -272,12 +234,12 @@ def _check_with_finer_rules(
         error, settled = max(total, typical), _SETTLED * unit * np.sqrt(max(len(weight) / 300, 1))
         if np.abs(change).max() > _ONE_SUBJECT * unit:
             objective = finer
-        step, decrement = _damped_step(gradient, maximum.information, unit)
+        step, decrement = damped_step(gradient, maximum.information, unit)
         if decrement < _CONFIRMED * unit and max(total / 2.5, typical) < settled:
             break
         if decrement > _FAR * unit and left:
             objective, maximum = finer, _newton(finer, maximum.x, search, weight, costly=True)
-            if not maximum.converged or _diverges(maximum, likelihood.structure):
+            if not maximum.converged or diverges(maximum, likelihood.structure):
                 return maximum, objective, error
     if not decrement <= _FAR * unit:
         return replace(maximum, converged=False), objective, error

@@ -8,7 +8,6 @@ import numpy as np
 from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
 from sksurvjm.joint.likelihood._standardise import Standardisation
-from sksurvjm.joint.likelihood.extended._log_likelihood import ExtendedLikelihood
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array, Flags
 
@@ -19,11 +18,6 @@ _BARRIER = 1e9
 NOISE = 1e-3
 # With more than this share of rough integrals, nodes are most of the work.
 MOSTLY_ROUGH = 0.1
-
-
-def likelihood_class(structure: Structure) -> type[JointLikelihood]:
-    """Return the likelihood that can integrate a model."""
-    return ExtendedLikelihood if structure.extended else JointLikelihood
 
 
 class ElasticNet(NamedTuple):

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._log_likelihood import JointLikelihood
 from sksurvjm.joint.likelihood._objective import (
     MOSTLY_ROUGH,
     NOISE,
     ElasticNet,
     PenalisedLikelihood,
-    likelihood_class,
 )
 from sksurvjm.joint.likelihood._standardise import Standardisation
 from sksurvjm.joint.spec._structure import Structure
@@ -50,19 +50,19 @@ def warm_up(
     ridge: Array,
 ) -> WarmStart:
     """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
-    gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks) and not structure.extended
+    gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks)
     if gaussian and structure.n_effects > _MANY_EFFECTS:
-        likelihood = likelihood_class(structure)(structure, subjects, weight, integration, n_jobs)
+        likelihood = JointLikelihood(structure, subjects, weight, integration, n_jobs)
         return _by_gradient(
             PenalisedLikelihood(likelihood, scaling, ElasticNet(ridge, 0 * ridge), integration), weight
         )
-    samples, stride = [_sample(subjects.event, weight, len(subjects))], _GROWTH
+    samples, stride = [outcome_sample(subjects.event, weight, len(subjects))], _GROWTH
     while len(subjects) / stride > 2 * len(samples[0][0]):
-        samples.insert(1, _sample(subjects.event, weight, stride))
+        samples.insert(1, outcome_sample(subjects.event, weight, stride))
         stride *= _GROWTH
     x, coarse = np.zeros(structure.n_parameters), integration.coarse()
     for number, (chosen, counts) in enumerate(samples):
-        likelihood = likelihood_class(structure)(structure, subjects.take(chosen), counts, coarse, n_jobs)
+        likelihood = JointLikelihood(structure, subjects.take(chosen), counts, coarse, n_jobs)
         # A light ridge on everything keeps a sample that lacks a rare category from running off.
         net = ElasticNet(ridge * counts.sum() / weight.sum() + 0.05, 0 * ridge)
         objective = PenalisedLikelihood(likelihood, scaling, net, coarse)
@@ -104,7 +104,7 @@ def _by_gradient(objective: PenalisedLikelihood, weight: Array) -> WarmStart:
     return WarmStart(x, likelihood.rough > MOSTLY_ROUGH, len(weight))
 
 
-def _sample(event: Index, weight: Array, stride: int) -> tuple[Index, Array]:
+def outcome_sample(event: Index, weight: Array, stride: int) -> tuple[Index, Array]:
     """Return evenly spaced subjects of each outcome, weighted to stand for the rest, with mean weight 1.
 
     They are one in `stride`, or more of an outcome that would have fewer than `_FEWEST`.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.hazard import Question
+from sksurvjm.hazard import Question, occupancy
 from sksurvjm.joint._model import Model
 from sksurvjm.joint.kernels.bridges import smooth_bridges
 from sksurvjm.joint.likelihood._integrands import function_points, hazard_design
@@ -47,7 +47,7 @@ def extended_curves(
 
     def held_by(posterior: WeightedPosterior, k: int, factor: Array, parameters: Array) -> Array:
         i, mass = posterior.subjects.position[k], posterior.mass[k].ravel()
-        spare, used = np.tile(posterior.spare, posterior.mass.shape[1]), mass > 1e-10
+        spare, used = np.hstack(list(posterior.spare)), mass > 1e-10
         nodes, spare, mass = np.hstack(list(posterior.nodes[k]))[:, used], spare[:, used], mass[used]
         if plug_in:
             nodes, spare, mass = (nodes @ mass)[:, None], 0 * spare[:, :1], np.ones(1)
@@ -66,7 +66,15 @@ def extended_curves(
             loadings = posterior.loadings.main[k, structure.columns(structure.block(place))]
             logs[place] += design[place, own, : len(loadings)] @ loadings @ effects
         chain = chains[future.state[i]]
-        return mean_occupancy(chain, logs[chain.place].T, future.weight[own], future.read[i], mass)
+        if len(chain.source) > 1:
+            return mean_occupancy(chain, logs[chain.place].T, future.weight[own], future.read[i], mass)
+        # With one way out only the cumulative hazard matters, so the pieces between two times are merged.
+        ends, read = np.unique(np.append(0, future.read[i]), return_inverse=True)
+        merging = (
+            np.diff(1.0 * (np.arange(own.stop - own.start) < ends[:, None]), axis=0) * future.weight[own]
+        )
+        hazards = merging @ np.exp(np.minimum(logs[chain.place], 300))
+        return np.tensordot(mass, occupancy(chain, hazards.T[None], read[None, 1:])[0], 1)
 
     def curves(parameters: Array) -> Array:
         held, factors = (

@@ -1,4 +1,4 @@
-"""The markers' trajectories given each subject's history: forecasts and residuals."""
+"""The markers' trajectories given each subject's history, with their intervals."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,6 @@ from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
 from sksurvjm.joint.kernels.arrays import Integrands
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
-from sksurvjm.joint.likelihood._log_likelihood import batch_slices
 from sksurvjm.joint.predict._extended import TrueValues, true_values
 from sksurvjm.joint.spec._loadings import ONE
 from sksurvjm.joint.spec._measurements import as_measured, transform_of
@@ -37,7 +36,7 @@ def forecast_markers(
         points = SubjectTimes(
             some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel()
         )
-        predictors = [_MarkerPredictor(model, part, points) for part in structure.parts]
+        predictors = [MarkerPredictor(model, part, points) for part in structure.parts]
         if structure.extended:
             find = true_values(model, some, [points] * len(predictors))
             mixtures = find(model.parameters)
@@ -70,48 +69,7 @@ def _errors(model: Model, centres: Callable[[Array], Array]) -> Array:
     return model.standard_error(centres) if model.record.training else np.zeros(len(model.structure.parts))
 
 
-def fitted_trajectories(model: Model, subjects: JointSubjects, n_jobs: int | None) -> list[Array]:
-    """Return, for each marker, the posterior mean of its linear predictor at each of its measurements."""
-    structure, parameters = model.structure, model.parameters
-
-    def measured(some: JointSubjects) -> list[SubjectTimes]:
-        return [SubjectTimes(some.covariates, found.subject, found.time) for found in some.measurements]
-
-    if not structure.wandering:
-        effects, pairs = (
-            model.posteriors(subjects, n_jobs).mean,
-            zip(structure.parts, measured(subjects), strict=True),
-        )
-        return [_MarkerPredictor(model, part, points).at(parameters, effects) for part, points in pairs]
-    batches = (
-        subjects.take(np.arange(part.start, part.stop)) for part in batch_slices(structure, len(subjects))
-    )
-    found = (true_values(model, some, measured(some))(parameters) for some in batches)
-    return [np.concatenate([one.centre for one in each]) for each in zip(*found, strict=True)]
-
-
-def marker_residuals(model: Model, subjects: JointSubjects, n_jobs: int | None) -> pd.DataFrame:
-    """Return each measurement beside its fitted values, with and without the subject's random effects."""
-    ids, tables, typical = (
-        subjects.ids.to_flat_index(),
-        [],
-        np.zeros((len(subjects), model.structure.n_effects)),
-    )
-    fitted = fitted_trajectories(model, subjects, n_jobs)
-    for part, found, own_fit in zip(model.structure.parts, subjects.measurements, fitted, strict=True):
-        predictor = _MarkerPredictor(
-            model, part, SubjectTimes(subjects.covariates, found.subject, found.time)
-        )
-        own, table = model.parameters[part.own], {"observed": found.value}
-        for prefix, linear in (("", own_fit), ("population_", predictor.at(model.parameters, typical))):
-            table[f"{prefix}fitted"] = part.family.mean(own, linear)
-            table[f"{prefix}residual"] = found.value - table[f"{prefix}fitted"]
-        levels = [ids[found.subject], [part.marker.label] * len(found.time), found.time]
-        tables.append(pd.DataFrame(table, pd.MultiIndex.from_arrays(levels, names=["id", "marker", "time"])))
-    return pd.concat(tables)
-
-
-class _MarkerPredictor:
+class MarkerPredictor:
     """One marker's linear predictor at some points."""
 
     def __init__(self, model: Model, part: MarkerPart, points: SubjectTimes) -> None:
@@ -126,7 +84,7 @@ class _MarkerPredictor:
     def forecast(self, integrands: Integrands, posteriors: Posteriors, error: Array, half: float) -> Array:
         """Return the mean and the four limits; `error` is what the parameters add to its deviation."""
         family = self.part.family
-        centre, variance = self._moments(posteriors, self.subject)
+        centre, variance = self.moments(posteriors, self.subject)
         sd, scores = np.sqrt(variance), np.append(_GRID, [-half, half])
         if isinstance(family, Gaussian) or self.model.record.integration.support is not None:
             shape = np.broadcast_to(scores, (len(sd), len(scores)))
@@ -183,7 +141,7 @@ class _MarkerPredictor:
         terms = (weight * transform_of(marker).inverse(predictor + noise * error) for error, weight in errors)
         return sum(terms, np.zeros(predictor.shape))
 
-    def _moments(self, posteriors: Posteriors, unit: Index) -> tuple[Array, Array]:
+    def moments(self, posteriors: Posteriors, unit: Index) -> tuple[Array, Array]:
         """Return the mean and the variance at each point, under the posterior of its `unit`."""
         effects, random = self.part.effects, self.basis[:, self.part.random_columns]
         covariance = posteriors.covariance[:, effects[:, None], effects][unit]
@@ -204,7 +162,7 @@ class _MarkerPredictor:
         )
         tilted = self.model.summarise(copies, self.model.parameters, covariance=True)
         gain = tilted.log_likelihood - posteriors.log_likelihood[self.subject]
-        return gain, *self._moments(tilted, np.arange(len(tilt)))
+        return gain, *self.moments(tilted, np.arange(len(tilt)))
 
     def _quantiles(
         self, integrands: Integrands, posteriors: Posteriors, centre: Array, sd: Array, scores: Array

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sksurvjm.base import read_times
-from sksurvjm.cohort import Cohort, PerSubject, Table, as_frame, read_per_subject
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, Table, as_frame, read_per_subject
 from sksurvjm.joint._model import HasModel
 from sksurvjm.joint._summary import effect_index
 from sksurvjm.joint.predict._forecast import forecast_markers
@@ -78,19 +78,22 @@ class MarkerMethods(HasModel):
         pairs = zip(self._fitted().structure.parts, self._fitted().at_landmark(X).measurements, strict=True)
         return {part.marker.name: pd.Series(found.measured, found.time) for part, found in pairs}
 
-    def predict_random_effects(self, X: Cohort) -> RandomEffects:
+    def predict_random_effects(self, X: Cohort, y: OutcomeTable | None = None) -> RandomEffects:
         """Return the posterior of the random effects, given the history and survival up to the landmark.
 
         Parameters
         ----------
         X : dataframe
+        y : dataframe, optional
+            Condition on the outcome instead: on each subject's whole follow-up, and how it ended. This
+            describes a fit, and is of no use for prediction.
 
         Returns
         -------
         RandomEffects
             With ``mean``, ``covariance`` and, for discrete random effects, ``weights``.
         """
-        subjects = self._fitted().at_landmark(X)
+        subjects = self._fitted().at_landmark(X) if y is None else self._fitted().observed(X, y)
         found, ids = self._model.posteriors(subjects, self.n_jobs, covariance=True), subjects.ids
         weights = pd.DataFrame(found.support_mass, ids) if found.support_mass.size else None
         return RandomEffects(

@@ -15,7 +15,7 @@ from sksurvjm.cohort import later, sort_key
 from sksurvjm.numerics import Array, Index
 
 # The cells between a subject's knots, at `resolution=1`.
-N_CELLS = 16
+N_CELLS = 12
 
 
 class ProcessGrid(NamedTuple):

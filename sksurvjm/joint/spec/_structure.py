@@ -12,7 +12,7 @@ import numpy as np
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import TIME, Association
 from sksurvjm.hazard import Spells
-from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN
+from sksurvjm.joint.kernels.shapes import EXPONENTIAL, GAUSSIAN, SHAPES
 from sksurvjm.joint.spec._extra_loadings import extra_loadings
 from sksurvjm.joint.spec._functions import FunctionInput, MarkerFunctions
 from sksurvjm.joint.spec._hazard import LinearForm, LogHazard
@@ -273,6 +273,16 @@ class Structure:
         return MarkerPart(one.marker, family, fixed, random, basis, beta, own, effects, noise, process)
 
     def _check_extensions(self) -> None:
+        heavy = [
+            p
+            for p in self.parts
+            if any(b.shape != GAUSSIAN and SHAPES[b.shape].heavy_tailed for b in p.blocks)
+        ]
+        if self.extended and heavy:
+            raise ValueError(
+                f"The {heavy[0].marker.family} marker {heavy[0].marker.name!r} cannot share a model with "
+                "process=, noise= or functions of associations. For outliers, try noise='subject'."
+            )
         if self.n_noise > MOST_NOISE_LEVELS:
             raise ValueError(
                 f"At most {MOST_NOISE_LEVELS} markers can have noise='subject'; got {self.n_noise}."

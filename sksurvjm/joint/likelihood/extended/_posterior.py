@@ -14,7 +14,7 @@ from sksurvjm.joint.likelihood.extended._measurements import (
     noise_levels,
     normal_components,
 )
-from sksurvjm.joint.likelihood.extended._rules import noise_rule, normal_rule, normal_sample
+from sksurvjm.joint.likelihood.extended._rules import noise_rule, normal_rule, normal_sample, reflections
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.numerics import Array
 
@@ -113,7 +113,7 @@ class WeightedPosterior:
         Without the families' constants.
     nodes : ndarray of shape (n, components, len(t), nodes)
     mass : ndarray of shape (n, components, nodes)
-    spare : ndarray of shape (n_spare, nodes)
+    spare : ndarray of shape (components, n_spare, nodes)
     """
 
     def __init__(
@@ -139,12 +139,14 @@ class WeightedPosterior:
         self.normal = normal_components(quadratic + self.site[:, None], self.levels)
 
         given, free = self.levels.shape[2], self.normal.root.shape[2]
-        normals, self.spare, log_rule = _normals(free, n_spare, n_nodes)
+        normals, spare, log_rule = _normals(free, n_spare, n_nodes)
+        signs = reflections(self.levels.shape[1], free + n_spare)
+        self.spare = signs[:, free:] * spare
         # With a leading 1 among the normals, one product gives the nodes.
         affine = np.zeros((*self.normal.centre.shape, 1 + free))
         affine[..., 0], affine[..., given:, 1:] = (
             self.normal.centre,
-            self.normal.root * subjects.signs[:, None, None, given:],
+            self.normal.root * (subjects.signs[:, None, None, given:] * signs[:, :free].mT),
         )
         self.nodes = (affine.reshape(-1, 1 + free) @ normals).reshape(*affine.shape[:3], -1)
         self.rows = self.predictors(self.nodes)

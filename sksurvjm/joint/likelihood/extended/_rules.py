@@ -49,6 +49,12 @@ def normal_sample(dimensions: int, n_nodes: int) -> Array:
     return np.hstack([points, -points])
 
 
+@cache
+def reflections(n_copies: int, dimensions: int) -> Array:
+    """Return signs (copies, dimensions, 1) under which copies of one sample have different errors."""
+    return np.random.default_rng(0).choice([-1.0, 1.0], (n_copies, dimensions, 1))
+
+
 def noise_rule(dimensions: int, n_nodes: int) -> tuple[Array, Array]:
     """Return the product rule for the noise levels that suits an inner rule of `n_nodes`.
 

@@ -15,13 +15,13 @@ from sksurvjm.joint.likelihood._integration import Integration
 from sksurvjm.joint.likelihood._maximise import (
     JointEstimate,
     SearchSettings,
-    _damped_step,
-    _diverges,
+    damped_step,
+    diverges,
     estimate_at,
 )
 from sksurvjm.joint.likelihood._objective import NOISE, ElasticNet, PenalisedLikelihood
 from sksurvjm.joint.likelihood._standardise import standardise_parameters
-from sksurvjm.joint.likelihood._warm_up import _sample
+from sksurvjm.joint.likelihood._warm_up import outcome_sample
 from sksurvjm.joint.likelihood.extended._log_likelihood import ExtendedLikelihood
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -32,8 +32,9 @@ from sksurvjm.numerics import Array, Maximum, maximise, maximise_sparse
 # in a large cohort.
 _TOLERANCE_EACH, _TOLERANCES = 1e-4, (0.01, 0.3)
 # Integrals are refined, at most so often, until that moves the maximum by less than `_CONFIRMED` and the
-# log-likelihood of 300 subjects by less than `_SETTLED`. After a move beyond `_FAR`, the search is repeated.
-_REFINEMENTS, _CONFIRMED, _SETTLED, _FAR = 4, 0.1, 0.25, 1.0
+# log-likelihood of 300 subjects by less than `_SETTLED`. If it moves by over `_FAR` for each 300 subjects,
+# the information was too coarse as well, and the search is repeated.
+_REFINEMENTS, _CONFIRMED, _SETTLED, _FAR = 4, 0.1, 0.25, 0.15
 # How many past steps correct the outer products.
 _SECANTS = 6
 
@@ -51,7 +52,7 @@ def fit_extended_parameters(
     x, unit = np.zeros(structure.n_parameters), float(weight.mean())
     tolerance = unit * float(np.clip(_TOLERANCE_EACH * len(weight), *_TOLERANCES))
 
-    chosen, counts = _sample(subjects.event, weight / unit, len(subjects))
+    chosen, counts = outcome_sample(subjects.event, weight / unit, len(subjects))
     sample = ExtendedLikelihood(structure, subjects.take(chosen), counts, integration, search.n_jobs)
     # A light ridge on everything keeps a sample that lacks a rare category from running off.
     light = ElasticNet((net.ridge + net.lasso) * counts.sum() / weight.sum() + 0.05, 0 * x)
@@ -124,19 +125,22 @@ def _finish(
         np.nan,
         _SETTLED * unit * np.sqrt(max(len(weight) / 300, 1)),
     )
+    decrement = 0.0
     for _ in range(_REFINEMENTS):
         # Finer integrals cannot help a search that diverges.
-        if _diverges(maximum, structure):
+        if diverges(maximum, structure):
             return maximum, objective, error
-        objective = replace(objective, integration=objective.integration.finer())
+        if (finer := objective.integration.finer()).n_samples == objective.integration.n_samples:
+            break
+        objective = replace(objective, integration=finer)
         with np.errstate(all="ignore"):
             value, gradient = objective.gradient(maximum.x)
-        step, decrement = _damped_step(gradient, maximum.information, unit)
+        step, decrement = damped_step(gradient, maximum.information, unit)
         error = abs(value - maximum.value)
-        if not decrement < _FAR * unit:
+        if not decrement < _FAR * unit * max(len(weight) / 300, 1):
             maximum = newton(objective, maximum.x)
             continue
         maximum = replace(maximum, x=maximum.x + step, value=value + decrement / 2, converged=True)
         if decrement < _CONFIRMED * unit + tolerance and error < settled:
             break
-    return replace(maximum, converged=bool(decrement < _FAR * unit)), objective, error
+    return replace(maximum, converged=maximum.converged and bool(decrement < unit)), objective, error
