@@ -253,12 +253,12 @@ class EncodedCohort:
             columns.with_cluster(rows), spells.row, columns.clusters, spells.pre_entry, columns.pre_entry
         )
         centres, codes = learn_centres(columns.groupings, frame, ids)
-        weight = 1.0 * (self.weight > 0) if self.sampled else self.weight
+        weight = np.sign(self.weight) if self.sampled else self.weight
         whole = replace(self, clusters=Levels.none(), cluster=0 * spells.subject)
         return replace(
             whole,
             centres=centres,
-            design=1.0 * np.column_stack([codes, self.stratum]),
+            design=np.column_stack([codes, self.stratum]).astype(np.float64),
             weight=weight,
             sampled=False,
         )

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import unwrap
 from sksurvjm.cohort import Recipe, Schema, read_unit
-from sksurvjm.exceptions import first_few
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.io._archive import (
     ARRAYS,
     DESCRIPTION,
@@ -212,7 +212,7 @@ def _check_levels(model: Json, n_subjects: float) -> None:
     """Refuse a model with a category or a stratum for most subjects, whose labels are then their ids."""
     for levels in chain(_under("levels", model), _under("labels", model)):
         if isinstance(levels, list) and is_by_subject(len(levels), n_subjects):
-            raise ValueError(
+            raise DataError(
                 f"The model has a column with {len(levels)} levels ({first_few(levels)}) for {n_subjects:g} "
                 "subjects, so the file would reveal subjects' data. Leave that column out, or pass "
                 "include_data=True to save them."

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import PredefinedSplit
 
-from sksurvjm.exceptions import first_few
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.io._archive import ModelFileError
 
 # Beyond skops's own list. These hold only plain values, and no compiled code follows their indices.
@@ -137,7 +137,7 @@ def _check_part(step: object, part: object, include_data: bool, n_subjects: floa
         else:
             continue
         where = name if part is step else f"{type(part).__name__}, inside {name},"
-        raise ValueError(
+        raise DataError(
             f"{where} keeps {kept} (in {key}), so the file would reveal subjects' data. Choose another step, "
             "or pass include_data=True to save them."
         )

@@ -132,16 +132,17 @@ def _describe_model(packer: Packer, name: str, model: BaseEstimator) -> Json:
 
 def _describe_fitted(packer: Packer, model: BaseEstimator) -> Json:
     """Describe what a model learned: its `record_` if it declares one, or else its declared attributes."""
-    if not stored_name(type(model)):
+    cls: Any = type(model)
+    if not stored_name(cls):
         return describe_search(packer, model) if hasattr(model, "cv_results_") else None
-    if record := fields_of(type(model)).get("record_"):
+    if record := fields_of(cls).get("record_"):
         return write(packer, getattr(model, "record_", None), record.hint)
     columns = {
         name[:-1]: write(packer, getattr(model, name), hint)
         for name, hint in _COLUMNS.items()
         if name in vars(model)
     }
-    return columns | write_fields(packer, model) if vars(model).keys() & fields_of(type(model)) else None
+    return columns | write_fields(packer, model) if vars(model).keys() & fields_of(cls) else None
 
 
 def _read_fitted(cls: Any, entry: Entry, options: dict[str, Any]) -> BaseEstimator:

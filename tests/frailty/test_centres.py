@@ -325,7 +325,7 @@ def test_the_plot(study):
     assert_allclose(display.points_.get_xdata(), expected["frailty"])
     assert_allclose(np.array(display.ax_.collections[0].get_segments())[..., 0], expected[["lower", "upper"]])
     assert [label.get_text() for label in display.ax_.get_yticklabels()] == list(map(str, expected.index))
-    random = fit(X, y, cluster="ward", formula="x + trt", random="0 + x + trt")
+    random = fit(X, y, cluster="ward", formula="x + trt", random="0 + trt")
     display = sj.FrailtyDisplay.from_estimator(random, term="trt", ax=Figure().subplots())
     assert_allclose(display.table["frailty"], np.sort(np.exp(random.frailties_["trt", "coef"])))
     with pytest.raises(ValueError, match="cluster must be"):

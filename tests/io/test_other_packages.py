@@ -161,7 +161,9 @@ def test_a_step_with_a_value_for_most_subjects_is_saved_only_if_asked(step, colu
         steps.append(sj.FrailtyPHRegressor(alpha=1.0))
     model = make_pipeline(*steps).fit(X, y)
     if refused:
-        with pytest.raises(ValueError, match=f"{type(step).__name__}.*most training subjects.*include_data"):
+        with pytest.raises(
+            sj.DataError, match=f"{type(step).__name__}.*most training subjects.*include_data"
+        ):
             saved(model)
     np.testing.assert_allclose(trusting(saved(model, include_data=refused))[0].predict(X), model.predict(X))
 
@@ -169,7 +171,7 @@ def test_a_step_with_a_value_for_most_subjects_is_saved_only_if_asked(step, colu
 def test_levels_for_most_subjects_are_saved_only_if_asked():
     _, _, _, X, y = fitted("cox")
     X = X.assign(number=[f"record-{k}" for k in range(N)], pair=np.arange(N) // 2)
-    with pytest.raises(ValueError, match=f"{N} levels.*include_data"):
+    with pytest.raises(sj.DataError, match=f"{N} levels.*include_data"):
         saved(sj.FrailtyPHRegressor(formula="number", alpha=1.0).fit(X, y))
     assert saved(sj.FrailtyPHRegressor(formula="age", strata="pair").fit(X, y))
 
