@@ -2,7 +2,18 @@
 
 from collections.abc import Callable
 
-from benchmarks import curves, data, fine_gray, histories, many_markers, ours, peers, records, shipping
+from benchmarks import (
+    curves,
+    data,
+    fine_gray,
+    histories,
+    many_markers,
+    ours,
+    peers,
+    real_markers,
+    records,
+    shipping,
+)
 from benchmarks.case import PBC_SIZE, Case, Job, beside_peer, growth
 from benchmarks.data import Tables
 from benchmarks.measure import Work
@@ -150,6 +161,7 @@ CASES = {
         *("scikit-survival (no standard errors)", "sksurv", peers.sksurv_metrics),
         tolerance=1e-6,
     ),
+    **real_markers.CASES,
     **many_markers.CASES,
     **curves.CASES,
     **fine_gray.CASES,

@@ -20,6 +20,7 @@ from validation.frailty import Recurrences, Truncation
 from validation.histories import Admissions, Examinations, IllnessDeath, Relapses
 from validation.joint import Joint
 from validation.many_markers import SharedFactors
+from validation.real_markers import Assumptions, RealMarker
 from validation.scoring import Replicate
 
 _BATCH = 25  # replicates to a task, since each task is sent the scenario's new subjects
@@ -43,6 +44,11 @@ SCENARIOS = {
     "delayed-entry": Scenario("Joint, delayed entry", partial(Joint, max_entry=5), 500, 1000),
     "binary": Scenario("Joint, binary marker", partial(Joint, markers=["bernoulli"]), 500, 1000),
     "factors": Scenario("Joint, eight markers with two factors", SharedFactors, 500, 500),
+    "wandering": Scenario("Joint, a wandering marker", partial(RealMarker, kind="wandering"), 300, 500),
+    "unsteady": Scenario("Joint, a noise for each subject", partial(RealMarker, kind="unsteady"), 300, 500),
+    "curved": Scenario("Joint, a U-shaped risk", partial(RealMarker, kind="curved"), 300, 500),
+    "visits": Scenario("Joint, informative visits", partial(RealMarker, kind="visits"), 300, 500),
+    "assumptions": Scenario("Joint, tests of its assumptions", Assumptions, 300, 1000),
     "trial": Scenario("Cox, tests and contrasts", paper.Trial, 500, 2000),
     "changing": Scenario("Cox, a changing effect", paper.ChangingEffect, 500, 2000),
     "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),

@@ -100,6 +100,8 @@ class TrajectoryDisplay:
             raise DataError(
                 f"by has {groups.nunique()} values, and the limit is {_MOST_GROUPS}; cut it into bands."
             )
+        if isinstance(by, str):
+            groups = groups.astype("category").cat.rename_categories(lambda value: f"{by} = {value}")
         table = table.xs(label, level="marker").reset_index()
         table["group"] = groups.array[baseline.index.to_flat_index().get_indexer(table["id"])]
         period = pd.cut(table["time"], n_bins, labels=False).rename("period")
