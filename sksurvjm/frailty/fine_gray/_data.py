@@ -28,7 +28,7 @@ def read_cause(cause: Cause, rows: Rows, outcome: Outcome) -> tuple[int, str | N
 
 
 def first_events(
-    rows: Rows, outcome: Outcome, weights: Weights, target: str | None
+    rows: Rows, outcome: Outcome, weights: Weights, target: str | tuple[str, ...] | None
 ) -> tuple[Rows, Outcome, Weights]:
     """Return subjects with one event each: the final one, or a `target` with which the final one competes.
 
@@ -37,8 +37,8 @@ def first_events(
     if rows.kind == "landmark":
         return rows, outcome, weights
     events, rows = rows.events, replace(rows, events=Events.none())
-    kind = None if target is None else events.names.index(target)
-    if outcome.recurrent or (kind is not None and events.recurrent[kind]):
+    awaited = events.among(target)
+    if outcome.recurrent or not events.once(rows.schema.reentered)[awaited].all():
         raise DataError(
             f"A Fine-Gray model is of an event that happens once. {_USE_LANDMARKS} for the next one."
         )
@@ -49,12 +49,12 @@ def first_events(
         )
     if target is None:
         return rows, outcome, weights
-    events, first = events.select(events.kind == kind), np.full(len(outcome.time), np.inf)
+    events, first = events.select(awaited[events.kind]), np.full(len(outcome.time), np.inf)
     np.minimum.at(first, events.subject, events.time)
     free = later(first, outcome.entry)
     had = free & ~later(first, outcome.time)
     time, event = np.where(had, first, outcome.time), np.where(had, 1, 2 * (outcome.event > 0) * free)
-    schema = replace(outcome.schema, causes=(target, "final event"))
+    schema = replace(outcome.schema, causes=(str(target), "final event"))
     outcome = replace(
         outcome, time=time, after=time, event=event, n_causes=max(event.max(), 1), schema=schema
     )

@@ -265,12 +265,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         if encoding.grid is not None:
             clock = clock - rows.start[own, None]
             served = rows.served(encoding.grid, exactly="landmark" in encoding.columns.strata)[own]
-        had = np.zeros(len(own), dtype=bool)
-        if encoding.target in rows.events.names:
-            kind = rows.events.names.index(encoding.target)
-            had = (rows.count_events(rows.start, rows.events.kind == kind)[own] > 0) & (
-                not rows.events.recurrent[kind]
-            )
+        had = replace(rows, target=encoding.target).past_target[own]
         chosen, size = np.flatnonzero(served & ~had), request.times.shape[1]
         frame, ids, strata = rows.features.take(own[chosen]), rows.ids[chosen], encoding.strata
         weights = None if request.weights is None else request.weights[chosen]

@@ -100,7 +100,17 @@ class Intervals(Law):
         clusters, owner = np.unique(self.base[0].cluster[self.parent], return_inverse=True)
         cells, source = self.base[0].take(clusters)
         members = sparse.csr_array((self.copies, (owner, np.arange(len(owner)))))
-        return Layout(clusters, cells, source, np.searchsorted(source, self.parent), owner, members)
+        return Layout(
+            clusters,
+            cells,
+            source,
+            np.searchsorted(source, self.parent),
+            owner,
+            members,
+            self.cause,
+            self.copies,
+            self.n_pieces,
+        )
 
     def _split(self, values: Array) -> tuple[Array, Array]:
         """Return the values of the base cells, by cause, and of one copy of the pieces."""
@@ -144,7 +154,7 @@ class Intervals(Law):
             # Exact events would cut off the heavy tail, which a cluster that fails at once keeps.
             own = hazard[0] - sum_by(self.layout.parent, self.copies * place * pieces[0, 0], hazard.shape[1])
             return lambda x: Mixture(
-                self, pieces, 0 * place, [self.laws[0].grid_rule(cells[0], own, x, n_nodes)]
+                self.layout, pieces, 0 * place, [self.laws[0].grid_rule(cells[0], own, x, n_nodes)]
             )
         size = _NODES.get(sum(not own.is_none for own in self.laws), 3)
 
@@ -154,7 +164,9 @@ class Intervals(Law):
             return nodes, value[:, None] + np.log(np.maximum(shares, 1e-300))
 
         kind = Mixture if len(self.laws) == 1 else CompetingMixture
-        return lambda x: kind(self, pieces, place, [rule(k, *x[part]) for k, part in enumerate(self.parts)])
+        return lambda x: kind(
+            self.layout, pieces, place, [rule(k, *x[part]) for k, part in enumerate(self.parts)]
+        )
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
         if len(self.laws) == 1 and self.laws[0].is_none:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -13,9 +12,6 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.frailty.laws._law import Cells
 from sksurvjm.numerics import Array, Index
 
-if TYPE_CHECKING:
-    from sksurvjm.frailty.laws._intervals import Intervals
-
 # The cells' multipliers at each node, and the logs of the nodes' parts of each cluster's integral.
 Rule = tuple[Array, Array]
 MOST_VALUES = 30_000_000
@@ -23,7 +19,10 @@ MOST_VALUES = 30_000_000
 
 @dataclass(frozen=True)
 class Layout:
-    """The clusters that hold an interval: their cells, where those came from, and each event's among them."""
+    """The clusters that hold an interval: their cells, where those came from, and each event's among them.
+
+    The last three fields are those of the `Intervals` law.
+    """
 
     clusters: Index
     cells: Cells
@@ -31,6 +30,9 @@ class Layout:
     parent: Index
     owner: Index
     members: sparse.csr_array
+    cause: Index
+    copies: Array
+    n_pieces: int
 
 
 class Mixture:
@@ -39,14 +41,14 @@ class Mixture:
     Arrays are (cause or piece, event, node). `rules` has one for each cause.
     """
 
-    def __init__(self, law: Intervals, pieces: Array, place: Array, rules: list[Rule]) -> None:
-        self.law, layout = law, law.layout
+    def __init__(self, layout: Layout, pieces: Array, place: Array, rules: list[Rule]) -> None:
+        self.layout = layout
         shape = [logs.shape[1] for _, logs in rules]
         check_size(pieces, int(np.prod(shape)))
         nodes = np.indices(shape).reshape(len(shape), -1)
         self.of_cells = np.array([rule[0].take(own, axis=1) for rule, own in zip(rules, nodes, strict=True)])
         self.multiplier = self.of_cells.take(layout.parent, axis=1)
-        self.own = self.multiplier[law.cause, np.arange(len(place))]
+        self.own = self.multiplier[layout.cause, np.arange(len(place))]
         survived = np.einsum("kj,kjn->jn", place * pieces.sum(axis=1), self.multiplier)
         height = layout.members @ (np.log(self._probability(pieces) / self.own) + survived)
         for (_, logs), own in zip(rules, nodes, strict=True):
@@ -63,17 +65,17 @@ class Mixture:
         return failed
 
     def _to_base(self, weight: Array) -> Array:
-        return -np.einsum("kcn,cn->kc", self.of_cells, weight[self.law.layout.cells.cluster]).ravel()
+        return -np.einsum("kcn,cn->kc", self.of_cells, weight[self.layout.cells.cluster]).ravel()
 
     def gradient(self) -> Array:
         """Return the derivatives of the log integrals in the base cells' hazards, and then the pieces'."""
-        share = self.share.take(self.law.layout.owner, axis=0)
+        share = self.share.take(self.layout.owner, axis=0)
         return np.append(self._to_base(self.share), np.einsum("jn,jn->j", share, self.slope))
 
     @cached_property
     def _curvature(self) -> tuple[sparse.csr_array, Array]:
         """The Hessian: a root of the covariance of the nodes' gradients, and their own mean curvature."""
-        layout, n_nodes = self.law.layout, self.share.shape[1]
+        layout, n_nodes = self.layout, self.share.shape[1]
         cluster = np.append(layout.cells.cluster, layout.owner)
         share = self.share.take(cluster, axis=0)
         root = (np.vstack([-self.of_cells[0], self.slope]) - self.gradient()[:, None]) * np.sqrt(share)
@@ -85,7 +87,7 @@ class Mixture:
     def bend(self, base: Array, pieces: Array) -> Array:
         """Return the change in `gradient` for each change, along the last axis, in the hazards."""
         (root, own), change = self._curvature, pieces[0, 0]
-        bent = root @ (root.T @ np.vstack([base[0], change * self.law.copies[:, None]]))
+        bent = root @ (root.T @ np.vstack([base[0], change * self.layout.copies[:, None]]))
         bent[-len(own) :] += own[:, None] * change
         return bent
 
@@ -94,8 +96,8 @@ class CompetingMixture(Mixture):
     """The same for several causes, whose intervals are in pieces."""
 
     def _probability(self, pieces: Array) -> Array:
-        fine, coarse, self.within, self.before = _components(self.law.n_pieces)
-        self.mine = self.law.cause == np.arange(len(pieces))[:, None]
+        fine, coarse, self.within, self.before = _components(self.layout.n_pieces)
+        self.mine = self.layout.cause == np.arange(len(pieces))[:, None]
         by_event, multiplier = pieces.transpose(2, 1, 0), self.multiplier.transpose(1, 0, 2)
         # Arrays are (event, component, node) here, so that sums are products of small matrices.
         self.total = np.maximum(self.within @ by_event @ multiplier, 1e-300)
@@ -123,7 +125,7 @@ class CompetingMixture(Mixture):
         return self.within.T @ (portion * self._decay) - self.before.T @ portion, self.within.T @ self.mass
 
     def gradient(self) -> Array:
-        share, (every, own) = self.share[self.law.layout.owner], self._by_node()
+        share, (every, own) = self.share[self.layout.owner], self._by_node()
         slopes = (every @ (self.multiplier * share).transpose(1, 2, 0)).T
         slopes += self.mine[:, None] * np.einsum("jqn,jn->qj", own, self.own * share)
         return np.append(self._to_base(self.share), slopes)
@@ -135,7 +137,7 @@ class CompetingMixture(Mixture):
         Those are in each cause's hazard within the component, and then in each one's hazard before it.
         """
         (n_causes, size, _), slope = self.multiplier.shape, self._decay
-        share, (every, own) = self.share[self.law.layout.owner], self._by_node()
+        share, (every, own) = self.share[self.layout.owner], self._by_node()
         by_cause = zip(self.multiplier, self.mine, strict=True)
         slopes = np.hstack([z[:, None] * (every + mine[:, None, None] * own) for z, mine in by_cause])
         pairs = (self.multiplier[:, None] * self.multiplier * share).reshape(n_causes**2, size, -1)
@@ -151,7 +153,7 @@ class CompetingMixture(Mixture):
         return slopes, np.block([[within, mixed], [mixed.swapaxes(2, 3), mean(portion)]])
 
     def bend(self, base: Array, pieces: Array) -> Array:
-        layout, (slopes, blocks) = self.law.layout, self._hessian
+        layout, (slopes, blocks) = self.layout, self._hessian
         (n_causes, n_pieces, size, width), of_base = pieces.shape, np.zeros(base.shape)
         sums = np.stack([self.within, self.before], axis=1).reshape(-1, n_pieces)
         by_piece = pieces.transpose(2, 1, 0, 3).reshape(size, n_pieces, -1)
