@@ -67,6 +67,7 @@ from sksurvjm.prediction import (
     predict_survival_interval,
     predict_time_in_states,
     risk_history,
+    why_not_scored,
 )
 from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set, transition_table
 
@@ -151,4 +152,5 @@ __all__ = [
     "temporal_split",
     "transition_table",
     "validate_models",
+    "why_not_scored",
 ]

@@ -12,7 +12,7 @@ from sksurvjm.cohort._labels import check_spelling
 from sksurvjm.cohort._meaning import CONVERT, text_error, text_is_numbers
 from sksurvjm.cohort._time import is_single
 from sksurvjm.exceptions import DataError
-from sksurvjm.numerics import Array, from_single
+from sksurvjm.numerics import Array, Flags, from_single
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 # Text that is missing among words, where "NA" may be sodium and "None" a grade.
@@ -120,10 +120,18 @@ def parse_numbers(column: pd.Series, remedy: str = CONVERT) -> pd.Series:
         return column.astype(np.float64)
     values = column.astype(object)
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
-    unread = [v for v in values[numbers.isna()].dropna().unique() if str(v).strip() not in _NO_NUMBER]
-    if unread:
-        raise text_error(column.name, pd.Series(unread), remedy)
+    if (unread := not_numbers(others := values[numbers.isna()])).any():
+        raise text_error(column.name, others[unread].drop_duplicates(), remedy)
     return numbers
+
+
+def not_numbers(column: pd.Series) -> Flags:
+    """Return where a column holds neither a number nor anything that stands for a missing one."""
+    if column.dtype.kind in "biuf":
+        return np.zeros(len(column), dtype=bool)
+    codes, seen = pd.factorize(column.astype(object))
+    unread = pd.isna(pd.to_numeric(seen, errors="coerce")) & ~seen.astype(str).str.strip().isin(_NO_NUMBER)
+    return np.append(unread, False)[codes]
 
 
 def parse_times(column: pd.Series, remedy: str = CONVERT) -> Array:

@@ -15,6 +15,7 @@ from sksurvjm.prediction._intervals import (
     survival_band as survival_band,
 )
 from sksurvjm.prediction._median import predict_median, predict_median_interval
+from sksurvjm.prediction._partial import why_not_scored
 from sksurvjm.prediction._predict import (
     conditional_incidence,
     predict_event_count,
@@ -55,4 +56,5 @@ __all__ = [
     "predict_survival_interval",
     "predict_time_in_states",
     "risk_history",
+    "why_not_scored",
 ]

@@ -38,6 +38,60 @@ class _Reasons(dict[Hashable, str]):
         return self
 
 
+class _IdAsText(str):
+    """An id that JSON cannot have as a key, such as one of two columns. pandas writes ``attrs`` as JSON.
+
+    It is written as its text, and a dict still finds it by the id itself.
+    """
+
+    id: Hashable
+
+    def __new__(cls, id: Hashable) -> Self:
+        text = super().__new__(cls, str(id))
+        text.id = id
+        return text
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.id == getattr(other, "id", other))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.id,)
+
+
+def why_not_scored(prediction: pd.Series | pd.DataFrame) -> pd.Series:
+    """Return the reason for each NaN in a prediction for a cohort from :meth:`Recipe.nest_visits`.
+
+    Parameters
+    ----------
+    prediction : pandas.Series or pandas.DataFrame
+        As :func:`predict_risk` or :func:`predict_survival` returned it, or as it was read from Parquet.
+
+    Returns
+    -------
+    pandas.Series
+        Named ``not_scored``, with the same ids; None for those who were scored.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> pbc = sj.datasets.load_pbc().drop_duplicates("id")
+    >>> recipe = sj.Recipe(id="id", event_time="years", event="death", baseline=["age"])
+    >>> model = sj.FrailtyPHRegressor().fit(*recipe.make_cohort(pbc))
+    >>> today = recipe.nest_visits(pbc.head(2).assign(age=[60, 9999]), errors="not_scored")
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=sj.UndefinedWarning):
+    ...     risk = sj.predict_risk(model, today, 5, landmark=0)
+    >>> sj.why_not_scored(risk).tolist()
+    [None, "'age' holds 9999, far outside anything in training"]
+    """
+    reasons = {str(id): why for id, why in prediction.attrs.get("not_scored", {}).items()}
+    found = [reasons.get(str(id)) for id in prediction.index.tolist()]
+    return pd.Series(found, prediction.index, object, "not_scored")
+
+
 class PartialCohort:
     """A cohort from ``Recipe.nest_visits(at=)``: who can be scored, and why the others cannot.
 
@@ -102,7 +156,11 @@ class PartialCohort:
     def not_scored(self) -> dict[Hashable, str]:
         """Return, by id, why each subject whose answer is NaN was not scored."""
         some = np.flatnonzero(pd.notna(self.reasons))
-        return _Reasons(zip(self.frame.index[some].tolist(), self.reasons[some], strict=True))
+        ids = [
+            id if isinstance(id, str | int | float) else _IdAsText(id)
+            for id in self.frame.index[some].tolist()
+        ]
+        return _Reasons(zip(ids, self.reasons[some], strict=True))
 
     def _warn(self) -> None:
         """Say, once, who was left out and why. A model explains for itself where it does not reach."""
@@ -111,7 +169,10 @@ class PartialCohort:
         if new.any():
             self._told |= new
             ids, reasons = self.frame.index[new], self.reasons[new]
-            found = (f"{why} ({first_few(ids[reasons == why])})" for why in pd.unique(reasons))
+            kinds = pd.unique(reasons)
+            found = [f"{why} ({first_few(ids[reasons == why])})" for why in kinds[:8]] + ["..."] * (
+                len(kinds) > 8
+            )
             message = f"Predictions are NaN for {new.sum()} of {len(new)} subjects: {'; '.join(found)}."
             warnings.warn(message, UndefinedWarning, stacklevel=6)
 

@@ -15,6 +15,8 @@ from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.numerics import Array, Flags, Index
 
+NOT_ENTERED = "not yet entered"
+
 
 def why_out(
     people: Subjects,
@@ -42,7 +44,7 @@ def why_out(
         # Without a status, an exit on an earlier day may have been the event.
         left = later(now, exit.values) if exit.day_end is None else ~later(exit.day_end, now)
         reasons[left & np.isfinite(exit.values)] = f"follow-up ended before the date, by {event_time!r}"
-    reasons[np.isinf(entry) | later(entry, now)] = "not yet entered"
+    reasons[np.isinf(entry) | later(entry, now)] = NOT_ENTERED
     return reasons
 
 

@@ -106,6 +106,8 @@ def keyed_by_patient(table: pd.DataFrame, keys: list[Hashable], patient: Any) ->
 def attach_to_admissions(people: Subjects, table: pd.DataFrame, patient: Any) -> tuple[pd.DataFrame, Flags]:
     """Return a visit table in which a patient's rows are repeated for each admission, and which those are."""
     shared = keyed_by_patient(table, list(people.ids.names), patient)
+    if not len(table) and patient in table.columns:
+        return table.assign(**{key: people.ids.get_level_values(key)[:0] for key in people.ids.names}), shared
     if not shared.any():
         return table, shared
     code, patients = pd.factorize(read_patients(people, patient))

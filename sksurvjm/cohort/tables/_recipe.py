@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -10,20 +11,27 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sksurvjm.cohort._as_of import time_at
-from sksurvjm.cohort._calendar import one_date, read_dates
+from sksurvjm.cohort._calendar import read_dates
 from sksurvjm.cohort._frames import as_frame, read_schema, require_columns
 from sksurvjm.cohort._history import History
-from sksurvjm.cohort._time import later
+from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._nested import split_cohort
 from sksurvjm.cohort._types import Table
-from sksurvjm.cohort.tables._clock import Clock
+from sksurvjm.cohort._unscored import unscored
+from sksurvjm.cohort.tables._as_they_stood import as_they_stood
+from sksurvjm.cohort.tables._bad_rows import Tables, Ward, bad_values, with_reasons, without_strays
+from sksurvjm.cohort.tables._drift import drift_table, watched
 from sksurvjm.cohort.tables._events import EventColumns, column_pairs
+from sksurvjm.cohort.tables._extract import attach_to_admissions, keyed_by_patient
+from sksurvjm.cohort.tables._guards import screen
+from sksurvjm.cohort.tables._profile import Batch
 from sksurvjm.cohort.tables._reading import Reading
 from sksurvjm.cohort.tables._subjects import Subjects, name_list
 from sksurvjm.cohort.tables._training_tables import ColumnType, TrainingTables, learn_variables, units_by_test
-from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics import Flags
+from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.records import require, stored
+
+_EVENTS_ONCE = "Events in columns are named once, in Recipe(events=); here events= is a table."
 
 
 @stored("recipe", options=True)
@@ -33,8 +41,9 @@ class Recipe(Reading):
 
     The first tables that it makes a cohort of also teach it their tests, levels, units and kinds of time.
     Later tables are read to match: a missing column, an unknown level or another unit is an error that names
-    it. It holds no id and no subject's values, and so no levels of a column that has one for every few
-    subjects.
+    it. So is a value far outside anything in training, and a field that nobody has although training would
+    almost surely have seen it in so many subjects. The recipe holds only rounded summaries: no id, no
+    subject's values, and no levels of a column that has one for every few subjects.
 
     Parameters
     ----------
@@ -88,6 +97,8 @@ class Recipe(Reading):
         visits: Table | None = None,
         *,
         events: Table | None = None,
+        extract: object = None,
+        unchecked: Sequence[Hashable] = (),
         return_account: bool = False,
     ) -> tuple[Any, ...]:
         """Return ``X, y`` as :func:`make_cohort` does; the first call learns, and later ones check.
@@ -95,22 +106,37 @@ class Recipe(Reading):
         Parameters
         ----------
         subjects, visits, events : dataframe
+        extract : date, str or float, optional
+            When these tables were extracted, in place of the recipe's own `extract`.
+        unchecked : list of str, optional
+            As for :meth:`nest_visits`.
         return_account : bool, default=False
         """
         if self.event is None or self.event_time is None:
             raise ValueError("make_cohort needs a Recipe with event= and event_time=.")
         tables = self._tables(subjects, visits, events)
-        X, y, *account = self._reading().cohort(*tables, account=return_account)
+        reading = (self if extract is None else self._with(extract=extract))._reading()
+        X, y, *account = reading.cohort(*tables, account=return_account)
         if self._layout is None:
             # New patients are too few to show the step that their times were rounded to.
             object.__setattr__(self, "time_resolution", read_schema(X).time_resolution)
             object.__setattr__(self, "_layout", self._learn(X, y, tables))
         else:
             X = self._layout.conform(X, self.visit_time)
+            baseline, history = split_cohort(X)
+            batch = Batch(baseline, history, np.maximum(y["time"].to_numpy() - history.entries(), 0))
+            screen(self._layout, batch, name_list(unchecked), "raise")
         return X, y, *account
 
     def nest_visits(
-        self, subjects: Table, visits: Table | None = None, *, events: Table | None = None, at: object = None
+        self,
+        subjects: Table,
+        visits: Table | None = None,
+        *,
+        events: Table | None = None,
+        at: object = None,
+        errors: str = "raise",
+        unchecked: Sequence[Hashable] = (),
     ) -> pd.DataFrame:
         """Return `X` for patients whose outcome is not known, as :func:`nest_visits` does.
 
@@ -125,59 +151,133 @@ class Recipe(Reading):
             The prediction functions then give NaN to those who cannot be scored, with a warning, and with
             the reason by id in ``attrs["not_scored"]``: they had not entered, the tables show that they
             had left, they lack a value that the model needs, or the model does not reach their time.
+        errors : {"raise", "not_scored"}, default="raise"
+            With "not_scored", a subject who has a bad row, such as a result of "<5" or 9999, is not scored,
+            with the reason, and the others are. A field that nobody has is still an error.
+        unchecked : list of str, optional
+            Columns that are known to differ from training: they may be far outside it, or wholly missing.
 
         Returns
         -------
         pandas.DataFrame
             With a row for every patient.
         """
-        if not any(len(as_frame(table)) for table in (subjects, visits, events) if table is not None):
-            return self._nobody(as_frame(subjects))
+        check_choice("errors", errors, ("raise", "not_scored"))
+        tables = self._by_admission(subjects, visits, events, errors)
+        X = self._nest_at(tables, at) if errors == "raise" else self._nest_around(tables, at)
+        if self._layout is None or not len(X):
+            return X
+        baseline, history = split_cohort(X)
+        elapsed = np.maximum(history.landmarks() - history.entries(), 0)
+        batch = Batch(baseline, history, np.where(pd.isna(unscored(history)), elapsed, np.nan))
+        reasons = screen(self._layout, batch, name_list(unchecked), errors)
+        return X if pd.isna(reasons).all() else with_reasons(X, reasons)
+
+    def check(
+        self,
+        subjects: Table,
+        visits: Table | None = None,
+        *,
+        events: Table | None = None,
+        at: object = None,
+        since: object = None,
+    ) -> pd.DataFrame:
+        """Compare how often each column is measured, and how its values lie, with training.
+
+        It needs no outcomes, and reports a broken feed where :meth:`nest_visits` would refuse it. A change is
+        flagged if it is both large and beyond chance, so a large batch does not flag everything.
+
+        Parameters
+        ----------
+        subjects, visits, events : dataframe
+            Today's patients, or all those of a period. Each counts up to their exit, if they have one.
+        at : date or str, optional
+            Use what was known at this moment.
+        since : date or str, optional
+            Use only the subjects who were there after this moment, and the results that came after it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each baseline column and visit field. ``measured`` is the share of the subjects who have
+            any value, ``n_values`` the number of values, and ``median`` their median. Beside each is what
+            training gives for subjects followed this long, as ``measured_training``. ``shift`` is the largest
+            difference from training in the share of values below a quantile, or at a level. ``n_bad`` counts
+            values that are unreadable or far outside training. Last come ``flagged`` and its ``reason``.
+        """
+        if (layout := self._layout) is None or layout.stages is None:
+            raise ValueError(
+                "This recipe has no summaries of training to compare with. Call make_cohort of a new Recipe "
+                "on the training tables."
+            )
+        if since is not None and self.origin is None:
+            raise ValueError("since= needs origin= and time_unit=, to put the date on each subject's clock.")
+        ward = Ward.read(self._by_admission(subjects, visits, events, "not_scored"), self.id)
+        ward = self._as_it_stood(ward, at) or ward
+        bad = list(bad_values(self, self.unit, layout, ward.tables))
+        # Those who have left count too, so the outcome's columns must not mark them.
+        X = self._with(event=None, event_time=None)._nest_around(ward.without(bad), at)
+        return drift_table(layout, *watched(self, X, ward, bad, at, since))
+
+    def _by_admission(
+        self, subjects: Table, visits: Table | None, events: Table | None, errors: str
+    ) -> Tables:
+        """Return the tables as frames, with an id on every result that was keyed by patient."""
+        if isinstance(events, Mapping):
+            raise ValueError(_EVENTS_ONCE)
+        table, rows, happened = (None if t is None else as_frame(t) for t in (subjects, visits, events))
+        assert table is not None
+        if rows is not None and self.patient in rows.columns:
+            people = Subjects.read(table, self.id, [self.patient], "The subject table")
+            if errors == "not_scored":
+                shared = keyed_by_patient(rows, name_list(self.id), self.patient)
+                patients = pd.Index(table[self.patient].dropna().unique())
+                rows = without_strays(rows, shared & (match_labels(rows[self.patient], patients) < 0))
+            rows = attach_to_admissions(people, rows, self.patient)[0]
+        return table, rows, happened
+
+    def _nest_at(self, tables: Tables, at: object) -> pd.DataFrame:
+        if not any(len(table) for table in tables if table is not None):
+            return self._nobody(tables[0])
         try:
-            return self._nest(subjects, visits, events, at)
+            return self._nest(*tables, at)
         except DataError:
             if at is None or self.origin is None:
                 raise
         # Later rows change no value, so they are worth a second reading only if one may have been refused.
-        return self._nest(*self._as_they_stood(subjects, visits, events, at), at)
+        return self._nest(*as_they_stood(self, tables, at), at)
+
+    def _nest_around(self, tables: Tables, at: object) -> pd.DataFrame:
+        """Return the cohort in which each subject who has a bad row is marked as not scored."""
+        ward = Ward.read(tables, self.id)
+        with suppress(DataError):
+            return self._nest_at(ward.tables, at)
+        reasons = np.full(len(ward.ids), None)
+        # The commonest faults are found at once, however many have them. A search finds the rest.
+        if self._layout is not None and (cut := self._as_it_stood(ward, at)):
+            reasons = cut.blame(bad_values(self, self.unit, self._layout, cut.tables))
+        return ward.read_around(lambda some: self._nest_at(some, at), reasons)
+
+    def _as_it_stood(self, ward: Ward, at: object) -> Ward | None:
+        """Return a ward without its rows after any date, or None if some of their times cannot be read."""
+        if at is None or self.origin is None:
+            return ward
+        try:
+            return Ward.read(as_they_stood(self, ward.tables, at), self.id)
+        except DataError:
+            return None
+
+    def _with(self, **keywords: Any) -> Recipe:
+        """Return a copy with other keywords, which knows the same training tables."""
+        recipe = replace(self, **keywords)
+        object.__setattr__(recipe, "_layout", self._layout)
+        return recipe
 
     def _nobody(self, subjects: pd.DataFrame) -> pd.DataFrame:
         """Return the cohort of an empty ward, whose tables have no values to tell their columns' types by."""
         people = Subjects.read(subjects, self.id, self.baseline, "The subject table")
         fields = dict.fromkeys(self.varying if self._layout is None else self._layout.fields, pa.nulls(0))
         return people.cohort(self.baseline, History(np.zeros(1, dtype=np.intp), np.empty(0), fields))
-
-    def _as_they_stood(
-        self, subjects: Table, visits: Table | None, events: Table | None, at: object
-    ) -> tuple[pd.DataFrame, pd.DataFrame | None, pd.DataFrame | None]:
-        """Return the tables without the results and events after a date.
-
-        A subject who has no date of origin or of entry gets a later one, and so has not yet entered.
-        """
-        people = Subjects.read(as_frame(subjects), self.id, [], "The subject table")
-        people, waiting = _with_start(people, self.origin, at, False)
-        people, _ = _with_start(people, self.entry_time, at, waiting)
-        clock = Clock.read(people, self.origin, self.time_unit)
-        now = time_at(at, clock.origin, people.ids, clock.unit)
-
-        def late(table: pd.DataFrame, time: Hashable, label: str) -> Flags:
-            rows = Subjects.read(table, self.id, [time], label).among(people.ids, label)
-            if table[time].dtype.kind in "iuf":  # their unit may be wrong, which must still be refused
-                return np.zeros(len(table), dtype=bool)
-            return later(clock.times(table[time], rows.position).values, now[rows.position])
-
-        table, measured, happened = people.table, None, None
-        if visits is not None:
-            measured = as_frame(visits)
-            measured = measured[~late(measured, self.visit_time, "The visit table")]
-        elif self.visit_time is not None:  # its rows also say who the subjects are
-            table, after = table.copy(), late(table, self.visit_time, "The table")
-            for name in table.columns.intersection([*self.varying, *name_list(self.value)]):
-                table[name] = table[name].mask(after).infer_objects()
-        if events is not None:
-            happened = as_frame(events)
-            happened = happened[~late(happened, "time", "The table of events")]
-        return table, measured, happened
 
     def _nest(self, subjects: Table, visits: Table | None, events: Table | None, at: object) -> pd.DataFrame:
         X = self._reading().nest(*self._tables(subjects, visits, events), at)
@@ -201,7 +301,7 @@ class Recipe(Reading):
     def _tables(self, subjects: Table, visits: Table | None, events: Table | None) -> tuple[Any, Any, Any]:
         """Return the three tables as `Reading` takes them, checked against those of training."""
         if events is not None and (self.events is not None or isinstance(events, Mapping)):
-            raise ValueError("Events in columns are named once, in Recipe(events=); here events= is a table.")
+            raise ValueError(_EVENTS_ONCE)
         people, rows, happened = (None if t is None else as_frame(t) for t in (subjects, visits, events))
         tables = people, rows, self.events if happened is None else happened
         if (layout := self._layout) is None:
@@ -245,7 +345,7 @@ class Recipe(Reading):
         return units_by_test(table, self.test, self.value, self.unit, tests)
 
     def _learn(self, X: pd.DataFrame, y: pd.DataFrame, tables: tuple[Any, Any, Any]) -> TrainingTables:
-        baseline, by_field, history = learn_variables(X, self.new_levels)
+        baseline, by_field, history, stages = learn_variables(X, y["time"].to_numpy(), self.new_levels)
         kinds = [
             (column.name, read_dates(column).dtype.kind in "mM")
             for column in self._times(tables)
@@ -262,12 +362,13 @@ class Recipe(Reading):
             float(np.ceil(longest / digit) * digit) if longest and not history.schema.dated else None,
             self._units(tables, history.names),
             history.schema.indicators,
+            stages,
         )
 
     def _with_new_levels(self, columns: Collection[Hashable]) -> Recipe:
         """Return a copy in which some columns may take any level, and which has forgotten theirs."""
         read = [name for name in columns if name in [*self.baseline, *self.varying]]
-        recipe = replace(self, new_levels=[*self.new_levels, *read])
+        recipe = self._with(new_levels=[*self.new_levels, *read])
         if (layout := self._layout) is not None:
 
             def opened(known: dict[Any, ColumnType]) -> dict[Any, ColumnType]:
@@ -281,21 +382,3 @@ class Recipe(Reading):
 
     def _after_load(self) -> None:
         require(not self._layout or list(self._layout.baseline) == self.baseline, "its own baseline columns")
-
-
-def _with_start(people: Subjects, name: Any, at: object, also: Flags | bool) -> tuple[Subjects, Flags | bool]:
-    """Put a day after `at` in a column of dates for those who have none, and `also`; and say for whom."""
-    if name not in people.table.columns or (date := one_date(at)) is None:
-        return people, also
-    dates = read_dates(people.constant(name))
-    waiting = dates.isna().to_numpy() | also
-    if waiting.all():
-        dates = pd.Series(date, dates.index)
-    if dates.dtype.kind != "M" or not waiting.any():
-        return people, also
-    # Two days on is later in every time zone.
-    date = date.tz_localize(None).normalize() + pd.Timedelta(days=2)
-    date = date.tz_localize(dates.dt.tz, ambiguous=True, nonexistent="shift_forward")
-    table = people.table.copy()
-    table[name] = dates.mask(waiting, date).array.take(people.position, allow_fill=True)
-    return replace(people, table=table), waiting

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from sksurvjm.cohort._history import UNSCORED, History
 from sksurvjm.cohort._labels import label_key, match_labels
 from sksurvjm.cohort._nested import split_cohort, with_history
 from sksurvjm.cohort._unscored import unscored
+from sksurvjm.cohort.tables._profile import Batch, Profile, Stages
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics import Flags, Index
+from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.records import require
 
 # A column with more levels, or with a level for every few subjects, may identify them.
 _MOST_LEVELS, _SUBJECTS_PER_LEVEL = 1000, 4
@@ -30,10 +32,13 @@ class ColumnType:
     type : {"number", "text", "category", "ordered", "other"}
     levels : list or None
         None unless it holds labels, of which no others are allowed.
+    profile : Profile or None
+        None for a column that may take any value, as a cluster may.
     """
 
     type: str
     levels: list[Hashable] | None = None
+    profile: Profile | None = None
 
     @classmethod
     def learn(cls, column: pd.Series, n_subjects: int, is_open: bool) -> ColumnType:
@@ -78,6 +83,8 @@ class TrainingTables:
         By test.
     indicators : tuple of str or None
         The fields that are 0 until recorded.
+    stages : Stages or None
+        Those of the profiles; None in a recipe that was saved without any.
     """
 
     baseline: dict[Hashable, ColumnType]
@@ -87,6 +94,7 @@ class TrainingTables:
     reach: float | None
     units: dict[str, str]
     indicators: tuple[str, ...] | None = None
+    stages: Stages | None = None
 
     def conform(self, X: pd.DataFrame, clock: Hashable) -> pd.DataFrame:
         """Return a new cohort with the types and spellings of training; `clock` is its column of times."""
@@ -133,20 +141,42 @@ class TrainingTables:
                     "Convert the results to that unit."
                 )
 
+    def _after_load(self) -> None:
+        for kind in (self.baseline | self.fields).values():
+            if (profile := kind.profile) is not None:
+                require(
+                    self.stages is not None and len(profile.seen) == len(self.stages.starts),
+                    "profiles by its stages",
+                )
+                require(
+                    len(profile.shares) in (0, len(kind.levels or profile.edges)),
+                    "a share for each level or edge",
+                )
+
 
 def learn_variables(
-    X: pd.DataFrame, is_open: Collection[Hashable]
-) -> tuple[dict[Hashable, ColumnType], dict[str, ColumnType], History]:
-    """Return a cohort's baseline columns, its fields and its history."""
+    X: pd.DataFrame, exit: Array, is_open: Collection[Hashable]
+) -> tuple[dict[Hashable, ColumnType], dict[str, ColumnType], History, Stages]:
+    """Return a cohort's baseline columns, its fields, its history and its stages of follow-up."""
     baseline, history = split_cohort(X)
-    columns = {name: ColumnType.learn(column, len(X), name in is_open) for name, column in baseline.items()}
+    batch = Batch(baseline, history, np.maximum(exit - history.entries(), 0))
+    stages = Stages.learn(batch.followed)
+    stage, exposure = stages.of(batch.followed), stages.exposure(0.0, batch.followed).sum(axis=0)
+
+    def learn(name: Hashable, values: pd.Series) -> ColumnType:
+        kind = ColumnType.learn(values, len(X), name in is_open)
+        if name in is_open:
+            return kind
+        return replace(kind, profile=Profile.learn(batch.column(name), stages, stage, exposure, kind.levels))
+
+    columns = {name: learn(name, column) for name, column in baseline.items()}
     fields = {}
     for name in history.names:
         values = history.records(name).values
         # One value tells as much about a field of numbers as all of them do.
         sample = values[:1] if history.is_numeric(name) else values
-        fields[name] = ColumnType.learn(sample.to_pandas(), len(X), name in is_open)
-    return columns, fields, history
+        fields[name] = learn(name, sample.to_pandas())
+    return columns, fields, history, stages
 
 
 def _conform_field(
