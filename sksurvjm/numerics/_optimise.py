@@ -197,7 +197,9 @@ def _marching(path: list[_Visit]) -> Flags:
     return steady & no_nearer
 
 
-def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: str = "") -> bool:
+def report_convergence(
+    maximum: Maximum, names: Sequence[str | None], advice: str = "", stacklevel: int = 4
+) -> bool:
     """Warn about a fit that did not reach a finite maximum, and return whether it did.
 
     `names` has one label per parameter, or None for a parameter whose limit is a valid model, such as
@@ -215,7 +217,7 @@ def report_convergence(maximum: Maximum, names: Sequence[str | None], advice: st
         message = "The fit stopped short of a maximum, where no step gains any more. Simplify the model."
     else:
         return True
-    warnings.warn(message + advice, ConvergenceWarning, stacklevel=4)
+    warnings.warn(message + advice, ConvergenceWarning, stacklevel=stacklevel)
     return False
 
 

@@ -73,6 +73,10 @@ class Frailty(Model, sj.FrailtyPHRegressor):
     pass
 
 
+class FineGray(Model, sj.FineGrayRegressor):
+    pass
+
+
 class Joint(Model, sj.JointModelPredictor):
     prepare = staticmethod(cohort)
 
@@ -103,6 +107,7 @@ def cox():
 
 ESTIMATORS = [
     Frailty(alpha=1.0),
+    FineGray(alpha=1.0),
     Joint(["marker"], trajectory="1", random="1", baseline="exponential", alpha=1.0),
     Landmark(LogisticRegression(solver="newton-cholesky", tol=1e-10)),
     Ensemble({"cox": cox()}, cv=2, **GRID),
@@ -114,7 +119,7 @@ ESTIMATORS = [
 
 def cannot_apply(estimator):
     """Return the checks that contradict the data model, each with the reason."""
-    if isinstance(estimator, Frailty | Ensemble | Recalibrated):
+    if isinstance(estimator, Frailty | FineGray | Ensemble | Recalibrated):
         return {"check_estimators_empty_data_messages": "A model with no covariates is valid."}
     return {
         "check_estimators_empty_data_messages": "X with no columns has no history, and the error says that.",

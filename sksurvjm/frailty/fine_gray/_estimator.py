@@ -173,6 +173,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         check_fixed(study)
         if self.alpha == "cv":
             null = fit_study(study, Law(), settings, None, list(frame.columns))[0]
+            null = replace(null, reported=cause - 1)
             settings = replace(settings, alpha=cross_validate_alpha(null, rows, outcome, weights))
         record, searches = fit_study(study, Law(), settings, None, list(frame.columns))
         encoding = replace(record.encoding, schema=given.schema)
