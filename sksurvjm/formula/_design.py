@@ -125,7 +125,7 @@ class Design:
         events = np.asarray(times if clock else (), dtype=np.float64)
         if clock:
             data[TIME] = events
-        data |= samples or {}
+        data.update((samples or {}).items())
         factors = learn_factors(parsed, data, clock=clock, learnable=not stated, unseen=unseen)
         for association in filter(None, (factor.association for factor in factors)):
             # Any values show that a spline of it spans the association itself.

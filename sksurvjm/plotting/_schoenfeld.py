@@ -19,6 +19,7 @@ from sksurvjm.plotting._style import REFERENCE_LINE, plain_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 _MOST_PANELS, _MOST_POINTS, _EVENTS_PER_DF = 36, 3000, 8
 
@@ -142,7 +143,8 @@ class SchoenfeldDisplay:
         self.axes_ = _new_panels(size) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
         if len(self.axes_) != size:
             raise ValueError(f"Give one axes for each of the terms {first_few(self.residuals.columns, 12)}.")
-        self.figure_, self.lines_ = self.axes_[0].figure, []
+        self.figure_ = self.axes_[0].figure
+        self.lines_: list[Line2D] = []
         grid, smoother = _smoother(time, np.ones(len(time)) if self.weight is None else self.weight)
         some = slice(None, None, len(time) // _MOST_POINTS + 1)
         for own, (term, column) in zip(self.axes_, self.residuals.items(), strict=True):

@@ -175,6 +175,8 @@ def _lines(
     effects = fits[""]
     if per is not None and not (isinstance(per, Real) and np.isfinite(float(per)) and per):
         raise ValueError(f"per must give a finite number other than 0 for {name!r}; got {per!r}.")
+    high: object
+    low: object
     if (groups := effects.groups(name)) is None:
         label, high, low = effects.comparison(name, per)
         known = effects.frame[name].notna().to_numpy() if name in effects.design.columns else True
