@@ -91,6 +91,7 @@ from sksurvjm.cohort._unscored import (
     Reasons as Reasons,
     unscored as unscored,
 )
+from sksurvjm.cohort._unseen import Unseen as Unseen, observed_outcome as observed_outcome
 from sksurvjm.cohort.tables._build import make_cohort, nest_visits
 from sksurvjm.cohort.tables._recipe import Recipe
 from sksurvjm.cohort.tables._start_stop import from_start_stop

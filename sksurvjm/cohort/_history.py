@@ -26,6 +26,10 @@ AVAILABLE = "_available"  # when the visit's values could first be seen, if that
 UNSCORED = "_unscored"  # in a cohort as of a date: why a subject has no prediction there
 # Followed by an event's name: how many times it happened at the visit's time.
 ONCE, RECURS = "_event:", "_recurrent:"
+# Followed by an event's name: the start of its interval, at the visit that found it; and true at the last
+# time at which a subject who did not have it was known to be free of it.
+AFTER, FREE = "_after:", "_free:"
+EXAMINED = "_examined"  # true on the visits that showed the state, or may have looked for an event
 RESULTS = "_results"  # the fields that are packed together
 _YES_NO = dict.fromkeys(("y", "yes", "true", "present"), 1) | dict.fromkeys(("n", "no", "false", "absent"), 0)
 
@@ -377,6 +381,15 @@ def _is_event(name: object) -> bool:
     return name == RECURRENCE or str(name).startswith((ONCE, RECURS))
 
 
+def marks_unseen(name: object) -> bool:
+    """Return whether a field is one of those that say when an event could have gone unseen."""
+    return name == EXAMINED or str(name).startswith((AFTER, FREE))
+
+
 def is_reserved(name: object) -> bool:
     """Return whether a field's name is one that a cohort keeps for its own use."""
-    return name in (AT_RISK, PLANNED, ENTRY, AVAILABLE, RESULTS, UNSCORED) or _is_event(name)
+    return (
+        name in (AT_RISK, PLANNED, ENTRY, AVAILABLE, RESULTS, UNSCORED)
+        or _is_event(name)
+        or marks_unseen(name)
+    )

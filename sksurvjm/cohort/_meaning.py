@@ -441,6 +441,32 @@ def ask_about_intervals(cause: Index, entry: Array, after: Array, time: Array, i
         )
 
 
+def ask_about_last_free(name: str, last_free: Array, entry: Array, failed: Flags, at_visits: Flags) -> bool:
+    """Ask about the last times at which those who never had an event were free of it; NaN is not stated.
+
+    `at_visits` says of each interval of the event whether it starts at a visit. Return whether the subjects'
+    last visits must stand in, because no time is stated at all.
+    """
+    stated = ~np.isnan(last_free)
+    never = stated & ~later(last_free, entry)
+    if never.sum() >= max(_FEWEST_EXACT, _NEARLY_ALL * stated.sum()):
+        raise DataError(
+            f"Beside an indicator of 0, the time of {name!r} is the last at which the subject was known to "
+            f"be free of it, but for {never.sum()} of {stated.sum()} such subjects it is no later than "
+            "entry. If it is a placeholder, leave it empty: they are then free of the event until their exit."
+        )
+    if stated.any() or not len(at_visits):
+        return False
+    if at_visits.mean() < _NEARLY_ALL and failed.any():
+        raise DataError(
+            f"{name!r} is found at examinations, but nothing says when the {failed.sum()} subjects who had "
+            "the final event without it were last examined, and they may have had it unseen since. Give that "
+            "as the time beside their indicator of 0; in a table of events, as a row with `after` and no "
+            "`time`."
+        )
+    return bool(at_visits.mean() >= _NEARLY_ALL)
+
+
 def visits_are_examinations(known: Flags, undecided: pd.Index) -> bool:
     """Return whether a cohort's visits are the examinations at which its events were looked for.
 

@@ -22,6 +22,7 @@ from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._storage import SCHEMA, history_column, schema_text, stored_schema
 from sksurvjm.cohort._time import later, tied, upper_edge
 from sksurvjm.cohort._types import Cohort, OutcomeTable
+from sksurvjm.cohort._unseen import Unseen
 from sksurvjm.exceptions import DataError
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -78,6 +79,8 @@ class Rows:
     horizon : float or None
     events : Events
         All those of the history. Start-stop rows are cut at each.
+    unseen : Unseen or None
+        When the history would not have shown them.
     schema : Schema
     target : str, tuple of str or None
         For landmark rows, the event to learn, or those of which the first is learned; None for the final one.
@@ -105,6 +108,7 @@ class Rows:
     target: str | tuple[str, ...] | None = None
     cuts: tuple[float, ...] = ()
     rolling: bool = False
+    unseen: Unseen | None = None
 
     @property
     def n_subjects(self) -> int:
@@ -221,7 +225,8 @@ class Rows:
             names += ["unknown"] * (self.unknown is not None)
         if self.unknown is not None:
             levels.append((self.unknown.categories, self.unknown.codes))
-        events = _Carried(joblib.hash(self.events), self.events) if self.events.names else None
+        carried = self.events, self.unseen
+        events = _Carried(joblib.hash(carried), *carried) if self.events.names else None
         for name, value in {
             "outcome": self.target,
             "events": events,
@@ -244,6 +249,7 @@ class _Carried:
 
     digest: str
     events: Events = field(compare=False)
+    unseen: Unseen | None = field(compare=False)
 
     def __repr__(self) -> str:
         return f"<{len(self.events.time)} events>"
@@ -318,7 +324,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
         extra["grid"], extra["grid_position"] = levels["grid"].to_numpy(), codes["grid"].astype(np.intp)
         extra["horizon"] = float(levels["horizon"][0])
     if "events" in levels:
-        extra["events"] = levels["events"][0].events
+        extra["events"], extra["unseen"] = levels["events"][0].events, levels["events"][0].unseen
     extra["schema"], extra["target"] = stored_schema(frame), levels.get("outcome", [None])[0]
     extra["cuts"], extra["rolling"] = levels.get("cuts", [()])[0], "rolling" in levels
     ids = levels["id"].rename(None) if has_ids(levels["id"]) else levels["id"]

@@ -49,6 +49,12 @@ class Schema:
         Those of `events` that can happen again and again, and leave the state as it is.
     reentered : tuple of str
         Those whose state can be left and entered again. Each of the rest happens at most once.
+    in_intervals : tuple of str
+        Those whose onset is given as an interval between two examinations.
+    state : str or None
+        The visit field that held the state at each examination, if `events` are its values.
+    transitions : tuple of (str, str)
+        The moves between those states that can happen in an instant.
     event_table : bool
         Whether the events came in a table of their own. It also records the events that it has no row of.
     indicators : tuple of str or None
@@ -81,6 +87,9 @@ class Schema:
     events: tuple[str, ...] | None = None
     recurrent: tuple[str, ...] = ()
     reentered: tuple[str, ...] = ()
+    in_intervals: tuple[str, ...] = ()
+    state: str | None = None
+    transitions: tuple[tuple[str, str], ...] = ()
     event_table: bool = False
     indicators: tuple[str, ...] | None = None
     levels: tuple[tuple[Hashable, tuple[Any, ...], bool], ...] = ()
@@ -92,6 +101,8 @@ class Schema:
 
     def __repr__(self) -> str:
         shown = self.stated() | {"levels": tuple(name for name, *_ in self.levels)}
+        if self.transitions:
+            shown["transitions"] = tuple(map(" -> ".join, self.transitions))
         lines = {
             name: first_few(value, 8).replace("'", "") if isinstance(value, tuple) else value
             for name, value in shown.items()
@@ -123,8 +134,9 @@ class Schema:
 
     def without_history(self) -> Schema:
         """Return what still holds of a table that lacks the visits column, as `y` does."""
+        plain = replace(self, in_intervals=(), state=None, transitions=())
         return replace(
-            self, events=None, recurrent=(), reentered=(), event_table=False, indicators=None, levels=()
+            plain, events=None, recurrent=(), reentered=(), event_table=False, indicators=None, levels=()
         )
 
     def filled_from(self, other: Schema) -> Schema:
@@ -170,6 +182,11 @@ class Schema:
 
     def check_events(self, new: Schema) -> None:
         """Refuse new data that are silent about an event on which a model's predictions depend."""
+        if self.events and new.events and (self.state is None) != (new.state is None):
+            given, fitted = ("state=", "events=") if new.state else ("events=", "state=")
+            raise DataError(
+                f"X was built with {given}, but the model's cohort with {fitted}. Build it as that was."
+            )
         if not self.events or new.events is None or new.event_table:
             return
         found = match_labels(self.events, new.events)

@@ -14,9 +14,11 @@ from sksurvjm.cohort import (
     Events,
     History,
     Outcome,
+    Unseen,
     just_before,
     later,
     match_labels,
+    observed_outcome,
     position_after,
 )
 from sksurvjm.exceptions import DataError, first_few
@@ -104,6 +106,9 @@ def event_data(
     endpoint = Endpoint.read(
         cause, causes, len(causes), [name for name in events.names if name != RECURRENCE]
     )
+    outcome = observed_outcome(
+        None if history is None else Unseen.of(history), outcome, endpoint.earlier, "An observed curve"
+    )
     name = " or ".join([*endpoint.earlier, *(causes[code - 1] for code in endpoint.final)])
     final, earlier, others = set(endpoint.final), endpoint.earlier, set(range(1, len(causes) + 1))
     if RECURRENCE in events.names:  # cause 1 is then an event of the history
@@ -165,6 +170,7 @@ def _recurrence_spells(
 def state_data(history: History, outcome: Outcome, name: str, weight: Array) -> CurveData:
     """Return the data for the probability of being in a state."""
     rows = split_history(pd.DataFrame(index=outcome.ids), history, outcome, columns=[])
+    outcome = observed_outcome(rows.unseen, outcome, rows.events.names, "An observed curve of states")
     transitions = transitions_of(rows, outcome)
     names = [transitions.name(code) for code in transitions.states]
     if (wanted := int(match_labels([name], names)[0])) < 0:

@@ -12,6 +12,7 @@ from sksurvjm.frailty._blocks import StackedHazards
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty._study import EncodedCohort
+from sksurvjm.frailty._unseen import stack_hazards
 from sksurvjm.frailty.laws import sum_by
 from sksurvjm.frailty.likelihood import (
     TRANSFORMS,
@@ -73,6 +74,8 @@ class CoxChecks(Reader):
         check_choice("kind", kind, (*_BY_SUBJECT, "dfbeta", *_BY_EVENT))
         record, study = self._record(), self._study(X, y, sample_weight, exact=kind in _BY_EVENT)
         hazard = self._checked_hazard(cause)
+        if kind != "dfbeta":
+            _require_states(study, f"A residual of the kind {kind!r}")
         if kind == "dfbeta" and not record.has_frailty:
             study = replace(study, clusters=None, cluster=study.spells.subject)
         block = block_of(record, study, hazard)
@@ -129,6 +132,7 @@ class CoxChecks(Reader):
         """
         check_choice("transform", transform, TRANSFORMS)
         record, study = self._record(), self._study(X, y, sample_weight, exact=True)
+        _require_states(study, "The test of proportional hazards")
         _require_times(study, "The test of proportional hazards")
         transitions = record.encoding.transitions
         every = cause is None and transitions.has_history
@@ -148,6 +152,16 @@ class CoxChecks(Reader):
         return record.hazard(1 if cause is None else cause)
 
 
+def _require_states(study: EncodedCohort, what: str) -> None:
+    if study.spells.hidden.any():
+        raise DataError(
+            f"{what} needs to know who is at risk, but some subjects may have changed state unseen. Compare "
+            "the fit with one that has a term such as x:time. If follow-up only ended early, "
+            'baseline="breslow" '
+            "censors it there."
+        )
+
+
 def blocks_of(record: FrailtyRecord, study: EncodedCohort) -> list[StackedHazards]:
     """Return some data's hazards, stacked as a fitted model's were."""
     laws = [hazard.frailty.asked for hazard in record.hazards]
@@ -156,7 +170,7 @@ def blocks_of(record: FrailtyRecord, study: EncodedCohort) -> list[StackedHazard
         raise DataError(
             "Some events are known only to an interval, which a step baseline gives no likelihood."
         )
-    return StackedHazards.all_of(study, laws, record.settings.alpha > 0, curves)
+    return stack_hazards(study, laws, record.settings.alpha > 0, curves)
 
 
 def block_of(record: FrailtyRecord, study: EncodedCohort, hazard: Hazard) -> StackedHazards:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,11 +10,13 @@ import pandas as pd
 
 from sksurvjm.cohort import Kind, Levels, Resolution, Rows, Schema, UnseenRule
 from sksurvjm.formula import Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Transitions
+from sksurvjm.hazard import PRE_ENTRY, Examinations, Panels, Piecewise, SmoothCurve, StepCurve, Transitions
 from sksurvjm.numerics import Array
 from sksurvjm.records import finite, increasing, require
 
 _ROWS_TO_SCALE_BY = 1024
+# The panels of a product integral over the whole follow-up, for smooth baselines and for steps.
+_SMOOTH_PANELS, _STEP_PANELS = 20, 400
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,28 @@ class Covariates:
         require(not any(self.design.associations), "no markers")
 
 
+def hidden_panels(
+    covariates: Sequence[Covariates], curves: Sequence[StepCurve | SmoothCurve], span: float
+) -> Panels:
+    """Return how to cut hidden spells for some hazards, whose follow-up has the length `span`."""
+    designs = [own.design for own in covariates if own.design.clock]
+    baselines = [
+        baseline for curve in curves if isinstance(curve, SmoothCurve) for baseline in curve.baselines
+    ]
+    pieces = [baseline for baseline in baselines if isinstance(baseline, Piecewise)]
+    breaks = np.unique(
+        [time for times in (*(b.breaks for b in pieces), *(d.corners() for d in designs)) for time in times]
+    )
+    if not baselines:
+        return Panels(breaks, span / _STEP_PANELS, True)
+    if len(pieces) == len(baselines) and not designs:
+        return Panels(breaks, np.inf, True)
+    singular = designs or any(
+        baseline.singular or len(baseline.cuts) > len(baseline.breaks) for baseline in baselines
+    )
+    return Panels(breaks, span / _SMOOTH_PANELS, False, baselines[0].origin if singular else None)
+
+
 @dataclass(frozen=True)
 class Encoding:
     """What a model's hazards share in reading data.
@@ -166,6 +190,8 @@ class Encoding:
         Those of the landmark rows that the model was fitted on, or None.
     final : tuple of str
         The causes of the final event, if a `target` has taken their place among the transitions.
+    examinations : list of Examinations
+        For each event that training had in intervals.
     """
 
     columns: ColumnRoles
@@ -181,6 +207,7 @@ class Encoding:
     horizon: float | None = None
     target: str | tuple[str, ...] | None = None
     final: tuple[str, ...] = ()
+    examinations: list[Examinations] = field(default_factory=list)
 
     def random_matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:
         """Return the covariates of the random coefficients; no columns for a shared frailty."""

@@ -34,7 +34,7 @@ from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
-from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution
+from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution, hides_transitions
 from sksurvjm.numerics import one_blas_thread
 from sksurvjm.records import stored
 
@@ -67,7 +67,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         log-normal frailty of its own, nested or crossed; see :doc:`/centres`.
     baseline : {"auto", "breslow", "exponential", "weibull", "piecewise", "spline"}, default="auto"
         ``"breslow"`` jumps at each event time; the others are smooth. ``"auto"`` is ``"breslow"``, or a
-        spline where events are known only to an interval.
+        spline where events are known only to an interval, or transitions could go unseen (:doc:`/unseen`).
     ties : {"auto", "efron", "breslow"}, default="auto"
         For the Breslow baseline. ``"auto"`` is Efron's rule.
     strata : str or list of str, optional
@@ -244,9 +244,19 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
                 "not those of X. Build both in one call, with entry_time=."
             )
         intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
+        # Given a choice that needs known states, follow-up that ends early for one event is censored there.
+        examined = rows.unseen is not None and rows.unseen.has_intervals and not landmarks
+        markov = name is None and not columns.gap_time and self.ties == "auto"
+        intervals = intervals or examined or (markov and hides_transitions(rows, outcome))
         steps = choose_baseline(self, intervals) == "breslow"
         needed = not steps or rows.kind == "start_stop"
-        resolution = choose_resolution(self.time_resolution, outcome, rows.events, *weights, needed=needed)
+        resolution = choose_resolution(
+            self.time_resolution,
+            outcome,
+            rows.events.none() if examined else rows.events,
+            *weights,
+            needed=needed,
+        )
         if resolution and steps:
             # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
             # the two share would take that for a weaker link between them.

@@ -17,6 +17,7 @@ from sksurvjm.frailty._cluster_terms import allow_for_cluster_terms
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty._shared_terms import check_some_columns, is_shared
 from sksurvjm.frailty._study import EncodedCohort
+from sksurvjm.frailty._unseen import UnseenHazards, stack_hazards
 from sksurvjm.frailty.laws import LAWS, Centres, Intervals, Law, Powered, RandomCoefficients, sum_by
 from sksurvjm.frailty.likelihood import (
     CovarianceParts,
@@ -33,6 +34,8 @@ from sksurvjm.inference import MANY_CLUSTERS
 from sksurvjm.numerics import Array, Index, Maximum, report_convergence
 
 _VANISHED = 1e-3
+# In choosing knots, an event that follows unseen time says about this much of the hazard's shape.
+_UNSEEN_EVENT = 0.25
 
 # Where each search ended, and the names of its parameters.
 Searches = list[tuple[Maximum, list[str]]]
@@ -87,6 +90,7 @@ def fit_study(
             study.weight[clusters] if study.clusters is None and not study.sampled else np.ones(len(clusters))
         )
     few = copies is not None and copies.sum() < MANY_CLUSTERS and not settings.alpha
+    few = few and not study.spells.hidden.any()  # a cluster's information need not be positive then
 
     hazards: list[list[Hazard]] = []
     errors: list[CovarianceParts] = []
@@ -94,7 +98,7 @@ def fit_study(
     totals = np.zeros(2)
     smooth = range(len(transitions) * (settings.baseline != "breslow"))
     curves = [_first_curve(study, place, settings, knots) for place in smooth]
-    blocks = StackedHazards.all_of(study, [law] * len(transitions), settings.alpha > 0, curves)
+    blocks = stack_hazards(study, [law] * len(transitions), settings.alpha > 0, curves)
     while blocks:
         block = blocks.pop(0)  # so that its arrays are freed once it is fitted
         _check_law(block, settings)
@@ -108,6 +112,8 @@ def fit_study(
             raise DataError(
                 f"The hazard of {transitions.labels[block.places[0]]!r} cannot be identified: {error}"
             ) from None
+        if isinstance(block, UnseenHazards):
+            block.check_identified(fit)
         if ask and study.centres:
             _check_crossed(study, fit)
         own = _hazards(block, fit, clusters is not None)
@@ -177,7 +183,8 @@ def _check_shared_terms(block: StackedHazards) -> None:
     """Name any shared term that no transition can estimate."""
     designs, shared = [part.covariates.design for part in block.parts], block.study.encoding.columns.shared
     chosen = block.by_column([is_shared(design, shared) & (design.time_function == 0) for design in designs])
-    check_some_columns(block.sample.X, block.sample.terms, chosen, block.sample.stratum)
+    if not isinstance(block, UnseenHazards):  # whose sample lacks the hidden spells
+        check_some_columns(block.sample.X, block.sample.terms, chosen, block.sample.stratum)
 
 
 def _origin(study: EncodedCohort, place: int, baseline: str) -> float:
@@ -207,7 +214,13 @@ def _first_curve(
     exposure[spells.uncertain] /= 2
     width = sum_by(spells.subject, (spells.stop - spells.start) * spells.uncertain)[spells.subject[failed]]
     placed = study.encoding.grid is None and (transitions.has_history or bool(transitions.recurs.any()))
-    events = stratum[failed], *knot_spans(times, width, study.encoding.resolution, placed), weight[failed]
+    count = weight[failed]
+    if spells.hidden.any():
+        unseen, placed = spells.unwatched[failed] != 0, placed and not spells.shows.any()
+        width = np.where(spells.shows[failed] != 0, (spells.stop - spells.start)[failed], width)
+        count = count * np.where(unseen, _UNSEEN_EVENT, 1)
+        exposure *= np.where(spells.state == transitions.pairs[place][0], 1, 0.05)
+    events = stratum[failed], *knot_spans(times, width, study.encoding.resolution, placed), count
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
     if part.offset is not None:
         exposure *= np.exp(part.offset)

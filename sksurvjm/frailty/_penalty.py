@@ -10,6 +10,7 @@ from sksurvjm.cohort import Outcome, Rows
 from sksurvjm.frailty._blocks import StackedHazards
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import EncodedCohort
+from sksurvjm.frailty._unseen import stack_hazards
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood import held_out_path
 from sksurvjm.hazard import SmoothCurve
@@ -35,7 +36,7 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     alphas = 2 * n_events / max(null.settings.l1_ratio, 0.05) / _STEP ** np.arange(_N_STEPS)
 
     def blocks(study: EncodedCohort) -> list[StackedHazards]:
-        return StackedHazards.all_of(study, [Law()] * len(null.hazards), True, curves)
+        return stack_hazards(study, [Law()] * len(null.hazards), True, curves)
 
     fold, settings, paths = _folds(study, outcome.patient), replace(null.settings, verbose=False), []
     everyone = [block.likelihood(settings) for block in blocks(study)]

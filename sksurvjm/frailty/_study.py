@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, require_columns
+from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, Unseen, require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._centres import learn_centres
@@ -19,9 +19,11 @@ from sksurvjm.frailty._shared_terms import check_shared, check_some_columns, is_
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import (
+    Examinations,
     Levels,
     Spells,
     Transitions,
+    as_usually_examined,
     baseline_origin,
     check_known,
     join_outcome,
@@ -29,6 +31,7 @@ from sksurvjm.hazard import (
     selecting,
     spread_spells,
     transitions_of,
+    with_unseen,
 )
 from sksurvjm.numerics import Array, Flags, Index
 
@@ -121,6 +124,10 @@ class EncodedCohort:
         """Learn the transitions and the coding of the columns from training data, and encode them."""
         transitions = transitions_of(rows, outcome)
         spells, share = _join(rows, outcome, transitions, weights[0], resolution)
+        examinations = Examinations.learn(rows.unseen, outcome.entry) if rows.kind != "landmark" else []
+        if rows.unseen is not None and rows.kind != "landmark":
+            unseen = as_usually_examined(rows.unseen, examinations, outcome.entry, outcome.time)
+            spells = _allow_for_unseen(spells, unseen, transitions.seen(spells), columns, settings, frailty)
         transitions = transitions.seen(spells)
         where = " within the horizon of any landmark" * (rows.kind == "landmark")
         transitions.check_events(spells, where=where)
@@ -188,7 +195,15 @@ class EncodedCohort:
             parts.append(_part(chosen, timed, covariates, X, offset))
         check_shared([part.covariates.design for part in parts], columns.shared)
         encoding = Encoding(
-            columns, used, transitions, strata, random, origin, resolution, schema=outcome.schema
+            columns,
+            used,
+            transitions,
+            strata,
+            random,
+            origin,
+            resolution,
+            schema=outcome.schema,
+            examinations=examinations,
         )
         if rows.kind == "landmark":
             final = () if rows.target is None else tuple(outcome.names)
@@ -213,8 +228,11 @@ class EncodedCohort:
             recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
             transitions = replace(transitions, recurrent=(recurs, *transitions.recurrent[1:]))
         spells, share = _join(rows, outcome, transitions, weights[0], encoding.resolution)
-        transitions.check_seen(spells, outcome.ids)
         frailty = record.frailties[0].asked.n_parameters
+        if rows.unseen is not None and rows.kind != "landmark":
+            unseen = as_usually_examined(rows.unseen, encoding.examinations, outcome.entry, outcome.time)
+            spells = _allow_for_unseen(spells, unseen, transitions, columns, record.settings, bool(frailty))
+        transitions.check_seen(spells, outcome.ids)
         spells = selecting(spells, _entry_rule(columns, bool(frailty)), encoding.origin)
         frame, ids = _features(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
         parts = []
@@ -280,7 +298,9 @@ class EncodedCohort:
     def needs_sandwich(self, law: Law) -> bool:
         """Return whether the rows are dependent, or weighted, in a way that the likelihood leaves out."""
         transitions = self.encoding.transitions
-        repeated = self.encoding.grid is not None or transitions.recurs.any() or transitions.reentered
+        repeated = self.encoding.grid is not None or bool(transitions.recurs.any())
+        # Examined states are taken to be Markov in any case, so their returns bring no further assumption.
+        repeated = repeated or (bool(transitions.reentered) and not transitions.examined)
         weighted = self.sampled or self.censoring_group is not None
         return weighted or (law.is_none and bool(repeated or self.clusters is not None))
 
@@ -303,7 +323,8 @@ def _join(
     """Return the spells of the subjects who count and, if some are only likely, the probability of each."""
     if rows.kind == "flat":
         outcome.require_history()
-    if rows.kind != "landmark" and rows.events.names and outcome.interval.any():
+    integrated = rows.unseen is not None and rows.unseen.has_intervals
+    if rows.kind != "landmark" and rows.events.names and outcome.interval.any() and not integrated:
         raise DataError(
             "A history of states or recurrences needs the time of every event, the final one too. Leave out "
             "event_after, or model the final event alone."
@@ -316,6 +337,31 @@ def _join(
         return spells, share
     counted: Flags = (weight > 0)[spells.subject]
     return spells.where(counted), None if share is None else share[counted]
+
+
+def _allow_for_unseen(
+    spells: Spells,
+    unseen: Unseen,
+    transitions: Transitions,
+    columns: ColumnRoles,
+    settings: FitSettings,
+    frailty: bool,
+) -> Spells:
+    """Mark the hidden spells; or, for a model that is not Markov or not smooth, leave them out.
+
+    To censor a subject where follow-up for one event ends is valid, but leaves out their later events.
+    """
+    spells = with_unseen(spells, unseen, transitions)
+    if not (frailty or columns.gap_time or settings.baseline == "breslow"):
+        return spells
+    if unseen.has_intervals:
+        raise DataError(
+            "Some states are seen only at examinations, and the likelihood of that needs smooth hazards that "
+            'depend on the present state alone. Pass frailty=None, time_scale="calendar" and '
+            'baseline="auto"; '
+            "a cluster column then gives standard errors that allow for it."
+        )
+    return spells.where(~spells.hidden)
 
 
 def _entry_rule(columns: ColumnRoles, frailty: bool) -> str:

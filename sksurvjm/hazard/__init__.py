@@ -16,6 +16,8 @@ from sksurvjm.hazard._baselines import (
 from sksurvjm.hazard._chain import Chain as Chain
 from sksurvjm.hazard._curves import SmoothCurve as SmoothCurve, StepCurve as StepCurve
 from sksurvjm.hazard._endpoint import Cause as Cause, Endpoint as Endpoint, listed as listed
+from sksurvjm.hazard._hidden_chain import HiddenChain as HiddenChain, Panels as Panels
+from sksurvjm.hazard._hidden_kernel import Derivatives as Derivatives
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of
 from sksurvjm.hazard._landmark_spells import (
     N_DRAWS as N_DRAWS,
@@ -52,6 +54,14 @@ from sksurvjm.hazard._snap import snap_to_events as snap_to_events
 from sksurvjm.hazard._spells import Spells as Spells, ragged as ragged
 from sksurvjm.hazard._strata import Levels as Levels, stratum_baselines as stratum_baselines
 from sksurvjm.hazard._transitions import START as START, Transitions as Transitions
+from sksurvjm.hazard._unseen_spells import (
+    Examinations as Examinations,
+    as_usually_examined as as_usually_examined,
+    check_examined as check_examined,
+    hides_transitions as hides_transitions,
+    unseen_at as unseen_at,
+    with_unseen as with_unseen,
+)
 from sksurvjm.hazard._working_model import (
     FollowUp as FollowUp,
     WorkingFit as WorkingFit,

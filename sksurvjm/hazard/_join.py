@@ -20,11 +20,16 @@ def transitions_of(rows: Rows, outcome: Outcome) -> Transitions:
         return Transitions.possible(landmark_causes(rows, outcome))
     if RECURRENCE in names:
         return Transitions.possible(outcome.names, (), outcome.names[:1])
-    return Transitions.possible(
+    every = Transitions.possible(
         outcome.names,
         names,
         [n for n, again in zip(names, recurrent, strict=True) if again],
         rows.schema.reentered,
+    )
+    return (
+        every
+        if rows.schema.state is None
+        else every.between_examinations(rows.schema.transitions, outcome.declared)
     )
 
 

@@ -13,6 +13,7 @@ from sksurvjm.cohort import (
     at_risk,
     later,
     name_list,
+    observed_outcome,
     position_after,
     upper_edge,
 )
@@ -44,6 +45,7 @@ def spread_spells(
     `weight` is by subject, and is used only to find those times. With a `resolution`, an event of the
     history that the rows are to learn is spread over its step in the same way.
     """
+    outcome = observed_outcome(rows.unseen, outcome, name_list(rows.target), "A landmark model")
     trained = np.flatnonzero(~rows.own & rows.at_risk)
     exit = outcome.time[rows.subject[trained]]
     target = _target(rows)

@@ -97,6 +97,8 @@ def as_intervals(outcome: Outcome, resolution: Resolution | None) -> Outcome:
 
 def allow_for_rounding(rows: Rows, outcome: Outcome, resolution: Resolution | None) -> tuple[Rows, Outcome]:
     """Return the rows and the outcome that a likelihood sums over."""
+    if rows.unseen is not None and rows.unseen.has_intervals and rows.kind != "landmark":
+        return rows, _after_last_record(replace(as_intervals(outcome, resolution), time=outcome.time), rows)
     if resolution is None:
         return rows, outcome
     events = rows.events.select(~later(rows.events.time, outcome.time[rows.events.subject]))
@@ -116,6 +118,18 @@ def allow_for_rounding(rows: Rows, outcome: Outcome, resolution: Resolution | No
         stop = np.where(last, np.maximum(moved.time[rows.subject], rows.stop), rows.stop)
         rows = _acting_from_step_ends(replace(rows, stop=stop), events, outcome.entry, resolution)
     return rows, moved
+
+
+def _after_last_record(outcome: Outcome, rows: Rows) -> Outcome:
+    """Return an outcome whose intervals start no sooner than the last record, which shows the subject alive.
+
+    The likelihood of unseen transitions integrates over such an interval, so nothing is placed within it.
+    """
+    assert rows.unseen is not None
+    free = np.where(np.isfinite(rows.unseen.after), rows.unseen.after, 0).max(axis=1, initial=0)
+    after = np.max([outcome.after, free, rows.unseen.last_examination(outcome.time)], axis=0)
+    np.maximum.at(after, rows.events.subject, rows.events.time)
+    return replace(outcome, after=np.where(later(outcome.time, after), after, outcome.time))
 
 
 def knot_spans(time: Array, width: Array, resolution: Resolution | None, placed: bool) -> tuple[Array, Array]:

@@ -41,6 +41,13 @@ class Spells:
     uncertain : ndarray of bool
         True where the subject is not known to be event-free. Their event is somewhere in these spells, and
         the last of them carries its code.
+    hidden : ndarray of bool
+        True from the first moment at which a transition could go unseen. `state` and `had` are then only what
+        is on record, and an event that was found at an examination ends a spell there.
+    unwatched : ndarray of int
+        A mask, like `had`, of the events that would not have been seen during the spell.
+    shows : ndarray of int
+        What an examination at the end of the spell found, or 0: the state or else a mask of events.
     """
 
     row: Index
@@ -54,13 +61,18 @@ class Spells:
     entered: Array
     renewed: Array
     uncertain: Flags
+    hidden: Flags
+    unwatched: Index
+    shows: Index
 
     @classmethod
     def plain(cls, row: Index, subject: Index, start: Array, stop: Array, event: NDArray[np.int64]) -> Spells:
         """Return spells that are all after entry, in the first state, and known exactly."""
         # Views of one zero, since most cohorts never need these arrays.
         never, first, zero = (np.broadcast_to(value, len(row)) for value in (False, np.intp(0), 0.0))
-        return cls(row, subject, start, stop, event, never, first, first, zero, zero, never)
+        return cls(
+            row, subject, start, stop, event, never, first, first, zero, zero, never, never, first, first
+        )
 
     def __len__(self) -> int:
         return len(self.row)

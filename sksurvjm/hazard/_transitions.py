@@ -13,6 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import shortest_path
 
 from sksurvjm.cohort import RECURRENCE, Events, later, match_labels, tied
 from sksurvjm.exceptions import DataError, first_few
@@ -46,6 +47,9 @@ class Transitions:
         The edges: each transition's state, and its event. A transition's *place* is its position here.
     reentered : tuple of int
         The states that a subject can leave and come back to.
+    examined : bool
+        Whether the states are seen only at examinations. Nobody is then in state 0, and a recorded change of
+        state counts for each transition on the shortest ways between the two.
     """
 
     events: tuple[str, ...]
@@ -53,6 +57,7 @@ class Transitions:
     recurrent: tuple[bool, ...]
     pairs: tuple[tuple[int, int], ...]
     reentered: tuple[int, ...] = ()
+    examined: bool = False
 
     @classmethod
     def possible(
@@ -75,6 +80,20 @@ class Transitions:
         again = tuple(state for state in states[1:] if events[state - 1] in reentered)
         return cls(events, len(causes), tuple(name in recurrent for name in events), pairs, again)
 
+    def between_examinations(self, allowed: Sequence[tuple[str, str]], causes: Sequence[str]) -> Transitions:
+        """Return the `allowed` transitions, and one from every state to any of the `causes` they omit."""
+        source, target = (match_labels(names, self.events) + 1 for names in zip(*allowed, strict=True))
+        named = match_labels([name for _, name in allowed], causes) + 1
+        stated = set(zip(source.tolist(), np.where(named, 0, target).tolist(), strict=True))
+        stated |= {
+            (state, code)
+            for state, code in zip(source.tolist(), named.tolist(), strict=True)
+            if 0 < code <= self.n_causes
+        }
+        free = set(range(1, self.n_causes + 1)) - set(named.tolist())
+        pairs = (pair for pair in self.pairs if pair in stated or (pair[0] and pair[1] in free))
+        return replace(self, pairs=tuple(pairs), examined=True)
+
     def seen(self, spells: Spells) -> Transitions:
         """Return the transitions that happened, with each state after those that lead to it if they allow.
 
@@ -83,6 +102,14 @@ class Transitions:
         if not self.has_history:
             return self
         pairs = [pair for pair, count in zip(self.pairs, self.counts(spells), strict=True) if count]
+        if self.examined:
+            for label, pair in zip(self.labels, self.pairs, strict=True):
+                if pair not in pairs and pair[1] > self.n_causes:
+                    raise DataError(
+                        f"The hazard of {label!r} cannot be identified: no two successive examinations call "
+                        "for it. Leave it out of transitions=."
+                    )
+            return replace(self, pairs=tuple(pairs))
         if not pairs:
             raise DataError("There are no events during follow-up, so no hazard can be estimated.")
         sources = {code: [0, *(s for s, c in pairs if c == code)] for code in self._passing}
@@ -132,7 +159,9 @@ class Transitions:
     @property
     def states(self) -> list[int]:
         """The states in which a subject can be found: the first, those passed through, and the final ones."""
-        left = dict.fromkeys([0, *(state for state, _ in self.pairs), *self._passing])
+        left = dict.fromkeys(
+            self._passing if self.examined else [0, *(state for state, _ in self.pairs), *self._passing]
+        )
         return [*left, *(code for code in range(1, self.n_causes + 1) if not self.recurrent[code - 1])]
 
     @property
@@ -240,15 +269,33 @@ class Transitions:
         return spells.renewed if self.recurs[place] else spells.entered
 
     def spells(self, spells: Spells, place: int, gap_time: bool = False) -> tuple[Flags, Spells]:
-        """Return where one transition is at risk, and those spells on its clock with its event as 1."""
-        chosen = self.at_risk(spells, place)
+        """Return where one transition may be at risk, and those spells on its clock with its event as 1."""
+        chosen = self.at_risk(spells, place) | spells.hidden
         own = spells.where(chosen)
-        own = replace(own, event=(own.event == self.pairs[place][1]).astype(np.int64))
+        made = (
+            self._makes[place, own.state, own.event]
+            if own.hidden.any()
+            else own.event == self.pairs[place][1]
+        )
+        own = replace(own, event=made.astype(np.int64))
         if gap_time and (origin := self.origin(own, place)).any():
             start = np.where(tied(own.start, origin), 0, own.start - origin)
             start, stop = snap_to_events(start, own.stop - origin, own.event > 0)
             own = replace(own, start=start, stop=stop)
         return chosen, own
+
+    @cached_property
+    def _makes(self) -> Flags:
+        """Whether each transition is part of what is recorded as a state and then an event."""
+        size, (source, target) = len(self.events) + 1, np.array(self.pairs, dtype=np.intp).reshape(-1, 2).T
+        if not self.examined:
+            makes = np.zeros((len(self), size, size), dtype=bool)
+            makes[np.arange(len(self)), source, target] = True
+            return makes
+        step = np.zeros((size, size))
+        step[source, target] = 1
+        far = shortest_path(step)
+        return (far.T[source][:, :, None] + 1 + far[target][:, None] == far) & np.isfinite(far)
 
     def counts(self, spells: Spells, weight: Array | None = None) -> Array:
         """Return how often each transition happened during follow-up; `weight` is by subject."""
@@ -256,13 +303,13 @@ class Transitions:
         size = len(self.events) + 1
         cell = spells.state[ends] * size + spells.event[ends]
         table = np.bincount(cell, None if weight is None else weight[spells.subject[ends]], size**2)
-        return np.array([table[state * size + event] for state, event in self.pairs], dtype=np.float64)
+        return self._makes.reshape(len(self), -1) @ table.astype(np.float64)
 
     def ends(self, spells: Spells) -> list[Index]:
         """Return, for each transition, the spells that end in it during follow-up."""
         ends = np.flatnonzero((spells.event > 0) & ~spells.pre_entry)
         states, events = spells.state[ends], spells.event[ends]
-        return [ends[(states == state) & (events == event)] for state, event in self.pairs]
+        return [ends[makes[states, events]] for makes in self._makes]
 
     def check_events(self, spells: Spells, n_terms: Sequence[int] = (), where: str = "") -> None:
         """Refuse a cause that never happens, and a transition with no more events than coefficients."""
@@ -306,7 +353,7 @@ class Transitions:
         """Refuse an event during follow-up for which a fitted model has no hazard."""
         ends = np.flatnonzero((spells.event > 0) & ~spells.pre_entry)
         size = len(self.events) + 1
-        known = [state * size + event for state, event in self.pairs]
+        known = np.flatnonzero(self._makes.any(axis=0))
         again = spells.had[ends] & np.array([0, *map(self.once_bit, range(1, size))])[spells.event[ends]] > 0
         if len(new := ends[again | ~np.isin(spells.state[ends] * size + spells.event[ends], known)]):
             label = f"{self.name(spells.state[new[0]])} -> {self.name(spells.event[new[0]])}"

@@ -21,11 +21,13 @@ from sksurvjm.cohort import (
     PerSubject,
     Resolution,
     Schema,
+    Unseen,
     as_frame,
     at_risk,
     history_column,
     later,
     match_labels,
+    observed_outcome,
     read_landmark,
     read_outcome,
     read_per_subject,
@@ -91,6 +93,8 @@ class ValidationStudy:
         self.unit = self.outcome.unit
         self._events = Events.none() if self.history is None else self.history.events()
         self.endpoint = self._read_cause(cause)
+        unseen = None if self.history is None else Unseen.of(self.history)
+        self.outcome = observed_outcome(unseen, self.outcome, self.endpoint.earlier, "A score")
         self.cause = "any" if listed(cause) == ["any"] else self.endpoint.cause
         if self.history is not None and {*self.endpoint.earlier, RECURRENCE} & set(self._events.names):
             self.history.check_whole(self.outcome.time)

@@ -13,6 +13,7 @@ from sksurvjm.cohort import (
     History,
     Outcome,
     Rows,
+    Unseen,
     later,
     position_after,
     require_columns,
@@ -123,6 +124,7 @@ def split_steps(
         history.entries()[subject],
         _patterns(missing, len(subject)),
         events=history.events(),
+        unseen=Unseen.of(history),
         schema=history.schema,
     )
 

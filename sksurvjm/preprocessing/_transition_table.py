@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.base import WeightType, read_weights
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, as_frame, later, read_outcome, split_cohort
+from sksurvjm.cohort import (
+    Cohort,
+    OutcomeTable,
+    PerSubject,
+    as_frame,
+    later,
+    observed_outcome,
+    read_outcome,
+    split_cohort,
+)
 from sksurvjm.hazard import join_outcome, transitions_of
 from sksurvjm.preprocessing._start_stop import split_history
 
@@ -34,6 +43,7 @@ def transition_table(
         ``events`` happened during that time, and ``rate`` is their ratio to it.
         ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
         which follow-up begins. The final event is listed for every state, even where it never happened.
+        Where follow-up for an event ended early, the table ends there, since the state is then unknown.
 
     Examples
     --------
@@ -46,6 +56,7 @@ def transition_table(
     baseline, history = split_cohort(as_frame(X))
     outcome = read_outcome(y, baseline.index, history)
     rows = split_history(baseline[[]], history, outcome, columns=[])
+    outcome = observed_outcome(rows.unseen, outcome, rows.events.names, "transition_table")
     weight, sampled = read_weights(sample_weight, outcome.ids, weight_type)
     transitions = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, transitions)

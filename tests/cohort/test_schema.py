@@ -26,7 +26,7 @@ def tables(n=160):
     time = rng.exponential(5, n)
     subjects = pd.DataFrame({"stay": 1000 + rng.permutation(n), "x": rng.normal(size=n), "time": time})
     subjects["end"], subjects["fell"] = rng.choice(list(CODES), n), rng.random(n) < 0.4
-    subjects["when"] = time * rng.random(n)
+    subjects["when"] = np.where(subjects["fell"], time * rng.random(n), np.nan)
     subjects["ward"] = pd.Categorical(rng.choice(["west", "east"], n), ["west", "east"])
     visits = pd.DataFrame({"stay": subjects["stay"].repeat(3), "t": np.outer(time, [0, 0.3, 0.6]).ravel()})
     return subjects, visits.assign(m=rng.normal(size=n).repeat(3) + rng.normal(0, 0.5, 3 * n))

@@ -30,6 +30,8 @@ def make_cohort(
     events: Table | EventColumns | None = None,
     recurrent: Sequence[str] | bool = (),
     reentered: Sequence[str] = (),
+    state: str | None = None,
+    transitions: Sequence[Sequence[Any]] = (),
     indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,
@@ -82,12 +84,21 @@ def make_cohort(
         Events up to the exit, such as relapses or admissions, which become part of the history. Either a
         table with the id, ``time`` and ``event`` (a name), or ``{name: (time column, indicator column)}``
         for columns of `subjects`. A time column alone will do if it is missing where there was no event.
+        Beside an indicator of 0, the time is the last at which the subject was known to be free of the event;
+        if it is empty, that is the exit. For an event that is found at examinations, give ``(time, indicator,
+        after)``, or the table a column ``after``: its onset is in ``(after, time]``. See :doc:`/unseen`.
     recurrent : list of str
         The `events` that can happen again and again, and leave the state as it is. Each of the others moves
         the subject to the state of its name, in any order.
     reentered : list of str
         States that can be left and entered again. Those that subjects are seen to come back to need no
         naming. Any other event happens once, and nobody who has had it is at risk of it.
+    state : str, optional
+        In place of `events`, the visit field that holds the state seen at each examination. What happens
+        between examinations is unseen. The final event has its own time, and can follow any state.
+    transitions : list of pairs
+        With `state`, the moves that can happen in an instant, such as ``[("1", "2"), ("2", "1")]``. If some
+        lead to the final event, by its name, it can follow only their states.
     indicators : list of str or dict, optional
         The visit fields that are 0 until they are recorded, such as diagnoses. One that holds only true
         values needs no naming. ``{name: False}`` says that a field is unknown until it is recorded.
@@ -164,6 +175,8 @@ def nest_visits(
     entry_at_first_visit: bool = False,
     events: Table | EventColumns | None = None,
     recurrent: Sequence[str] | bool = (),
+    state: str | None = None,
+    transitions: Sequence[Sequence[Any]] = (),
     indicators: Indicators = None,
     origin: str | date | np.datetime64 | None = None,
     time_unit: str | None = None,

@@ -41,7 +41,10 @@ def describe(
         dated=clock.dated,
         rounded=rounding.direction,
         time_resolution=rounding.step,
-        event_table=not isinstance(events, Mapping | None),
+        in_intervals=history.schema.in_intervals,
+        state=history.schema.state,
+        transitions=history.schema.transitions,
+        event_table=not isinstance(events, Mapping | None) or history.schema.state is not None,
         **outcome,
     ).with_events(history.events())
     if outcome:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,32 +21,37 @@ from sksurvjm.cohort.tables._subjects import Subjects, name_list
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Flags, Index
 
-# For each event: its time column, or that and its indicator, or several such pairs.
+# For each event: its time column, then any indicator and start of its interval; or several such pairs.
 EventColumns: TypeAlias = Mapping[str, str | Sequence[str] | Sequence[Sequence[str]]]
 _MOST_NAMES = 50
-_NO_INTERVALS = (
-    "Only the final event can be known to an interval (event_after=). Give each earlier event one time, or "
-    "make it the final event."
-)
 
 
-def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, str | None]]:
-    """Return the name, time column and indicator column of each event that the subject table holds."""
+class EventInColumns(NamedTuple):
+    """An event's name, and its columns in the subject table."""
+
+    name: str
+    time: str
+    indicator: str | None = None
+    after: str | None = None
+
+
+def event_columns(events: Table | EventColumns | None) -> list[EventInColumns]:
+    """Return the events that the subject table holds."""
     if isinstance(events, Mapping) and {"time", "event"} <= events.keys():
         raise DataError(
             "A dict in events= names columns of the subject table. For a table, use pd.DataFrame."
         )
-    pairs: list[tuple[str, str, str | None]] = []
+    pairs = list[EventInColumns]()
     for name, given in events.items() if isinstance(events, Mapping) else ():
         several = isinstance(given, list | tuple) and all(isinstance(each, list | tuple) for each in given)
         for pair in given if several else [given]:
             columns: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]
-            if len(columns) not in (1, 2):
+            if len(columns) not in (1, 2, 3):
                 raise DataError(
-                    f"events[{name!r}] must be (time column, indicator column), or a list of such pairs; got "
-                    f"{first_few(columns)}. {_NO_INTERVALS}"
+                    f"events[{name!r}] must be the columns (time, indicator) or (time, indicator, after), or "
+                    f"a list of such pairs; got {first_few(columns)}."
                 )
-            pairs.append((str(name), columns[0], columns[1] if len(columns) == 2 else None))
+            pairs.append(EventInColumns(str(name), *columns))
     return pairs
 
 
@@ -157,12 +162,11 @@ def _from_columns(
 ) -> tuple[Index, Times, Index, list[str]]:
     names = [str(name) for name in events]
     subjects, times, kinds, single = [np.arange(0)], [np.empty(0)], [np.arange(0)], False
-    for name, time, indicator in column_pairs(events):
+    for name, time, indicator, _ in event_columns(events):
         when = people.constant(time)
         had = when.notna().to_numpy()
         if indicator is not None:
             had = read_indicator(people.constant(indicator), people.ids, had)
-        # Beside an indicator of 0, the time may be anything: the last contact, or a placeholder.
         read = clock.times(when[had], subject := np.flatnonzero(had))
         subjects.append(subject)
         times.append(read.values)
@@ -177,8 +181,14 @@ def _from_table(
     label, table = "The table of events", as_frame(events)
     rows = Subjects.read(table, people.ids.names, ["time", "event"], label).among(people.ids, label)
     for name in table.columns:
-        if str(name).lower() in ("after", "event_after", "lower") and table[name].notna().any():
-            raise DataError(f"{label} has a column {name!r}. {_NO_INTERVALS}")
+        if (
+            str(name).lower() in ("after", "event_after", "lower")
+            and name != "after"
+            and table[name].notna().any()
+        ):
+            raise DataError(
+                f"{label} has a column {name!r}. If it starts each event's interval, call it 'after'."
+            )
     column = table["event"]
     if (column.dtype.kind in "bf" and column.notna().any()) or set(column.unique()[:3].tolist()) == {0, 1}:
         raise DataError(
@@ -200,6 +210,9 @@ def _from_table(
     row = np.flatnonzero(kind >= 0)
     used, kind = np.unique(kind[row], return_inverse=True)
     names = [str(labels[k]) for k in used]
+    if "after" in table.columns:  # a row with that and no time is of a subject who was last seen free of it
+        happened = (~np.isnan(time.values) & (time.values != np.inf) | table["after"].isna().to_numpy())[row]
+        row, kind = row[happened], kind[happened]
     return (
         rows.position[row],
         Times(time.values[row], time.single),
@@ -225,3 +238,8 @@ def tidy_events(events: Events, ids: pd.Index) -> Events:
             "first of each."
         )
     return events
+
+
+def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, str | None]]:
+    """Return `event_columns` without the starts of intervals."""
+    return [each[:3] for each in event_columns(events)]

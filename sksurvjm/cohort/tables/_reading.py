@@ -12,6 +12,7 @@ import pandas as pd
 
 from sksurvjm.cohort._as_of import known_at, time_at
 from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import match_labels
 from sksurvjm.cohort._meaning import ask_about_intervals, name_causes
 from sksurvjm.cohort._outcome import (
@@ -28,7 +29,7 @@ from sksurvjm.cohort.tables._at_date import read_exits, why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._complete import complete_cases
 from sksurvjm.cohort.tables._describe import Indicators, describe
-from sksurvjm.cohort.tables._events import EventColumns, check_event_names, column_pairs, read_events
+from sksurvjm.cohort.tables._events import EventColumns, check_event_names, event_columns, read_events
 from sksurvjm.cohort.tables._extract import Ends, attach_to_admissions, read_ends, read_patients
 from sksurvjm.cohort.tables._fields import Fields
 from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
@@ -38,6 +39,7 @@ from sksurvjm.cohort.tables._subjects import (
     check_outcome_left_out,
     name_list,
 )
+from sksurvjm.cohort.tables._unseen import FollowUpEnds, read_transitions, with_onsets, with_states
 from sksurvjm.cohort.tables._visits import DUPLICATE_RULES, Visits, account_of, mark_entry, with_last_arrival
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array, Flags, Index
@@ -65,6 +67,8 @@ class Reading:
     event_codes: Mapping[Any, int] | None = None
     recurrent: Sequence[str] | bool = ()
     reentered: Sequence[str] = ()
+    state: str | None = None
+    transitions: Sequence[Sequence[Any]] = ()
     indicators: Indicators = None
     origin: object = None
     time_unit: str | None = None
@@ -94,6 +98,13 @@ class Reading:
             raise ValueError("test= and value= go together: name both columns, or neither.")
         if self.available_time is not None and self.rounded not in (None, "exact"):
             raise ValueError("available_time= needs exact times, so it cannot be used with rounded=.")
+        object.__setattr__(self, "transitions", read_transitions(self.transitions))
+        if self.transitions and self.state is None:
+            raise ValueError("transitions= needs state=, the visit field with the state at each examination.")
+        if self.state is not None and self.available_time is not None:
+            raise ValueError(
+                "A state is known at its examination, so state= cannot be used with available_time=."
+            )
         for names in ("baseline", "varying", "reentered"):
             object.__setattr__(self, names, name_list(getattr(self, names)))
         for names in ("recurrent", "complete_cases"):
@@ -109,6 +120,10 @@ class Reading:
         account: bool = False,
     ) -> tuple[Any, ...]:
         """Return `X`, `y` and, if asked, the account of the visit rows."""
+        if self.state is not None and not self.transitions:
+            raise ValueError(
+                'state= needs the moves that can happen, as in transitions=[("1", "2"), ("2", "1")].'
+            )
         outcome = [self.event_time, self.event, *name_list(self.event_after)]
         people, rows, fields, clock, shared = self._read(subjects, visits, events, outcome)
         if fields.absent:
@@ -149,7 +164,9 @@ class Reading:
             happened = read_events(events, self.recurrent, people, clock, closed, self.duplicates)
             happened = happened.select(~later(happened.time, end[happened.subject]))
             check_event_names(happened.names, [*names, str(self.event)])
-            history = history.with_events(happened)
+            history = with_onsets(
+                history, happened, events, people, clock, FollowUpEnds(start, exit, causes > 0)
+            )
         clock.check_used()
 
         history = with_last_arrival(mark_entry(history, start) if self._delayed else history, end)
@@ -159,8 +176,9 @@ class Reading:
             after = np.where(after < exit.values, after, np.nan)
         true = rounding.true_exits(Exits(causes, start, exit.values, after))
         history = rounding.true_history(history, start, true)
+        history, reentered = self._with_states(history, ids, names, np.where(causes > 0, true.time, np.nan))
         final = {"causes": names, "causes_named": named, "patient": self.patient}
-        history = describe(history, ids, clock, events, self.indicators, rounding, self.reentered, **final)
+        history = describe(history, ids, clock, events, self.indicators, rounding, reentered, **final)
         X = people.cohort(self.baseline, history)
         y = outcome_frame(
             causes, true.time, true.entry if self._delayed else None, ids, history.schema, true.after
@@ -179,7 +197,7 @@ class Reading:
             )
         complete = np.ones(len(ids), dtype=bool)
         if self.complete_cases:
-            asked = [*self.baseline, *fields.names] if self.complete_cases is True else self.complete_cases
+            asked = [*self.baseline, *history.names] if self.complete_cases is True else self.complete_cases
             complete = complete_cases(asked, X[list(self.baseline)], history, true.entry)
         if not (included := entered & enrolled & complete).all():
             X, y = X[included], y[included]
@@ -231,19 +249,30 @@ class Reading:
             check_event_names(happened.names)
             if now is not None:
                 happened = happened.select(~later(happened.time, now[happened.subject]))
-            history = history.with_events(happened)
+            history = with_onsets(history, happened, events, people, clock, FollowUpEnds(start))
         if self._delayed:
             history = mark_entry(history, start)
         rounding = Rounding.stated(self.rounded, self.time_resolution)
-        history = describe(
-            rounding.true_history(history, start), people.ids, clock, events, self.indicators, rounding
-        )
+        history = self._with_states(rounding.true_history(history, start), people.ids)[0]
+        history = describe(history, people.ids, clock, events, self.indicators, rounding)
         if now is None:
             clock.check_used()
         else:
             reasons = why_out(people, clock, now, entered, self.event_time, self.event, self.event_codes)
             history = mark_unscored(known_at(history, np.maximum(now, 0)), reasons)
         return people.cohort(self.baseline, history)
+
+    def _with_states(
+        self, history: History, ids: pd.Index, final: Sequence[str] = (), failed_at: Array | None = None
+    ) -> tuple[History, Sequence[str]]:
+        """Return the history with any examined states as its events, and those that are entered again."""
+        if self.state is None:
+            return history, self.reentered
+        require_columns([self.state], history.names, "The visit table")
+        history, again = with_states(
+            history, self.state, read_transitions(self.transitions), ids, final, failed_at
+        )
+        return history if self.state in self.varying else history.without(self.state), again
 
     @property
     def _delayed(self) -> bool:
@@ -257,30 +286,34 @@ class Reading:
         The flags mark the visit rows that belong to a patient, and so are repeated for each admission.
         """
         if self.visit_time is None and (
-            visits is not None or self.varying or self.test or self.entry_at_first_visit
+            visits is not None or self.varying or self.state or self.test or self.entry_at_first_visit
         ):
             raise ValueError(
-                "visits, varying=, test= and entry_at_first_visit= need visit_time=, the column with the "
-                "times."
+                "visits, varying=, state=, test= and entry_at_first_visit= need visit_time=, the column with "
+                "the times."
             )
         if self.recurrent and events is None:
             raise ValueError(
                 "recurrent= names some of events=, which is not given. See also from_start_stop."
             )
+        if self.state is not None and events is not None:
+            raise ValueError("state= and events= each say what the states are; give one of the two.")
         table = as_frame(subjects if visits is None else visits)
-        columns: list[Hashable] = [*name_list(self.visit_time), *self.varying]
+        # With no fields named, every test is read, and the state is among them.
+        varying = name_list([*self.varying, *name_list(self.state)]) if self.varying or not self.test else []
+        columns: list[Hashable] = [*name_list(self.visit_time), *varying]
         if self.test is not None:
             require_columns([self.test], table.columns, "The visit table")
             columns = [
                 self.visit_time,
                 self.test,
                 self.value,
-                *(c for c in self.varying if c in table.columns),
+                *(c for c in varying if c in table.columns),
             ]
         columns += name_list(self.available_time)
         check_covariate_names(self.baseline, self.varying)
         whose = name_list(self.patient if outcome or self.patient in table.columns else None)
-        outcome = [*outcome, *(c for _, *pair in column_pairs(events) for c in pair if c is not None)]
+        outcome = [*outcome, *(c for _, *pair in event_columns(events) for c in pair if c is not None)]
         own = [*self.baseline, *outcome, *name_list(self.entry_time), *whose]
         shared = np.zeros(len(table), dtype=bool)
         if visits is None:
@@ -295,7 +328,7 @@ class Reading:
             raise DataError("The table holds no subjects.")
         # A visit table of its own may use the same names for other things.
         check_outcome_left_out([*self.baseline, *(self.varying if visits is None else ())], outcome)
-        fields = Fields.read(rows, self.varying, self.test, self.value)
+        fields = Fields.read(rows, varying, self.test, self.value)
         check_covariate_names(self.baseline, fields.names)
         return people, rows, fields, Clock.read(people, self.origin, self.time_unit), shared
 

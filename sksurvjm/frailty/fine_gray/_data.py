@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sksurvjm.base import Weights
-from sksurvjm.cohort import Events, Outcome, Rows, later
+from sksurvjm.cohort import Events, Outcome, Rows, later, name_list, observed_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.hazard import Cause, Endpoint, learned_cause
@@ -36,7 +36,8 @@ def first_events(
     """
     if rows.kind == "landmark":
         return rows, outcome, weights
-    events, rows = rows.events, replace(rows, events=Events.none())
+    outcome = observed_outcome(rows.unseen, outcome, name_list(target), "A Fine-Gray model")
+    events, rows = rows.events, replace(rows, events=Events.none(), unseen=None)
     awaited = events.among(target)
     if outcome.recurrent or not events.once(rows.schema.reentered)[awaited].all():
         raise DataError(

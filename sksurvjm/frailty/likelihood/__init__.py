@@ -29,3 +29,4 @@ from sksurvjm.frailty.likelihood._subdistribution import (
     SubdistributionLikelihood as SubdistributionLikelihood,
 )
 from sksurvjm.frailty.likelihood._sweeps import RiskSets as RiskSets
+from sksurvjm.frailty.likelihood._unseen import HiddenData as HiddenData, UnseenLikelihood as UnseenLikelihood

@@ -12,6 +12,7 @@ from sksurvjm.frailty.laws import Law, sum_by
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood
 from sksurvjm.frailty.likelihood._state import LikelihoodPoint, plain_pull
 from sksurvjm.frailty.likelihood._step import EXACT, StepLikelihood
+from sksurvjm.frailty.likelihood._unseen import UnseenLikelihood
 from sksurvjm.numerics import Array, Flags, Index, Maximum, Objective, maximise, maximise_sparse
 
 Likelihood = StepLikelihood | SmoothLikelihood
@@ -179,7 +180,7 @@ def _search_columns(whole: Likelihood, x: Array, settings: FitSettings) -> tuple
         return whole, np.arange(p), search(evaluate, x, whole, settings)
 
     # The information costs the square of the columns, so only those that the gradient calls for come in.
-    working: Flags = (x[:p] != 0) | (sample.timing is not None)
+    working: Flags = (x[:p] != 0) | (sample.timing is not None or isinstance(whole, UnseenLikelihood))
     while True:
         columns, rest = np.flatnonzero(working), np.arange(p, len(x))
         _check_width(len(columns))

@@ -52,6 +52,8 @@ class LikelihoodData:
         Whether the weights are sampling weights, and not counts.
     censoring_group : ndarray of int of shape (n,) or None
         If the hazard is Fine and Gray's, the groups within which censoring is estimated.
+    columns : ndarray of int or None
+        Where the covariates are among the whole sample's, if these are only some.
     """
 
     X: Array
@@ -75,6 +77,7 @@ class LikelihoodData:
     n_clusters: int
     sampled: bool
     censoring_group: Index | None = None
+    columns: Index | None = None
 
     @cached_property
     def rows(self) -> Index:
@@ -133,6 +136,7 @@ class LikelihoodData:
             X=self.X.take(columns, axis=1),
             terms=[self.terms[j] for j in columns],
             spread=self.spread[columns],
+            columns=columns if self.columns is None else self.columns[columns],
             timing=None if timing is None else lambda time: timing(time)[:, columns],
         )
 

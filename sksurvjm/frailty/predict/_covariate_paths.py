@@ -111,7 +111,9 @@ class CovariatePaths:
         state, had = happened.state(subject, rows.start[row])
         events = np.zeros((len(record.hazards), len(row)))
         events[:, past] = happened.counts(subject[past], start[past], stop[past], entry[past])
-        X, effects = _encode(record, frame, ids, state, past)
+        # Where the order of two events is unknown, any state may be the present one.
+        unordered = rows.unseen is not None and bool(rows.unseen.names) and len(rows.events.names) > 1
+        X, effects = _encode(record, frame, ids, state * (past | (not unordered)), past)
         return cls(
             transitions=happened.transitions,
             landmark=landmark,

@@ -24,6 +24,23 @@ def delta_covariance(
     Besides the parameters, each jump of a step baseline has an independent error. A prediction depends on the
     jumps almost only through their sums between the times, so a stretch of them is changed as one.
     """
+    slopes, own = _slopes(record, function, times)
+    found = record.covariance.of(slopes.T)
+    return replace(found, matrix=found.matrix + own.T @ own)
+
+
+def delta_errors(record: FrailtyRecord, function: Callable[[FrailtyRecord], Array], times: Array) -> Array:
+    """Return the standard errors of `delta_covariance`, without the rest of the matrix."""
+    slopes, own = _slopes(record, function, times)
+    return np.sqrt(
+        np.maximum(np.sum(record.covariance.matrix @ slopes * slopes, axis=0), 0) + np.sum(own**2, axis=0)
+    )
+
+
+def _slopes(
+    record: FrailtyRecord, function: Callable[[FrailtyRecord], Array], times: Array
+) -> tuple[Array, Array]:
+    """Return a function's slopes along each parameter, and along each independent stretch of jumps."""
     centre = function(record)
 
     def slope(hazards: list[Hazard]) -> Array:
@@ -33,9 +50,9 @@ def delta_covariance(
     slopes = np.reshape(
         [slope(_along_parameter(record, place)) for place in range(size)], (size, len(centre))
     )
-    found = record.covariance.of(slopes.T)
-    own = np.reshape([slope(hazards) for hazards in _along_stretches(record, times)], (-1, len(centre)))
-    return replace(found, matrix=found.matrix + own.T @ own)
+    return slopes, np.reshape(
+        [slope(hazards) for hazards in _along_stretches(record, times)], (-1, len(centre))
+    )
 
 
 def _along_parameter(record: FrailtyRecord, place: int) -> list[Hazard]:

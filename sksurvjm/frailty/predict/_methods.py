@@ -17,12 +17,13 @@ from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.laws import Centres
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past, warn_undefined
 from sksurvjm.frailty.predict._estimates import estimates
-from sksurvjm.frailty.predict._functions_of_the_fit import delta_covariance
+from sksurvjm.frailty.predict._functions_of_the_fit import delta_covariance, delta_errors
 from sksurvjm.frailty.predict._past_events import PastEvents
 from sksurvjm.frailty.predict._posterior import PastExposure
 from sksurvjm.frailty.predict._risk_scores import RiskScores
 from sksurvjm.frailty.predict._standard_errors import standard_errors
-from sksurvjm.hazard import START, Question, StepCurve, learned_cause
+from sksurvjm.frailty.predict._unseen_states import averaged_over_states
+from sksurvjm.hazard import START, Question, StepCurve, check_examined, learned_cause, unseen_at
 from sksurvjm.inference import Covariance, normal_quantile
 from sksurvjm.numerics import Array, Index
 
@@ -64,7 +65,8 @@ class Predictions(RiskScores, RecordEstimator):
     def state_names_(self) -> list[str]:
         """The states in which a subject can be found: the first, those passed through, and the final ones."""
         encoding = self._record().encoding
-        return [START, *(encoding.final or map(encoding.transitions.name, encoding.transitions.states[1:]))]
+        transitions = encoding.transitions
+        return [START, *encoding.final] if encoding.final else list(map(transitions.name, transitions.states))
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
         model, times, with_se = self._record(), request.times, request.level is not None
@@ -86,6 +88,22 @@ class Predictions(RiskScores, RecordEstimator):
 
         found = paths.within_follow_up(model.encoding.strata, predict)
         curves, errors = np.split(found, [times.shape[1]], axis=2)
+        if (
+            hidden := unseen_at(rows, paths.landmark, paths.transitions, model.encoding.examinations)
+        ) is not None:
+            unsure = np.unique(hidden.subject)
+            some = own.take(unsure)
+            averaged = averaged_over_states(
+                model, rows, hidden, question, replace(some, landmark=paths.landmark[unsure])
+            )
+            curves[unsure] = averaged(model)
+            if with_se:
+                spread = delta_errors(
+                    model,
+                    lambda moved: some.summed(averaged(moved)).ravel(),
+                    np.quantile(some.times, np.linspace(0, 1, 9)),
+                )
+                errors[unsure] = spread.reshape(len(unsure), *errors.shape[1:])
         estimate = request.summed(self._complete(question, rows, times, served, curves))
         if not with_se:
             return Prediction(estimate)
@@ -162,6 +180,8 @@ class Predictions(RiskScores, RecordEstimator):
         """Return the rows, the subjects that the model serves, and their paths."""
         rows, encoding = self._rows(X), self.record_.encoding
         (now, start), grid = _current_rows(rows, landmark), read_times(times, rows.n_subjects)
+        if encoding.transitions.examined:
+            check_examined(rows, start)
         check_has_past(self.record_, rows, start)
         served = np.arange(rows.n_subjects)
         if encoding.grid is not None:

@@ -13,9 +13,11 @@ from sksurvjm.cohort import (
     Outcome,
     Resolution,
     Rows,
+    Unseen,
     UnseenRule,
     later,
     name_list,
+    observed_outcome,
     require_columns,
     split_cohort,
     upper_edge,
@@ -89,6 +91,7 @@ def learn_structure(
             "Informative visits cannot be modelled when the event is found only at examinations, since those "
             "visits also set its interval. Leave visits at 'ignorable'."
         )
+    observed_outcome(Unseen.of(history), outcome, recorded, "A joint model")
     history = up_to_exit(history, outcome)
     sampled = settings.weight_type == "sampling"
     grid = choose_resolution(settings.time_resolution, outcome, history.events(), weight, sampled)
