@@ -162,6 +162,21 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
     n_parameters_, n_subjects_ : float
     n_features_in_ : int
     feature_names_in_ : ndarray of object
+
+    References
+    ----------
+    Cox (1972). Regression models and life-tables. Journal of the Royal Statistical Society B 34, 187-220.
+
+    Duchateau and Janssen (2008). The Frailty Model. Springer.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> kidney = sj.datasets.load_kidney()  # two catheters in each patient
+    >>> y = kidney[["status", "time"]].rename(columns={"status": "event"})
+    >>> model = sj.FrailtyPHRegressor(cluster="id").fit(kidney[["age", "female", "id"]], y)
+    >>> model.coef_.round(2).tolist(), round(float(model.frailty_variance_), 2)
+    ([0.01, -1.58], 0.41)
     """
 
     def __init__(

@@ -154,7 +154,7 @@ def finished(record: FrailtyRecord, searches: Searches, X: Cohort, rows: Rows) -
     assert record.statistics is not None
     converged = True
     for maximum, names in searches:
-        converged &= report_convergence(maximum, names)
+        converged &= report_convergence(maximum, names, stacklevel=5)
     kind = rows.kind if rows.kind != "flat" and history_column(as_frame(X)) is None else None
     encoding, statistics = (
         replace(record.encoding, kind=kind),
