@@ -36,7 +36,8 @@ def cross_validate_alpha(null: FrailtyRecord, rows: Rows, outcome: Outcome, weig
     alphas = 2 * n_events / max(null.settings.l1_ratio, 0.05) / _STEP ** np.arange(_N_STEPS)
 
     def blocks(study: EncodedCohort) -> list[StackedHazards]:
-        return stack_hazards(study, [Law()] * len(null.hazards), True, curves)
+        every = stack_hazards(study, [Law()] * len(null.hazards), True, curves)
+        return every if study.censoring_group is None else [every[null.reported]]
 
     fold, settings, paths = _folds(study, outcome.patient), replace(null.settings, verbose=False), []
     everyone = [block.likelihood(settings) for block in blocks(study)]
