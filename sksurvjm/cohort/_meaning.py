@@ -8,7 +8,7 @@ The functions take plain arrays and histories, so that every reader of a table c
 """
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -31,10 +31,14 @@ _NEARLY_ALL = 0.9
 _ID_NAME = re.compile(r"(patient|subject|person|participant|u?subj|pat|pt|p|e)?[_ .]?id|mrn", re.IGNORECASE)
 
 
-def ask_about_ids(baseline: pd.DataFrame) -> None:
-    """Ask about a column that looks like the id of a cohort which has lost its own."""
+def ask_about_ids(baseline: pd.DataFrame, in_y: Collection[Hashable] = ()) -> None:
+    """Ask about a column that may be the id of a cohort which has lost its own: by name, or as `y` has it."""
     for name, column in baseline.items():
-        if _ID_NAME.fullmatch(str(name)) and column.dtype.kind in "iuO" and column.is_unique:
+        if (
+            (name in in_y or _ID_NAME.fullmatch(str(name)))
+            and column.dtype.kind in "iuO"
+            and column.is_unique
+        ):
             raise DataError(
                 f"Column {name!r} has a different value for each subject ({first_few(column, 3)}), but the "
                 "cohort does not say that it is the id, so it would be a covariate. If it is the id, make it "
@@ -416,7 +420,9 @@ def find_step(event: Flags, entry: Array, time: Array, step: float | None) -> Gr
 _FEWEST_EXACT = 5
 
 
-def ask_about_intervals(cause: Index, entry: Array, after: Array, time: Array, ids: pd.Index) -> None:
+def ask_about_intervals(
+    cause: Index, entry: Array, after: Array, time: Array, ids: pd.Index, name: str = "event_after"
+) -> None:
     """Ask about an `event_after`, NaN where it is empty, that may not mean what it seems to."""
     interval, empty = (cause > 0) & later(time, after), (cause > 0) & np.isnan(after)
     events, in_intervals = np.bincount(cause)[1:], np.bincount(cause, interval)[1:]
@@ -434,9 +440,9 @@ def ask_about_intervals(cause: Index, entry: Array, after: Array, time: Array, i
         )
     if empty.any() and not (interval & ~later(after, entry)).any():
         raise DataError(
-            f"event_after is empty for {empty.sum()} events (subjects {first_few(ids[empty])}), and no event "
+            f"{name} is empty for {empty.sum()} events (subjects {first_few(ids[empty])}), and no event "
             'lies in an interval that starts at entry. In R an empty left end means "before the first '
-            'examination"; here it means an exact time. Fill event_after with the time of entry (0, without '
+            f'examination"; here it means an exact time. Fill {name} with the time of entry (0, without '
             "delayed entry) for the first, or with the event's own time for the second."
         )
 

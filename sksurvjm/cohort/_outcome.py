@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sksurvjm.cohort._columns import parse_times, plain_column
 from sksurvjm.cohort._frames import ROW, as_frame, has_ids, read_per_subject, require_columns
 from sksurvjm.cohort._labels import match_labels
-from sksurvjm.cohort._meaning import cause_names
+from sksurvjm.cohort._meaning import ask_about_intervals, cause_names
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._storage import COMPETING, attach_schema, stored_schema
 from sksurvjm.cohort._time import is_single, later, resolution, upper_edge
@@ -143,6 +143,10 @@ def read_outcome(
     check_follow_up(entry, time, ids)
     entry = np.maximum(entry, 0)  # it may be below by rounding
     after = _read_times(frame["after"], of) if "after" in frame else time
+    if "after" in frame and not (schema.intervals_read or schema.in_true_time):
+        if schema.ids or not schema.causes:  # but a stored cohort of version 2 is read as it always was
+            ask_about_intervals(event, entry, after, time, ids, "y['after']")
+        schema = replace(schema, intervals_read=True)
     time = last_known(after, event, entry, time, ids)
     after = read_after(after, event, entry, time, ids)
     same_day = ~later(time, entry)

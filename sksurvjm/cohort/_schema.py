@@ -36,6 +36,8 @@ class Schema:
         Which way the recorded times were rounded. The cohort's own have been moved to true time.
     time_resolution : float or None
         The step that they were rounded to.
+    intervals_read : bool
+        Whether it is settled what an empty ``after`` means, so that no part of `y` is asked again.
     causes : tuple of str
         The names of the final event: of cause 1, cause 2 and so on.
     causes_named : bool
@@ -81,6 +83,7 @@ class Schema:
     dated: bool = False
     rounded: str | None = None
     time_resolution: float | None = None
+    intervals_read: bool = False
     causes: tuple[str, ...] = ()
     causes_named: bool = False
     final_recurs: bool = False
@@ -106,7 +109,7 @@ class Schema:
         lines = {
             name: first_few(value, 8).replace("'", "") if isinstance(value, tuple) else value
             for name, value in shown.items()
-            if value and name not in ("causes_named", "event_table")
+            if value and name not in ("intervals_read", "causes_named", "event_table")
         }
         width = max(map(len, lines), default=0)
         return "\n".join(f"{name:{width}}  {value}" for name, value in lines.items()) or "Schema()"

@@ -1,9 +1,10 @@
 """Where a table keeps its schema, so that it survives indexing, joins, Parquet and Polars.
 
 The schema is one JSON text. A cohort's `X` has it in the type of its history: the field ``time`` is an Arrow
-extension type, the only kind of metadata that Polars keeps. `y` has it in ``attrs``, where `X` also repeats
-what it says of the baseline columns. A join drops those, so a `y` whose meaning only the user could state
-also has it in a column. A transformer's rows have it in their index.
+extension type, the only kind of metadata that Polars keeps. Beside Polars 1, which cannot read such a type,
+it is plain metadata. `y` has it in ``attrs``, where `X` also repeats what it says of the baseline columns. A
+join drops those, so a `y` whose meaning only the user could state also has it in a column. A transformer's
+rows have it in their index.
 
 Stored cohorts must always open: a note may be added, but none may change its meaning or become required.
 """
@@ -11,7 +12,8 @@ Stored cohorts must always open: a note may be added, but none may change its me
 import json
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
+from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
@@ -66,7 +68,15 @@ def _is_history(dtype: object) -> bool:
 def time_field(schema: Schema, notes: Mapping[str, Any]) -> pa.Field:
     """Return the field ``time`` of a history, which holds the schema and notes on the other fields."""
     text = json.dumps({"schema": schema.stated()} | {name: note for name, note in notes.items() if note})
-    return pa.field("time", pa.float64(), metadata={_NAME: "sksurvjm.time", _NOTES: text})
+    extension = {} if _has_polars_1() else {_NAME: "sksurvjm.time"}
+    return pa.field("time", pa.float64(), metadata=extension | {_NOTES: text})
+
+
+@cache
+def _has_polars_1() -> bool:
+    """Return whether the Polars that is installed is one that panics on an extension type."""
+    found = next(iter(distributions(name="polars")), None)
+    return found is not None and found.version.startswith("1.")
 
 
 def read_notes(column: pa.ChunkedArray) -> tuple[Schema, list[dict[str, Any]]]:

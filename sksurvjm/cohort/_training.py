@@ -6,7 +6,7 @@ import pandas as pd
 
 from sksurvjm.cohort._frames import as_frame, has_ids
 from sksurvjm.cohort._history import History
-from sksurvjm.cohort._meaning import ask_about_ids, find_indicators
+from sksurvjm.cohort._meaning import ask_about_ids, find_indicators, find_reentered
 from sksurvjm.cohort._nested import split_cohort
 from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._types import Cohort, OutcomeTable
@@ -19,6 +19,9 @@ def read_cohort(X: Cohort, y: OutcomeTable) -> tuple[pd.DataFrame, History, Outc
     """
     baseline, history = read_history(X)
     outcome = read_outcome(y, baseline.index, history)
+    if not history.schema.ids and _lacks_ids(baseline) and hasattr(y, "columns"):
+        table = as_frame(y)
+        ask_about_ids(baseline, [*table.columns, *table.index.names])
     return baseline, replace(history, schema=outcome.schema), outcome
 
 
@@ -28,10 +31,15 @@ def read_history(X: Cohort) -> tuple[pd.DataFrame, History]:
     What `make_cohort` would have decided is decided here for a history that came from elsewhere.
     """
     baseline, history = split_cohort(as_frame(X))
-    if not has_ids(baseline.index) or baseline.index.names == [None]:
+    if _lacks_ids(baseline):
         ask_about_ids(baseline)
     schema = replace(history.schema, levels=())
     if schema.events is None:
-        schema = schema.with_events(history.events())
+        events = history.events()
+        schema = replace(schema.with_events(events), reentered=find_reentered(events, baseline.index, ()))
     indicators = find_indicators(history, None, ask=True) if schema.indicators is None else schema.indicators
     return baseline, replace(history, schema=schema).with_indicators(indicators)
+
+
+def _lacks_ids(baseline: pd.DataFrame) -> bool:
+    return not has_ids(baseline.index) or baseline.index.names == [None]

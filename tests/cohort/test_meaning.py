@@ -227,3 +227,36 @@ def test_a_split_by_date_needs_the_examinations():
     y_then = sj.temporal_split(X, y, **options)[2]
     held = visits[visits["t"] <= 2008 - options["origin"][visits["id"]]]
     assert_allclose(y_then["time"], held.groupby("id")["t"].max())
+
+
+def test_a_y_that_was_built_by_hand_is_asked_about_its_intervals():
+    table = pd.DataFrame(
+        {"id": range(6), "after": [np.nan, 1, 2, np.nan, 1, 3], "time": [1.0, 2, 3, 2, 4, 5], "event": True}
+    )
+    names = {"id": "id", "event_time": "time", "event": "event"}
+    X, plain = sj.make_cohort(table, **names)
+    for y in (table[["event", "time", "after"]], plain.assign(after=table["after"])):
+        with pytest.raises(sj.DataError, match=r"y\['after'\] is empty for 2 events"):
+            sj.observed_curves(X, y)
+    # Once make_cohort has its answer, the exact events are empty again, and nobody asks twice.
+    answered = table.assign(after=table["after"].fillna(table["time"]))
+    X, y = sj.make_cohort(answered, **names, event_after="after")
+    for outcome in (y, y.join(table["id"].rename("other"))):
+        assert sj.observed_curves(X, outcome).at([1])["risk"].item() == pytest.approx(1 / 6)
+
+    deaths = pd.DataFrame({"event": np.repeat([1, 2, 0], 6), "time": np.arange(1.0, 19)})
+    deaths["after"] = np.where(deaths["event"] == 1, 0, np.nan)
+    with pytest.raises(sj.DataError, match="events="):
+        sj.dynamic_auc(deaths, np.arange(18), landmark=0, horizon=5)
+
+
+def test_an_exact_age_at_entry_beside_completed_years_at_exit():
+    table = pd.DataFrame({"id": range(4), "in": [50.7, 50.2, 51.5, 50.0], "out": [50, 52, 51, 53], "died": 1})
+    names = {"id": "id", "event_time": "out", "event": "died", "rounded": "down", "time_resolution": 1}
+    _, y = sj.make_cohort(table, **names, entry_time="in")
+    np.testing.assert_allclose(y[["after", "time"]][:3], [[50.7, 51], [52, 53], [51.5, 52]])
+    # Those who die in the year of their first visit have entered too.
+    _, first = sj.make_cohort(table, **names, visit_time="in", entry_at_first_visit=True)
+    np.testing.assert_allclose(first[["entry", "after", "time"]], y[["entry", "after", "time"]])
+    with pytest.raises(sj.DataError, match="before entry for subjects 0"):
+        sj.make_cohort(table.assign(out=[49, 52, 51, 53]), **names, entry_time="in")

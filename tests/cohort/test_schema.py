@@ -205,3 +205,38 @@ def test_recurrences_of_version_2_open():
     assert (sj.read_schema(y).final_recurs, sj.read_schema(y).causes) == (True, ("ill",))
     assert split_cohort(X)[1].changes_only == ("dose",)
     assert sj.StartStopSplitter().to_table(X, y)["event"].tolist() == [True, True, False]
+
+
+def without_metadata(X):
+    """Return a cohort as DuckDB or Polars 1 gives it back: its ids are a column, and its schema is gone."""
+    table = pa.Table.from_pandas(X.reset_index(), preserve_index=False).replace_schema_metadata()
+    bare = pa.large_list(pa.struct([field.remove_metadata() for field in table["visits"].type.value_type]))
+    visits = pa.array(table["visits"].to_pylist(), bare)
+    return table.drop_columns("visits").append_column("visits", visits)
+
+
+def test_a_cohort_that_lost_its_schema_is_not_misread():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"case_no": range(60), "time": rng.uniform(4, 6, 60), "event": True})
+    moves = pd.DataFrame({"case_no": np.repeat(range(50), 3), "event": ["ill", "well", "ill"] * 50})
+    moves["time"] = np.sort(rng.uniform(0, 4, (50, 3))).ravel()
+    X, y = sj.make_cohort(people, id="case_no", event_time="time", event="event", events=moves)
+    bare = without_metadata(X)
+    assert not sj.read_schema(bare).ids
+    for outcome in (y, pa.table({name: y.reset_index()[name] for name in ("case_no", "event", "time")})):
+        with pytest.raises(sj.DataError, match="'case_no' has a different value for each subject"):
+            sj.StartStopSplitter().fit(bare, outcome)
+    assert sj.StartStopSplitter().fit(bare.drop_columns("case_no"), y).schema_.reentered == ("ill",)
+
+
+def test_beside_polars_1_the_schema_is_plain_metadata(monkeypatch, tmp_path):
+    monkeypatch.setattr("sksurvjm.cohort._storage._has_polars_1", lambda: True)
+    X, _ = sj.make_cohort(
+        sj.datasets.load_colon(), id="id", event_time="time", event="death", time_unit="days"
+    )
+    X.to_parquet(tmp_path / "X.parquet")
+    saved = pd.read_parquet(tmp_path / "X.parquet", dtype_backend="pyarrow")
+    assert (
+        b"ARROW:extension:name" not in saved["visits"].dtype.pyarrow_dtype.value_type.field("time").metadata
+    )
+    assert sj.read_schema(saved).time_unit == "days"

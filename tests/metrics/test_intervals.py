@@ -26,7 +26,8 @@ def examine(n, seed, *, shape=1.4, rate=0.09, jitter=0.5, competing=0.0, late=0.
     found = np.clip((exams < first[:, None]).sum(axis=1), 1, 5)
     seen = true.assign(
         time=np.where(event == 1, exams[rows, found], true["time"]),
-        after=np.where(event == 1, exams[rows, found - 1], np.nan),
+        # No onset is hidden here, so the competing event is given as an interval that is all but exact.
+        after=np.select([event == 1, event == 2], [exams[rows, found - 1], first - 1e-9], np.nan),
     )
     return x[first > entry], seen[first > entry], true[first > entry]
 

@@ -138,6 +138,7 @@ class Reading:
         recorded = Exits(causes, entry.values, exit.values, after)
         rounding = Rounding.read(self.rounded, self.time_resolution, recorded, dated=clock.dated)
         last_contact = replace(exit, values=rounding.last_moment(recorded))
+        check_follow_up(entry.values, last_contact.values, ids, (self.entry_time, self.event_time))
         times, available = self._visit_times(rows, fields, clock, entry)
         time = times.onto(exit, rows.position, same_day=self.late_visits == "error").values
         unseen = np.zeros(len(time), dtype=bool)
@@ -156,7 +157,7 @@ class Reading:
         start, entered = entry.values, np.ones(len(ids), dtype=bool)
         if self.entry_at_first_visit:
             first = _first_measurement(rows, fields, time, available)
-            entered = later(exit.values, first) | ~later(first, start)
+            entered = later(end, first) | ~later(first, start)
             start = np.where(entered, np.maximum(start, first), start)
         closed = replace(last_contact, values=np.where(ends.still_open, _NEVER, last_contact.values))
         names, named = name_causes(self.event, self.event_codes)
@@ -178,6 +179,7 @@ class Reading:
         history = rounding.true_history(history, start, true)
         history, reentered = self._with_states(history, ids, names, np.where(causes > 0, true.time, np.nan))
         final = {"causes": names, "causes_named": named, "patient": self.patient}
+        final["intervals_read"] = after is not None
         history = describe(history, ids, clock, events, self.indicators, rounding, reentered, **final)
         X = people.cohort(self.baseline, history)
         y = outcome_frame(
@@ -357,7 +359,12 @@ class Reading:
             open_ended = (causes == 0) & ~np.isfinite(exit.values)
             exit = replace(exit, values=np.where(open_ended, after, exit.values))
         exit = _not_before(exit, entry)
-        check_follow_up(entry.values, exit.values, people.ids, (self.entry_time, self.event_time))
+        if self.rounded in ("down", "nearest"):
+            # An age in completed years can be below the exact age at entry, so the step must be found first.
+            check_times(entry.values, people.ids, self.entry_time)
+            check_times(exit.values, people.ids, self.event_time)
+        else:
+            check_follow_up(entry.values, exit.values, people.ids, (self.entry_time, self.event_time))
         return entry, exit, after
 
     def _visit_times(
