@@ -21,7 +21,7 @@ from sksurvjm.cohort import (
 from sksurvjm.curves._groups import read_grouping, read_subjects_and_outcome
 from sksurvjm.curves._log_rank import LogRankTest, compare_groups
 from sksurvjm.curves._result import RiskCurves
-from sksurvjm.curves._spells import AWAITED, CurveSpells, event_data, state_data
+from sksurvjm.curves._spells import AWAITED, CurveSpells, event_data, spread_over_steps, state_data
 from sksurvjm.curves._turnbull import TurnbullCurve
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import Cause
@@ -111,7 +111,7 @@ def observed_curves(
         data = state_data(history, outcome, state, weight)
     else:
         raise ValueError("state= takes the place of cause=, and needs a cohort that was built with events=.")
-    spells, estimand = data.spells, data.estimand
+    spells, estimand = spread_over_steps(data.spells, history, outcome), data.estimand
     if estimand != "risk" and outcome.interval.any() and not outcome.schema.in_true_time:
         raise DataError(
             f"The final event lies in intervals, so the curve of a {estimand} needs a model. Fit one, and "
@@ -127,9 +127,10 @@ def observed_curves(
         raise DataError(f"Nobody is at risk after the landmark, {landmark:.12g}. Choose an earlier one.")
     clusters = None if groups is None else read_clusters(groups, outcome.ids, baseline)
     units = SamplingUnits(np.ones(len(weight)) if sampled else np.maximum(weight, 1), clusters)
-    robust = sampled or clusters is not None or estimand == "count" or spells.has_intervals
+    shared = spells.has_intervals or outcome.schema.in_true_time
+    robust = sampled or clusters is not None or estimand == "count" or shared
     source = _Observed(
-        spells, grouping.code, grouping.n_known, landmark, data.state, units, data.test, robust
+        spells, grouping.code, grouping.n_known, landmark, data.state, units, weight, data.test, robust
     )
     source.check_gaps(grouping.labels)
     variable = by if isinstance(by, str) else getattr(by, "name", None)
@@ -173,7 +174,7 @@ class _ExactCurve:
 
 @dataclass(frozen=True, eq=False)
 class _Observed:
-    """The `CurveSource` of observed curves; `group` is by subject, and the first `n_tested` are compared."""
+    """The `CurveSource` of observed curves; `group` and `weight` are by subject; `n_tested` are compared."""
 
     spells: CurveSpells
     group: Index
@@ -181,6 +182,7 @@ class _Observed:
     landmark: float
     state: int | None
     units: SamplingUnits
+    weight: Array
     method: str | None
     robust: bool
     predicted: bool = False
@@ -248,7 +250,8 @@ class _Observed:
 
     def at_risk(self, group: int, times: Array) -> Array:
         spells = self.spells.take(self.group[self.spells.subject] == group).since(self.landmark)
-        number = self.units.copies[spells.subject] * later(spells.stop, spells.start)
+        share = spells.weight / self.weight[spells.subject]
+        number = self.units.copies[spells.subject] * share * later(spells.stop, spells.start)
 
         def total(ends: Array) -> Array:
             order = np.argsort(ends)

@@ -20,9 +20,18 @@ from sksurvjm.cohort import (
     match_labels,
     observed_outcome,
     position_after,
+    sort_key,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.hazard import Cause, Endpoint, join_outcome, transitions_of
+from sksurvjm.hazard import (
+    WITHIN_STEP,
+    Cause,
+    Endpoint,
+    choose_resolution,
+    in_one_step,
+    join_outcome,
+    transitions_of,
+)
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing import split_history
 
@@ -177,12 +186,44 @@ def state_data(history: History, outcome: Outcome, name: str, weight: Array) -> 
         raise DataError(f"state={name!r}, but the states are {first_few(names, 20)}.")
     number = np.full(len(transitions.events) + 1, -1)
     number[transitions.states] = np.arange(len(names))
-    spells = join_outcome(rows, replace(outcome, after=outcome.time), transitions)
+    moves = rows.events.select(~np.array(rows.events.recurrent, bool)[rows.events.kind])
+    spells = join_outcome(replace(rows, events=moves), replace(outcome, after=outcome.time), transitions)
     spells = spells.where(~spells.pre_entry)
     target = number[spells.event]
-    times, moves = (spells.start, spells.stop, spells.stop), AWAITED * (target > 0)
-    own = CurveSpells(spells.subject, *times, moves, number[spells.state], target, weight[spells.subject])
+    # Visits cut the spells too, but leave the state as it is.
+    opens = _opens(spells.subject, spells.start, spells.stop) | np.roll(target > 0, 1)
+    subject, stop, target = spells.subject[opens], spells.stop[np.roll(opens, -1)], target[np.roll(opens, -1)]
+    times, state = (spells.start[opens], stop, stop), number[spells.state[opens]]
+    own = CurveSpells(subject, *times, AWAITED * (target > 0), state, target, weight[subject])
     return CurveData(own, "state", names[wanted], None, wanted)
+
+
+def spread_over_steps(spells: CurveSpells, history: History | None, outcome: Outcome) -> CurveSpells:
+    """Share each event that the cohort says was rounded evenly over its step.
+
+    Those who enter or are censored in the middle of a step are then at risk for half of it, as in a life
+    table. Turnbull's estimate would put the whole step's events after they had left.
+    """
+    if not outcome.schema.in_true_time:
+        return spells
+    events = Events.none() if history is None else history.events()
+    steps = choose_resolution("auto", outcome, events, np.ones(len(outcome.time)), sampled=True)
+    if steps is None or (outcome.interval & ~in_one_step(outcome, steps)).any():
+        return spells
+    entry, stop, ended = outcome.entry[spells.subject], spells.stop, spells.event > 0
+    back = np.minimum(steps.width(stop, entry), stop - entry)
+    back = np.where(spells.after < stop, stop - spells.after, back) * ended
+    # A spell that begins with an event begins where that event is put.
+    follows = np.isin(sort_key(spells.subject, spells.start), sort_key(spells.subject, stop)[ended])
+    ahead = np.minimum(steps.width(spells.start, entry), spells.start - entry) * follows
+    moves = (back > 0) | (ahead > 0)
+    row = np.append(np.flatnonzero(~moves), np.repeat(np.flatnonzero(moves), len(WITHIN_STEP)))
+    left = np.append(np.zeros(np.sum(~moves)), np.tile(1 - WITHIN_STEP, moves.sum()))
+    copies = spells.take(row)
+    start = copies.start - left * ahead[row]
+    stop = np.maximum(copies.stop - left * back[row], start)
+    weight = copies.weight / np.where(moves[row], len(WITHIN_STEP), 1)
+    return replace(copies, start=start, after=stop, stop=stop, weight=weight)
 
 
 def _time_at_risk(history: History | None, outcome: Outcome) -> tuple[Index, Array, Array, Index]:
@@ -193,12 +234,17 @@ def _time_at_risk(history: History | None, outcome: Outcome) -> tuple[Index, Arr
     spells = join_outcome(replace(rows, events=Events.none()), replace(outcome, after=outcome.time))
     spells = spells.where(~spells.pre_entry)
     # The rows are also cut at visits, which mean nothing here.
-    opens = np.append(True, (np.diff(spells.subject) != 0) | later(spells.start[1:], spells.stop[:-1]))
+    opens = _opens(spells.subject, spells.start, spells.stop)
     closes = np.roll(opens, -1)
     event = spells.event[closes].astype(np.intp)
     if RECURRENCE in history:  # cause 1 in y only repeats a recurrence at the exit
         event[event == 1] = 0
     return spells.subject[opens], spells.start[opens], spells.stop[closes], event
+
+
+def _opens(subject: Index, start: Array, stop: Array) -> Flags:
+    """Return the spells that do not carry on from the one before."""
+    return np.append(True, (np.diff(subject) != 0) | later(start[1:], stop[:-1]))
 
 
 def _named(events: Events, names: Sequence[str]) -> Events:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from sksurvjm.frailty._encoding import Covariates, Encoding
 from sksurvjm.frailty.laws import Cells, Centres, Continuous, Law, Powered, RandomCoefficients
 from sksurvjm.frailty.likelihood import FitSettings
-from sksurvjm.hazard import Levels, SmoothCurve, StepCurve
+from sksurvjm.hazard import WITHIN_STEP, Levels, SmoothCurve, StepCurve
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import StoredAs, TrainingData, finite, positions, require
@@ -208,6 +209,21 @@ class FrailtyRecord:
     def has_frailty(self) -> bool:
         """Whether any hazard varies between clusters."""
         return any(frailty.law.n_parameters for frailty in self.frailties)
+
+    @cached_property
+    def spread_over_steps(self) -> FrailtyRecord | None:
+        """The model to predict from, if this one's events are tied at the middles of their stated steps.
+
+        That is right for the risk sets, but only half of a step's events have happened by its middle.
+        """
+        encoding, steps = self.encoding, self.encoding.resolution
+        if not (steps and encoding.schema.in_true_time and steps.tied) or encoding.grid is not None:
+            return None
+        hazards = [
+            replace(h, curve=h.curve.spread(steps.step, WITHIN_STEP)) if isinstance(h.curve, StepCurve) else h
+            for h in self.hazards
+        ]
+        return replace(self, hazards=hazards, encoding=replace(encoding, resolution=None))
 
     def hazard(self, cause: int | str) -> Hazard:
         """Return the hazard of a cause, of a named event or of a part of the summary."""

@@ -44,10 +44,12 @@ from sksurvjm.hazard._published import (
 )
 from sksurvjm.hazard._questions import Estimand as Estimand, Question as Question
 from sksurvjm.hazard._rounded_times import (
+    WITHIN_STEP as WITHIN_STEP,
     allow_for_rounding as allow_for_rounding,
     as_intervals as as_intervals,
     check_resolution as check_resolution,
     choose_resolution as choose_resolution,
+    in_one_step as in_one_step,
     knot_spans as knot_spans,
 )
 from sksurvjm.hazard._snap import snap_to_events as snap_to_events

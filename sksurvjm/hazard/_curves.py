@@ -64,6 +64,26 @@ class StepCurve:
         """The curve that adds up expected events."""
         return replace(self, jump=self.jump / self.factor if self.mean is None else self.mean)
 
+    def spread(self, step: float, positions: Array) -> StepCurve:
+        """Return the curve with each jump shared among `positions`, from 0 to 1, of the step around it."""
+        n, width = len(positions), np.minimum(step, 2 * np.maximum(self.time - self.origin, 0))
+        time = (self.time[:, None] + width[:, None] * (positions - 0.5)).ravel()
+        order = np.lexsort((time, np.repeat(self.stratum, n)))
+        whole, follow_up = order // n, self.follow_up.copy()
+        np.maximum.at(follow_up, self.stratum, self.time + width / 2)
+        return replace(
+            self,
+            time=time[order],
+            stratum=self.stratum[whole],
+            jump=self.jump[whole] / n,
+            factor=self.factor[whole],
+            follow_up=follow_up,
+            drift=self.drift[whole],
+            variance=self.variance[whole] * n,
+            blocks=self.blocks * n,
+            mean=None if self.mean is None else self.mean[whole] / n,
+        )
+
     @cached_property
     def _index(self) -> tuple[Array, Index, Array, Array]:
         grid, rank = np.unique(self.time, return_inverse=True)

@@ -31,6 +31,8 @@ _GOLDEN = (np.sqrt(5) - 1) / 2
 _ONE_STEP = 1.2
 # And events this close are in the same step: start-stop rows of no length are given a moment each.
 _SAME_STEP = 0.02
+# Where in its step a step curve puts equal shares of a rounded event. Halves, thirds and quarters are exact.
+WITHIN_STEP = (np.arange(12) + 0.5) / 12
 
 
 def check_resolution(time_resolution: object) -> None:
@@ -143,7 +145,7 @@ def knot_spans(time: Array, width: Array, resolution: Resolution | None, placed:
     return time + width / 2, width
 
 
-def _in_one_step(outcome: Outcome, resolution: Resolution) -> Flags:
+def in_one_step(outcome: Outcome, resolution: Resolution) -> Flags:
     """Return the events whose interval is a step of the grid, and not the time between two examinations."""
     return outcome.interval & (outcome.time - outcome.after < _ONE_STEP * resolution.grids[0].step)
 
@@ -158,7 +160,7 @@ def _tied_at_middles(events: Events, outcome: Outcome, resolution: Resolution) -
         half_back = time - resolution.width(time, entry) / 2
         return np.where(later(half_back, entry), half_back, np.minimum((entry + time) / 2, time))
 
-    rounded = _in_one_step(outcome, resolution)
+    rounded = in_one_step(outcome, resolution)
     time = np.where(rounded, middle(outcome.time, outcome.entry), outcome.time)
     events = events._replace(
         time=np.minimum(middle(events.time, outcome.entry[events.subject]), time[events.subject])
@@ -176,7 +178,7 @@ def _placed_in_steps(
     at risk of other events for only part of it. Where all ``k`` are recurrences, they are staggered over the
     step instead, since a pile at its middle would fall wholly before or wholly after the deaths.
     """
-    final = np.flatnonzero(_in_one_step(outcome, resolution))
+    final = np.flatnonzero(in_one_step(outcome, resolution))
     subject, time = np.append(events.subject, final), np.append(events.time, outcome.time[final])
     entry = outcome.entry[subject]
     width = np.append(

@@ -63,8 +63,11 @@ def test_declared_rounding_gives_the_risk_in_true_time(rounded):
     curves = sj.observed_curves(X, y, by="arm")
     risk = np.array([np.mean(time[arm == k] <= 3) for k in (0, 1)])
     assert_allclose(curves.at(3)[["risk", "se"]].T, [risk, np.sqrt(risk * (1 - risk) / 250)], atol=1e-5)
-    exact = pd.DataFrame({"time": np.minimum(np.ceil(time), 6), "event": time < 6})
-    same = sj.observed_curves(exact[[]], exact, by=arm, sample_weight=np.ones(500))
+    # Each subject stands for twelve, whose events are spread evenly over the year.
+    who = np.repeat(np.arange(500), 12)
+    spread = np.floor(time[who]) + np.tile(np.arange(0.5, 12), 500) / 12
+    exact = pd.DataFrame({"time": np.minimum(spread, 6), "event": spread < 6})
+    same = sj.observed_curves(exact[[]], exact, by=arm[who], groups=who)
     assert curves.test().chi2 == pytest.approx(same.test().chi2, rel=1e-4)
 
 

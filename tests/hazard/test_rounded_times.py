@@ -245,3 +245,47 @@ def test_the_first_gap_counts_from_entry():
         return sj.predict_risk(model, X[:20], 0.5, landmark=entry[:20] + 0.2, cause="stay")
 
     assert_allclose(risk(age), risk(0 * age), atol=1e-6)
+
+
+@pytest.mark.parametrize("way", ROUND)
+def test_step_curves_answer_for_true_time_inside_a_step(way):
+    """Whole years are the middles of the steps under "nearest", and half years are under the others."""
+    rng = np.random.default_rng(3)
+    true, lost, cause = rng.exponential(4, 6000), rng.exponential(25, 6000), rng.integers(1, 3, 6000)
+    end = np.minimum(true, lost)
+    # Years as whole days do not tile the clock exactly.
+    days = np.rint(365.25 * np.where(end < 6, ROUND[way](end), 6))
+    recorded = table(days, cause * (true < np.minimum(lost, 6)))
+    X, y = sj.make_cohort(recorded, **NAMES, rounded=way, event_codes={0: 0, 1: 1, 2: 2})
+    years = np.array([1, 1.5, 2, 2.5])
+    expected = [np.mean((true < t) & (cause == 1)) for t in years]
+    assert_allclose(sj.observed_curves(X, y).at(365.25 * years)["risk"], expected, atol=0.008)
+    for model in (PH(baseline="breslow"), sj.FineGrayRegressor()):
+        risks = [sj.predict_risk_interval(model.fit(X, y), X[:300], 365.25 * t, landmark=0) for t in years]
+        assert_allclose([risk["estimate"].mean() for risk in risks], expected, atol=0.01)
+        assert all(risk["se"].between(0.002, 0.03).all() for risk in risks)
+        assert 0.45 < model.score(X, y) < 0.55
+
+
+def test_observed_curves_of_rounded_earlier_events():
+    rng = np.random.default_rng(4)
+    ill, death = rng.exponential(4, 4000), np.minimum(rng.exponential(10, 4000), 6)
+    who = np.repeat(np.arange(4000), rng.poisson(death))
+    stays = pd.DataFrame({"id": who, "time": rng.random(len(who)) * death[who], "event": "stay"})
+    events = pd.concat([stays, pd.DataFrame({"id": range(4000), "time": ill, "event": "ill"})[ill < death]])
+    X, y = sj.make_cohort(
+        table(np.rint(death), death < 6),
+        **NAMES,
+        events=events.assign(time=np.rint(events["time"])),
+        recurrent=["stay"],
+        duplicates={"stay": "sum"},
+        rounded="nearest",
+    )
+    for asked, truth in [
+        ({"cause": "ill"}, np.mean(ill < np.minimum(death, 2))),
+        ({"state": "ill"}, np.mean((ill < 2) & (death > 2))),
+        ({"cause": "stay"}, np.sum(stays["time"] < 2) / 4000),
+    ]:
+        row = sj.observed_curves(X, y, **asked).at([2]).iloc[0]
+        assert row.iloc[0] == pytest.approx(truth, rel=0.03)
+    assert row["n_at_risk"] == pytest.approx(np.sum(death > 2), rel=0.01)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from sksurvjm.base import Weights
-from sksurvjm.cohort import Events, Outcome, Rows, later, name_list, observed_outcome
+from sksurvjm.cohort import Events, Outcome, Resolution, Rows, later, name_list, observed_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._study import EncodedCohort
-from sksurvjm.hazard import Cause, Endpoint, learned_cause
+from sksurvjm.hazard import Cause, Endpoint, choose_resolution, learned_cause
 
 _USE_LANDMARKS = "Put a LandmarkBuilder before the model"
 
@@ -25,6 +25,14 @@ def read_cause(cause: Cause, rows: Rows, outcome: Outcome) -> tuple[int, str | N
     if len(endpoint.final) + len(endpoint.earlier) > 1:
         raise ValueError(f"A Fine-Gray model is of one cause; got {cause!r}. Merge causes with event_codes.")
     return (1, endpoint.earlier[0]) if endpoint.earlier else (endpoint.final[0], None)
+
+
+def stated_steps(rows: Rows, outcome: Outcome, weights: Weights) -> Resolution | None:
+    """Return the steps whose events are tied, if the cohort says that its times were rounded."""
+    if rows.kind == "landmark" or not outcome.schema.in_true_time:
+        return None
+    steps = choose_resolution("auto", outcome, rows.events, *weights)
+    return steps and replace(steps, tied=True)
 
 
 def first_events(

@@ -32,11 +32,19 @@ from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._reader import read_training
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty._study import EncodedCohort
-from sksurvjm.frailty.fine_gray._data import check_fixed, first_events, read_cause
+from sksurvjm.frailty.fine_gray._data import check_fixed, first_events, read_cause, stated_steps
 from sksurvjm.frailty.fine_gray._incidence import incidences
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import RecordEstimator
-from sksurvjm.hazard import Endpoint, Spells, StepCurve, join_outcome, learned_cause, transitions_of
+from sksurvjm.hazard import (
+    Endpoint,
+    Spells,
+    StepCurve,
+    allow_for_rounding,
+    join_outcome,
+    learned_cause,
+    transitions_of,
+)
 from sksurvjm.inference import Estimates, Regression, RegressionMixin, wald_summary
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index, one_blas_thread
@@ -168,8 +176,9 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         rows, given = read_training(frame := as_frame(X), y)
         cause, target = read_cause(self.cause, rows, given)
         weights = read_weights(sample_weight, given.ids, self.weight_type)
-        rows, outcome, weights = first_events(rows, given, weights, target)
-        study = EncodedCohort.learn(rows, outcome, weights, columns, self.formula, settings, False)
+        steps = stated_steps(rows, given, weights)
+        rows, outcome, weights = first_events(*allow_for_rounding(rows, given, steps), weights, target)
+        study = EncodedCohort.learn(rows, outcome, weights, columns, self.formula, settings, False, steps)
         check_fixed(study)
         if self.alpha == "cv":
             null = fit_study(study, Law(), settings, None, list(frame.columns))[0]
@@ -250,7 +259,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
 
     def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
         """Return the study times at which the predicted curves may jump: one row for all, or one each."""
-        record = self._record()
+        record = self._predicting()
         steps = [hazard.curve.time for hazard in record.hazards if isinstance(hazard.curve, StepCurve)]
         times = np.unique(np.concatenate(steps))
         if record.encoding.grid is None:
@@ -259,7 +268,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         return rows.start[rows.own_rows(), None] + times
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
-        record, rows, with_se = self._record(), self._rows(X), request.level is not None
+        record, rows, with_se = self._predicting(), self._rows(X), request.level is not None
         encoding, own, endpoint = record.encoding, rows.own_rows(), self._endpoint(request)
         clock = np.column_stack([request.landmark, request.times])
         served = np.ones(len(own), dtype=bool)
@@ -328,6 +337,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         record, rows = self._record(), self._rows(X)
         record.encoding.schema.check_outcome((outcome := rows.outcome(y)).schema)
         weights = read_weights(sample_weight, outcome.ids, self.weight_type)
+        rows, outcome = allow_for_rounding(rows, outcome, record.encoding.resolution)
         study = EncodedCohort.read(*first_events(rows, outcome, weights, record.encoding.target), record)
         check_fixed(study)
         return study

@@ -31,6 +31,10 @@ from sksurvjm.numerics import Array, Index
 class RecordEstimator(Reader, DynamicEstimator):
     """What any estimator with a `FrailtyRecord` can say about its reach and its uncertainty."""
 
+    def _predicting(self) -> FrailtyRecord:
+        """Return the record whose baselines are in true time."""
+        return self._record().spread_over_steps or self.record_
+
     def last_time(self, landmark: float) -> float:
         """Return the end of the horizon for a landmark model, and otherwise the last exit in training."""
         model = self._record()
@@ -42,7 +46,7 @@ class RecordEstimator(Reader, DynamicEstimator):
         self, function: Callable[[Self], Array], landmark: float, times: Array
     ) -> Covariance | None:
         """Return the covariance that the fit's uncertainty gives to a vector function of the estimator."""
-        model, moved = self._record(), copy(self)
+        model, moved = self._predicting(), copy(self)
         if model.covariance.kind == "given":
             return None
 
@@ -69,7 +73,7 @@ class Predictions(RiskScores, RecordEstimator):
         return [START, *encoding.final] if encoding.final else list(map(transitions.name, transitions.states))
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
-        model, times, with_se = self._record(), request.times, request.level is not None
+        model, times, with_se = self._predicting(), request.times, request.level is not None
         if with_se and request.frailty == "fitted":
             raise ValueError(
                 'Standard errors need frailty="marginal"; frailties_ has intervals for the fitted ones.'
@@ -125,7 +129,7 @@ class Predictions(RiskScores, RecordEstimator):
         -------
         ndarray of shape (n_times,) or (n_subjects, n_times)
         """
-        model = self._record()
+        model = self._predicting()
         steps = [hazard.curve.time for hazard in model.hazards if isinstance(hazard.curve, StepCurve)]
         times, gap_time = np.unique(np.concatenate([np.zeros(0), *steps])), model.encoding.columns.gap_time
         if not gap_time and model.encoding.grid is None:
