@@ -1,7 +1,6 @@
 """Survival and cumulative incidence after each subject's landmark."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -46,26 +45,21 @@ def predict_incidence(
         # Looking as far as training did, whatever is asked, keeps one time's answer free of the other times.
         reach = np.maximum(np.maximum(times[part].max(axis=1), model.follow_up), some.end)
         if model.structure.extended:
-            each = rough = extended_curves(model, question, some, times[part], plug_in)
+            each = extended_curves(model, question, some, times[part], plug_in)
         else:
             integrands = build_integrands(model.structure, some, _with_lookahead(model, some, reach))
             if walked:
-                each = rough = walk_states(model, question, some, integrands, times[part], plug_in)
-                if with_se:
-                    rough = walk_states(model, question, some, integrands, times[part], plug_in, rough=True)
+                each = walk_states(model, question, some, integrands, times[part], plug_in)
             else:
-                each = rough = _first_event(model, some, integrands, times[part], reach, plug_in)
+                each = _first_event(model, some, integrands, times[part], reach, plug_in)
 
-        def curves(each: Callable[[Array], Array], parameters: Array) -> Array:
+        def curves(parameters: Array) -> Array:
             found = each(parameters) if walked else question.merged(each(parameters))
             if weights is None:
                 return found
             return np.sum(found * weights[part][:, None], axis=2, keepdims=True)
 
-        return (
-            curves(each, model.parameters),
-            *([model.standard_error(partial(curves, rough))] if with_se else []),
-        )
+        return (curves(model.parameters), *([model.standard_error(curves)] if with_se else []))
 
     rows_each = model.time_quadrature.most_points * (
         times.shape[1] + len(model.structure.breaks) + _WIDENED_PANELS

@@ -17,8 +17,6 @@ from sksurvjm.numerics import Array, Index, chunk_slices, legendre_rule
 # Each Gauss point is a piece of time, so the cumulative hazards have the accuracy of the rule, and only their
 # division among the states is of second order.
 N_CUTS, N_POINTS = 32, 4
-# A standard error needs fewer digits, and the whole calculation again for each parameter.
-_ROUGH = 8, 2
 _AT_ONCE = 200_000
 
 
@@ -77,11 +75,9 @@ def walk_states(
     integrands: Integrands,
     times: Array,
     plug_in: bool,
-    rough: bool = False,
 ) -> Callable[[Array], Array]:
     """Lay out the future once, and return the answer to a question as a function of the parameters."""
-    structure, (n_cuts, n_points) = model.structure, _ROUGH if rough else (N_CUTS, N_POINTS)
-    future = FuturePieces.lay_out(model, subjects, times, n_cuts, n_points)
+    structure, future = model.structure, FuturePieces.lay_out(model, subjects, times, N_CUTS, N_POINTS)
     design = hazard_design(structure, subjects, future.subject, future.time, future.covariates)
     chains = {own: question.chain(*own) for own in set(future.state)}
     columns = [slice(*model.blocks.first[structure.block(k) :][:2]) for k in range(len(structure.hazards))]
