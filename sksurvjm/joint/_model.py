@@ -55,7 +55,7 @@ class Model:
 
     @cached_property
     def factor_layout(self) -> FactorLayout | None:
-        return FactorLayout(self.structure) if self.record.specification.n_factors else None
+        return FactorLayout(self.structure) if self.structure.marker_by_marker else None
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -214,7 +214,7 @@ class Model:
         return Posteriors(*self.in_batches(work, subjects, n_jobs))
 
     def _extended_posteriors(self, subjects: JointSubjects) -> Posteriors:
-        structure, n, size = self.structure, len(subjects), 1 + self.structure.n_effects
+        structure, n, size = self.structure, len(subjects), 1 + self.structure.n_independent
         value, moments, places = np.empty(n), np.empty((n, size, size)), np.arange(len(structure.hazards))
         # Inside an event's interval, the slopes of its hazard add up to 1 less the cumulative hazard.
         inside = structure.ended(subjects.past) & subjects.past.uncertain

@@ -150,6 +150,8 @@ def _parameters(
                 f"factor_loadings must have the shape {shared.shape}: random effects by factors."
             )
         shared[:] = given.factor_loadings
+        if shared[: structure.n_noise].any():
+            raise ValueError("A marker's noise level shares no factor, so its factor_loadings must be 0.")
     if given.covariance is not None:
         factor[:size, :size] = _factor(given.covariance, shared, structure)
     if given.visits is not None:

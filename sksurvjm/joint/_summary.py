@@ -135,6 +135,8 @@ def _stated_spread(model: Model) -> dict[str, tuple[float, float]]:
 
 def _errors(model: Model, jacobian: Array, at: Index) -> Array:
     """Return the standard errors of functions of some parameters, given their derivatives."""
+    if not len(at):
+        return np.full(len(jacobian), np.nan)
     own = model.covariance(at).matrix
     return np.sqrt(np.maximum(np.sum(jacobian @ own * jacobian, axis=1), 0))
 
@@ -146,8 +148,8 @@ def _covariance_rows(model: Model) -> Iterator[tuple[list[str], Array, Array, st
     size = len(names)
     for group, covariance in enumerate(_effect_covariances(model)):
         positions = structure.cholesky[group, :size, :size]
-        # With shared factors these parameters have no errors, and one of them does to say so.
-        line, column = np.argwhere(positions >= 0)[: 1 if structure.specification.n_factors else None].T
+        # With shared factors these rows have no errors, so no derivatives are needed.
+        line, column = np.nonzero((positions >= 0) & (not structure.specification.n_factors))
         at, factor = positions[line, column], structure.factor(model.parameters)[group, :size]
         change = (np.arange(size)[:, None] == line)[:, None] * factor[:, column]
         change = change + change.transpose(1, 0, 2)

@@ -14,7 +14,7 @@ from sksurvjm.joint.factors._log_likelihood import FactorLikelihood
 from sksurvjm.joint.likelihood._integration import Integration
 
 pytestmark = pytest.mark.filterwarnings("ignore::sksurvjm.BoundaryWarning")
-CASES = ["plain", "causes and entry", "uneven markers", "admissions", "relapse"]
+CASES = ["plain", "causes and entry", "uneven markers", "admissions", "relapse", "visits", "wandering"]
 
 
 def truth(case, n_markers=3, n_factors=2, dense=False):
@@ -37,6 +37,11 @@ def truth(case, n_markers=3, n_factors=2, dense=False):
         options |= {"frailty_parameters": {"variance": 0.4, "power": 0.7}}
     elif case == "relapse":
         options = {"coef": {"start -> death": coef, "start -> ill": other, "ill -> death": coef}}
+    elif case == "visits":
+        seen = dict.fromkeys(list(coef)[1:], 0.0) | {"value(m0)": 0.4}
+        options["visit_parameters"] = {"coef": seen, "baseline": {"rate": 0.8}, "variance": 0.1}
+    elif case == "wandering":
+        markers[0], stated["m0"]["process_sd"] = sj.Marker("m0", process="brownian"), 0.4
     return sj.JointModelPredictor.from_parameters(
         **options,
         markers=markers,
@@ -53,11 +58,15 @@ def draw(case, n, seed=0, **sizes):
     subjects = pd.DataFrame({"id": range(n), "x": rng.normal(size=n), "entry": entry})
     visits = subjects[["id"]].assign(t=entry, m0=np.nan)
     X = sj.nest_visits(subjects, visits, id="id", visit_time="t", baseline=["x"], entry_time="entry")
-    return truth(case, **sizes).simulate(X, 5.0, rng.uniform(0, 5, (n, 5)), random_state=seed)
+    return truth(case, **sizes).simulate(
+        X, 5.0, None if case == "visits" else rng.uniform(0, 5, (n, 5)), random_state=seed
+    )
 
 
 def estimator(case, **options):
-    return sj.JointModelPredictor(truth(case).markers, baseline="exponential", **options)
+    return sj.JointModelPredictor(
+        truth(case).markers, baseline="exponential", visits=truth(case).visits, **options
+    )
 
 
 def test_likelihood_equals_a_sum_over_a_grid():
@@ -102,13 +111,13 @@ def test_predictions_equal_those_of_the_full_covariance(case):
         assert_allclose(*map(answer, models), atol=within)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES[:-1])
 def test_derivatives_equal_finite_differences(case):
     model, (X, y) = truth(case)._model, draw(case, 25)
     rng, structure, subjects = np.random.default_rng(0), model.structure, model.observed(X, y)
     weight, at = (
         rng.uniform(0.5, 2, len(X)),
-        np.arange(structure.cholesky[0, :-1].max() + 3, structure.n_parameters),
+        np.arange(structure.cholesky[0, : structure.n_marker_effects].max() + 1, structure.n_parameters),
     )
     rule = Integration(resolution=2, n_samples=2**14)
     # Each keeps its modes from one pass to the next, which moves the nodes.
@@ -145,7 +154,7 @@ def test_enough_factors_give_the_fit_of_the_full_covariance(cohort):
 
 @pytest.mark.parametrize("case", CASES[1:])
 def test_fit_reaches_the_likelihood_of_the_truth(case):
-    X, y = draw(case, 150)
+    X, y = draw(case, 50 if case == "wandering" else 100)
     model = estimator(case, n_factors=2, n_samples=256).fit(X, y)
     assert model.converged_
     assert model.log_likelihood_ == pytest.approx(model.log_likelihood(X, y).sum(), abs=0.5)

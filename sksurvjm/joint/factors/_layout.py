@@ -12,7 +12,7 @@ from sksurvjm.numerics import Array, Index
 class FactorLayout:
     """Positions in the loadings, a matrix with a line for each coefficient and a column for each of (1, u).
 
-    A frailty counts as one more marker, with no measurements. Markers of different sizes are padded with -1,
+    A frailty, also of the visits, counts as a marker with no measurements. Markers of different sizes are padded with -1,
     which picks a line or a column of zeros from `padded` loadings.
 
     Attributes
@@ -35,7 +35,7 @@ class FactorLayout:
         loadings, effects = structure.loadings, structure.n_effects
         whole, (_, n_lines, size) = loadings.blocks, loadings.shape
         own = [1 + part.effects for part in structure.parts]
-        own += [np.array([effects])] * structure.specification.frailty
+        own += [np.array([1 + effect]) for effect in range(structure.n_marker_effects, effects)]
         lines = [np.zeros(0, np.intp)] * len(own)
         for block, (marker, _) in enumerate(structure.marker_blocks[: loadings.n_gaussian]):
             lines[marker] = np.arange(*whole.first[block : block + 2])

@@ -41,7 +41,7 @@ class IntegrandBatch(NamedTuple):
 def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice]:
     """Cut `n` subjects into batches of a fraction of a second, so that Ctrl-C is prompt."""
     largest = int(np.clip(2048 * (40 / structure.loadings.n_entries) ** 2, 256, 2048))
-    if structure.specification.n_factors:
+    if structure.marker_by_marker:
         largest = int(np.clip(2**24 // structure.n_effects**2, 32, 512))
     return chunk_slices(n, max(min(largest, max(-(-n // 2), 64), 2**19 // rows_each), 1))
 

@@ -58,7 +58,7 @@ def extended_curves(
         motions = Motions(
             ProcessGrid(np.append(posterior.subjects.knots[k], ahead.knots[i, 1:])[None]), paths
         )
-        own, effects = slice(*future.first[i : i + 2]), nodes[: 1 + structure.n_effects]
+        own, effects = slice(*future.first[i : i + 2]), nodes[: 1 + structure.n_independent]
         logs = structure.functions.log_ratios(
             parameters, points.where(own), (factor @ effects[1:])[None], motions
         )
@@ -108,7 +108,7 @@ def mean_function_terms(
             posterior.nodes.swapaxes(1, 2).reshape(n, 1 + structure.n_normals, -1),
             posterior.mass.reshape(n, -1),
         )
-        drawn = (factors[position] @ nodes[:, 1 : 1 + structure.n_effects])[k]
+        drawn = (factors[position] @ nodes[:, 1 : 1 + structure.n_independent])[k]
         paths = [
             posterior.subjects.root @ nodes[:, structure.motion_normals(p)]
             for p in range(len(structure.wandering))
@@ -167,10 +167,12 @@ def true_values(
                         np.zeros((share.shape[1], own.stop - own.start, moments.shape[2])),
                     )
                     weights[..., 0] = basis[:, : len(part.beta)] @ parameters[part.beta]
-                    weights[..., 1 : 1 + structure.n_effects] = (
+                    weights[..., 1 : 1 + structure.n_independent] = (
                         basis[:, part.random_columns] @ factors[i][part.effects]
                     )
-                    noise = np.zeros(structure.n_effects) if part.noise is None else factors[i][part.noise]
+                    noise = (
+                        np.zeros(structure.n_independent) if part.noise is None else factors[i][part.noise]
+                    )
                     log_noise = posterior.levels[k, :, 1:] @ noise[: structure.n_noise]
                     variance = np.zeros(weights.shape[:2])
                     if part.process is not None:

@@ -95,8 +95,9 @@ class Structure:
         The markers that have a Brownian motion.
     extended : bool
         Whether there are such terms or markers, or noise levels, which the main kernels cannot integrate.
-    n_normals : int
-        The standard normals of a subject: one for each random effect, and for each cell of each motion.
+    n_independent, n_normals : int
+        The standard normals of a subject: `u`, with one for each random effect and shared factor; and those
+        with one for each cell of each motion.
     features : list of Feature
         All that the hazards see of the trajectories' terms.
     marker_blocks : list of (int, int)
@@ -121,7 +122,8 @@ class Structure:
         self.wandering = [k for k, part in enumerate(self.parts) if part.process is not None]
         self.n_marker_effects = self.n_effects
         self.n_effects += bool(specification.visits) + specification.frailty
-        self.n_normals = self.n_effects + len(self.wandering) * specification.n_cells
+        self.n_independent = self.n_effects + specification.n_factors
+        self.n_normals = self.n_independent + len(self.wandering) * specification.n_cells
         self._check_size()
         self.cholesky = self._add_covariance()
         events = dict.fromkeys(event for _, event in self.transitions.pairs)
@@ -194,6 +196,11 @@ class Structure:
         return np.concatenate([self.cholesky[self.cholesky >= 0], *limits, powers, self.functions.process_sd])
 
     @property
+    def marker_by_marker(self) -> bool:
+        """Whether the Gaussian markers are integrated out one at a time, given the shared factors."""
+        return self.specification.n_factors > 0 and not self.extended
+
+    @property
     def frailty_sd(self) -> int:
         """The position of the standard deviation of the log of a frailty, if there is one."""
         return int(self.cholesky[0, -1, self.n_effects - 1])
@@ -231,7 +238,7 @@ class Structure:
 
     def motion_normals(self, process: int) -> slice:
         """Return where one Brownian motion's standard normals are, in a vector that begins ``(1, u)``."""
-        first = 1 + self.n_effects + process * self.specification.n_cells
+        first = 1 + self.n_independent + process * self.specification.n_cells
         return slice(first, first + self.specification.n_cells)
 
     def cut_at_motions(self, spans: CodedSpells, grid: ProcessGrid) -> CodedSpells:
@@ -287,10 +294,11 @@ class Structure:
             raise ValueError(
                 f"At most {MOST_NOISE_LEVELS} markers can have noise='subject'; got {self.n_noise}."
             )
-        if self.specification.n_factors and (self.extended or self.visits):
-            raise ValueError(
-                "n_factors cannot be combined with a marker's process or noise, with functions of "
-                "associations, or with informative visits."
+        if self.extended and self.n_effects > MOST_EFFECTS:
+            raise DataError(
+                f"The model has {self.n_effects} random effects. With a marker's process or noise, or a "
+                f"function of an association, the limit is {MOST_EFFECTS}, with or without n_factors. Choose "
+                "the markers with a plain model and a lasso, and extend a model of those."
             )
 
     def _check_size(self) -> None:
@@ -301,7 +309,7 @@ class Structure:
                 "n_factors=, such as 5, which correlates any number of Gaussian markers through that many "
                 "shared factors; or drop markers, or simplify their `random` formulas."
             )
-        if k > (most := self.n_marker_effects - max(len(part.random) for part in parts)):
+        if k > (most := self.n_marker_effects - self.n_noise - max(len(part.random) for part in parts)):
             raise ValueError(
                 f"n_factors={k} is more than these markers can identify: with {most}, their random effects "
                 "can already have any covariance. Leave n_factors out, or lower it."
@@ -322,9 +330,9 @@ class Structure:
         forms = {"full": owner if k else 0 * owner, "block": owner, "diagonal": np.arange(size)}
         together = forms[self.specification.covariance]
         free = np.tril(together[:, None] == together)
-        cholesky = np.full((self.specification.groups.size, self.n_effects, self.n_effects + k), -1)
+        cholesky = np.full((self.specification.groups.size, self.n_effects, self.n_independent), -1)
         cholesky[:, :size, :size][:, free] = self._take(len(cholesky), free.sum())
-        cholesky[0, :size, self.n_effects :] = self._take(size, k)
+        cholesky[0, self.n_noise : size, self.n_effects :] = self._take(size - self.n_noise, k)
         for effect in range(size, self.n_effects):
             cholesky[:, effect, effect] = self._take(1)
         return cholesky
@@ -420,4 +428,4 @@ class Structure:
                 add_linear(first, LinearForm([], [(hazard.frailty, effect)], []), power)
             blocks.append((EXPONENTIAL, hazard.width, False))
             first += hazard.width
-        return Loadings(blocks, products, len(groups), self.cholesky.shape[2])
+        return Loadings(blocks, products, len(groups), self.n_independent)

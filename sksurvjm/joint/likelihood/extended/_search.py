@@ -20,12 +20,12 @@ from sksurvjm.joint.likelihood._maximise import (
     estimate_at,
 )
 from sksurvjm.joint.likelihood._objective import NOISE, ElasticNet, PenalisedLikelihood
-from sksurvjm.joint.likelihood._standardise import standardise_parameters
+from sksurvjm.joint.likelihood._standardise import Standardisation, standardise_parameters
 from sksurvjm.joint.likelihood._warm_up import outcome_sample
 from sksurvjm.joint.likelihood.extended._log_likelihood import ExtendedLikelihood
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
-from sksurvjm.numerics import Array, Maximum, maximise, maximise_sparse
+from sksurvjm.numerics import Array, Flags, Maximum, maximise, maximise_sparse
 
 # Tolerances are Newton decrements: squared distances to the maximum, in standard errors. The information is
 # found within this much for each subject, between these limits, since it changes less over a standard error
@@ -50,29 +50,49 @@ def fit_extended_parameters(
     net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
     scaling = standardise_parameters(structure, subjects, weight, net.lasso.any())
     x, unit = np.zeros(structure.n_parameters), float(weight.mean())
+    movable = _anchor_factors(structure, scaling)
     tolerance = unit * float(np.clip(_TOLERANCE_EACH * len(weight), *_TOLERANCES))
 
     chosen, counts = outcome_sample(subjects.event, weight / unit, len(subjects))
     sample = ExtendedLikelihood(structure, subjects.take(chosen), counts, integration, search.n_jobs)
     # A light ridge on everything keeps a sample that lacks a rare category from running off.
     light = ElasticNet((net.ridge + net.lasso) * counts.sum() / weight.sum() + 0.05, 0 * x)
-    x = _approach(PenalisedLikelihood(sample, scaling, light, integration), x, len(x), 1.0, len(chosen))
+    x = _approach(
+        PenalisedLikelihood(sample, scaling, light, integration, free=1.0 * movable),
+        x,
+        len(x),
+        1.0,
+        len(chosen),
+    )
 
     likelihood = ExtendedLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(x))
-    objective = PenalisedLikelihood(likelihood, scaling, net, integration)
+    objective = PenalisedLikelihood(likelihood, scaling, net, integration, free=1.0 * movable)
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
         smooth, noise = replace(objective, net=net._replace(lasso=0 * x)), NOISE * weight.sum()
         x = maximise_sparse(smooth, x, net.lasso, tol=tolerance, max_iter=search.max_iter, noise=noise).x
-        objective = replace(objective, free=1.0 * net.free(x))
+        objective = replace(objective, free=1.0 * (net.free(x) & movable))
     else:
         x = _approach(objective, x, 10 * tolerance, unit, len(weight))
-    likelihood.axes, free = scaling.axes, net.free(x)
+    likelihood.axes, free = scaling.axes, net.free(x) & movable
     maximum, objective, error = _finish(objective, x, tolerance, weight, search)
     parameters, value = scaling(maximum.x * free), maximum.value + objective.penalty(maximum.x * free)
     scores = likelihood.scores(parameters)[:, free] if search.scores else None
     found = parameters, np.flatnonzero(free), integration, value, error, scores
     return estimate_at(structure, scaling, net, maximum.over(free), *found)
+
+
+def _anchor_factors(structure: Structure, scaling: Standardisation) -> Flags:
+    """Start any shared factors off 0, which is a saddle point, and return which parameters are to move.
+
+    A rotation of the factors changes nothing, so the loadings above the diagonal stay at 0.
+    """
+    effects = slice(structure.n_noise, structure.n_marker_effects)
+    at = structure.cholesky[0, effects, structure.n_effects :]
+    scaling.start[at] = scaling.effects[effects, effects] @ (
+        0.2 * np.eye(*at.shape) + 0.1 * np.tri(*at.shape)
+    )
+    return ~np.isin(np.arange(structure.n_parameters), at[np.tri(*at.shape) == 0])
 
 
 def _approach(objective: PenalisedLikelihood, x: Array, tolerance: float, unit: float, n: int) -> Array:
