@@ -12,8 +12,8 @@ from sksurvjm.numerics import Array, Index
 class FactorLayout:
     """Positions in the loadings, a matrix with a line for each coefficient and a column for each of (1, u).
 
-    A frailty, also of the visits, counts as a marker with no measurements. Markers of different sizes are padded with -1,
-    which picks a line or a column of zeros from `padded` loadings.
+    A frailty, also of the visits, counts as a marker with no measurements. Markers of different sizes are
+    padded with -1, which picks a line or a column of zeros from `padded` loadings.
 
     Attributes
     ----------
