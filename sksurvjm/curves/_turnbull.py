@@ -91,7 +91,7 @@ class TurnbullCurve:
 
         def information(move: Array) -> Array:
             changes = self._read(move * held)
-            return held * np.add(*self._spread(*(c * x for c, x in zip(curvature, changes, strict=True))))
+            return np.where(held, np.add(*self._spread(*map(np.multiply, curvature, changes))), 0.0)
 
         ahead, size = 1 - self._passed(self.landmark), len(held)
         scale = held * self.mass / self._spread(weight / seen, weight / entered)[1]

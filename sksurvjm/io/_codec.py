@@ -48,7 +48,7 @@ def fields_of(cls: Any) -> dict[str, Field]:
             required[each.name] = each.default is each.default_factory is dataclasses.MISSING
             options += [each.name] * (cls in OPTIONS and each.init)
     elif issubclass(cls, tuple):
-        required = {name: name not in cls._field_defaults for name in annotated}  # type: ignore[attr-defined]
+        required = {name: name not in cls._field_defaults for name in annotated}
     elif issubclass(cls, BaseEstimator):
         # Other annotations are of parameters, or of constants of the class.
         own = (name for name, base in annotated.items() if not base.__module__.startswith("sklearn."))
@@ -150,7 +150,7 @@ def write_fields(packer: Packer, holder: object) -> Json:
     """Describe the declared fields of a record or an estimator."""
     return {
         field.key: write(packer, getattr(holder, field.name), field.hint)
-        for field in fields_of(type(holder)).values()
+        for field in fields_of(type(holder)).values()  # type: ignore[arg-type]
         if hasattr(holder, field.name) and (packer.include_data or not field.training_data)
     }
 

@@ -159,7 +159,7 @@ class Adapter:
 
     def fit(self, train: LearnerData, validation: LearnerData | None) -> None:
         """Fit the model in place; given `validation`, stop early by the loss on that."""
-        weight = {} if train.weight is None else {weight_parameter(self.model): train.weight}
+        weight = {} if train.weight is None else {str(weight_parameter(self.model)): train.weight}
         self.model.fit(train.X, train.y, **weight)
 
     def after_rounds(self, X: Matrix, shares: tuple[float, ...]) -> list[Array]:

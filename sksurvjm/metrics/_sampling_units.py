@@ -43,7 +43,7 @@ class SamplingUnits:
             return replace(self, n=n_subjects, between=0.0)
         size = np.bincount(self.cluster[subject], weight)
         between = min((1 - size.max() / size.sum()) / (1 - _DOMINANT), 1.0)
-        per_degree = between / max(np.count_nonzero(size) - 1, 1) + (1 - between) / (n_subjects - 1)
+        per_degree = between / max(int(np.count_nonzero(size)) - 1, 1) + (1 - between) / (n_subjects - 1)
         return replace(self, n=1 + 1 / per_degree, between=between)
 
     def terms(self, subject: Index, influence: Array) -> Array:
@@ -53,4 +53,5 @@ class SamplingUnits:
         by_subject = own * np.sqrt((1 - self.between) / self.copies)
         if self.cluster is None:
             return by_subject
-        return np.append(np.bincount(self.cluster, own) * np.sqrt(self.between), by_subject)
+        by_cluster = np.bincount(self.cluster, own).astype(np.float64)
+        return np.append(by_cluster * np.sqrt(self.between), by_subject)

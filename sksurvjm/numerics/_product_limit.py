@@ -105,7 +105,7 @@ class ProductLimit:
 
     def incidence(self, kinds: ArrayLike = 1) -> ProductLimitCurve:
         """Return the mean number of events of some kinds so far, which for a final event is its risk."""
-        return ProductLimitCurve(self, 1.0 * np.isin(self.transitions[:, 2], kinds))
+        return ProductLimitCurve(self, np.isin(self.transitions[:, 2], kinds).astype(np.float64))
 
     def _table(self, step: Index, column: Index, n_columns: int, values: Array) -> Array:
         """Sum values by their number of times passed, from 0, and their column."""

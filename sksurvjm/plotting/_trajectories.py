@@ -117,7 +117,8 @@ class TrajectoryDisplay:
         self.figure_, self.lines_ = axes.figure, []
         shown = self.measurements.iloc[:: max(len(self.measurements) // _MOST_POINTS, 1)]
         for group, means in self.means.groupby(level=0, observed=True):
-            (line,) = axes.plot(means["time"], means["fitted"], **{"label": plain_text(group)} | line_options)
+            options: dict[str, Any] = {"label": plain_text(group)} | line_options
+            (line,) = axes.plot(means["time"], means["fitted"], **options)
             own, color = shown[shown["group"] == group], line.get_color()
             axes.scatter(own["time"], own["observed"], 5, color=color, alpha=0.2, linewidths=0, zorder=1)
             axes.plot(means["time"], means["population_fitted"], "--", color=color)

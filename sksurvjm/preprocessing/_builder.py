@@ -217,7 +217,7 @@ class LandmarkBuilder(RowTransformer):
         owner = np.repeat(each, count)
         first = np.searchsorted(events.subject, subject) - np.cumsum(count) + count
         events = events.select(np.arange(len(owner)) + first[owner])._replace(subject=owner)
-        ids, stop = rows.ids[subject], landmark + rows.horizon
+        ids, stop = rows.ids[subject], landmark + (rows.horizon or 0.0)
         return replace(rows, ids=ids, subject=each, stop=stop, events=events).to_frame()
 
     def check_support(self, X: Cohort, times: ArrayLike | None = None) -> pd.DataFrame:

@@ -37,6 +37,6 @@ def filled(features: pd.DataFrame, fills: Mapping[Hashable, Hashable]) -> pd.Dat
             column = column if fill in column.cat.categories else column.cat.add_categories([fill])
             features[name] = column.fillna(fill)
         else:
-            values = np.where(missing, fill, column.to_numpy(object))
+            values = np.where(missing, np.array(fill, object), column.to_numpy(object))
             features[name] = values.astype(type(fill) if isinstance(fill, float | bool) else object)
     return features

@@ -55,7 +55,10 @@ class Crossing:
     def __init__(self, design: Array, sizes: ArrayLike) -> None:
         codes, self.stratum = design[:, :-1].astype(np.intp), design[:, -1].astype(np.intp)
         n, k = codes.shape
-        self.level, self.grouping = codes + np.cumsum(sizes) - sizes, np.repeat(np.arange(k), sizes)
+        self.level, self.grouping = (
+            codes + np.cumsum(sizes) - sizes,
+            np.repeat(np.arange(k), np.asarray(sizes)),
+        )
         every = np.arange(len(self.grouping))
         self.incidence = sparse.csr_array(
             (np.ones(n * k), self.level.ravel(), np.arange(0, n * k + 1, k)), shape=(n, len(every))
@@ -136,7 +139,7 @@ class Laplace:
                 factor = crossing.precision(self.sigma, expected)
                 step = factor.solve(gradient)
             assert factor is not None
-            before = gradient @ step
+            before = float(gradient @ step)
             if fresh and not before > 1e-17:
                 return mode + step, factor, bool(np.isfinite(before))
             # The quadratic model holds while no frailty changes by more than a factor of e.
@@ -248,7 +251,7 @@ class _LaplaceTerms(Terms):
         mean = np.maximum(self.mean, 0)
         return mean[:, None], laplace.crossing.precision(laplace.sigma, laplace.hazard * mean)
 
-    def bend(self, change: Array) -> Array:  # type: ignore[override]
+    def bend(self, change: Array) -> Array:
         """Multiply by the posterior covariance of the cells' frailties, to first order in their logs."""
         mean, factor = self._spread
         return mean * self.laplace.to_cells(factor.solve(self.laplace.to_levels(mean * change)))
@@ -265,11 +268,11 @@ class _LaplaceTerms(Terms):
         return (self.mean - np.array(means)).T / _DIFFERENCE, (hessian + hessian.T) / 2
 
     @property
-    def cross(self) -> Array:  # type: ignore[override]
+    def cross(self) -> Array:
         return self._differences[0]
 
     @property
-    def hessian(self) -> Array:  # type: ignore[override]
+    def hessian(self) -> Array:
         return self._differences[1]
 
 
@@ -327,7 +330,7 @@ class Centres(NormalEffects):
         return centre[:, None, None] * multiplier, share
 
     def posterior(self, cells: Cells, hazard: Array, parameters: Array, level: float) -> pd.DataFrame:
-        sigma = np.linalg.norm(parameters, keepdims=True)
+        sigma = np.array([np.linalg.norm(parameters)])
         return (LogNormal() if sigma[0] else Law()).posterior(cells, hazard, sigma, level)
 
     def describe(self, parameters: Array) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def expected_events(state: LikelihoodPoint, rows: Index) -> Array:
 
 def inverse_information(likelihood: Likelihood, x: Array, settings: FitSettings) -> Array:
     """Evaluate a likelihood at a fitted model's parameters, and return their model-based covariance."""
-    return np.linalg.pinv(objective(likelihood, settings, EXACT)(x)[2], hermitian=True)
+    return np.linalg.pinv(objective(likelihood, settings, EXACT)(x)[2], hermitian=True).astype(np.float64)
 
 
 def schoenfeld_residuals(likelihood: Likelihood, coef: Array, efron: bool) -> Array:
@@ -86,7 +86,7 @@ def proportional_hazards_test(
         variance = (scores.T / copies) @ scores
     statistic, df = np.full(len(groups) + 1, np.nan), np.zeros(len(groups) + 1, dtype=np.int64)
     for row, group in enumerate([*groups, tested]):
-        if len(chosen := np.flatnonzero(free & np.isin(tested, group))):
+        if len(chosen := np.flatnonzero(free & np.isin(tested, np.asarray(group)))):
             size = np.sqrt(np.diag(variance)[chosen])
             correlation = variance[np.ix_(chosen, chosen)] / size / size[:, None]
             inverse, df[row] = pinvh(correlation, rtol=1e-10, return_rank=True)

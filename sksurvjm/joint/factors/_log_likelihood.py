@@ -59,8 +59,8 @@ class FactorLikelihood(JointLikelihood):
 
         def add_up(number: int) -> tuple[Array, ...]:
             totals, gradient, hessian = np.zeros(2), np.zeros((len(matrix), cells)), np.zeros((len(at),) * 2)
-            for found in self._integrate(number, matrix, informed is not None, integration):
-                totals += found.counts @ found.log_likelihood, found.n_rough
+            for found in self._groups(number, matrix, informed is not None, integration):
+                totals += np.array([found.counts @ found.log_likelihood, found.n_rough])
                 places, scores = found.posterior.scores(found.scores, found.counts)
                 gradient[found.number, places] += scores
                 if informed is not None:
@@ -83,7 +83,7 @@ class FactorLikelihood(JointLikelihood):
         matrix, jacobian = loadings(parameters), loadings.cell_jacobian(parameters)
         for number, some in enumerate(self._slices):
             out = self._family_scores(parameters, self._subjects.take(np.arange(some.start, some.stop)))
-            for found in self._integrate(number, matrix, False, None):
+            for found in self._groups(number, matrix, False, None):
                 places, scores = found.posterior.scores(found.scores)
                 own = jacobian[found.number * matrix[0].size + places].T @ scores
                 out[found.subject - some.start] += (np.sign(found.counts) * own).T
@@ -97,7 +97,7 @@ class FactorLikelihood(JointLikelihood):
             for own, posterior in given_gaussian_markers(self.layout, *given)[1]:
                 yield subject[own], posterior.decomposition()[0][:, 1:, 0]
 
-    def _integrate(
+    def _groups(
         self, number: int, matrix: Array, with_hessians: bool, integration: Integration | None
     ) -> Iterator[IntegratedGroup]:
         rules = self._rules if integration is None else integration.rules(self._blocks)

@@ -64,7 +64,7 @@ class FactorSearch:
             moved[at] = own
             value, gradient, information = self.likelihood.derivatives(self.parameters(moved), at)
             information = axes.T @ information @ axes + np.diag(ridge)
-            return value - ridge @ own**2 / 2, gradient[at] @ axes - ridge * own, information
+            return value - float(ridge @ own**2) / 2, gradient[at] @ axes - ridge * own, information
 
         tol, noise = 1e-2 * self.weight.mean(), NOISE * self.weight.sum()
         if lasso.any():
@@ -94,7 +94,8 @@ class FactorSearch:
 
         def evaluate(point: Array) -> tuple[float, Array]:
             value, gradient, _ = self.likelihood.derivatives(self.parameters(point))
-            return value - point @ (slope + ridge * point / 2), gradient @ self.axes - slope - ridge * point
+            value -= float(point @ (slope + ridge * point / 2))
+            return value, gradient @ self.axes - slope - ridge * point
 
         tol = _SCORE * np.sqrt(self.weight.mean())
         return ascend(evaluate, x, list(zip(blocks, squares, strict=True)), tol=tol, max_iter=steps)
@@ -109,7 +110,7 @@ def fit_factor_parameters(
 ) -> JointEstimate:
     """Maximise the likelihood of a model with shared factors, less any penalty on the hazards' terms."""
     penalty = ElasticNet.on_hazards(structure, settings.alpha, settings.l1_ratio)
-    scaling = standardise_parameters(structure, subjects, weight, penalty.lasso.any())
+    scaling = standardise_parameters(structure, subjects, weight, penalty.sparse)
     likelihood = FactorLikelihood(structure, subjects, weight, integration, settings.n_jobs)
     _start_loadings(likelihood, scaling, weight)
     search, x = FactorSearch(likelihood, scaling, penalty, weight), np.zeros(structure.n_parameters)

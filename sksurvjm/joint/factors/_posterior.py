@@ -110,7 +110,7 @@ class FactorPosterior:
                 (layout.gaussian[:, :, None], layout.own[:, None]),
                 (random[:, None, None], layout.own),
                 (random[:, None], layout.shared),
-                (layout.remaining[fixed], 0),
+                (layout.remaining[fixed], layout.shared[:1]),
             ]
         ]
         real = [(line >= 0) & (column >= 0) for line, column in places]

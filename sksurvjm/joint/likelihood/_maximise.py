@@ -84,7 +84,7 @@ def fit_parameters(
 ) -> JointEstimate:
     """Maximise the joint likelihood, less any penalty on the standardised terms of the hazards."""
     net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
-    scaling = standardise_parameters(structure, subjects, weight, net.lasso.any())
+    scaling = standardise_parameters(structure, subjects, weight, net.sparse)
     # The tolerance is in standard errors, which weights that are not counts would distort.
     unit = float(weight.mean())
     ridge = (net.ridge + net.lasso) / unit
@@ -96,7 +96,7 @@ def fit_parameters(
         smooth = replace(objective, net=net._replace(lasso=0 * ridge))
         tol, noise = 100 * _LOOSE * unit, NOISE * weight.sum()
         x = maximise_sparse(smooth, start.x, net.lasso, tol=tol, max_iter=search.max_iter, noise=noise).x
-        objective = replace(objective, free=1.0 * net.free(x))
+        objective = replace(objective, free=net.free(x))
     else:
         x = _quasi_newton(objective, start, weight)
     maximum, free = _newton(objective, x, search, weight, start.costly), net.free(x)

@@ -32,6 +32,11 @@ class ElasticNet(NamedTuple):
         strength = alpha * np.isin(np.arange(structure.n_parameters), structure.penalised)
         return cls((1.0 - l1_ratio) * strength, 1.0 * l1_ratio * strength)
 
+    @property
+    def sparse(self) -> bool:
+        """Whether it can set a parameter to 0."""
+        return bool(self.lasso.any())
+
     def __call__(self, x: Array) -> float:
         return float(self.ridge @ x**2 / 2 + self.lasso @ np.abs(x))
 
@@ -48,7 +53,7 @@ class PenalisedLikelihood:
     """The log-likelihood less a penalty, with the random effects integrated out by `integration`.
 
     The information costs several times the gradient, and Newton's method needs it only roughly, so `steering`
-    may name a coarser rule for it. Parameters whose `free` is 0 are held at 0.
+    may name a coarser rule for it. Parameters that are not `free` are held at 0.
     """
 
     likelihood: JointLikelihood
@@ -56,7 +61,7 @@ class PenalisedLikelihood:
     net: ElasticNet
     integration: Integration
     steering: Integration | None = None
-    free: Array | float = 1.0
+    free: Flags | bool = True
 
     def __call__(self, x: Array) -> tuple[float, Array, Array]:
         """Return the value, the gradient and the information."""

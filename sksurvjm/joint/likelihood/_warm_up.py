@@ -77,7 +77,7 @@ def warm_up(
         )
         if number == 0:
             # With no association the markers and the hazard separate, and a step is far cheaper.
-            free = np.where(np.isin(np.arange(len(x)), structure.linking), 0.0, 1.0)
+            free = ~np.isin(np.arange(len(x)), structure.linking)
             x = climb(replace(objective, free=free), x, tol=10.0, least_gain=30.0).x
             tol = 0.1 if len(chosen) == len(subjects) else 3.0
             x = climb(objective, x, tol=tol, least_gain=5 * tol).x

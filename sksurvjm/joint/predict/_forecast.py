@@ -42,7 +42,8 @@ def forecast_markers(
             mixtures = find(model.parameters)
             errors = _errors(model, lambda parameters: np.array([one.centre for one in find(parameters)]))
             tables = [
-                p.mixed_forecast(*each, half) for p, *each in zip(predictors, mixtures, errors, strict=True)
+                p.mixed_forecast(mixture, error, half)
+                for p, mixture, error in zip(predictors, mixtures, errors, strict=True)
             ]
         else:
             integrands = build_integrands(structure, some, follow_up_points(model.time_quadrature, some))

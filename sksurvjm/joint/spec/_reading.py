@@ -119,7 +119,7 @@ def read_covariates(
 ) -> TrajectoryCovariates:
     """Return some of the baseline columns and visit fields, for the trajectories."""
     require_columns(columns, [*baseline.columns, *history.names])
-    steps = {}
+    steps: dict[Hashable, StepCovariate] = {}
     for name in (name for name in columns if name not in baseline):
         records = history.records(str(name))
         column = records.values.to_pandas()

@@ -111,7 +111,7 @@ class Structure:
     def __init__(self, specification: Specification) -> None:
         self.specification, self.transitions = specification, specification.transitions
         self.origin = specification.origin
-        designs = (design for one in specification.markers for design in (one.fixed, one.random))
+        designs = [design for one in specification.markers for design in (one.fixed, one.random)]
         self.trajectories = Trajectories(designs, self.origin)
         noisy = [one for one in specification.markers if one.marker.noise]
         self.n_parameters, self.n_effects, self.n_noise = 0, len(noisy), len(noisy)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class PaddedSubjects:
     group: Indices
     gram: Array  # as in `Integrands`
     linear: Array
-    counts: Array  # (n, markers): the number of measurements
+    counts: Index  # (n, markers): the number of measurements
     terms: Indices  # as in `Tables`, which has the `data` that they point into
     n_events: Indices
     design: Array  # (n, rows, columns)
@@ -75,7 +75,7 @@ class PaddedSubjects:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())
 
-    def _arrays(self) -> dict[str, Array]:
+    def _arrays(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)[:-2]}
 
 

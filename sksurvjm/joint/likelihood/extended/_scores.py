@@ -59,7 +59,7 @@ def _add_measurements(posterior: WeightedPosterior, sums: PosteriorSums, scores:
         slope, width = -each.sum(axis=1), columns.stop - columns.start
         main[:, columns] += slope[:, :width, : main.shape[2]]
         by_log_sd = np.einsum("nsca,nca->ns", each, marker.loadings) - subjects.counts[:, [k]] * share
-        if marker.ratio is not None:
+        if marker.ratio is not None and marker.gram_slope is not None:
             process, loadings = structure.wandering.index(k), marker.loadings[:, None]
             squares = np.einsum("nsca,nsca->ns", marker.gram_slope @ loadings, loadings @ moments)
             by_ratio = -(squares + share * marker.log_det_slope) / 2

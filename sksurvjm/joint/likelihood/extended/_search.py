@@ -8,6 +8,7 @@ and then on all. Finer integrals then check the maximum, and take the last step.
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def fit_extended_parameters(
 ) -> JointEstimate:
     """Maximise an extended model's likelihood, less any penalty on the standardised terms of the hazards."""
     net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
-    scaling = standardise_parameters(structure, subjects, weight, net.lasso.any())
+    scaling = standardise_parameters(structure, subjects, weight, net.sparse)
     x, unit = np.zeros(structure.n_parameters), float(weight.mean())
     movable = _anchor_factors(structure, scaling)
     tolerance = unit * float(np.clip(_TOLERANCE_EACH * len(weight), *_TOLERANCES))
@@ -58,7 +59,7 @@ def fit_extended_parameters(
     # A light ridge on everything keeps a sample that lacks a rare category from running off.
     light = ElasticNet((net.ridge + net.lasso) * counts.sum() / weight.sum() + 0.05, 0 * x)
     x = _approach(
-        PenalisedLikelihood(sample, scaling, light, integration, free=1.0 * movable),
+        PenalisedLikelihood(sample, scaling, light, integration, free=movable),
         x,
         len(x),
         1.0,
@@ -66,12 +67,12 @@ def fit_extended_parameters(
     )
 
     likelihood = ExtendedLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(x))
-    objective = PenalisedLikelihood(likelihood, scaling, net, integration, free=1.0 * movable)
+    objective = PenalisedLikelihood(likelihood, scaling, net, integration, free=movable)
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
         smooth, noise = replace(objective, net=net._replace(lasso=0 * x)), NOISE * weight.sum()
         x = maximise_sparse(smooth, x, net.lasso, tol=tolerance, max_iter=search.max_iter, noise=noise).x
-        objective = replace(objective, free=1.0 * (net.free(x) & movable))
+        objective = replace(objective, free=net.free(x) & movable)
     else:
         x = _approach(objective, x, 10 * tolerance, unit, len(weight))
     likelihood.axes, free = scaling.axes, net.free(x) & movable
@@ -115,7 +116,7 @@ def _approach(objective: PenalisedLikelihood, x: Array, tolerance: float, unit: 
         # Every subject's score vanishes where a variance does, though the curvature does not.
         return value, gradient, information + unit * np.eye(len(x))
 
-    limits = {"tol": tolerance, "least_gain": tolerance / 4, "noise": NOISE * unit * n}
+    limits: dict[str, Any] = {"tol": tolerance, "least_gain": tolerance / 4, "noise": NOISE * unit * n}
     nowhere = np.zeros(len(x), bool)
     return maximise(
         corrected, x, max_iter=40, first_step=0.5, last_step=0.3, patience=3, bounded=nowhere, **limits
