@@ -123,17 +123,21 @@ class Model:
         return list(pad_subjects(self.time_quadrature, subjects))
 
     def weighted_posteriors(
-        self, padded: list[PaddedSubjects], parameters: Array, n_spare: int = 0
+        self, padded: list[PaddedSubjects], parameters: Array, n_spare: int = 0, coarse: bool = False
     ) -> Iterator[WeightedPosterior]:
         """Yield the posteriors of an extended model, for a few subjects at a time.
 
         Any `parameters` but the model's own array are taken to be for a derivative, after a call with that.
-        They get fewer nodes, which follow the parameters smoothly.
+        They get fewer nodes, which follow the parameters smoothly. So few are also enough for a `coarse`
+        mean.
         """
         group, own = np.concatenate([some.group for some in padded]), parameters is self.parameters
         loadings = SubjectLoadings(self.loadings(parameters, group), self.loadings(parameters, group, True))
         n_nodes = max(
-            self.record.integration.n_samples // (4 if self.structure.n_noise else 1) // (1 if own else 8), 64
+            self.record.integration.n_samples
+            // (4 if self.structure.n_noise else 1)
+            // (8 if coarse or not own else 1),
+            64,
         )
         return weighted_posteriors(self.structure, padded, loadings, int(n_nodes), own, n_spare)
 

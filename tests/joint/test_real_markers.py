@@ -145,6 +145,7 @@ def test_a_spline_and_a_product_of_a_value_and_a_sign_equal_brute_force():
     assert model.predict(sj.as_of(X, 4)).item() == pytest.approx(
         alive @ (log_hazard(4.0) - weibull(4)) / alive.sum(), abs=3e-4
     )
+    assert sj.predict_survival(model, X, [3], landmark=3).iloc[0, 0] == 1
     within = mass @ (np.exp(-cumulative(log_hazard, 0, 3.2)) - np.exp(-cumulative(log_hazard, 0, 4)))
     assert model.log_likelihood(X, y.assign(after=3.2)).item() == pytest.approx(np.log(within), abs=3e-4)
 

@@ -100,7 +100,7 @@ def mean_function_terms(
     factors, functions = model.factors(parameters, subjects.group), structure.functions
     points = function_points(structure, subjects, spans.subject, time, spans.covariates, features)
     effects, terms = np.empty((len(time), structure.n_effects)), np.empty((len(time), len(structure.rates)))
-    for posterior in model.weighted_posteriors(model.padded(subjects), parameters):
+    for posterior in model.weighted_posteriors(model.padded(subjects), parameters, coarse=True):
         position, n = posterior.subjects.position, len(posterior.subjects)
         own = np.flatnonzero(np.isin(spans.subject, position))
         k = np.searchsorted(position, spans.subject[own])

@@ -166,7 +166,9 @@ class _Curve:
             slope = (self._inner(x + step) - inner) / step
         if self._pieces is None:
             return inner, slope
-        values, slopes = piecewise_polynomials(inner.ravel(), *self._pieces).reshape(2, -1, *x.shape)
+        values, slopes = piecewise_polynomials(inner.ravel(), *self._pieces).reshape(
+            2, self.factor.width, *x.shape
+        )
         return values, slopes if self._plain else slopes * slope
 
     def _inner(self, x: Array) -> Array:
@@ -174,7 +176,7 @@ class _Curve:
         value = np.asarray(self.factor.tree.evaluate(dict.fromkeys(self.factor.variables, x)))
         if self.factor.basis is None or self._pieces is not None:
             return value[None]
-        return self.factor.basis(value.ravel()).T.reshape(-1, *x.shape)
+        return self.factor.basis(value.ravel()).T.reshape(self.factor.width, *x.shape)
 
 
 def _power_form(spline: SplineBasis) -> tuple[Array, Array]:
