@@ -10,6 +10,7 @@ from sksurvjm.io import ModelFileError, load, load_metadata, load_recipe, save
 from sksurvjm.joint import JointModelPredictor, Marker
 from sksurvjm.landmark import LandmarkPredictor
 from sksurvjm.metrics import (
+    alert_table,
     dynamic_auc,
     dynamic_brier,
     dynamic_calibration,
@@ -20,6 +21,8 @@ from sksurvjm.metrics import (
     dynamic_net_benefit,
     dynamic_roc_curve,
     dynamic_scaled_brier,
+    dynamic_sensitivity,
+    dynamic_specificity,
 )
 from sksurvjm.model_selection import (
     RecalibratedPredictor,
@@ -33,6 +36,7 @@ from sksurvjm.model_selection import (
     validate_models,
 )
 from sksurvjm.plotting import (
+    AlertDisplay,
     CalibrationDisplay,
     CoefficientDisplay,
     DecisionCurveDisplay,
@@ -72,6 +76,7 @@ from sksurvjm.prediction import (
 from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, audit_risk_set, transition_table
 
 __all__ = [
+    "AlertDisplay",
     "BoundaryWarning",
     "CalibrationDisplay",
     "CoefficientDisplay",
@@ -101,6 +106,7 @@ __all__ = [
     "TrajectoryDisplay",
     "UndefinedWarning",
     "adjusted_curves",
+    "alert_table",
     "as_of",
     "audit_risk_set",
     "bootstrap_validate",
@@ -120,6 +126,8 @@ __all__ = [
     "dynamic_roc_curve",
     "dynamic_scaled_brier",
     "dynamic_scorer",
+    "dynamic_sensitivity",
+    "dynamic_specificity",
     "explain_risk",
     "from_start_stop",
     "hazard_ratio_table",

@@ -5,6 +5,7 @@ model, and a `Metric` turns the two into an `Estimate`.
 """
 
 from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, null_brier as null_brier
+from sksurvjm.metrics._alerts import alert_table
 from sksurvjm.metrics._calibration import fit_logistic as fit_logistic, log_odds as log_odds
 from sksurvjm.metrics._concordance import concordance as concordance
 from sksurvjm.metrics._curves import (
@@ -24,9 +25,12 @@ from sksurvjm.metrics._dynamic import (
     dynamic_net_benefit,
     dynamic_roc_curve,
     dynamic_scaled_brier,
+    dynamic_sensitivity,
+    dynamic_specificity,
 )
 from sksurvjm.metrics._estimate import (
     Estimate,
+    group_difference as group_difference,
     mean_of as mean_of,
     paired_difference as paired_difference,
 )
@@ -63,6 +67,7 @@ __all__ = [
     "Estimate",
     "RocCurve",
     "Subgroups",
+    "alert_table",
     "dynamic_auc",
     "dynamic_brier",
     "dynamic_calibration",
@@ -73,4 +78,6 @@ __all__ = [
     "dynamic_net_benefit",
     "dynamic_roc_curve",
     "dynamic_scaled_brier",
+    "dynamic_sensitivity",
+    "dynamic_specificity",
 ]

@@ -1,4 +1,4 @@
-"""Averages over a window's subjects: Brier scores, log loss and net benefit."""
+"""Averages over a window's subjects: Brier scores, log loss, and what a threshold gives."""
 
 from dataclasses import replace
 
@@ -6,15 +6,15 @@ import numpy as np
 
 from sksurvjm.metrics._registry import Statistic, metric
 from sksurvjm.metrics._window import Window
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags
 
 # A forest can predict exactly 0 or 1, which has no logarithm.
 RISK_FLOOR = 1e-7
 
 
-def weighted_mean(window: Window, values: Array) -> Statistic:
-    """Return the mean that `values` would have if nobody were censored inside the window."""
-    share = window.weight / window.weight.sum()
+def weighted_mean(window: Window, values: Array, among: Flags | bool = True) -> Statistic:
+    """Return the mean that `values` would have `among` some rows, if nobody were censored in the window."""
+    share = (weight := window.weight * among) / weight.sum()
     mean = share @ values
     return Statistic(mean, window.influence(share * (values - mean)))
 
@@ -77,3 +77,15 @@ def net_benefit(window: Window, risk: Array, threshold: float) -> Statistic:
     harm = -threshold / (1 - threshold)
     benefit = np.where(risk >= threshold, np.where(window.case, 1.0, harm), 0.0)
     return weighted_mean(window, benefit)._replace(bounds=(harm, 1.0))
+
+
+@metric("Sensitivity", "sensitivity", scale="logit", bounds=(0, 1), needs="both", takes_threshold=True)
+def sensitivity(window: Window, risk: Array, threshold: float) -> Statistic:
+    """Return the share of the cases whose risk is at least the threshold."""
+    return weighted_mean(window, 1.0 * (risk >= threshold), window.case)
+
+
+@metric("Specificity", "specificity", scale="logit", bounds=(0, 1), needs="both", takes_threshold=True)
+def specificity(window: Window, risk: Array, threshold: float) -> Statistic:
+    """Return the share of the controls whose risk is below the threshold."""
+    return weighted_mean(window, 1.0 * (risk < threshold), ~window.case)

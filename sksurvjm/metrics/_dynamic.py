@@ -74,9 +74,9 @@ def dynamic_auc(
     X : dataframe, optional
         The cohort. Needed for the events in its history, for gaps in risk, for a `censoring` model and for
         the name of a column.
-    by : str, Series or array of shape (n_subjects,), optional
-        A baseline column of `X`, or labels. Each subgroup is scored alone, with its own Kaplan-Meier weights;
-        a `censoring` model is fitted to all of them together.
+    by : str, Series or array of shape (n_subjects,), or a list of those, optional
+        A baseline column of `X`, or labels; several give a subgroup for each combination. Each is scored
+        alone, with its own Kaplan-Meier weights; a `censoring` model is fitted to all of them together.
     censoring : estimator, optional
         A survival model for flat data, such as ``FrailtyPHRegressor(frailty=None, formula="age")``. A clone
         is fitted to the censorings in the window, from the baseline columns and the last values at the
@@ -89,9 +89,11 @@ def dynamic_auc(
         give the result of a table in which each subject is repeated that many times.
     follow_up_end : float, Series, array of shape (n_subjects,) or str, optional
         Each subject's time of the data extract, on the study clock, or the baseline column that holds it.
-        Only those whose window ends by then are scored, cases or not.
+        Only those whose window ends by then are scored, cases or not. A cohort that was made with `extract`
+        knows it.
     groups : str, Series or array of shape (n_subjects,), optional
-        Clusters, which the standard errors then treat as the independent units.
+        Clusters, which the standard errors then treat as the independent units; by default, the cohort's
+        `patient`.
 
     Returns
     -------
@@ -349,6 +351,62 @@ def dynamic_net_benefit(
     return assess("net_benefit", y, risk, landmark, horizon, cause, options, compute)
 
 
+def dynamic_sensitivity(
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    threshold: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
+    """Estimate the share of the cases whose risk is at least `threshold`.
+
+    The other parameters and the result are those of :func:`dynamic_auc`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_sensitivity(y, risk, landmark=0, horizon=3, threshold=0.45).estimate, 3)
+    0.5
+    """
+    check_threshold(threshold)
+    compute = partial(METRICS["sensitivity"].estimate, threshold=threshold)
+    return assess("sensitivity", y, risk, landmark, horizon, cause, options, compute)
+
+
+def dynamic_specificity(
+    y: OutcomeTable,
+    risk: Risk,
+    *,
+    landmark: PerSubject,
+    horizon: float,
+    threshold: float,
+    cause: Cause = 1,
+    **options: Unpack[Options],
+) -> Estimate | Subgroups:
+    """Estimate the share of the controls whose risk is below `threshold`.
+
+    The other parameters and the result are those of :func:`dynamic_auc`.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> import pandas as pd
+    >>> y = pd.DataFrame({"time": [1, 2, 2.5, 4, 5, 6], "event": [1, 1, 0, 1, 0, 0]})
+    >>> risk = [0.9, 0.4, 0.3, 0.5, 0.2, 0.1]
+    >>> round(sj.dynamic_specificity(y, risk, landmark=0, horizon=3, threshold=0.45).estimate, 3)
+    0.667
+    """
+    check_threshold(threshold)
+    compute = partial(METRICS["specificity"].estimate, threshold=threshold)
+    return assess("specificity", y, risk, landmark, horizon, cause, options, compute)
+
+
 def dynamic_decision_curve(
     y: OutcomeTable,
     risk: Risk,
@@ -456,5 +514,6 @@ def assess(
         return result
     members = subgroup_rows(study.labels(by, "by"), window)
     results = Subgroups({group: compute(window.take(rows), risk[rows]) for group, rows in members.items()})
+    results.same_units = window.units is not None
     warn_undefined((f"{label} in group {group!r}", result.undefined) for group, result in results.items())
     return results

@@ -249,3 +249,23 @@ def paired_difference(first: Estimate, second: Estimate) -> dict[str, float]:
     if room := gap._thinness * abs(gap._room[int(gap.estimate < 0)]):
         p = np.maximum(p, np.minimum(2 * max(1 - size / room, 0) ** gap._support, 1))
     return gap.figures() | {"p": float(p)}
+
+
+def group_difference(first: Estimate, second: Estimate, *, same_units: bool) -> dict[str, float]:
+    """Return the figures of ``first - second``, estimated on different subjects, as `paired_difference` does.
+
+    With `same_units`, both have an influence for every unit of the study, and may share clusters.
+    """
+    if first.undefined or second.undefined or np.isnan([first.se, second.se]).any():
+        gap = {"estimate": first.estimate - second.estimate}
+        return gap | dict.fromkeys(("se", "lower", "upper", "p"), np.nan)
+    # The smaller group sets the degrees of freedom, and each group keeps its own standard error.
+    n = min(first.n_units, second.n_units)
+    ours, theirs = (e.influence * np.sqrt(e.n_units / (e.n_units - 1) * (n - 1) / n) for e in (first, second))
+    if not same_units:
+        ours, theirs = np.pad(ours, (0, len(theirs))), np.pad(theirs, (len(ours), 0))
+    thinner = min(first, second, key=lambda e: (-e._thinness, e._support)).counts
+    return paired_difference(
+        replace(first, influence=ours, n_units=n, counts=thinner),
+        replace(second, influence=theirs, n_units=n),
+    )

@@ -11,8 +11,8 @@ from sksurvjm.cohort import check_spelling, has_ids, require_columns
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Index
 
-# The name of a baseline column, a Series by id, or an array by position.
-GroupLabels: TypeAlias = str | pd.Series | ArrayLike
+# The name of a baseline column, a Series by id or an array by position; or a list or a frame of several.
+GroupLabels: TypeAlias = str | pd.Series | pd.DataFrame | ArrayLike
 
 
 def baseline_column(
@@ -27,6 +27,8 @@ def baseline_column(
 
 def read_labels(labels: GroupLabels, name: str, ids: pd.Index, baseline: pd.DataFrame | None) -> pd.Series:
     """Return one label per subject, by position; `name` is the argument's, for the messages."""
+    if several := _several(labels, len(ids), baseline):
+        return _crossed([read_labels(each, name, ids, baseline) for each in several])
     if np.ndim(labels) == 0:
         labels = baseline_column(labels, name, ids, baseline)
     elif isinstance(labels, pd.Series) and has_ids(ids) and not labels.index.equals(ids):
@@ -42,6 +44,32 @@ def read_labels(labels: GroupLabels, name: str, ids: pd.Index, baseline: pd.Data
     if column.dtype.kind not in "biuf":
         check_spelling(column.dropna().unique(), name)
     return column
+
+
+def _several(labels: GroupLabels, n_subjects: int, baseline: pd.DataFrame | None) -> list[GroupLabels]:
+    """Return the columns that `labels` lists; none if it is itself one column, or the name of one."""
+    if isinstance(labels, pd.DataFrame):
+        return [column for _, column in labels.items()]
+    if not isinstance(labels, list) or not labels:
+        return []
+    if isinstance(labels[0], pd.Series | np.ndarray | pd.Index):
+        return labels
+    names = all(isinstance(each, str | pd.Series | np.ndarray | pd.Index) for each in labels)
+    if names and baseline is not None and isinstance(labels[0], str) and labels[0] in baseline:
+        return labels if len(labels) != n_subjects or len(labels) <= baseline.shape[1] else []
+    return []
+
+
+def _crossed(columns: list[pd.Series]) -> pd.Series:
+    """Return a tuple of labels for each subject, as categories in the columns' own order."""
+    if len(columns) == 1:
+        return columns[0]
+    codes, levels = zip(
+        *(pd.factorize(each, sort=True, use_na_sentinel=False) for each in columns), strict=True
+    )
+    cells, cell = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
+    labels = zip(*(own.take(code).tolist() for own, code in zip(levels, cells.T, strict=True)), strict=True)
+    return pd.Series(pd.Categorical.from_codes(cell.ravel(), pd.Index(list(labels), tupleize_cols=False)))
 
 
 def read_clusters(groups: GroupLabels, ids: pd.Index, baseline: pd.DataFrame | None) -> Index:

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from sksurvjm.metrics._estimate import Estimate, MetricResult
+from sksurvjm.metrics._estimate import Estimate, MetricResult, group_difference
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -105,6 +106,13 @@ class Calibration(MetricResult):
         return [self.observed_over_expected, self.slope, self.ici]
 
 
+def by_group(labels: Sequence[Hashable], tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack a table for each subgroup under its label, which may be a tuple or missing."""
+    table = pd.concat(tables)
+    groups = pd.Index(labels, name="group", tupleize_cols=False).repeat([len(each) for each in tables])
+    return table.set_axis(pd.MultiIndex.from_arrays([groups, table.index]))
+
+
 class Subgroups(dict[Hashable, Any]):
     """A result for each subgroup, by the subgroup's label.
 
@@ -119,10 +127,30 @@ class Subgroups(dict[Hashable, Any]):
     0.207
     """
 
+    # Whether the estimates have an influence for each of the study's units, and not only for their own rows.
+    same_units = False
+
+    def differences(self) -> pd.DataFrame:
+        """Return each subgroup's estimate less that of each one before it, with a 95% interval and ``p``.
+
+        The index is ``(group, versus, metric)``. A cluster or a patient may be in several subgroups.
+        """
+        if any(isinstance(result, DecisionCurve) for result in self.values()):
+            raise ValueError(
+                "Decision curves have no one difference; use dynamic_net_benefit at a threshold."
+            )
+        rows = {
+            (group, versus, first.metric): group_difference(first, second, same_units=self.same_units)
+            for versus, group in combinations(self, 2)
+            for first, second in zip(self[group]._estimates(), self[versus]._estimates(), strict=True)
+        }
+        levels = [pd.Index([key[j] for key in rows], tupleize_cols=False) for j in range(3)]
+        index = pd.MultiIndex.from_arrays(levels, names=["group", "versus", "metric"])
+        return pd.DataFrame(list(rows.values()), index, ["estimate", "se", "lower", "upper", "p"])
+
     def summary(self) -> pd.DataFrame:
         """Return the subgroups' summaries in one table; ``sparse`` flags those too small to judge."""
-        tables = [result.summary() for result in self.values()]
-        return pd.concat(tables, keys=pd.Index(list(self), tupleize_cols=False), names=["group"])
+        return by_group(list(self), [result.summary() for result in self.values()])
 
     __repr__ = MetricResult.__repr__
     _repr_html_ = MetricResult._repr_html_

@@ -163,12 +163,12 @@ class ValidationStudy:
 
     def first_events(self) -> Index:
         """Return 0, `CASE` or `COMPETING` for what each subject met first, from entry."""
-        return self._follow(self.outcome.entry)[-1]
+        return self.follow(self.outcome.entry)[-1]
 
     def window(self, landmark: PerSubject) -> Window:
         """Return the subjects at risk at a landmark, in the order of ``y``."""
         start = self.landmarks(landmark)
-        eligible, after, exit, event = self._follow(start)
+        eligible, after, exit, event = self.follow(start)
         if self.follow_up_end is not None:
             eligible &= ~later(start + self.horizon, self.follow_up_end)
         subject = np.flatnonzero(eligible)
@@ -193,23 +193,27 @@ class ValidationStudy:
         )
         return replace(window, censoring=model)
 
-    def _follow(self, start: Array) -> tuple[Flags, Array, Array, Index]:
-        """Return who is at risk at `start`, the interval in which their follow-up then ends, and how."""
+    def follow(self, start: Array, subject: Index | None = None) -> tuple[Flags, Array, Array, Index]:
+        """Return who is at risk at `start`, the interval in which their follow-up then ends, and how.
+
+        There is a time for each subject or, if it is given, for each of `subject`.
+        """
         outcome, history, (final, earlier) = self.outcome, self.history, self.endpoint
-        eligible = at_risk(outcome.entry, outcome.time, start) & (self.sample_weight > 0)
-        after, exit = outcome.after, outcome.time
-        event = np.where(np.isin(outcome.event, final), CASE, COMPETING * (outcome.event > 0))
+        own = slice(None) if subject is None else subject
+        entry, after, exit = outcome.entry[own], outcome.after[own], outcome.time[own]
+        eligible = at_risk(entry, exit, start) & (self.sample_weight[own] > 0)
+        event = np.where(np.isin(outcome.event, final), CASE, COMPETING * (outcome.event > 0))[own]
         if history is None:
             return eligible, after, exit, event
         target = (RECURRENCE,) if RECURRENCE in self._events.names else earlier
-        stop, reached, able = follow(history, self._events, target, np.arange(len(start)), start, exit)
+        stop, reached, able = follow(
+            history, self._events, target, np.arange(len(outcome.time))[own], start, exit
+        )
         sooner = reached | later(exit, stop)
         met = reached * (CASE if earlier or 1 in final else COMPETING)
         after = np.where(sooner, stop, after)
         if self._steps is not None:
-            after = np.where(
-                reached, np.maximum(stop - self._steps.width(stop, outcome.entry), outcome.entry), after
-            )
+            after = np.where(reached, np.maximum(stop - self._steps.width(stop, entry), entry), after)
         return eligible & able, after, stop, np.where(sooner, met, event)
 
     @cached_property
@@ -220,7 +224,7 @@ class ValidationStudy:
         return choose_resolution("auto", self.outcome, self._events, self.sample_weight, sampled=True)
 
     def _background(self, start: Array) -> PooledHazards:
-        eligible, after, exit, event = self._follow(self.outcome.entry)
+        eligible, after, exit, event = self.follow(self.outcome.entry)
         subject = np.flatnonzero(eligible | ~eligible.any() & (self.sample_weight > 0))
         entry, after, exit = (np.stack([self.outcome.entry, after, exit]) - start)[:, subject] / self.horizon
         return PooledHazards(

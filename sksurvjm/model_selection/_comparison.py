@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,6 +16,7 @@ from sksurvjm.metrics import (
     METRICS,
     Calibration,
     DecisionCurve,
+    Estimate,
     Metric,
     RocCurve,
     ValidationStudy,
@@ -65,6 +67,9 @@ class Comparison:
     subgroup_scores : DataFrame or None
         With ``by=``, the scores indexed by ``(group, model, landmark)``; ``sparse`` flags fewer than ten
         cases or controls.
+    subgroup_means : DataFrame or None
+        With ``by=``, the scores pooled over the landmarks as in `mean_scores`, indexed by ``(group, model)``.
+        The counts are of distinct subjects.
     fits : DataFrame
         Indexed by ``(model, fold)``: ``fit_time`` and ``predict_time`` in seconds, ``converged``, ``error``,
         and ``unseen_levels``, the levels that the fold's training subjects lack.
@@ -124,13 +129,19 @@ class Comparison:
         self.differences = _tables.to_table(by_landmark, ["model", "versus", "landmark"])
         self.mean_differences = _tables.to_table(mean_gaps, ["model", "versus"])
 
-        groups = {} if labels is None else self._by_subgroup(labels, metrics)
+        groups, self._group_means = ({}, {}) if labels is None else self._by_subgroup(labels, metrics)
         rows = {
             (group, *key): row
             for group, estimates in groups.items()
             for key, row in _tables.score_rows(estimates, flag_sparse=True).items()
         }
         self.subgroup_scores = _tables.to_table(rows, ["group", "model", "landmark"]) if groups else None
+        pooled = {
+            (g, m): _tables.counted_row(row, True)
+            for g, by in self._group_means.items()
+            for m, row in by.items()
+        }
+        self.subgroup_means = _tables.to_table(pooled, ["group", "model"]) if groups else None
         failed = set(self.failures.index.unique("model"))
         places = {"": found} | {f" in group {group!r}": estimates for group, estimates in groups.items()}
         warn_undefined(
@@ -147,16 +158,26 @@ class Comparison:
         for note in self.notes:
             warnings.warn(note, UserWarning, stacklevel=3)
 
-    def _by_subgroup(self, labels: pd.Series, metrics: Sequence[Metric]) -> dict[Hashable, _tables.Estimates]:
+    @cached_property
+    def subgroup_differences(self) -> pd.DataFrame | None:
+        """With ``by=``, each group's pooled score less each earlier one's, by ``(group, versus, model)``."""
+        rows = _tables.group_difference_rows(self._group_means)
+        return _tables.to_table(rows, ["group", "versus", "model"]) if self._group_means else None
+
+    def _by_subgroup(
+        self, labels: pd.Series, metrics: Sequence[Metric]
+    ) -> tuple[dict[Hashable, _tables.Estimates], dict[Hashable, dict[str, list[Estimate]]]]:
+        """Return each subgroup's estimates at the landmarks, and their means."""
         members = {s: subgroup_rows(labels, window) for s, window in self._windows.items()}
-        results = {}
+        results, means = {}, {}
         # Groups pair by position, since a missing label is not equal to itself.
         for position, group in enumerate(members[self.landmarks[0]]):
             rows = {s: list(members[s].values())[position] for s in members}
             windows = {s: self._windows[s].take(rows[s]) for s in rows}
             risks = {model: {s: risk[s][rows[s]] for s in rows} for model, risk in self._risks.items()}
             results[group] = _tables.estimate_all(windows, risks, metrics, self.threshold)
-        return results
+            means[group] = _tables.average_landmarks(results[group], windows, metrics)
+        return results, means
 
     @property
     def failures(self) -> pd.DataFrame:
@@ -178,9 +199,19 @@ class Comparison:
 
     def table(self, name: str = "scores") -> pd.DataFrame:
         """Return one of the tables by name, with each metric and its interval as text, ready for a paper."""
-        names = ("scores", "mean_scores", "differences", "mean_differences", "subgroup_scores")
+        names = (
+            "scores",
+            "mean_scores",
+            "differences",
+            "mean_differences",
+            "subgroup_scores",
+            "subgroup_means",
+            "subgroup_differences",
+        )
         if name not in names or getattr(self, name) is None:
-            raise ValueError(f"name must be one of {', '.join(names)} (which needs by=); got {name!r}.")
+            raise ValueError(
+                f"name must be one of {', '.join(names)} (the last three need by=); got {name!r}."
+            )
         return _tables.for_reading(getattr(self, name), [METRICS[metric] for metric in self.metrics])
 
     def calibration(self, model: str, landmark: float, *, n_groups: int = 10) -> Calibration:
@@ -245,7 +276,7 @@ class Comparison:
         """Return a sentence that says what was predicted, and how it was validated."""
         design = "fitted models on new data" if self.folds is None else f"{len(self.folds)} folds"
         origin = " (counted from entry)" * (self.landmark_origin == "entry")
-        threshold = "" if self.threshold is None else f" Net benefit is at a risk of {self.threshold:g}."
+        threshold = "" if self.threshold is None else f" The threshold is a risk of {self.threshold:g}."
         event = self.event_name or ("any event" if self.cause == "any" else f"cause {self.cause}")
         unit = f" {self.unit.removesuffix('s' * (self.horizon == 1))}" if self.unit else ""
         return (

@@ -297,6 +297,7 @@ def _tables(comparison: Reported, brief: bool) -> Iterator[str]:
         "Average over the landmarks": "mean_scores",
         "Differences between the models": "mean_differences",
         "By landmark": "scores",
+        "By subgroup, over all landmarks": "subgroup_means",
         "By subgroup": "subgroup_scores",
     }
     for heading, name in shown.items():

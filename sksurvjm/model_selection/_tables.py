@@ -1,12 +1,20 @@
 """The tables of a comparison, from its held-out risks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from sksurvjm.metrics import Estimate, Metric, Window, mean_of, paired_difference, pooled_counts
+from sksurvjm.metrics import (
+    Estimate,
+    Metric,
+    Window,
+    group_difference,
+    mean_of,
+    paired_difference,
+    pooled_counts,
+)
 from sksurvjm.numerics import Array
 
 # By model, then landmark: one estimate for each metric.
@@ -48,11 +56,16 @@ def score_row(estimates: Sequence[Estimate]) -> dict[str, float]:
     return _side_by_side({e.metric: e.figures() for e in estimates})
 
 
+def counted_row(estimates: Sequence[Estimate], flag_sparse: bool) -> dict[str, float]:
+    """Return the counts, followed by the scores."""
+    counts = ("n_at_risk", "n_cases", "sparse") if flag_sparse else ("n_at_risk", "n_cases")
+    return {name: getattr(estimates[0], name) for name in counts} | score_row(estimates)
+
+
 def score_rows(estimates: Estimates, flag_sparse: bool = False) -> dict[tuple[Any, ...], dict[str, float]]:
     """Return the counts and the scores of each model at each landmark."""
-    counts = ("n_at_risk", "n_cases", "sparse") if flag_sparse else ("n_at_risk", "n_cases")
     return {
-        (model, landmark): {name: getattr(row[0], name) for name in counts} | score_row(row)
+        (model, landmark): counted_row(row, flag_sparse)
         for model, found in estimates.items()
         for landmark, row in found.items()
     }
@@ -68,6 +81,22 @@ def difference_rows(estimates: Mapping[str, Sequence[Estimate]]) -> dict[tuple[s
             }
         )
         for versus, model in combinations(estimates, 2)
+    }
+
+
+def group_difference_rows(
+    means: Mapping[Hashable, Mapping[str, Sequence[Estimate]]],
+) -> dict[tuple[Hashable, Hashable, str], dict[str, float]]:
+    """Return, for each model, each subgroup's mean less that of each subgroup before it."""
+    return {
+        (group, versus, model): _side_by_side(
+            {
+                a.metric: group_difference(a, b, same_units=True)
+                for a, b in zip(row, means[versus][model], strict=True)
+            }
+        )
+        for versus, group in combinations(means, 2)
+        for model, row in means[group].items()
     }
 
 

@@ -1,5 +1,6 @@
 """Displays in scikit-learn's style."""
 
+from sksurvjm.plotting._alerts import AlertDisplay
 from sksurvjm.plotting._coefficients import CoefficientDisplay
 from sksurvjm.plotting._curves import CalibrationDisplay, DecisionCurveDisplay, RocDisplay
 from sksurvjm.plotting._effect import EffectDisplay
@@ -20,6 +21,7 @@ from sksurvjm.plotting._style import time_text as time_text
 from sksurvjm.plotting._trajectories import TrajectoryDisplay
 
 __all__ = [
+    "AlertDisplay",
     "CalibrationDisplay",
     "CoefficientDisplay",
     "DecisionCurveDisplay",

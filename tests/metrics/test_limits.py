@@ -14,6 +14,8 @@ from sksurvjm.metrics import METRICS, ValidationStudy, horizons_for, mean_of, pa
 
 WINDOW = {"landmark": 0, "horizon": 2}
 RANGES = {
+    "sensitivity": (0, 1),
+    "specificity": (0, 1),
     **dict.fromkeys(["auc", "concordance", "brier", "integrated_brier", "ici"], (0, 1)),
     **dict.fromkeys(["log_loss", "observed_over_expected"], (0, np.inf)),
     "scaled_brier": (-np.inf, 1),
