@@ -165,14 +165,15 @@ def test_an_exit_known_by_its_date_alone_holds_that_whole_day():
 def test_an_exit_on_the_day_of_entry_is_a_short_stay(origin):
     rng = np.random.default_rng(0)
     X, entry = pd.DataFrame({"x": rng.normal(size=300)}), origin + rng.integers(0, 4, 300)
-    stay = np.floor(rng.exponential(4 * np.exp(-0.5 * X["x"])))
+    stay = np.floor(rng.exponential(40 * np.exp(-0.5 * X["x"])))
     y = pd.DataFrame({"event": rng.random(300) < 0.8, "time": entry + stay, "entry": entry})
     outcome, by_hand = read_outcome(y), y.assign(time=y["time"] + 0.5 * (stay == 0))
+    assert (stay == 0).sum() > 5
     assert_array_equal(outcome.same_day, stay == 0)
     assert later(outcome.time, outcome.entry).all()
     ours, theirs = (sj.FrailtyPHRegressor(frailty=None).fit(X, each) for each in (y, by_hand))
     assert_allclose(ours.coef_, theirs.coef_, rtol=1e-9)
-    question = {"landmark": origin + 2, "horizon": 3}
+    question = {"landmark": origin + 2, "horizon": 30}
     risk = sj.predict_risk(ours, X, **question)
     scores = [sj.dynamic_brier(each, risk, **question) for each in (y, by_hand)]
     assert scores[0].n_at_risk == ((entry <= origin + 2) & (by_hand["time"] > origin + 2)).sum()

@@ -62,7 +62,8 @@ def test_splitting_rows_changes_nothing(model, truncated):
     "model", [*CLUSTERED, Model(None, formula="x1"), Model("gamma", formula="x1 + x2")], ids=repr
 )
 def test_counts_equal_repeated_subjects(model, truncated):
-    X, y = truncated
+    # Repeats make the clusters larger than families, so the rule for entry would be asked for.
+    (X, y), model = truncated, clone(model).set_params(pre_entry="history")
     weight = np.random.default_rng(1).integers(0, 3, len(X))
     repeats = np.repeat(np.arange(len(X)), weight)
     weighted, repeated = (

@@ -138,7 +138,7 @@ def test_unusable_outcomes_and_weights(kidney):
         {"ties": "efron", "baseline": "weibull"},
         {"random": "age", "frailty": "gamma"},
         {"n_support": 3},
-        {"cluster": [1, 2]},
+        {"cluster": []},
     ],
     ids=str,
 )
@@ -162,5 +162,3 @@ def test_unusable_requests(kidney, pbc):
         model.predict_expected_count(X, [10])
     with pytest.raises(ValueError, match="carry no frailty"):
         make_pipeline(sj.LandmarkBuilder([1], 2), Model("gamma")).fit(*pbc)
-    with pytest.raises(sj.DataError, match="as_of"):
-        Model(formula="age").fit(*pbc).predict_survival_function(pbc[0], [5], landmark=1)

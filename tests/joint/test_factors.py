@@ -36,7 +36,9 @@ def truth(case, n_markers=3, n_factors=2, dense=False):
         options = {"coef": {"death": coef, "stay": other}, "recurrent": ["stay"]}
         options |= {"frailty_parameters": {"variance": 0.4, "power": 0.7}}
     elif case == "relapse":
-        options = {"coef": {"start -> death": coef, "start -> ill": other, "ill -> death": coef}}
+        options = {
+            "coef": {"start -> death": coef, "start -> ill": other, "ill -> death": coef | {"value(m1)": 0.2}}
+        }
     elif case == "visits":
         seen = dict.fromkeys(list(coef)[1:], 0.0) | {"value(m0)": 0.4}
         options["visit_parameters"] = {"coef": seen, "baseline": {"rate": 0.8}, "variance": 0.1}
