@@ -276,7 +276,9 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
             # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
             # the two share would take that for a weaker link between them.
             linked = name is not None and any(rows.events.recurrent) and RECURRENCE not in rows.events.names
-            resolution = replace(resolution, tied=not linked)
+            # They would also put only those who die in a step at risk in a state that was entered in it.
+            moves = outcome.schema.in_true_time and not all(rows.events.recurrent)
+            resolution = replace(resolution, tied=not (linked or moves))
         rows, outcome = allow_for_rounding(rows, outcome, resolution)
         settings = choose_settings(self, intervals, bool(outcome.interval.any()) and not landmarks)
         if self.pre_entry == "auto" and columns.pre_entry == "history" and name is not None:

@@ -212,12 +212,14 @@ class FrailtyRecord:
 
     @cached_property
     def spread_over_steps(self) -> FrailtyRecord | None:
-        """The model to predict from, if this one's events are tied at the middles of their stated steps.
+        """The model to predict from, if this one's baselines jump at the middles of their stated steps.
 
         That is right for the risk sets, but only half of a step's events have happened by its middle.
         """
         encoding, steps = self.encoding, self.encoding.resolution
-        if not (steps and encoding.schema.in_true_time and steps.tied) or encoding.grid is not None:
+        if not (steps and encoding.schema.in_true_time) or encoding.grid is not None:
+            return None
+        if self.settings.baseline != "breslow":
             return None
         hazards = [
             replace(h, curve=h.curve.spread(steps.step, WITHIN_STEP)) if isinstance(h.curve, StepCurve) else h

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from sksurvjm.cohort import count_before, count_up_to, later
+from sksurvjm.cohort import count_before, count_up_to, later, sort_key
 from sksurvjm.hazard._baselines import Baseline
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.records import finite, increasing, positions, require, stored
@@ -67,21 +68,23 @@ class StepCurve:
     def spread(self, step: float, positions: Array) -> StepCurve:
         """Return the curve with each jump shared among `positions`, from 0 to 1, of the step around it."""
         n, width = len(positions), np.minimum(step, 2 * np.maximum(self.time - self.origin, 0))
-        time = (self.time[:, None] + width[:, None] * (positions - 0.5)).ravel()
-        order = np.lexsort((time, np.repeat(self.stratum, n)))
-        whole, follow_up = order // n, self.follow_up.copy()
+        times = self.time[:, None] + width[:, None] * (positions - 0.5)
+        # Shares of neighbouring jumps may fall at one time.
+        keys, place = np.unique(sort_key(np.repeat(self.stratum, n), times.ravel()), return_inverse=True)
+        shares = csr_array((np.full(len(place), 1 / n), (place, np.arange(len(place)) // n)))
+        jump, follow_up = np.maximum(shares @ self.jump, 1e-100), self.follow_up.copy()
         np.maximum.at(follow_up, self.stratum, self.time + width / 2)
         return replace(
             self,
-            time=time[order],
-            stratum=self.stratum[whole],
-            jump=self.jump[whole] / n,
-            factor=self.factor[whole],
+            time=keys.imag,
+            stratum=keys.real.astype(np.intp),
+            jump=jump,
+            factor=jump / np.maximum(shares @ (self.jump / self.factor), 1e-100),
             follow_up=follow_up,
-            drift=self.drift[whole],
-            variance=self.variance[whole] * n,
-            blocks=self.blocks * n,
-            mean=None if self.mean is None else self.mean[whole] / n,
+            drift=shares @ (self.jump[:, None] * self.drift) / jump[:, None],
+            variance=shares @ (self.jump**2 * self.variance) / jump**2,
+            blocks=np.append(np.sort(place), len(keys))[self.blocks * n],
+            mean=None if self.mean is None else shares @ self.mean,
         )
 
     @cached_property

@@ -289,3 +289,36 @@ def test_observed_curves_of_rounded_earlier_events():
         row = sj.observed_curves(X, y, **asked).at([2]).iloc[0]
         assert row.iloc[0] == pytest.approx(truth, rel=0.03)
     assert row["n_at_risk"] == pytest.approx(np.sum(death > 2), rel=0.01)
+
+
+@pytest.mark.parametrize("way", ["down", "nearest"])
+def test_a_step_baseline_in_true_time_with_states_or_delayed_entry(way):
+    rng, rounded = np.random.default_rng(5), ROUND[way]
+    ill, dies = rng.exponential([4, 20], (5000, 2)).T
+    death = np.where(ill < dies, ill + rng.exponential(3, 5000), dies)
+    end, had = np.minimum(death, 8), ill < np.minimum(dies, 8)
+    recorded = table(rounded(end), death < 8, ill=np.where(had, rounded(ill), np.nan))
+    X, y = sj.make_cohort(recorded, **NAMES, events={"relapse": "ill"}, rounded=way)
+    model = PH(baseline="breslow").fit(X, y)
+    for time in (1.5, 2):
+        risks = [sj.predict_risk(model, X[:50], time, landmark=0, cause=c).mean() for c in (1, "relapse")]
+        assert_allclose(risks, [np.mean(death < time), np.mean(had & (ill < time))], atol=0.012)
+
+    age = rng.uniform(50, 60, 5000)
+    recorded = table(rounded(age + np.minimum(ill, 6)), ill < 6, age=age, year=rounded(age))
+    X, y = sj.make_cohort(recorded, **NAMES, entry_time="age", rounded=way)
+    assert mean_risk(model, X, y, 2, y["entry"][:150]) == pytest.approx(np.mean(ill < 2), abs=0.02)
+    # With rounded entries, shares of different jumps fall at one time, and none may be lost.
+    record = model.fit(*sj.make_cohort(recorded, **NAMES, entry_time="year", rounded=way)).record_
+    tied, spread = (each.hazards[0].curve for each in (record, record.spread_over_steps))
+    assert_allclose(spread.cumulative(np.zeros(1, int), np.array([70.0])), tied.jump.sum())
+
+
+def test_an_event_rounded_to_the_end_of_the_study_came_before_it():
+    true = np.random.default_rng(6).exponential(3, 3000)
+    X, y = sj.make_cohort(table(np.rint(np.minimum(true, 3)), true < 3), **NAMES, rounded="nearest")
+    assert y["time"].max() == 3
+    assert sj.observed_curves(X, y).at([3])["risk"].item() == pytest.approx(np.mean(true < 3))
+    risk = np.mean(true < 3) + np.linspace(-0.01, 0.01, 3000)
+    ratio = sj.dynamic_calibration(y, risk, landmark=0, horizon=3).observed_over_expected.estimate
+    assert ratio == pytest.approx(1, abs=1e-3)

@@ -119,7 +119,10 @@ class Rounding:
         after = np.maximum(self._latest(after, recorded_entry) - self._width(after, recorded_entry), entry)
         # An event at entry that was rounded up is put in the first step, where a hazard can account for it.
         end = np.where(later(end, entry), end, entry + width)
-        lost = time + (self.ahead - self.grids[0].step / 2) * (width > 0) * self._rounded_share(exits, failed)
+        rounded = self._rounded_share(exits, failed)
+        lost = time + (self.ahead - self.grids[0].step / 2) * (width > 0) * rounded
+        if self.direction == "nearest":  # no event was recorded after the end of the study
+            end = np.where(later(time, entry), time + (end - time) * rounded, end)
         time = np.maximum(np.where(failed, end, lost), entry)
         return Exits(cause, entry, time, np.where(failed & later(time, after), after, np.nan))
 
@@ -145,7 +148,7 @@ class Rounding:
             else:
                 # At the end of a study, all who are still followed are censored at once.
                 beyond = len(lost) - np.cumsum(np.bincount(which))
-                evidence = 5 * beyond / np.maximum(censored + beyond, 1)
+                evidence = np.where(censored > 0, 5 * beyond / np.maximum(censored + beyond, 1), 1)
             share = np.minimum(share, evidence[which])
         return share
 
