@@ -19,6 +19,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
+from sksurvjm.frailty.laws._gamma import Gamma
 from sksurvjm.frailty.laws._law import Cells, Law, Terms, sum_by
 from sksurvjm.frailty.laws._mixture import (
     MOST_VALUES,
@@ -33,6 +34,8 @@ from sksurvjm.numerics import Array, Index
 
 # Of the differences in the laws' parameters.
 _STEP = 1e-3
+# Above this standard deviation, such a step moves a gamma frailty's nodes by little of the gaps between them.
+_SETTLED = 0.05
 # The nodes for each frailty, by how many causes have one.
 _NODES = {0: 1, 1: 14, 2: 8, 3: 5}
 
@@ -163,10 +166,16 @@ class Intervals(Law):
             value, nodes, shares = self.laws[k].gauss_rule(cells[k], hazard[k], np.array(own), size)
             return nodes, value[:, None] + np.log(np.maximum(shares, 1e-300))
 
+        def rules(x: Array) -> list[Rule]:
+            return [rule(k, *x[part]) for k, part in enumerate(self.parts)]
+
         kind = Mixture if len(self.laws) == 1 else CompetingMixture
-        return lambda x: kind(
-            self.layout, pieces, place, [rule(k, *x[part]) for k, part in enumerate(self.parts)]
-        )
+        light = all(isinstance(law, Gamma) or law.is_none for law in self.laws)
+        if kind is CompetingMixture and light and (np.abs(parameters) > _SETTLED).all():
+            # The intervals cost far more than the rules, so they are evaluated at one set of nodes.
+            centre = kind(self.layout, pieces, place, rules(parameters))
+            return lambda x: centre.under(rules(x))
+        return lambda x: kind(self.layout, pieces, place, rules(x))
 
     def terms(self, cells: Cells, hazard: Array, parameters: Array, weight: Array) -> Terms:
         if len(self.laws) == 1 and self.laws[0].is_none:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sksurvjm.exceptions import DataError
+from sksurvjm.frailty.laws._interval_kernel import bend_intervals, competing_intervals
 from sksurvjm.frailty.laws._law import Cells
 from sksurvjm.numerics import Array, Index
 
@@ -42,10 +44,10 @@ class Mixture:
     """
 
     def __init__(self, layout: Layout, pieces: Array, place: Array, rules: list[Rule]) -> None:
-        self.layout = layout
+        self.layout, self.rules = layout, rules
         shape = [logs.shape[1] for _, logs in rules]
         check_size(pieces, int(np.prod(shape)))
-        nodes = np.indices(shape).reshape(len(shape), -1)
+        self.nodes = nodes = np.indices(shape).reshape(len(shape), -1)
         self.of_cells = np.array([rule[0].take(own, axis=1) for rule, own in zip(rules, nodes, strict=True)])
         self.multiplier = self.of_cells.take(layout.parent, axis=1)
         self.own = self.multiplier[layout.cause, np.arange(len(place))]
@@ -57,6 +59,26 @@ class Mixture:
         self.share = np.exp(height - peak)
         total = self.share.sum(axis=1, keepdims=True)
         self.value, self.share = (peak + np.log(total))[:, 0], self.share / total
+
+    def under(self, rules: list[Rule]) -> Mixture:
+        """Return the `value` and `gradient` under slightly different rules, from the nodes of these.
+
+        Each new node's weight is shared among the old nodes as polynomial interpolation would. There must be
+        one cell for each cluster.
+        """
+        moved, share = copy(self), self.share
+        for (old, old_logs), (new, logs), own in zip(self.rules, rules, self.nodes, strict=True):
+            if new is not old:
+                same = np.eye(old.shape[1])
+                gaps, steps = old[:, :, None] - old[:, None] + same, new[:, :, None] - old[:, None]
+                steps[steps == 0] = 1e-100
+                lagrange = steps.prod(axis=2, keepdims=True) / steps / gaps.prod(axis=2)[:, None]
+                peak = old_logs.max(axis=1, keepdims=True)
+                ratio = np.einsum("cm,cmi->ci", np.exp(logs - peak), lagrange) / np.exp(old_logs - peak)
+                share = share * ratio.take(own, axis=1)
+        total = share.sum(axis=1)
+        moved.value, moved.share = self.value + np.log(total), share / total[:, None]
+        return moved
 
     def _probability(self, pieces: Array) -> Array:
         """Return each interval's probability at each node, and keep what its derivatives need."""
@@ -96,78 +118,38 @@ class CompetingMixture(Mixture):
     """The same for several causes, whose intervals are in pieces."""
 
     def _probability(self, pieces: Array) -> Array:
-        fine, coarse, self.within, self.before = _components(self.layout.n_pieces)
-        self.mine = self.layout.cause == np.arange(len(pieces))[:, None]
-        by_event, multiplier = pieces.transpose(2, 1, 0), self.multiplier.transpose(1, 0, 2)
-        # Arrays are (event, component, node) here, so that sums are products of small matrices.
-        self.total = np.maximum(self.within @ by_event @ multiplier, 1e-300)
-        own = np.einsum("kqj,kj->jq", pieces, self.mine) @ self.within.T
-        # Each component is a stretch's own hazard, times the mean survival over it.
-        self.amount, self.failed = own[..., None] * self.own[:, None], -np.expm1(-self.total)
-        self.mass = np.exp(-self.before @ by_event @ multiplier)
-        self.mass *= self.failed / self.total
-        first, second = (np.array([fine, coarse]) @ (self.amount * self.mass)).transpose(1, 0, 2)
-        # Extrapolation cuts an error of second order, and is left out where the two rules are far apart.
-        gain = (second < 2 * first) / 3
-        probability = np.maximum(first + gain * (first - second), 1e-300)
-        self.mass *= np.column_stack([fine, fine - coarse]) @ np.stack(
-            [1 / probability, gain / probability], 1
+        n_causes, n_pieces, size = pieces.shape
+        axes = np.zeros((size, n_causes, self.nodes.max() + 1))
+        for k, (points, _) in enumerate(self.rules):
+            axes[:, k, : points.shape[1]] = points[self.layout.parent]
+        self._arguments = np.ascontiguousarray(pieces.transpose(2, 0, 1)), self.layout.cause, axes, self.nodes
+        self.slopes, probability = (
+            np.empty((size, n_causes * n_pieces, self.nodes.shape[1])),
+            np.empty(self.own.shape),
         )
+        competing_intervals(*self._arguments, probability[:0], probability, self.slopes, np.zeros((0,) * 4))
         return probability
 
-    @cached_property
-    def _decay(self) -> Array:
-        return decay_slope(self.total, self.failed)
-
-    def _by_node(self) -> tuple[Array, Array]:
-        """Return each log probability's slopes in all causes' pieces at a multiplier of 1, and in its own."""
-        portion = self.amount * self.mass
-        return self.within.T @ (portion * self._decay) - self.before.T @ portion, self.within.T @ self.mass
-
     def gradient(self) -> Array:
-        share, (every, own) = self.share[self.layout.owner], self._by_node()
-        slopes = (every @ (self.multiplier * share).transpose(1, 2, 0)).T
-        slopes += self.mine[:, None] * np.einsum("jqn,jn->qj", own, self.own * share)
-        return np.append(self._to_base(self.share), slopes)
+        return np.append(self._to_base(self.share), (self.slopes @ self.share[self.layout.owner, :, None]).T)
 
     @cached_property
-    def _hessian(self) -> tuple[Array, Array]:
-        """By event, the nodes' slopes, and the components' mean second derivatives over the probability.
-
-        Those are in each cause's hazard within the component, and then in each one's hazard before it.
-        """
-        (n_causes, size, _), slope = self.multiplier.shape, self._decay
-        share, (every, own) = self.share[self.layout.owner], self._by_node()
-        by_cause = zip(self.multiplier, self.mine, strict=True)
-        slopes = np.hstack([z[:, None] * (every + mine[:, None, None] * own) for z, mine in by_cause])
-        pairs = (self.multiplier[:, None] * self.multiplier * share).reshape(n_causes**2, size, -1)
-        pairs, portion = np.ascontiguousarray(pairs.transpose(1, 2, 0)), self.amount * self.mass
-        mine = self.mine.T[:, None, :, None]
-
-        def mean(weight: Array) -> Array:
-            return (weight @ pairs).reshape(size, -1, n_causes, n_causes)
-
-        within = mean(portion * (slope**2 + _decay_curve(self.total, slope)))
-        within += (1.0 * mine + mine.swapaxes(2, 3)) * mean(self.mass * slope)
-        mixed = -mean(portion * slope) - mine * mean(self.mass)
-        return slopes, np.block([[within, mixed], [mixed.swapaxes(2, 3), mean(portion)]])
+    def _bends(self) -> Array:
+        (size, n_causes, n_pieces), share = self._arguments[0].shape, self.share[self.layout.owner]
+        bends = np.empty((size, 3 * n_pieces // 2, 2 * n_causes, 2 * n_causes))
+        competing_intervals(*self._arguments, share, np.empty(share.shape), self.slopes[:0], bends)
+        return bends
 
     def bend(self, base: Array, pieces: Array) -> Array:
-        layout, (slopes, blocks) = self.layout, self._hessian
-        (n_causes, n_pieces, size, width), of_base = pieces.shape, np.zeros(base.shape)
-        sums = np.stack([self.within, self.before], axis=1).reshape(-1, n_pieces)
-        by_piece = pieces.transpose(2, 1, 0, 3).reshape(size, n_pieces, -1)
-        bent = blocks @ (sums @ by_piece).reshape(size, -1, 2 * n_causes, width)
-        bent = (sums.T @ bent.reshape(size, len(sums), -1)).reshape(size, n_pieces, n_causes, width)
-        change = slopes.swapaxes(1, 2) @ pieces.reshape(-1, size, width).swapaxes(0, 1)
-        if self.share.shape[1] > 1:
-            exposed = layout.cells.total(self.of_cells.transpose(1, 2, 0) @ base.swapaxes(0, 1))
-            height = (layout.members @ change.reshape(size, -1)).reshape(exposed.shape) - exposed
-            height = (height - self.share[:, None] @ height) * self.share[..., None]
-            change = change * self.share[layout.owner, :, None] - height[layout.owner]
-            of_base = -(self.of_cells.swapaxes(0, 1) @ height[layout.cells.cluster]).swapaxes(0, 1)
-        bent = bent.swapaxes(1, 2) - (slopes @ change).reshape(size, n_causes, n_pieces, width)
-        return np.vstack([of_base.reshape(-1, width), bent.transpose(1, 2, 0, 3).reshape(-1, width)])
+        layout, change = self.layout, (np.ascontiguousarray(base), np.ascontiguousarray(pieces))
+        out = np.empty((base[..., 0].size + pieces[..., 0].size, base.shape[2]))
+        parts = out[: base[..., 0].size].reshape(base.shape), out[base[..., 0].size :].reshape(pieces.shape)
+        first_cell = np.append(layout.cells.first, base.shape[1])
+        clusters = first_cell, layout.members.indptr.astype(np.intp), layout.members.indices.astype(np.intp)
+        bend_intervals(
+            clusters, layout.copies, self.share, self.of_cells, self.slopes, self._bends, change, parts
+        )
+        return out
 
 
 def check_size(pieces: Array, n_nodes: int) -> None:
@@ -180,22 +162,7 @@ def check_size(pieces: Array, n_nodes: int) -> None:
         )
 
 
-def _components(n_pieces: int) -> tuple[Array, Array, Array, Array]:
-    """Return the pieces and then their pairs: which each rule counts, and what is in and before each."""
-    first = np.append(np.arange(n_pieces), np.arange(0, n_pieces - 1, 2))[:, None]
-    fine, piece = np.arange(len(first)) < n_pieces, np.arange(n_pieces)
-    within = (first <= piece) & (piece < first + 2 - fine[:, None])
-    return fine.astype(float), (~fine).astype(float), within.astype(float), (piece < first).astype(float)
-
-
 def decay_slope(x: Array, failed: Array) -> Array:
     """Return the slope of ``log(failed / x)``, for ``failed = 1 - exp(-x)``; by a series near 0."""
     formula = 1 / np.maximum(failed, 1e-3) - 1 - 1 / np.maximum(x, 1e-3)
     return np.where(x < 2e-3, x / 12 - 0.5, formula)
-
-
-def _decay_curve(x: Array, slope: Array) -> Array:
-    """Return the derivative of `decay_slope`, from its value."""
-    return np.where(
-        x < 0.02, 1 / 12 - x * x / 240, -slope * (1 + slope) - (1 + 2 * slope) / np.maximum(x, 0.02)
-    )
