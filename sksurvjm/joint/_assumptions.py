@@ -45,6 +45,7 @@ def assumption_table(
 ) -> pd.DataFrame:
     """Return the p-value of each assumption about some markers, and the setting that drops it."""
     structure, subjects = model.structure, model.observed(X, y)
+    subjects.require_states("check_assumptions")
     names = [part.marker.name for part in structure.parts]
     if not set(chosen := names if markers is None else name_list(markers)) <= set(names):
         raise ValueError(f"markers must be among {first_few(names, 30)}; got {first_few(chosen)}.")

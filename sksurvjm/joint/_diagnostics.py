@@ -58,6 +58,7 @@ class Diagnostics(HasModel):
         subjects = self._fitted().observed(X, y)
         if kind == "marker":
             return marker_residuals(self._model, subjects, self.n_jobs)
+        subjects.require_states("A martingale residual")
         structure, past = self._model.structure, subjects.past
         ended = structure.ended(past) & ~past.pre_entry
         observed = np.column_stack([np.bincount(past.subject, own, len(subjects)) for own in ended])

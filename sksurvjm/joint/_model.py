@@ -20,11 +20,13 @@ from sksurvjm.joint.kernels import summarise
 from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Rules
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._log_likelihood import batch_slices
+from sksurvjm.joint.likelihood._onsets import averaged, possible_histories
 from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
 from sksurvjm.joint.likelihood.extended._arrays import PaddedSubjects, pad_subjects
 from sksurvjm.joint.likelihood.extended._measurements import SubjectLoadings
 from sksurvjm.joint.likelihood.extended._posterior import WeightedPosterior, weighted_posteriors
 from sksurvjm.joint.spec._measurements import log_jacobian
+from sksurvjm.joint.spec._onsets import is_plain
 from sksurvjm.joint.spec._reading import read_at_landmark, read_observed
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -94,7 +96,11 @@ class Model:
         """Read subjects as they were followed to their exit."""
         baseline, history = split_cohort(as_frame(X))
         return read_observed(
-            self.record.specification, baseline, history, read_outcome(y, baseline.index, history)
+            self.record.specification,
+            baseline,
+            history,
+            read_outcome(y, baseline.index, history),
+            is_plain(self.structure),
         )
 
     def time_scale(self, reach: Array) -> Array:
@@ -197,6 +203,17 @@ class Model:
 
     def posteriors(self, subjects: JointSubjects, n_jobs: int | None, covariance: bool = False) -> Posteriors:
         """Return every subject's posterior."""
+        if subjects.unwatched is not None:
+            each, onsets = possible_histories(self.time_quadrature, subjects)
+            found = self.posteriors(each, n_jobs, covariance)
+            value, average = onsets.posterior(found.log_likelihood)
+            mean, spread = average @ found.mean, found.covariance
+            if covariance:
+                apart = found.mean - mean[onsets.owner]
+                spread = spread + apart[:, :, None] * apart[:, None]
+            return Posteriors(
+                value, mean, *(averaged(average, own) for own in (spread, found.support_mass, found.exposure))
+            )
 
         def work(some: JointSubjects, _: slice) -> Posteriors:
             if self.structure.extended:

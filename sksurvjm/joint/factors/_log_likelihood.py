@@ -92,7 +92,7 @@ class FactorLikelihood(JointLikelihood):
     def own_effects(self, parameters: Array) -> Iterator[tuple[Index, Array]]:
         """Yield some subjects at a time, and the means of their `u` given their Gaussian measurements."""
         for number in range(len(self._slices)):
-            tables, _, subject = self._batches(number)[0]
+            tables, _, subject, _ = self._batches(number)[0]
             given = tables.gram, self._subjects.group[subject], self.structure.loadings(parameters)
             for own, posterior in given_gaussian_markers(self.layout, *given)[1]:
                 yield subject[own], posterior.decomposition()[0][:, 1:, 0]
@@ -101,7 +101,7 @@ class FactorLikelihood(JointLikelihood):
         self, number: int, matrix: Array, with_hessians: bool, integration: Integration | None
     ) -> Iterator[IntegratedGroup]:
         rules = self._rules if integration is None else integration.rules(self._blocks)
-        for tables, counts, subject in self._batches(number):
+        for tables, counts, subject, _ in self._batches(number):
             group = self._subjects.group[subject]
             remaining, posteriors = given_gaussian_markers(self.layout, tables.gram, group, matrix)
             each = np.ones(len(counts)) if with_hessians else None

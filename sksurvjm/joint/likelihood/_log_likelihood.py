@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.joint.kernels import differentiate, prepare
-from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Plain
+from sksurvjm.joint.kernels.arrays import Blocks, Integrands, Plain, Rules
 from sksurvjm.joint.kernels.layout import GROUP, Tables
+from sksurvjm.joint.kernels.units import Derivatives
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
 from sksurvjm.joint.likelihood._integration import Integration
+from sksurvjm.joint.likelihood._onsets import Onsets, possible_histories
 from sksurvjm.joint.likelihood._time_quadrature import TimeQuadrature
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -36,6 +38,18 @@ class IntegrandBatch(NamedTuple):
     tables: Tables[Plain]
     counts: Array
     subject: Index
+    onsets: Onsets | None = None  # if the integrands are those of the subjects' possible histories
+
+    @property
+    def group(self) -> Index:
+        """Each subject's group of loadings."""
+        group = self.tables.units[:, GROUP]
+        return group if self.onsets is None else group[np.diff(self.onsets.owner, prepend=-1) > 0]
+
+    def differentiate(self, loadings: Array, blocks: Blocks, rules: Rules, hessian: bool) -> Derivatives:
+        """Return each subject's log-likelihood and scores, and perhaps their weighted sum's Hessian."""
+        method = differentiate if self.onsets is None else self.onsets.differentiate
+        return method(self.tables, loadings, blocks, rules, self.counts if hessian else None)
 
 
 def batch_slices(structure: Structure, n: int, rows_each: int = 1) -> list[slice]:
@@ -109,13 +123,11 @@ class JointLikelihood:
 
         def add_up(number: int) -> tuple[Any, ...]:
             sums = []
-            for tables, counts, _ in self._batches(number):
+            for batch in self._batches(number):
                 with np.errstate(all="ignore"):
-                    found = differentiate(
-                        tables, matrix, loadings.blocks, rules, counts if with_information else None
-                    )
-                    gradient = (counts * (tables.units[:, GROUP] == groups)) @ found.scores
-                    sums.append(([counts * found.log_likelihood], gradient, *found[2:]))
+                    found = batch.differentiate(matrix, loadings.blocks, rules, with_information)
+                    gradient = (batch.counts * (batch.group == groups)) @ found.scores
+                    sums.append(([batch.counts * found.log_likelihood], gradient, *found[2:]))
             return reduce(_plus, sums)
 
         parts = map_chunks(add_up, range(len(self._slices)), self.n_jobs)
@@ -150,11 +162,13 @@ class JointLikelihood:
         matrix, jacobian = loadings(parameters), loadings.jacobian(parameters)
 
         def fill(number: int) -> None:
-            for tables, counts, subject in self._batches(number):
-                scores = differentiate(tables, matrix, loadings.blocks, self._rules, None).scores
-                for group in np.unique(tables.units[:, GROUP]):
-                    own = tables.units[:, GROUP] == group
-                    out[subject[own]] += np.sign(counts[own, None]) * scores[own] @ jacobian[group]
+            for batch in self._batches(number):
+                scores = batch.differentiate(matrix, loadings.blocks, self._rules, False).scores
+                for group in np.unique(batch.group):
+                    own = batch.group == group
+                    out[batch.subject[own]] += (
+                        np.sign(batch.counts[own, None]) * scores[own] @ jacobian[group]
+                    )
 
         list(map_chunks(fill, range(len(self._slices)), self.n_jobs))
         return out
@@ -173,9 +187,14 @@ class JointLikelihood:
             late, entrants = subjects.at_entry()
             parts.append((entrants, -weight[late], chosen[late]))
         batches = []
-        for some, counts, subject in parts:
+        for recorded, counts, subject in parts:
+            some, onsets = (
+                (recorded, None)
+                if recorded.unwatched is None
+                else possible_histories(self._time_quadrature, recorded)
+            )
             integrands = build_integrands(self.structure, some, follow_up_points(self._time_quadrature, some))
-            batches.append(IntegrandBatch(self._lay_out(integrands), counts, subject))
+            batches.append(IntegrandBatch(self._lay_out(integrands), counts, subject, onsets))
         if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < KEPT_BYTES:
             self._kept[number] = batches
         return batches

@@ -10,6 +10,7 @@ from sksurvjm.inference import t_quantile
 from sksurvjm.joint._model import Model, Posteriors
 from sksurvjm.joint.kernels.arrays import Integrands
 from sksurvjm.joint.likelihood._integrands import build_integrands, follow_up_points
+from sksurvjm.joint.likelihood._onsets import averaged, possible_histories
 from sksurvjm.joint.predict._extended import TrueValues, true_values
 from sksurvjm.joint.spec._loadings import ONE
 from sksurvjm.joint.spec._measurements import as_measured, transform_of
@@ -34,7 +35,7 @@ def forecast_markers(
 
     def work(some: JointSubjects, chosen: slice) -> tuple[Array]:
         points = SubjectTimes(
-            some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), times[chosen].ravel()
+            some.covariates, np.repeat(np.arange(len(some)), times.shape[1]), asked[chosen].ravel()
         )
         predictors = [MarkerPredictor(model, part, points) for part in structure.parts]
         if structure.extended:
@@ -57,7 +58,15 @@ def forecast_markers(
             tables = [predictor.forecast(integrands, posteriors, error, half) for predictor, error in pairs]
         return (np.stack([table.reshape(len(some), -1, 5) for table in tables], axis=1),)
 
-    (values,) = model.in_batches(work, subjects, n_jobs, times.shape[1] * len(_GRID) // 4)
+    each, onsets = (
+        (subjects, None)
+        if subjects.unwatched is None
+        else possible_histories(model.time_quadrature, subjects)
+    )
+    asked = times if onsets is None else times[onsets.owner]
+    (values,) = model.in_batches(work, each, n_jobs, times.shape[1] * len(_GRID) // 4)
+    if onsets is not None:  # the histories' posteriors differ little, so their limits are averaged too
+        values = averaged(onsets.posterior(model.posteriors(each, n_jobs).log_likelihood)[1], values)
     subject, marker, step = np.indices(values.shape[:3]).reshape(3, -1)
     names = np.array([part.marker.name for part in structure.parts], dtype=object)
     levels = [subjects.ids.to_flat_index()[subject], names[marker], times[subject, step]]

@@ -1,6 +1,7 @@
 """Survival and cumulative incidence after each subject's landmark."""
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from sksurvjm.joint.likelihood._integrands import (
     follow_up_points,
     hazard_design,
 )
+from sksurvjm.joint.likelihood._onsets import averaged, possible_histories
 from sksurvjm.joint.likelihood._time_quadrature import cut_geometrically
 from sksurvjm.joint.predict._extended import extended_curves
 from sksurvjm.joint.predict._states import N_CUTS, N_POINTS, walk_states
@@ -39,6 +41,8 @@ def predict_incidence(
     weights: Array | None,
 ) -> list[Array]:
     """Return the array (subjects, columns, times), or its weighted sum, and perhaps its standard error."""
+    if subjects.unwatched is not None:
+        return _over_onsets(model, question, subjects, times, n_jobs, plug_in, with_se, weights)
     walked = question.transitions.has_history or question.counts or model.structure.extended
 
     def work(some: JointSubjects, part: slice) -> tuple[Array, ...]:
@@ -66,6 +70,37 @@ def predict_incidence(
     )
     rows_each += walked * N_CUTS * N_POINTS * len(model.structure.hazards)
     return model.in_batches(work, subjects, n_jobs, rows_each)
+
+
+def _over_onsets(
+    model: Model,
+    question: Question,
+    subjects: JointSubjects,
+    times: Array,
+    n_jobs: int | None,
+    plug_in: bool,
+    with_se: bool,
+    weights: Array | None,
+) -> list[Array]:
+    """Return `predict_incidence`, averaged over the histories that may have led up to each landmark.
+
+    The risk of the illness itself is for someone who has not had it, so it is conditional on that.
+    """
+    each, onsets = possible_histories(model.time_quadrature, subjects)
+    state = each.future.state[each.future.last(np.arange(len(each)))]
+    if any(map(question.transitions.once_bit, question.events)):
+        free = np.bincount(onsets.owner, state == 0)[onsets.owner] > 0
+        onsets = onsets._replace(log_weight=np.where(free & (state > 0), -np.inf, onsets.log_weight))
+    moved, own = copy(model), None if weights is None else weights[onsets.owner]
+
+    def answer(parameters: Array) -> Array:
+        moved.parameters = parameters
+        (found,) = predict_incidence(
+            moved, question, each, times[onsets.owner], n_jobs, plug_in=plug_in, with_se=False, weights=own
+        )
+        return averaged(onsets.posterior(moved.posteriors(each, n_jobs).log_likelihood)[1], found)
+
+    return [answer(model.parameters), *([model.standard_error(answer)] if with_se else [])]
 
 
 def _first_event(

@@ -100,5 +100,10 @@ def _known_before(subjects: JointSubjects, time: float) -> JointSubjects:
     past = subjects.past.where((subjects.past.start < time) & ~subjects.past.uncertain)
     past = past._replace(stop=np.minimum(past.stop, time), event=past.event * (past.stop < time))
     return replace(
-        subjects, end=np.full(len(subjects), time), event=0 * subjects.event, measurements=earlier, past=past
+        subjects,
+        unwatched=None,
+        end=np.full(len(subjects), time),
+        event=0 * subjects.event,
+        measurements=earlier,
+        past=past,
     )

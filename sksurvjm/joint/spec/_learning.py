@@ -17,7 +17,6 @@ from sksurvjm.cohort import (
     UnseenRule,
     later,
     name_list,
-    observed_outcome,
     require_columns,
     split_cohort,
     upper_edge,
@@ -26,6 +25,7 @@ from sksurvjm.exceptions import DataError
 from sksurvjm.formula import TIME, Association, Design, formulas_by_part
 from sksurvjm.hazard import (
     Baseline,
+    Examinations,
     Levels,
     Spells,
     allow_for_rounding,
@@ -39,6 +39,7 @@ from sksurvjm.hazard import (
 )
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._measurements import check_distinct, learn_grades, read_measurements
+from sksurvjm.joint.spec._onsets import exact_exits, integrable_outcome, is_plain
 from sksurvjm.joint.spec._reading import (
     before_events,
     check_steps,
@@ -86,15 +87,24 @@ def learn_structure(
         outcome.require_history()
         if not outcome.event.any():
             raise DataError("There are no events in y, so there is no hazard to estimate.")
-    if settings.visits == "informative" and outcome.interval.any() and not outcome.schema.rounded:
+    if settings.visits == "informative" and (
+        history.schema.in_intervals or (outcome.interval.any() and not outcome.schema.rounded)
+    ):
         raise DataError(
             "Informative visits cannot be modelled when the event is found only at examinations, since those "
             "visits also set its interval. Leave visits at 'ignorable'."
         )
-    observed_outcome(Unseen.of(history), outcome, recorded, "A joint model")
+    outcome = given = integrable_outcome(history, outcome)
+    examined = (unseen := Unseen.of(history)) is not None and unseen.has_intervals
     history = up_to_exit(history, outcome)
     sampled = settings.weight_type == "sampling"
-    grid = choose_resolution(settings.time_resolution, outcome, history.events(), weight, sampled)
+    grid = choose_resolution(
+        settings.time_resolution,
+        outcome,
+        history.events().none() if examined else history.events(),
+        weight,
+        sampled,
+    )
     history = before_events(history, [marker.name for marker in markers], as_intervals(outcome, grid))
     submodels = learn_markers(
         markers, baseline, history, outcome.entry, settings.pre_entry, settings.unseen_levels
@@ -111,6 +121,7 @@ def learn_structure(
     )
     named = named_columns([*written, of_visits], [*baseline.columns, *history.names], markers, hazard=True)
     rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
+    rows, outcome = exact_exits(rows, outcome, given)
     possible = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, possible)
     followed = spells.where(~spells.pre_entry)
@@ -178,9 +189,12 @@ def learn_structure(
         n_factors=int(settings.n_factors or 0),
         visits=visits,
         n_cells=process_cells(settings),
+        examinations=Examinations.learn(unseen, outcome.entry),
     )
     structure = Structure(specification)
     subjects = make_subjects(specification, baseline, history, outcome, rows, spells)
+    if subjects.unwatched is not None and not is_plain(structure):
+        return learn_structure(settings, X, integrable_outcome(history, given, plain=False), weight)
     _check_repeats(structure, subjects)
     if not settings.alpha:
         _check_ranks(structure, subjects)

@@ -30,6 +30,7 @@ from sksurvjm.hazard import (
     selecting,
 )
 from sksurvjm.joint.spec._measurements import read_measurements
+from sksurvjm.joint.spec._onsets import exact_exits, integrable_outcome, unwatched_from
 from sksurvjm.joint.spec._specification import Specification
 from sksurvjm.joint.spec._subjects import CodedSpells, JointSubjects, StepCovariate, TrajectoryCovariates
 from sksurvjm.numerics import Array, Flags, Index
@@ -37,18 +38,23 @@ from sksurvjm.preprocessing import split_history
 
 
 def read_observed(
-    specification: Specification, baseline: pd.DataFrame, history: History, outcome: Outcome
+    specification: Specification,
+    baseline: pd.DataFrame,
+    history: History,
+    outcome: Outcome,
+    plain: bool = True,
 ) -> JointSubjects:
-    """Return the subjects as followed to their exit."""
+    """Return the subjects as followed to their exit, for a model that may be `plain`."""
     transitions = specification.transitions
     history = history.read_as(specification.schema)
     specification.schema.check_outcome(outcome.schema)
     transitions.check_causes(outcome.n_causes)
+    outcome = integrable_outcome(history, outcome, plain)
     history = up_to_exit(history, outcome)
     resolution, markers = specification.time_resolution, [one.marker.name for one in specification.markers]
     rows = hazard_rows(baseline, history, specification.hazard_columns)
     history = before_events(history, markers, as_intervals(outcome, resolution))
-    rows, outcome = allow_for_rounding(rows, outcome, resolution)
+    rows, outcome = exact_exits(*allow_for_rounding(rows, outcome, resolution), outcome)
     spells = join_outcome(rows, outcome, transitions)
     transitions.check_seen(spells, baseline.index)
     return make_subjects(specification, baseline, history, outcome, rows, spells)
@@ -180,6 +186,7 @@ def make_subjects(
         measurements,
         past,
         past.where(group[:0]),
+        unwatched_from(rows, outcome, specification.transitions, specification.examinations),
     )
 
 

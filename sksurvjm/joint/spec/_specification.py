@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Protocol
@@ -17,7 +17,7 @@ from sksurvjm.base import WeightType
 from sksurvjm.cohort import Resolution, Schema, UnseenRule
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Baseline, Levels, Transitions, check_resolution
+from sksurvjm.hazard import PRE_ENTRY, Baseline, Examinations, Levels, Transitions, check_resolution
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, check_extensions, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
 from sksurvjm.joint.spec._process import N_CELLS
@@ -137,6 +137,8 @@ class Specification:
         The rate of visits, if they are informative.
     n_cells : int
         Into how many cells the knots of a Brownian motion cut a subject's follow-up.
+    examinations : list of Examinations
+        For an illness that training had in intervals.
     """
 
     markers: list[MarkerSpecification]
@@ -153,6 +155,7 @@ class Specification:
     n_factors: int = 0
     visits: VisitSpecification | None = None
     n_cells: int = N_CELLS
+    examinations: list[Examinations] = field(default_factory=list)
 
     @property
     def origin(self) -> float:

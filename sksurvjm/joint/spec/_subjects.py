@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sksurvjm.cohort import MissingValueError, later, position_after, sort_key
-from sksurvjm.exceptions import first_few
+from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula import TIME
 from sksurvjm.hazard import ragged
 from sksurvjm.joint.spec._measurements import Measurements
@@ -134,6 +134,9 @@ class JointSubjects:
         The time survived, with its events.
     future : Spans
         For a prediction, from the landmark to infinity, in the state held at the landmark.
+    unwatched : ndarray or None
+        The time after which each subject may have fallen ill unseen, if any may have; else infinity. The
+        spells are then what is on record, with an illness at the examination that found it.
     """
 
     covariates: TrajectoryCovariates
@@ -144,6 +147,7 @@ class JointSubjects:
     measurements: list[Measurements]
     past: CodedSpells
     future: CodedSpells
+    unwatched: Array | None = None
 
     def __len__(self) -> int:
         return len(self.end)
@@ -151,6 +155,15 @@ class JointSubjects:
     @property
     def ids(self) -> pd.Index:
         return self.covariates.ids
+
+    def require_states(self, what: str) -> None:
+        """Refuse something that needs to know every subject's state at every time."""
+        if self.unwatched is not None:
+            raise DataError(
+                f"{what} needs to know who is at risk, but subjects "
+                f"{first_few(self.ids[np.isfinite(self.unwatched)])} may have fallen ill unseen. Compare the "
+                "fit with a larger model by its likelihood."
+            )
 
     def take(self, chosen: Index) -> JointSubjects:
         """Return the subjects at some positions."""
@@ -165,6 +178,7 @@ class JointSubjects:
             [_take(found, chosen) for found in self.measurements],
             _take(self.past, chosen),
             _take(self.future, chosen),
+            None if self.unwatched is None else self.unwatched[chosen],
         )
 
     def at_entry(self) -> tuple[Index, JointSubjects]:
@@ -172,7 +186,9 @@ class JointSubjects:
         before = self.past.where(self.past.pre_entry)
         late = np.unique(before.subject)
         nothing = [_take(found, late[:0]) for found in self.measurements]
-        return late, replace(self, event=0 * self.event, measurements=nothing, past=before).take(late)
+        return late, replace(
+            self, event=0 * self.event, measurements=nothing, past=before, unwatched=None
+        ).take(late)
 
 
 def _take(table: Ragged, chosen: Index) -> Ragged:
