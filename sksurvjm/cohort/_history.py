@@ -170,6 +170,11 @@ class History:
             tuple(not name.startswith(ONCE) for name in stored),
         ).in_turn()
 
+    @property
+    def unseen_marks(self) -> list[str]:
+        """The reserved fields that say when an event could have gone unseen."""
+        return list(filter(_marks_unseen, self.fields))
+
     def landmarks(self) -> Array:
         """Return each subject's landmark: the last visit that took place, and at least 0."""
         end = self.offsets[1:]
@@ -381,8 +386,7 @@ def _is_event(name: object) -> bool:
     return name == RECURRENCE or str(name).startswith((ONCE, RECURS))
 
 
-def marks_unseen(name: object) -> bool:
-    """Return whether a field is one of those that say when an event could have gone unseen."""
+def _marks_unseen(name: object) -> bool:
     return name == EXAMINED or str(name).startswith((AFTER, FREE))
 
 
@@ -391,5 +395,5 @@ def is_reserved(name: object) -> bool:
     return (
         name in (AT_RISK, PLANNED, ENTRY, AVAILABLE, RESULTS, UNSCORED)
         or _is_event(name)
-        or marks_unseen(name)
+        or _marks_unseen(name)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ class Donors:
     fields: dict[str, _FieldRecords]
     events: Events
     as_array: bool
+    marks: dict[str, _FieldRecords] = field(default_factory=dict)
 
     @classmethod
     def read(cls, cohorts: Sequence[Cohort], landmarks: Sequence[Array]) -> Donors:
@@ -82,8 +83,19 @@ class Donors:
             if lacking := [name for name in first.names if name not in history]:
                 raise DataError(f"background lacks the visit fields {first_few(lacking)}; build it as X.")
         fields = {name: _pooled_field(histories, name) for name in first.names}
-        visits = first.without(*first.names)
-        return cls(frames[0], landmark, columns, visits, fields, _pooled_events(histories), as_array)
+        visits = first.without(*first.names, *first.unseen_marks)
+        # When an event could have gone unseen is part of the past events, and is swapped with them.
+        marks = {
+            name: _pooled_field(
+                [
+                    each if name in each else each.with_field(name, pa.nulls(len(each.time)))
+                    for each in histories
+                ],
+                name,
+            )
+            for name in dict.fromkeys(name for each in histories for name in each.unseen_marks)
+        }
+        return cls(frames[0], landmark, columns, visits, fields, _pooled_events(histories), as_array, marks)
 
     @property
     def inputs(self) -> list[Hashable]:
@@ -93,7 +105,7 @@ class Donors:
     @property
     def size(self) -> int:
         """About how much work a made-up subject is, in the units of `batches`."""
-        n_records = sum(len(field.time) for field in self.fields.values()) + len(self.events.time)
+        n_records = sum(len(each.time) for each in self.fields.values()) + len(self.events.time)
         # Every visit has room for every field.
         return (2 + n_records // len(self.landmark)) * (1 + len(self.inputs) // 12)
 
@@ -134,10 +146,16 @@ class Donors:
             )
             history, visit = history.with_visits(np.concatenate(subjects), np.concatenate(times))
             visits = np.split(visit, np.cumsum([len(row) for row in rows])[:-1])
-            for (name, field), row, visit in zip(self.fields.items(), rows, visits, strict=True):
-                history = history.with_field(name, field.values.take(row), visit)
+            for (name, each), row, visit in zip(self.fields.items(), rows, visits, strict=True):
+                history = history.with_field(name, each.values.take(row), visit)
         if not (events := self.events).names:
             return history
+        for name, marks in self.marks.items():
+            subject, time, row = self._moved(marks.offsets, marks.time, own, source[-1])
+            values = marks.values.take(row)
+            if pa.types.is_floating(values.type):  # the start of an interval moves with its end
+                values = np.asarray(values) + (time - marks.time[row])
+            history = history.with_records(name, subject, time, values)
         offsets = np.searchsorted(events.subject, np.arange(len(self.landmark) + 1))
         subject, time, row = self._moved(offsets, events.time, own, source[-1])
         return history.with_events(events._replace(subject=subject, time=time, kind=events.kind[row]))

@@ -238,8 +238,3 @@ def tidy_events(events: Events, ids: pd.Index) -> Events:
             "first of each."
         )
     return events
-
-
-def column_pairs(events: Table | EventColumns | None) -> list[tuple[str, str, str | None]]:
-    """Return `event_columns` without the starts of intervals."""
-    return [each[:3] for each in event_columns(events)]

@@ -21,7 +21,7 @@ from sksurvjm.cohort._unscored import unscored
 from sksurvjm.cohort.tables._as_they_stood import as_they_stood
 from sksurvjm.cohort.tables._bad_rows import Tables, Ward, bad_values, with_reasons, without_strays
 from sksurvjm.cohort.tables._drift import drift_table, watched
-from sksurvjm.cohort.tables._events import EventColumns, column_pairs
+from sksurvjm.cohort.tables._events import EventColumns, event_columns
 from sksurvjm.cohort.tables._extract import attach_to_admissions, keyed_by_patient
 from sksurvjm.cohort.tables._guards import screen
 from sksurvjm.cohort.tables._profile import Batch
@@ -329,7 +329,7 @@ class Recipe(Reading):
             self.entry_time,
             self.event_time,
             self.event_after,
-            *(c for _, c, _ in column_pairs(self.events)),
+            *(name for each in event_columns(self.events) for name in (each.time, each.after)),
         ]
         wanted = [(people, name) for name in own] + [(people if rows is None else rows, self.visit_time)]
         for table, name in wanted + [(events, "time")] * isinstance(events, pd.DataFrame):

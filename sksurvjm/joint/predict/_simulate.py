@@ -51,7 +51,8 @@ def simulate_cohort(
             raise ValueError("A model of informative visits draws their times itself; leave out visit_times.")
         subject, step = np.nonzero(~later(entry[:, None], visit_times))
         history = history.with_visits(subject, visit_times[subject, step])[0]
-    history = replace(history.with_events(Events.none()), schema=replace(history.schema, events=None))
+    history = history.without(*history.unseen_marks).with_events(Events.none())
+    history = replace(history, schema=replace(history.schema, events=None, in_intervals=()))
     for part in structure.parts:
         history = history.with_field(part.marker.name, pa.nulls(len(history.time), pa.float64()))
     censored = Outcome(np.zeros(n, dtype=np.int64), follow_up, entry, X.index, structure.n_causes)
