@@ -41,8 +41,17 @@ def monitored(n: int) -> Tables:
 
 
 def fit(kind: str, tables: Tables) -> Work:
-    columns = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event"}
-    X, y = sj.make_cohort(tables["subjects"], tables["visits"], **columns, baseline=["x"], varying=["m"])
+    subjects, visits = tables["subjects"], tables["visits"]
+    X, y = sj.make_cohort(
+        subjects,
+        visits,
+        id="id",
+        visit_time="t",
+        event_time="time",
+        event="event",
+        baseline=["x"],
+        varying=["m"],
+    )
     return fitting(clone(true_model(kind)).set_params(baseline="spline"), X, y)
 
 

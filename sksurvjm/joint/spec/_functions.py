@@ -71,7 +71,7 @@ class MarkerFunctions:
         self.inputs = [
             one for one in inputs if any(f.association == one.association for f in factors.values())
         ]
-        read = [one.association for one in self.inputs]
+        read: list[Association | None] = [one.association for one in self.inputs]
         self._factors = {label: _Curve(f, read.index(f.association)) for label, f in factors.items()}
         self.labels, self._products = list(products), list(products.values())
         self.coef = np.array([rates[term.rate].coef[term.term] for term in self.terms], dtype=np.intp)

@@ -5,6 +5,7 @@ products of the subjects' scores stand in for it on the way to the maximum, firs
 and then on all. Finer integrals then check the maximum, and take the last step.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -32,6 +33,8 @@ from sksurvjm.numerics import Array, Flags, Maximum, maximise, maximise_sparse
 # found within this much for each subject, between these limits, since it changes less over a standard error
 # in a large cohort.
 _TOLERANCE_EACH, _TOLERANCES = 1e-4, (0.01, 0.3)
+# Once found, it is kept for steps within this many times that.
+_NEAR = 10
 # Integrals are refined, at most so often, until that moves the maximum by less than `_CONFIRMED` and the
 # log-likelihood of 300 subjects by less than `_SETTLED`. If it moves by over `_FAR` for each 300 subjects,
 # the information was too coarse as well, and the search is repeated.
@@ -123,6 +126,24 @@ def _approach(objective: PenalisedLikelihood, x: Array, tolerance: float, unit: 
     ).x
 
 
+def _keeping_information(
+    objective: PenalisedLikelihood, reach: float
+) -> Callable[[Array], tuple[float, Array, Array]]:
+    """Return the objective, keeping a definite information while `x` stays within `reach` of it."""
+    kept: list[tuple[Array, Array]] = []
+
+    def evaluate(x: Array) -> tuple[float, Array, Array]:
+        for place, information in kept:
+            if (x - place) @ information @ (x - place) < reach:
+                return *objective.gradient(x), information
+        value, gradient, information = objective(x)
+        if np.isfinite(information).all() and np.linalg.eigvalsh(information)[0] > reach:
+            kept[:] = [(x, information)]
+        return value, gradient, information
+
+    return evaluate
+
+
 def _finish(
     objective: PenalisedLikelihood, x: Array, tolerance: float, weight: Array, search: SearchSettings
 ) -> tuple[Maximum, PenalisedLikelihood, float]:
@@ -142,7 +163,7 @@ def _finish(
         verbose=search.verbose,
     )
     maximum, error, settled = (
-        newton(objective, x),
+        newton(_keeping_information(objective, _NEAR * tolerance), x),
         np.nan,
         _SETTLED * unit * np.sqrt(max(len(weight) / 300, 1)),
     )
@@ -159,7 +180,7 @@ def _finish(
         step, decrement = damped_step(gradient, maximum.information, unit)
         error = abs(value - maximum.value)
         if not decrement < _FAR * unit * max(len(weight) / 300, 1):
-            maximum = newton(objective, maximum.x)
+            maximum = newton(_keeping_information(objective, _NEAR * tolerance), maximum.x)
             continue
         maximum = replace(maximum, x=maximum.x + step, value=value + decrement / 2, converged=True)
         if decrement < _CONFIRMED * unit + tolerance and error < settled:
