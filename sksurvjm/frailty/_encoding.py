@@ -17,6 +17,8 @@ from sksurvjm.records import finite, increasing, require
 _ROWS_TO_SCALE_BY = 1024
 # The panels of a product integral over the whole follow-up, for smooth baselines and for steps.
 _SMOOTH_PANELS, _STEP_PANELS = 20, 400
+# About the most that a log hazard changes over one of them, unless it adds up to less than the second.
+_LOG_CHANGE, _NEGLIGIBLE = 0.4, 1e-6
 
 
 @dataclass(frozen=True)
@@ -159,10 +161,29 @@ def hidden_panels(
         return Panels(breaks, span / _STEP_PANELS, True)
     if len(pieces) == len(baselines) and not designs:
         return Panels(breaks, np.inf, True)
+    breaks = np.union1d(
+        breaks, _steep_edges([curve for curve in curves if isinstance(curve, SmoothCurve)], span)
+    )
     singular = designs or any(
         baseline.singular or len(baseline.cuts) > len(baseline.breaks) for baseline in baselines
     )
     return Panels(breaks, span / _SMOOTH_PANELS, False, baselines[0].origin if singular else None)
+
+
+def _steep_edges(curves: Sequence[SmoothCurve], span: float) -> Array:
+    """Return times between which no smooth log hazard changes much, except where it is negligible."""
+    times = curves[0].baselines[0].origin + span * np.linspace(0, 1, 2001)[1:] ** 2
+    logs = [
+        np.maximum(baseline.design(times) @ curve.coef[part], np.log(_NEGLIGIBLE / span))
+        for curve in curves
+        for baseline, part in zip(curve.baselines, curve.parts, strict=True)
+        if not (baseline.singular or isinstance(baseline, Piecewise))
+    ]
+    change = np.abs(np.diff(np.reshape(logs, (-1, len(times))))).max(axis=0, initial=0)
+    change *= (
+        change > _LOG_CHANGE * _SMOOTH_PANELS * np.diff(times) / span
+    )  # the regular panels follow the rest
+    return times[1:][np.diff(np.cumsum(change) // _LOG_CHANGE, prepend=0) > 0]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
-from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution, hides_transitions
+from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution, hides_too_much_to_censor
 from sksurvjm.numerics import one_blas_thread
 from sksurvjm.records import stored
 
@@ -261,8 +261,8 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
         # Given a choice that needs known states, follow-up that ends early for one event is censored there.
         examined = rows.unseen is not None and rows.unseen.has_intervals and not landmarks
-        markov = name is None and not columns.gap_time and self.ties == "auto"
-        intervals = intervals or examined or (markov and hides_transitions(rows, outcome))
+        markov = name is None and not columns.gap_time and self.ties == self.baseline == "auto"
+        intervals = intervals or examined or (markov and hides_too_much_to_censor(rows, outcome))
         steps = choose_baseline(self, intervals) == "breslow"
         needed = not steps or rows.kind == "start_stop"
         resolution = choose_resolution(

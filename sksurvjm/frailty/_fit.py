@@ -34,8 +34,8 @@ from sksurvjm.inference import MANY_CLUSTERS
 from sksurvjm.numerics import Array, Index, Maximum, report_convergence
 
 _VANISHED = 1e-3
-# In choosing knots, an event that follows unseen time says about this much of the hazard's shape.
-_UNSEEN_EVENT = 0.25
+# In choosing knots, an event that was found at an examination says about this much of the hazard's shape.
+_LATE_EVENT = 0.25
 
 # Where each search ended, and the names of its parameters.
 Searches = list[tuple[Maximum, list[str]]]
@@ -105,15 +105,16 @@ def fit_study(
         if encoding.columns.shared and not settings.alpha:
             _check_shared_terms(block)
         try:
-            fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
+            if isinstance(block, UnseenHazards):
+                fit = block.estimate(settings)
+            else:
+                fit = estimate(block.likelihood(settings), block.joined([law] * len(block.places)), settings)
         except DataError as error:
             if not transitions.has_history or len(block.places) > 1:
                 raise
             raise DataError(
                 f"The hazard of {transitions.labels[block.places[0]]!r} cannot be identified: {error}"
             ) from None
-        if isinstance(block, UnseenHazards):
-            block.check_identified(fit)
         if ask and study.centres:
             _check_crossed(study, fit)
         own = _hazards(block, fit, clusters is not None)
@@ -216,9 +217,12 @@ def _first_curve(
     placed = study.encoding.grid is None and (transitions.has_history or bool(transitions.recurs.any()))
     count = weight[failed]
     if spells.hidden.any():
-        unseen, placed = spells.unwatched[failed] != 0, placed and not spells.shows.any()
-        width = np.where(spells.shows[failed] != 0, (spells.stop - spells.start)[failed], width)
-        count = count * np.where(unseen, _UNSEEN_EVENT, 1)
+        late, placed = (
+            (spells.shows[failed] != 0) & (transitions.pairs[place][1] > transitions.n_causes),
+            placed and not spells.shows.any(),
+        )
+        width = np.where(late, (spells.stop - spells.start)[failed], width)
+        count = count * np.where(late, _LATE_EVENT, 1)
         exposure *= np.where(spells.state == transitions.pairs[place][0], 1, 0.05)
     events = stratum[failed], *knot_spans(times, width, study.encoding.resolution, placed), count
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)

@@ -19,11 +19,15 @@ from sksurvjm.frailty.likelihood import (
     LikelihoodData,
     LikelihoodFit,
     UnseenLikelihood,
+    estimate,
+    evaluated,
 )
-from sksurvjm.hazard import HiddenChain, SmoothCurve
+from sksurvjm.hazard import HiddenChain, Panels, SmoothCurve
 
 # A log hazard with this variance is not determined, unless it has fallen this far on its way to no hazard.
 _UNDETERMINED, _VANISHING = 1e3, 4.0
+# A fit is repeated with finer panels until they change its log-likelihood by less than this.
+_CLOSE, _MOST_ROUNDS = 0.01, 4
 
 
 def stack_hazards(
@@ -67,9 +71,7 @@ class UnseenHazards(StackedHazards):
     def _hidden(self) -> HiddenData:
         study, parts, curves = self.study, self.parts, self.curves
         spells, n_strata = study.spells.where(study.spells.hidden), study.encoding.strata.size
-        span = float(study.spells.stop.max()) - study.encoding.origin
-        panels = hidden_panels([part.covariates for part in parts], curves, span)
-        chain = HiddenChain.of(spells, study.encoding.transitions, panels)
+        chain = HiddenChain.of(spells, study.encoding.transitions, self._panels)
         stratum = study.stratum[study.spells.hidden][chain.spell]
         # The strata take turns in one set of slots, which is as wide as the largest of their baselines.
         widths = [
@@ -94,18 +96,45 @@ class UnseenHazards(StackedHazards):
             chain, design, slots, parameter, stratum, offset, study.weight[chain.subjects], cluster, size
         )
 
-    def check_identified(self, fit: LikelihoodFit) -> None:
+    def estimate(self, settings: FitSettings) -> LikelihoodFit:
+        """Return the maximum, under panels of time that follow the hazards which it finds."""
+        block, likelihood = self, self.likelihood(settings)
+        for _ in range(_MOST_ROUNDS):
+            fit = estimate(likelihood, Law(), settings)
+            ends = np.cumsum([len(fit.columns), *(len(curve.coef) for curve in self.curves)])
+            coefs = np.split(fit.maximum.x, ends)[1:-1]
+            block = replace(
+                block, curves=[replace(c, coef=own) for c, own in zip(self.curves, coefs, strict=True)]
+            )
+            if np.array_equal(block._panels.breaks, self._panels.breaks):
+                break
+            likelihood = block.likelihood(settings)
+            finer = likelihood.with_data(block.sample.with_columns(fit.columns), Law())
+            if abs(evaluated(finer, fit.maximum.x)[0] - fit.log_likelihood) < _CLOSE * self._mean_weight:
+                break
+        self._check_identified(fit)
+        return fit
+
+    @property
+    def _mean_weight(self) -> float:
+        return float(np.mean(self.study.weight[self.study.weight > 0]))
+
+    @cached_property
+    def _panels(self) -> Panels:
+        span = float(self.study.spells.stop.max()) - self.study.encoding.origin
+        return hidden_panels([part.covariates for part in self.parts], self.curves, span)
+
+    def _check_identified(self, fit: LikelihoodFit) -> None:
         """Refuse a hazard whose level the data leave open."""
         # The coefficients are held, since one that runs to infinity takes the baseline with it.
         baselines, end = fit.maximum.over(np.arange(len(fit.maximum.x)) >= len(fit.columns)), 0
         covariance, x = baselines.covariance(), baselines.x
-        scale = np.mean(self.study.weight[self.study.weight > 0])
         for label, curve in zip(self.study.encoding.transitions.labels, self.curves, strict=True):
             own = slice(end, end := end + len(curve.coef))
             mean = np.concatenate([baseline.constant for baseline in curve.baselines])
             mean /= mean.sum()
             vanishing = (x[own] - curve.coef).min() < -_VANISHING
-            if mean @ covariance[own, own] @ mean * scale > _UNDETERMINED and not vanishing:
+            if mean @ covariance[own, own] @ mean * self._mean_weight > _UNDETERMINED and not vanishing:
                 raise DataError(
                     f"The hazard of {label!r} cannot be identified: very different values of it explain the "
                     "examinations equally well, as when they are too far apart to show a short stay. Merge "

@@ -60,7 +60,7 @@ from sksurvjm.hazard._unseen_spells import (
     Examinations as Examinations,
     as_usually_examined as as_usually_examined,
     check_examined as check_examined,
-    hides_transitions as hides_transitions,
+    hides_too_much_to_censor as hides_too_much_to_censor,
     unseen_at as unseen_at,
     with_unseen as with_unseen,
 )

@@ -14,6 +14,9 @@ from sksurvjm.hazard._transitions import Transitions
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.records import finite, require
 
+# This share of the subjects, and of the final events, is few.
+_FEW = 0.05
+
 
 def with_unseen(spells: Spells, unseen: Unseen | None, transitions: Transitions) -> Spells:
     """Return spells that are `hidden` from the first moment at which a transition could go unseen.
@@ -62,14 +65,27 @@ def _codes(unseen: Unseen, transitions: Transitions) -> list[int]:
     return (match_labels(unseen.names, transitions.events) + 1).tolist()
 
 
-def hides_transitions(rows: Rows, outcome: Outcome) -> bool:
-    """Return whether any subject of a cohort may have made a transition unseen during follow-up."""
+def hides_too_much_to_censor(rows: Rows, outcome: Outcome) -> bool:
+    """Return whether follow-up for an event ended early so often that a default fit should integrate over it.
+
+    A few such subjects are censored there, which keeps Cox's model. Between few and many the user is asked,
+    so that no one record changes the kind of baseline.
+    """
     if (unseen := rows.unseen) is None or rows.kind == "landmark":
         return False
-    if unseen.has_intervals:
-        return True
     spells = join_outcome(rows, replace(outcome, after=outcome.time))
-    return bool(with_unseen(spells, unseen, transitions_of(rows, outcome).seen(spells)).hidden.any())
+    spells = with_unseen(spells, unseen, transitions_of(rows, outcome).seen(spells))
+    hidden, failed = np.unique(spells.subject[spells.hidden]), outcome.event > 0
+    excess = max(len(hidden) - _FEW * len(failed), failed[hidden].sum() - _FEW * failed.sum())
+    if 2 < excess < 4:
+        raise DataError(
+            f"Follow-up for {first_few(unseen.names)} ends before the exit for {len(hidden)} of "
+            f"{len(failed)} subjects, who go on to have {failed[hidden].sum()} of the {failed.sum()} final "
+            "events. Pass "
+            'baseline="spline" to use those, or baseline="breslow" for Cox\'s model, which censors them '
+            "there."
+        )
+    return bool(excess >= 4)
 
 
 @dataclass(frozen=True)

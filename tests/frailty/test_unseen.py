@@ -1,5 +1,6 @@
 """Transitions that could go unseen, against likelihoods and probabilities that are written out."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -296,16 +297,30 @@ def test_every_clock_and_baseline_averages_over_a_relapse_since_follow_up_ended(
         )
 
 
-def test_one_record_that_ends_early_moves_the_risks_little(relapse):
-    table, events = relapse[0][:600], {"relapse": ("whole", "ever")}
-    one = table.assign(whole=table["whole"] * np.where(table.index == table["ever"].argmin(), 0.5, 1))
-    cohorts = [sj.make_cohort(each, **NAMES, events=events) for each in (table, one)]
-    models = [sj.FrailtyPHRegressor().fit(*cohort) for cohort in cohorts]
-    assert [model.record_.settings.baseline for model in models] == ["breslow", "spline"]
-    assert_allclose(*(model.coef_ for model in models), atol=0.01)
-    assert_allclose(
-        *(sj.predict_states(model, cohorts[0][0][:9], [2, 6], landmark=0) for model in models), atol=0.025
+def test_no_one_record_that_ends_early_changes_the_kind_of_baseline(relapse):
+    table, kinds = relapse[0][:300], ""
+    steady = table.index[~table["ever"] & table["death"]]
+    for n in range(9, 21):
+        ended = table.assign(whole=table["whole"] * np.where(table.index.isin(steady[:n]), 0.9, 1))
+        X, y = sj.make_cohort(ended, **NAMES, events={"relapse": ("whole", "ever")})
+        try:
+            kinds += sj.FrailtyPHRegressor().fit(X, y).record_.settings.baseline[0]
+        except sj.DataError as error:
+            kinds += "?" * ('baseline="spline"' in str(error))
+    assert re.fullmatch(r"b+\?\?s+", kinds)
+
+
+def test_a_brief_early_hazard_is_integrated_as_closely_as_any_other(panel, monkeypatch):
+    table = panel[0][~panel[0]["death"] | (panel[0].groupby("id")["grade"].transform("last") > 1)]
+    early = table["id"] % 8 == 0
+    table = table.assign(
+        death=table["death"] | early, exit=table["exit"].mask(early, 0.01 + table["id"] / 999)
     )
+    X, y = panel_cohort(table[~early | (table["t"] == 0)])
+    model = sj.FrailtyPHRegressor(formula="1", knots=0).fit(X, y)
+    assert_allclose(sj.predict_survival(model, X[:1], [0.3], landmark=0), np.mean(y["time"] > 0.3), atol=0.02)
+    monkeypatch.setattr("sksurvjm.frailty._encoding._SMOOTH_PANELS", 600)
+    assert_allclose(model.log_likelihood(X, y).sum(), model.log_likelihood_, atol=0.01)
 
 
 def test_the_cohort_survives_parquet_and_a_recipe(panel, tmp_path):
