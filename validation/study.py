@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 import sksurvjm as sj
 from validation import paper
+from validation.alerts import Alerts
 from validation.centres import Centres, JointCentres
 from validation.curves import Confounded, Randomised
 from validation.fine_gray import Subdistribution
@@ -58,6 +59,7 @@ SCENARIOS = {
     "fine-gray-entry": Scenario(
         "Fine-Gray, late entry and censoring by arm", partial(Subdistribution, late=True), 600, 2000
     ),
+    "alerts": Scenario("Alerts, and a difference between groups", Alerts, 600, 2000),
     "adjusted": Scenario("Adjusted curves, Cox", Confounded, 500, 2000),
     "adjusted-competing": Scenario(
         "Adjusted curves, competing causes", partial(Confounded, competing=0.1), 500, 1000

@@ -82,10 +82,10 @@ def net_benefit(window: Window, risk: Array, threshold: float) -> Statistic:
 @metric("Sensitivity", "sensitivity", scale="logit", bounds=(0, 1), needs="both", takes_threshold=True)
 def sensitivity(window: Window, risk: Array, threshold: float) -> Statistic:
     """Return the share of the cases whose risk is at least the threshold."""
-    return weighted_mean(window, 1.0 * (risk >= threshold), window.case)
+    return weighted_mean(window, (risk >= threshold).astype(np.float64), window.case)
 
 
 @metric("Specificity", "specificity", scale="logit", bounds=(0, 1), needs="both", takes_threshold=True)
 def specificity(window: Window, risk: Array, threshold: float) -> Statistic:
     """Return the share of the controls whose risk is below the threshold."""
-    return weighted_mean(window, 1.0 * (risk < threshold), ~window.case)
+    return weighted_mean(window, (risk < threshold).astype(np.float64), ~window.case)

@@ -252,8 +252,9 @@ class Replay:
 
         def share(of: Flags, among: Flags) -> Estimate:
             part = weight * among / (weight @ among)
-            own = part * (of - (value := part @ of))
-            by_step = np.bincount(step, own / uncensored.values[step], len(uncensored.values))
+            own = part * (of - (value := float(part @ of)))
+            by_step = np.bincount(step, own, len(uncensored.values)).astype(np.float64)
+            by_step[step] /= uncensored.values[step]
             influence = np.append(ended.subject, followed), np.append(own, -uncensored.influence(by_step))
             return self._estimate(value, influence, ended.take(np.flatnonzero(among)), of[among])
 

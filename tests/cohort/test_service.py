@@ -126,6 +126,15 @@ def test_a_bad_row_that_has_not_arrived_or_is_nobodys_costs_nothing(service, war
     pd.testing.assert_series_equal(risk, score(service, *ward))
 
 
+@pytest.mark.filterwarnings("ignore:.*belong to nobody")
+def test_a_stay_with_no_patient_is_not_scored_as_one_with_no_results(service, ward):
+    stays, results = ward
+    risk = score(service, stays.assign(patient=stays["patient"][1:]), results, errors="not_scored")
+    assert sj.why_not_scored(risk).dropna().str.startswith("'patient' is missing").to_dict() == {
+        risk.index[0]: True
+    }
+
+
 def test_reasons_go_to_parquet_with_an_id_of_two_columns(ward, tmp_path):
     stays, results = ward
     stays = stays.assign(age=stays["age"].mask(stays.index == stays.index[0], 999))

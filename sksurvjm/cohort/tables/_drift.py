@@ -21,7 +21,7 @@ from sksurvjm.cohort.tables._profile import Batch, Stages, Values, shares_of
 from sksurvjm.cohort.tables._reading import Reading
 from sksurvjm.cohort.tables._subjects import Subjects
 from sksurvjm.cohort.tables._training_tables import ColumnType, TrainingTables
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Index
 
 # A change is flagged if it is both large and beyond chance. Large is, for a share, this many points and the
 # effect of moving a normal variable by half its standard deviation; and for a rate, this factor.
@@ -142,7 +142,7 @@ def _differ(new: float, n: int, old: float, m: int, level: float) -> bool:
     return bool(2 * hypergeom.sf(count - 1, n + m, count + round(old * m), n) < level)
 
 
-def _other_rate(counts: Array, expected: Array, stages: Stages, level: float) -> bool:
+def _other_rate(counts: Index, expected: Array, stages: Stages, level: float) -> bool:
     """Return whether subjects have far more or fewer values than expected, and not by chance."""
     seen, due = counts.sum(), expected.sum()
     if due / _FACTOR <= seen <= due * _FACTOR:

@@ -1,4 +1,4 @@
-"""Tables as a hospital extracts them: stays that are still open, and results that are keyed by patient."""
+"""Tables as a hospital extracts them: open stays, and results that arrive late or are keyed by patient."""
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
@@ -66,6 +66,16 @@ def read_ends(
     return Ends(causes, Times(np.where(still_open, now, exit.values), exit.single, day_end), now, still_open)
 
 
+def check_examined_by(extract: Array, last: Array, ids: pd.Index) -> None:
+    """Refuse examinations after the extract, since only each subject's `last` is known."""
+    if (bad := later(last, extract)).any():
+        raise DataError(
+            f"Subjects {first_few(ids[bad])} were examined after the extract, and event_after= does not say "
+            "when they were last examined before it. Leave out extract=, and cut the cohort with "
+            "temporal_split."
+        )
+
+
 def _extract_times(extract: object, people: Subjects, clock: Clock) -> Array:
     if isinstance(extract, str) and extract in people.table.columns:
         times = clock.times(people.constant(extract)).values
@@ -81,6 +91,19 @@ def _extract_times(extract: object, people: Subjects, clock: Clock) -> Array:
     if (bad := ~np.isfinite(times)).any():
         raise DataError(f"extract is missing for subjects {first_few(people.ids[bad])}; give each its time.")
     return times
+
+
+def read_available(
+    rows: Subjects, filled: Flags, clock: Clock, name: str, taken: Times, taken_name: str
+) -> Array:
+    """Return when each row of the visit table became available; those that are `filled` must say."""
+    available = clock.times(rows.table[name], rows.position).onto(taken, same_day=False).values
+    if (bad := (~np.isfinite(available) | later(taken.values, available)) & filled).any():
+        raise DataError(
+            f"{name!r} is missing, or before {taken_name!r}, beside a result of subjects {rows.named(bad)}. "
+            "Give a result that was seen at once its own time there, and drop one that is not yet available."
+        )
+    return np.fmax(available, taken.values)
 
 
 def read_patients(people: Subjects, patient: Any) -> pd.Series:
@@ -106,11 +129,13 @@ def keyed_by_patient(table: pd.DataFrame, keys: list[Hashable], patient: Any) ->
 def attach_to_admissions(people: Subjects, table: pd.DataFrame, patient: Any) -> tuple[pd.DataFrame, Flags]:
     """Return a visit table in which a patient's rows are repeated for each admission, and which those are."""
     shared = keyed_by_patient(table, list(people.ids.names), patient)
-    if not len(table) and patient in table.columns:
+    if patient not in table.columns:
+        return table, shared
+    code, patients = pd.factorize(read_patients(people, patient))
+    if not len(table):
         return table.assign(**{key: people.ids.get_level_values(key)[:0] for key in people.ids.names}), shared
     if not shared.any():
         return table, shared
-    code, patients = pd.factorize(read_patients(people, patient))
     label, own = "The visit table", np.flatnonzero(~shared)
     rows = Subjects.read(table[shared], [patient], [], label).among(pd.Index(patients, name=patient), label)
     pairs = pd.DataFrame({"row": np.flatnonzero(shared), "patient": rows.position}).merge(

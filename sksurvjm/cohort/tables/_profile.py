@@ -150,7 +150,8 @@ class Profile:
         )
         rates = np.bincount(arrival, minlength=n + 1) / np.append(len(stage), np.where(exposure, exposure, 1))
         n_subjects = int(np.count_nonzero(np.bincount(column.subject)))
-        edges, median, limits, shares = [], None, None, []
+        edges: list[float] = []
+        median, limits, shares = None, None, []
         if n_subjects >= _FEWEST:
             if levels is None and column.values.dtype.kind in "biuf" and np.isfinite(column.numbers).any():
                 edges, median, limits = _scale(column.numbers[np.isfinite(column.numbers)])

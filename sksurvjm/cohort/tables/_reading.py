@@ -30,7 +30,14 @@ from sksurvjm.cohort.tables._clock import Clock, Times
 from sksurvjm.cohort.tables._complete import complete_cases
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, event_columns, read_events
-from sksurvjm.cohort.tables._extract import Ends, attach_to_admissions, read_ends, read_patients
+from sksurvjm.cohort.tables._extract import (
+    Ends,
+    attach_to_admissions,
+    check_examined_by,
+    read_available,
+    read_ends,
+    read_patients,
+)
 from sksurvjm.cohort.tables._fields import Fields
 from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
 from sksurvjm.cohort.tables._subjects import (
@@ -349,7 +356,7 @@ class Reading:
         if self.event_after is not None:
             seen = clock.times(people.constant(self.event_after))
             if self.extract is not None:
-                _check_examined_by(
+                check_examined_by(
                     ends.extract,
                     np.fmax(seen.values, read_exits(people, clock, self.event_time).values),
                     people.ids,
@@ -379,20 +386,12 @@ class Reading:
                 f"{self.visit_time!r} is missing or infinite at a visit of subjects {rows.named(bad)}; give "
                 "those visits a time or drop them."
             )
-        available = None
-        if self.available_time is not None:
-            available = (
-                clock.times(rows.table[self.available_time], rows.position)
-                .onto(Times(times.values, times.single))
-                .values
-            )
-            if (bad := (~np.isfinite(available) | later(times.values, available)) & fields.filled).any():
-                raise DataError(
-                    f"{self.available_time!r} is missing, or before {self.visit_time!r}, beside a result of "
-                    f"subjects {rows.named(bad)}. Give a result that was seen at once its own time there, "
-                    "and drop one that is not yet available."
-                )
-            available = np.fmax(available, times.values)
+        column = self.available_time
+        available = (
+            None
+            if column is None
+            else read_available(rows, fields.filled, clock, column, times, self.visit_time)
+        )
         return times.onto(entry, rows.position, same_day=False), available
 
     def _up_to_exit(
@@ -433,15 +432,6 @@ def _not_before(times: Times, floor: Times) -> Times:
     """Move each time up to an earlier step of follow-up that is later on the same day, or tied with it."""
     same = floor.onto(times).values == times.values
     return replace(times, values=np.where(same, floor.values, times.values))
-
-
-def _check_examined_by(extract: Array, last: Array, ids: pd.Index) -> None:
-    if (bad := later(last, extract)).any():
-        raise DataError(
-            f"Subjects {first_few(ids[bad])} were examined after the extract, and event_after= does not say "
-            "when they were last examined before it. Leave out extract=, and cut the cohort with "
-            "temporal_split."
-        )
 
 
 def _visits(rows: Subjects, kept: Index, time: Array, available: Array | None) -> Visits:

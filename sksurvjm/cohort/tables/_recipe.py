@@ -230,9 +230,13 @@ class Recipe(Reading):
         if rows is not None and self.patient in rows.columns:
             people = Subjects.read(table, self.id, [self.patient], "The subject table")
             if errors == "not_scored":
+                # A subject who has no patient, or several, is found later, as any other with a bad row is.
+                named = np.flatnonzero(table[self.patient].notna())
+                first = table.take(named[np.unique(people.position[named], return_index=True)[1]])
+                people = Subjects.read(first, self.id, [], "The subject table")
                 shared = keyed_by_patient(rows, name_list(self.id), self.patient)
-                patients = pd.Index(table[self.patient].dropna().unique())
-                rows = without_strays(rows, shared & (match_labels(rows[self.patient], patients) < 0))
+                known = match_labels(rows[self.patient], pd.Index(first[self.patient].unique())) >= 0
+                rows = without_strays(rows, shared & ~known)
             rows = attach_to_admissions(people, rows, self.patient)[0]
         return table, rows, happened
 
