@@ -175,7 +175,13 @@ class _Parser:
     def interaction(self) -> list[Term]:
         terms = self.power()
         while self.take(":"):
-            terms = self.distinct(_crossed(terms, self.power()))
+            right = self.power()
+            if () in terms or () in right:
+                raise ValueError(
+                    "an interaction with 1, as in a:(1 + x), is a:x in R, but a + a:x in Python's formula "
+                    "packages. Write out the terms that you mean"
+                )
+            terms = self.distinct(_crossed(terms, right))
         return terms
 
     def power(self) -> list[Term]:

@@ -85,7 +85,13 @@ def test_a_condition_on_an_undefined_value_is_undefined(frame):
 
 @pytest.mark.parametrize(
     ("formula", "advice"),
-    [("x - z", r"I\(a - b\)"), ("x * x", "square"), ("x + x:x", "square"), ("I(~s > 2)", "brackets")],
+    [
+        ("x - z", r"I\(a - b\)"),
+        ("x * x", "square"),
+        ("x + x:x", "square"),
+        ("I(~s > 2)", "brackets"),
+        ("x:(1 + z)", "Write out"),
+    ],
 )
 def test_arithmetic_that_would_be_dropped_is_refused(formula, advice, frame):
     with pytest.raises(ValueError, match=advice):
