@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import SurvivalEstimator, WeightType, check_duration, read_weights
+from sksurvjm.base import SurvivalEstimator, WeightType, check_duration, read_weights, unwrap
 from sksurvjm.cohort import (
     Cohort,
     History,
@@ -38,6 +38,7 @@ from sksurvjm.hazard import Cause, Estimand, listed
 from sksurvjm.metrics import GroupLabels, SamplingUnits, read_clusters
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction import Query, undefined_warnings
+from sksurvjm.preprocessing import LandmarkBuilder
 
 # A number with more values than this is shown at its quartiles.
 _FEW_VALUES = 10
@@ -80,13 +81,14 @@ def adjusted_curves(
         with more than ten.
     landmark : float, default=0
     cause : int, str or list of them, optional
-        As for :func:`observed_curves`. For a recurrent event the curves are mean counts.
+        As for :func:`observed_curves`. For a recurrent event the curves are mean counts. A model that
+        learned one event, as a Fine-Gray or a landmark model does, has that as its default.
     y : dataframe, optional
         The outcome. Give it with a later landmark, so that those who had left by then are not averaged over.
     sample_weight, weight_type
         The subjects' weights in the mean, as for :func:`dynamic_auc`.
     groups : str, Series or array of shape (n_subjects,), optional
-        The clusters in which the subjects were sampled; by default the model's ``cluster``.
+        The clusters in which the subjects were sampled; by default the model's outermost ``cluster``.
 
     Returns
     -------
@@ -128,10 +130,10 @@ def adjusted_curves(
     if not kept.any():
         raise DataError(f"Nobody is at risk after the landmark, {landmark:.12g}. Choose an earlier one.")
 
-    asked = listed(1 if cause is None else cause)
     given = (_given(frame[kept], variable, seen, value, landmark) for value in labels)
     queries = [Query.prepare(model, each, landmark) for each in given]
     estimator, schema = queries[0].estimator, queries[0].schema
+    asked = listed(_own_cause(model) if cause is None else cause)
     recurs = (
         match_labels([each], schema.recurrent)[0] >= 0 or (each == 1 and schema.final_recurs)
         for each in asked
@@ -144,8 +146,7 @@ def adjusted_curves(
             f"The model gives no prediction from the landmark {landmark:.12g}. Choose one that it covers."
         )
 
-    fitted_by = [name for name in name_list(getattr(estimator, "cluster", None)) if name in baseline]
-    groups = fitted_by[0] if groups is None and fitted_by else groups
+    groups = _outermost_cluster(estimator, baseline) if groups is None else groups
     clusters = None if groups is None else read_clusters(groups, frame.index, baseline)
     subject = np.flatnonzero(kept)[scored]
     units = SamplingUnits(np.ones(len(weight)) if sampled else np.maximum(weight, 1), clusters)
@@ -165,6 +166,20 @@ def adjusted_curves(
     return RiskCurves(
         source, labels, landmark, "count" if counts else "risk", name, str(variable), schema.time_unit
     )
+
+
+def _own_cause(model: BaseEstimator) -> Cause:
+    """Return the one event that a model learned, or else the first cause."""
+    steps, final = unwrap(model)
+    built = [step.outcome_ for step in steps if isinstance(step, LandmarkBuilder) and step.outcome_]
+    return getattr(final, "cause_", built[0] if built else 1)
+
+
+def _outermost_cluster(estimator: SurvivalEstimator, baseline: pd.DataFrame) -> pd.Series | None:
+    """Return the cluster column with the fewest levels, of those that are not labelled within another."""
+    inner = getattr(estimator, "nested", None) or ()
+    names = [name for name in name_list(getattr(estimator, "cluster", None)) if name not in inner]
+    return min((baseline[name] for name in names if name in baseline), key=pd.Series.nunique, default=None)
 
 
 def _recorded(variable: Hashable, baseline: pd.DataFrame, history: History | None) -> pd.Series:

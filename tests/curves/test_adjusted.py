@@ -155,3 +155,33 @@ def test_weights_as_repeats_and_refusals(deaths):
         sj.adjusted_curves(model, X, "rx", values=["Levv"])
     with pytest.raises(ValueError, match="no rank test"):
         counted.test()
+
+
+@pytest.mark.parametrize("landmarks", [False, True])
+def test_a_model_of_one_event_gives_its_own_curves(relapses, landmarks):
+    X, y = (part[:200] for part in relapses)
+    model = sj.FineGrayRegressor("age", cause="recurrence")
+    if landmarks:
+        model = make_pipeline(
+            sj.LandmarkBuilder([0], 900, outcome="recurrence"), sj.FrailtyPHRegressor(formula="age")
+        )
+    curves = sj.adjusted_curves(model.fit(X, y), X, "age", values=[50])
+    expected = sj.predict_risk(model, X.assign(age=50), 700, landmark=0, cause="recurrence").mean()
+    assert curves.event == "recurrence" and curves.at(700)["risk"].item() == pytest.approx(expected)
+    if not landmarks:
+        with pytest.raises(ValueError, match="Fine-Gray model is of cause 'recurrence'"):
+            sj.adjusted_curves(model, X, "age", cause="death")
+
+
+def test_the_sample_is_one_of_the_outermost_clusters():
+    rng, ward = np.random.default_rng(0), np.arange(400) // 10
+    X = pd.DataFrame({"arm": np.arange(400) % 2, "ward": ward, "hospital": ward // 4})
+    X["age"] = rng.normal(size=10)[X["hospital"]] + rng.normal(0, 0.3, 400)
+    log_rate = X["age"] + rng.normal(0, 0.6, 40)[ward] + rng.normal(0, 0.7, 10)[X["hospital"]]
+    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(-log_rate))})
+    model = sj.FrailtyPHRegressor(cluster=["ward", "hospital"]).fit(X, y)
+    found, by_hospital, by_ward = (
+        sj.adjusted_curves(model, X, "arm", values=[0], groups=groups).at(1)["se"].item()
+        for groups in (None, "hospital", "ward")
+    )
+    assert found == by_hospital > by_ward

@@ -315,14 +315,19 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         record = self._record()
         if request.path is not None:
             raise ValueError("A Fine-Gray model's covariates are fixed, so it follows no planned path.")
-        if (cause := learned_cause(request.cause, record.encoding.target, self.event_names_)) is None:
+        another = ValueError(
+            f"This Fine-Gray model is of cause {self.cause_!r}, not {request.cause or 'any'!r}. Ask for "
+            f"cause={self.cause_!r}, or fit another."
+        )
+        try:
+            cause = learned_cause(request.cause, record.encoding.target, self.event_names_)
+        except ValueError:
+            raise another from None
+        if cause is None:
             return None
         endpoint = Endpoint.read(cause, (), len(record.hazards))
         if record.reported + 1 not in endpoint.final:
-            raise ValueError(
-                f"This Fine-Gray model is of cause {self.cause_!r}, not {request.cause!r}. Ask for "
-                f"cause={self.cause_!r}, or fit another."
-            )
+            raise another
         return endpoint
 
     def _checked_hazard(self, cause: int | str | None) -> Hazard:
