@@ -125,7 +125,7 @@ def _variable_rows(name: Hashable, column: pd.Series, members: list[Flags]) -> I
 
 
 def _event_rows(history: History | None, outcome: Outcome, members: list[Flags]) -> Iterator[_Row]:
-    """Yield the number who had each event during follow-up and, if it recurs, how many times it happened."""
+    """Yield how many had each event in follow-up, how often if it recurs, and how many had it by entry."""
     if history is not None:
         events = history.events()
         during = later(events.time, outcome.entry[events.subject])
@@ -138,6 +138,9 @@ def _event_rows(history: History | None, outcome: Outcome, members: list[Flags])
             )
             if recurs:
                 yield (name, "events"), [f"{count[own].sum():,}" for own in members]
+            if len(before := events.subject[~during & (events.kind == kind)]):
+                had = np.isin(np.arange(len(count)), before)
+                yield (name, "by entry"), [_share(had[own]) for own in members]
     for code, name in enumerate(outcome.declared, 1):
         if code > 1 or history is None or RECURRENCE not in history:
             yield (name, "events"), [_share(outcome.event[own] == code) for own in members]

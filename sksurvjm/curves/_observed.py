@@ -142,6 +142,8 @@ class _ExactCurve:
 
     def __init__(self, spells: CurveSpells, landmark: float, state: int | None) -> None:
         self.spells = spells = spells.since(landmark)
+        # Nobody changes state before the first event, so all who have entered by then show the first mix.
+        first_event = spells.stop[spells.event > 0].min(initial=spells.stop.max())
         self.fit = ProductLimit(
             spells.stop,
             spells.event,
@@ -149,7 +151,7 @@ class _ExactCurve:
             weight=spells.weight,
             state=spells.state,
             target=spells.target,
-            initial=None if state is None else ~later(spells.start, spells.start.min()),
+            initial=None if state is None else later(first_event, spells.start),
         )
         self.curve = self.fit.incidence(AWAITED) if state is None else self.fit.occupancy(state)
         self.knots, self.at = self.fit.times, self.curve.at
@@ -242,10 +244,19 @@ class _Observed:
                 variances = [own.greenwood(*batch) for own in curves if isinstance(own, _ExactCurve)]
                 matrices += map(np.diag, np.transpose(variances))
                 continue
-            for columns in zip(*(own.influence(*batch).T for own in curves), strict=True):
+            misplaced = np.zeros((len(curves), batch[1].shape[1]))
+            for row, own in zip(misplaced, curves, strict=True):
+                if isinstance(own, TurnbullCurve):
+                    row += own.placement_error(batch[0]) @ batch[1]
+            for error, *columns in zip(
+                misplaced.T, *(own.influence(*batch).T for own in curves), strict=True
+            ):
                 each = zip(units, curves, columns, strict=True)
                 terms = np.array([unit.terms(own.spells.subject, column) for unit, own, column in each])
-                matrices.append(terms @ terms.T)
+                # The two errors are of one order. A larger placement error is itself noise, from a few
+                # subjects at either end of the curve.
+                sampling = terms @ terms.T
+                matrices.append(sampling + np.diag(np.minimum(error**2, sampling.diagonal())))
         return np.array(matrices), np.array([unit.n - 1 if unit.between else np.inf for unit in units])
 
     def at_risk(self, group: int, times: Array) -> Array:

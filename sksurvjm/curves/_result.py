@@ -220,11 +220,12 @@ class RiskCurves:
             times = self._edges(group, knots[-1] if until is None else min(self._ahead(until), knots[-1]))
             risk = self._source.values(group, times)
             lines[label] = line = pd.DataFrame({"risk": risk}, times)
-            if bands and not np.isnan(risk).all():
-                # An error changes slowly, so between many steps it is interpolated.
-                rough = _thinned(times, _PIECES if self._source.predicted else _POINTS)
-                covariance, df = self._source.covariance([group], rough, None)
-                se = np.sqrt(np.maximum(np.interp(times, rough, covariance[:, 0, 0]), 0))
+            if bands and (risk > 0).any():
+                # The variance over the risk changes slowly, so between many steps it is interpolated.
+                read = _thinned(np.flatnonzero(risk > 0), _PIECES if self._source.predicted else _POINTS)
+                covariance, df = self._source.covariance([group], times[read], None)
+                ratio = np.interp(times, times[read], covariance[:, 0, 0] / risk[read])
+                se = np.sqrt(np.maximum(ratio * risk, 0))
                 line["lower"], line["upper"] = self._limits(risk, se, df[0], level)
         self._warn([line["risk"].isna().all() for line in lines.values()])
 
@@ -338,9 +339,9 @@ def _against_first(estimate: Array, covariance: Array, df: Array, level: float) 
     return np.column_stack([gap, gap - half, gap + half, 2 * stdtr(df, -np.abs(gap) / se)])
 
 
-def _thinned(times: Array, most: int) -> Array:
-    """Return at most this many of some times, evenly by rank, with the first and the last."""
-    return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(np.intp)]
+def _thinned(values: np.ndarray, most: int) -> np.ndarray:
+    """Return at most this many of some values, evenly by rank, with the first and the last."""
+    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(np.intp)]
 
 
 def _first_time(curve: Callable[[Array], Array], times: Array, height: float) -> float:

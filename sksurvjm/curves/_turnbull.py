@@ -8,6 +8,7 @@ differences of the running sum, and a sparse matrix reads each.
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from sksurvjm.curves._spells import AWAITED, COMPETING, CurveSpells
 from sksurvjm.hazard import ragged
-from sksurvjm.numerics import Array, count_up_to, later
+from sksurvjm.numerics import Array, count_before, count_up_to, later
 
 _TOLERANCE, _MOST_STEPS = 1e-8, 5000
 # A mass this small is on its way to 0.
@@ -108,6 +109,29 @@ class TurnbullCurve:
             changes = self._read(cg(operator, gradient, rtol=1e-6, maxiter=1000, M=preconditioner)[0])
             column[:] = weight * (changes[0] / seen - changes[1] / entered)
         return influence
+
+    def placement_error(self, times: Array) -> Array:
+        """Estimate how far the curve is off at each time because it rises in a few places only.
+
+        Where examinations fall at any time, the estimate is a staircase under a smooth truth, and each level
+        stretch estimates the risk at its middle. `influence` cannot see that. The error is the distance to
+        the curve in which each mass is spread out to the middles on either side, as far as the intervals of
+        its subjects reach. It is 0 for exact times, and where every period of a common schedule has a mass.
+        """
+        smooth, held = copy(self), self.mass > _NO_MASS
+        smooth.left, smooth.right, smooth.cause, smooth.mass = (
+            each[held] for each in (self.left, self.right, self.cause, self.mass)
+        )
+        own, cases = smooth.cause == AWAITED, self.spells.take(self.spells.event == AWAITED)
+        left, right = smooth.left[own], smooth.right[own]
+        middle = (np.append(self.spells.start.min(), right) + np.append(left, self.spells.stop.max())) / 2
+        by_after, by_stop = np.argsort(cases.after), np.argsort(cases.stop)
+        latest = np.maximum.accumulate(cases.stop[by_after])[count_up_to(cases.after[by_after], left) - 1]
+        earliest = np.minimum.accumulate(cases.after[by_stop][::-1])[::-1]
+        earliest = earliest[count_before(cases.stop[by_stop], right)]
+        smooth.left[own] = np.where(left < right, np.maximum(middle[:-1], earliest), left)
+        smooth.right[own] = np.where(left < right, np.minimum(middle[1:], latest), right)
+        return smooth.at(times) - self.at(times)
 
     def share_after(self, time: float) -> Array:
         """Return each spell's probability of lasting beyond a time, given its interval."""

@@ -231,3 +231,24 @@ def test_the_first_table(colon, relapses, infections):
     # quantile(survfit(Surv(time, 1 - death) ~ 1))
     assert table.loc[("follow-up", "median (quartiles)"), "all"] == "2352 (2164 to 2648)"
     assert sj.describe_cohort(*infections).loc["status", "all"].tolist() == ["44 (34.4%)", "76"]
+
+
+def test_the_first_entrant_alone_does_not_set_the_mix_of_states():
+    subjects = pd.DataFrame(
+        {"id": range(4), "entry": [1.1, 1.2, 1.3, 1.4], "time": [9, 9, 9, 5.5], "died": [0, 0, 0, 1]}
+    )
+    moves = pd.DataFrame({"id": [0, 1], "time": [0.5, 3.3], "event": "ill"})
+    X, y = sj.make_cohort(
+        subjects, id="id", entry_time="entry", event_time="time", event="died", events=moves
+    )
+    assert_allclose(sj.observed_curves(X, y, state="ill").at([2, 4])["risk"], [0.25, 0.5])
+    assert sj.describe_cohort(X, y).loc["ill", "all"].to_dict() == {
+        "events": "1 (25.0%)",
+        "by entry": "1 (25.0%)",
+    }
+
+
+def test_a_band_that_is_drawn_between_readings_follows_the_table(deaths):
+    curves = sj.observed_curves(*deaths)
+    line = curves.plot().curves["all"].query("risk > 0")
+    assert_allclose(line[["lower", "upper"]], curves.at(line.index)[["lower", "upper"]], rtol=0.02)

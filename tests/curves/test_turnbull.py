@@ -43,7 +43,7 @@ def test_the_curve_maximises_the_likelihood_under_entry_and_competing_causes():
 
 
 def test_the_error_is_the_infinitesimal_jackknife():
-    y = examined(1, n=40, competing=False)
+    y = examined(5, n=40, competing=False)  # the curve rises on both sides of time 4, with no level stretch
 
     def at(weight=None):
         return sj.observed_curves(y[[]], y, landmark=1, sample_weight=weight).at(4).iloc[0]
@@ -94,3 +94,25 @@ def test_groups_at_a_landmark_between_examinations_show_no_false_effect():
     assert curves.test().p > 0.05
     by_label = sj.observed_curves(X, y, by=begun <= 1.5, landmark=1.5)
     assert_allclose(by_label.at(4)["risk"], curves.at(4)["risk"], atol=1e-4)
+
+
+def test_a_level_stretch_is_less_certain_away_from_its_middle():
+    # One examination each. Those at 2 to 5 pool to a risk of 0.4, between 0.3 at time 1 and 0.5 at time 6.
+    seen, n_ill = np.repeat([1.0, 2, 3, 4, 5, 6], 20), [6, 10, 8, 8, 6, 10]
+    ill = np.tile(np.arange(20), 6) < np.repeat(n_ill, 20)
+    y = pd.DataFrame({"event": ill, "after": np.where(ill, 0, seen), "time": seen})
+    found = sj.observed_curves(y[[]], y).at([2, 3.5, 5])
+    assert_allclose(found["risk"], 0.4, atol=1e-6)
+    # The line from (1, 0.3) through the middle, (3.5, 0.4), to (6, 0.5) is 0.06 off at either end.
+    binomial = 0.4 * 0.6 / 80
+    assert_allclose(found["se"] ** 2, binomial + np.minimum([0.06**2, 0, 0.06**2], binomial), rtol=1e-4)
+    assert sj.observed_curves(y[[]], y).at(3)["se"].item() ** 2 == pytest.approx(binomial + 0.02**2, rel=1e-4)
+
+
+def test_the_first_rise_does_not_give_the_median_its_lower_limit():
+    rng = np.random.default_rng(0)
+    seen = rng.uniform(0, 8, 300)
+    ill = rng.exponential(5, 300) < seen
+    y = pd.DataFrame({"event": ill, "after": np.where(ill, 0, seen), "time": seen})
+    median = sj.observed_curves(y[[]], y).median().iloc[0]
+    assert 1 < median["lower"] < 5 * np.log(2) < median["upper"]
