@@ -14,7 +14,7 @@ from sksurvjm.base import unwrap
 from sksurvjm.formula import Design
 from sksurvjm.inference import RegressionMixin
 from sksurvjm.numerics import Array
-from sksurvjm.plotting._style import REFERENCE_LINE, plain_text
+from sksurvjm.plotting._style import REFERENCE_LINE, plain_text, ratio_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -138,7 +138,6 @@ class CoefficientDisplay:
 
     def _draw(self, ax: Axes, rows: pd.DataFrame, options: dict[str, Any]) -> Line2D:
         from matplotlib import rcParams
-        from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
         def shown(values: ArrayLike) -> Array:
             return np.exp(np.clip(values, -_WIDEST, _WIDEST)) if self.hazard_ratios else np.asarray(values)
@@ -162,10 +161,7 @@ class CoefficientDisplay:
             bounded = np.append(values[~(values[:, 2] - values[:, 0] > _WIDEST)], [-0.1, 0.1])
             low, high = np.nanmin(bounded), np.nanmax(bounded)
             ax.set(xscale="log", xlim=shown([low - (high - low) / 20, high + (high - low) / 20]))
-            powers = LogLocator(subs=(1, 2, 5) if high - low < 5 else (1,))
-            ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]) if high - low < 1.7 else powers)
-            ax.xaxis.set_major_formatter("{x:g}")
-            ax.xaxis.set_minor_formatter(NullFormatter())
+            ratio_ticks(ax.xaxis)
         return points
 
 

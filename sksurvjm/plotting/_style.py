@@ -32,8 +32,9 @@ def ratio_ticks(axis: Axis) -> None:
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     low, high = axis.get_view_interval()
-    wide = LogLocator(subs=(1, 2, 3, 5, 7) if high < 20 * low else (1, 2, 5) if high < 1000 * low else (1,))
-    axis.set_major_locator(wide if high > 4 * low else MaxNLocator(6, steps=[1, 2, 5, 10]))
+    by_span = {4: (1, 1.5, 2, 3, 5, 7), 10: (1, 2, 3, 5, 7), 150: (1, 2, 5)}
+    wide = LogLocator(subs=next((subs for span, subs in by_span.items() if high < span * low), (1,)))
+    axis.set_major_locator(wide if high > 2 * low else MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
 
