@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Resolution
+from sksurvjm.cohort import Levels, Resolution
 from sksurvjm.exceptions import first_few
 from sksurvjm.formula import Design, formula_columns, formulas_by_part
 from sksurvjm.frailty._blocks import powers, shares_frailty
@@ -18,7 +18,6 @@ from sksurvjm.frailty._record import Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty.laws import LAWS, Law, Powered, RandomCoefficients
 from sksurvjm.hazard import (
     ByPart,
-    Levels,
     SmoothCurve,
     by_part,
     given_baseline,

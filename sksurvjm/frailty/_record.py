@@ -10,10 +10,11 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort import Levels
 from sksurvjm.frailty._encoding import Covariates, Encoding
 from sksurvjm.frailty.laws import Cells, Centres, Continuous, Law, Powered, RandomCoefficients
 from sksurvjm.frailty.likelihood import FitSettings
-from sksurvjm.hazard import WITHIN_STEP, Levels, SmoothCurve, StepCurve
+from sksurvjm.hazard import WITHIN_STEP, SmoothCurve, StepCurve
 from sksurvjm.inference import Covariance
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import StoredAs, TrainingData, finite, positions, require

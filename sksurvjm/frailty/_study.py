@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, Unseen, require_columns
+from sksurvjm.cohort import RECURRENCE, Levels, Outcome, Resolution, Rows, Unseen, require_columns
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._centres import learn_centres
@@ -20,7 +20,6 @@ from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.likelihood import FitSettings
 from sksurvjm.hazard import (
     Examinations,
-    Levels,
     Spells,
     Transitions,
     as_usually_examined,

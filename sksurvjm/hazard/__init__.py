@@ -54,7 +54,7 @@ from sksurvjm.hazard._rounded_times import (
 )
 from sksurvjm.hazard._snap import snap_to_events as snap_to_events
 from sksurvjm.hazard._spells import Spells as Spells, ragged as ragged
-from sksurvjm.hazard._strata import Levels as Levels, stratum_baselines as stratum_baselines
+from sksurvjm.hazard._strata import stratum_baselines as stratum_baselines
 from sksurvjm.hazard._transitions import START as START, Transitions as Transitions
 from sksurvjm.hazard._unseen_spells import (
     Examinations as Examinations,

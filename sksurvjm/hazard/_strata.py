@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Levels as Levels
+from sksurvjm.cohort import Levels
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._baseline_setup import make_baseline
 from sksurvjm.hazard._baselines import Baseline

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, Resolution, Schema, as_frame, read_schema, split_cohort
+from sksurvjm.cohort import Cohort, Levels, Resolution, Schema, as_frame, read_schema, split_cohort
 from sksurvjm.formula import TIME, Design, formulas_by_part
-from sksurvjm.hazard import ByPart, Levels, by_part, given_baseline, published_transitions
+from sksurvjm.hazard import ByPart, by_part, given_baseline, published_transitions
 from sksurvjm.inference import Covariance
 from sksurvjm.joint._record import JointRecord
 from sksurvjm.joint._summary import BASIS, PROCESS_SD

@@ -4,7 +4,8 @@ import pytest
 
 import sksurvjm as sj
 from sksurvjm.base import copy_averaging
-from sksurvjm.hazard import Levels, given_baseline, make_baseline
+from sksurvjm.cohort import Levels
+from sksurvjm.hazard import given_baseline, make_baseline
 
 
 def learn(**columns):

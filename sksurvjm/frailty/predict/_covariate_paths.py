@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sksurvjm.cohort import Rows, later
+from sksurvjm.cohort import Levels, Rows, later
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.frailty._encoding import Encoding
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty.predict._past_events import PastEvents
-from sksurvjm.hazard import Levels, Transitions, ragged, read_features
+from sksurvjm.hazard import Transitions, ragged, read_features
 from sksurvjm.numerics import Array, Flags, Index
 
 _AT_ONCE = 250_000

@@ -3,14 +3,14 @@
 import numpy as np
 
 from sksurvjm.base import read_sample_weight
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, just_before, later, require_columns
+from sksurvjm.cohort import Cohort, Levels, OutcomeTable, PerSubject, just_before, later, require_columns
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past
 from sksurvjm.frailty.predict._increments import relative_hazard
 from sksurvjm.frailty.predict._past_events import PastEvents
 from sksurvjm.frailty.predict._posterior import PastExposure
-from sksurvjm.hazard import Levels, StepCurve, join_outcome, read_features
+from sksurvjm.hazard import StepCurve, join_outcome, read_features
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Flags, Index
 

@@ -10,6 +10,7 @@ from sksurvjm.cohort import (
     VISITS,
     Cohort,
     History,
+    Levels,
     Outcome,
     Resolution,
     Rows,
@@ -26,7 +27,6 @@ from sksurvjm.formula import TIME, Association, Design, formulas_by_part
 from sksurvjm.hazard import (
     Baseline,
     Examinations,
-    Levels,
     Spells,
     allow_for_rounding,
     as_intervals,

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from sksurvjm.base import WeightType
-from sksurvjm.cohort import Resolution, Schema, UnseenRule
+from sksurvjm.cohort import Levels, Resolution, Schema, UnseenRule
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.formula import TIME, Association, Design, formula_columns
-from sksurvjm.hazard import PRE_ENTRY, Baseline, Examinations, Levels, Transitions, check_resolution
+from sksurvjm.hazard import PRE_ENTRY, Baseline, Examinations, Transitions, check_resolution
 from sksurvjm.joint.spec._marker import ASSOCIATIONS, Marker, check_extensions, resolve_markers
 from sksurvjm.joint.spec._measurements import make_family
 from sksurvjm.joint.spec._process import N_CELLS
