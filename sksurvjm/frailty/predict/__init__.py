@@ -10,8 +10,9 @@ A request passes through the files in this order:
 - `_product_integral` turns those increments into the probabilities of the states; `_renewals` counts
   recurrences on the gap clock.
 - `_estimates` and `_standard_errors` run that for a whole cohort, a few subjects at a time.
+- `_unseen_states` averages the result over the states that a subject may have entered unseen.
 
-`_functions_of_the_fit` gives standard errors to anything else that is computed from a fit.
+`_delta_method` gives standard errors to anything else that is computed from a fit, such as an adjusted curve.
 """
 
 from sksurvjm.frailty.predict._methods import Predictions as Predictions, RecordEstimator as RecordEstimator

@@ -20,21 +20,21 @@ _MOST_HELD = 1_000_000
 def estimates(
     record: FrailtyRecord, question: Question, paths: CovariatePaths, times: Array, plug_in: bool
 ) -> Array:
-    """Return the answer to a question, as (n, n_columns, n_times); NaN where the baselines have ended."""
+    """Return the probabilities or counts asked for, as (n, n_columns, n_times); NaN past the follow-up."""
     out = np.empty((len(times), question.n_columns, times.shape[1]))
-    for plan, subjects in plans(record, question, paths, plug_in, rough=False):
+    for plan, subjects in plans_by_state(record, question, paths, plug_in, rough=False):
         size = times.shape[1]
         if plan.later:
-            room = max(_MOST_HELD, 2 * plan.cost(1)[0])
-            size = min(size, next(k for k in (64, 16, 4, 1) if plan.cost(k)[0] <= room))
-        for part in paths.chunks(subjects, *cost(plan, size)):
+            room = max(_MOST_HELD, 2 * plan.array_sizes(1)[0])
+            size = min(size, next(k for k in (64, 16, 4, 1) if plan.array_sizes(k)[0] <= room))
+        for part in paths.chunks(subjects, *array_sizes(plan, size)):
             for some in (slice(k, k + size) for k in range(0, times.shape[1], size)):
                 integral = ProductIntegral(plan, paths.take(part), times[part, some])
-                out[part, :, some] = np.where(integral.covered()[:, None], answers(integral)[0], np.nan)
+                out[part, :, some] = np.where(integral.covered()[:, None], integrate(integral)[0], np.nan)
     return out
 
 
-def plans(
+def plans_by_state(
     record: FrailtyRecord, question: Question, paths: CovariatePaths, plug_in: bool, rough: bool
 ) -> Iterator[tuple[IntegralPlan, Index]]:
     """Yield a plan for each group of subjects who are in one state and are at risk of the same events."""
@@ -46,16 +46,16 @@ def plans(
         yield IntegralPlan(record, question, chain, plug_in, rough), np.flatnonzero(key == own)
 
 
-def cost(plan: IntegralPlan, n_times: int) -> tuple[int, int]:
-    """Return about how many numbers a subject needs, and each of their rows."""
+def array_sizes(plan: IntegralPlan, n_times: int) -> tuple[int, int]:
+    """Return `IntegralPlan.array_sizes`, enlarged where recurrences are counted by the renewal equation."""
     if not plan.renews:
-        return plan.cost(n_times)
-    width = plan.n_nodes if plan.n_nodes > 1 else plan.cost(1)[1] * 16
-    return max(N_BINS * width, plan.cost(n_times)[0]), width
+        return plan.array_sizes(n_times)
+    width = plan.n_nodes if plan.n_nodes > 1 else plan.array_sizes(1)[1] * 16
+    return max(N_BINS * width, plan.array_sizes(n_times)[0]), width
 
 
-def answers(integral: ProductIntegral, changes: Sequence[Perturbation] = (UNPERTURBED,)) -> Array:
-    """Return the answer under each of some perturbations, as (n_changes, n, n_columns, n_times)."""
+def integrate(integral: ProductIntegral, changes: Sequence[Perturbation] = (UNPERTURBED,)) -> Array:
+    """Return the probabilities or counts under each perturbation, as (n_changes, n, n_columns, n_times)."""
     if integral.plan.renews:
         return np.array([renewal_counts(integral, change)[:, None] for change in changes])
     held = integral.occupancy(changes)

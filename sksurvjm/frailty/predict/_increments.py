@@ -57,7 +57,7 @@ class Perturbation:
     frailty_parameters: Array | None = None
 
     def amounts(self, increments: HazardIncrements) -> Array:
-        """Return the amounts of any hazard's increments in the changed model."""
+        """Return a cumulative hazard's rise over each piece of time, in the changed model."""
         if self.direction is None or increments.hazard is not self.hazard:
             return increments.amounts
         changed = increments.amounts + STEP * self.direction(increments)

@@ -16,8 +16,8 @@ from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.laws import Centres
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past, warn_undefined
+from sksurvjm.frailty.predict._delta_method import delta_covariance, delta_errors
 from sksurvjm.frailty.predict._estimates import estimates
-from sksurvjm.frailty.predict._functions_of_the_fit import delta_covariance, delta_errors
 from sksurvjm.frailty.predict._past_events import PastEvents
 from sksurvjm.frailty.predict._posterior import PastExposure
 from sksurvjm.frailty.predict._risk_scores import RiskScores
@@ -29,7 +29,7 @@ from sksurvjm.numerics import Array, Index
 
 
 class RecordEstimator(Reader, DynamicEstimator):
-    """What any estimator with a `FrailtyRecord` can say about its reach and its uncertainty."""
+    """What the Cox and Fine-Gray estimators share: the last time they predict for, and the delta method."""
 
     def _predicting(self) -> FrailtyRecord:
         """Return the record whose baselines are in true time."""
@@ -168,6 +168,7 @@ class Predictions(RiskScores, RecordEstimator):
         return hazard.frailty.posterior(posterior.cells, posterior.exposure, level).set_axis(rows.ids)
 
     def _question(self, paths: CovariatePaths, request: Request) -> Question:
+        """Return the states or counts of this model that make up the estimand of a request."""
         model, transitions, cause = self.record_, paths.transitions, request.cause
         if model.encoding.grid is not None:
             if request.estimand != "incidence":

@@ -2,7 +2,7 @@
 
 Given the frailty, hazards on the study clock make a Markov chain, which is integrated in one pass. On the gap
 clock, or under a frailty of its own, a later state's hazards depend on when it was entered. The integral is
-then split at that state, into one for each time of entry.
+then split at that state, into one for each time of entry. Each such integral is called a *pass*.
 """
 
 from __future__ import annotations
@@ -56,7 +56,9 @@ class Subchain:
 
 
 class IntegralPlan:
-    """How to answer a question for the subjects on one chain; if `rough`, only well enough for an error.
+    """Where a product integral from one state is split, how its time is cut, and how frailties are averaged.
+
+    A `rough` plan has few cuts, which is accurate enough for a standard error.
 
     Attributes
     ----------
@@ -107,7 +109,7 @@ class IntegralPlan:
         """Return the number of a hazard's frailty."""
         return 0 if self.record.shared else hazard.place
 
-    def cost(self, n_times: int) -> tuple[int, int]:
+    def array_sizes(self, n_times: int) -> tuple[int, int]:
         """Return about how many numbers the largest array holds for a subject, and for each of their rows."""
         first, later = self.first, self.later.values()
         width = max([self.n_nodes, *(h.frailty.law.n_nodes for h in self.frailties.values())])

@@ -8,7 +8,7 @@ import numpy as np
 from sksurvjm.cohort import later
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths
-from sksurvjm.frailty.predict._estimates import answers, cost, plans
+from sksurvjm.frailty.predict._estimates import array_sizes, integrate, plans_by_state
 from sksurvjm.frailty.predict._increments import (
     STEP,
     HazardIncrements,
@@ -35,15 +35,15 @@ def standard_errors(
 ) -> Array:
     """Return the standard errors of an `estimate`, or of its sum over the times with `weights`."""
     out = np.empty((*estimate.shape[:2], times.shape[1] if weights is None else 1))
-    for plan, subjects in plans(record, question, paths, plug_in, rough=True):
-        per_subject, per_row = cost(plan, times.shape[1])
+    for plan, subjects in plans_by_state(record, question, paths, plug_in, rough=True):
+        per_subject, per_row = array_sizes(plan, times.shape[1])
         nothing_yet = np.arange(question.n_columns) == question.columns[plan.chain.slot[0]]
         for part in paths.chunks(subjects, 8 * per_subject, 8 * per_row):
             integral = ProductIntegral(plan, paths.take(part), times[part])
             at_once = _AT_ONCE // (
                 per_subject * len(part) + per_row * np.sum((paths.end - paths.first)[part])
             )
-            out[part] = _delta_method(
+            out[part] = _errors_by_perturbation(
                 integral, None if weights is None else weights[part, None], at_once or 1
             )
             certain = estimate[part] == nothing_yet[:, None]
@@ -53,17 +53,17 @@ def standard_errors(
     return out
 
 
-def _delta_method(integral: ProductIntegral, weights: Array | None, at_once: int) -> Array:
+def _errors_by_perturbation(integral: ProductIntegral, weights: Array | None, at_once: int) -> Array:
     def summed(curves: Array) -> Array:
         return curves if weights is None else np.sum(curves * weights, axis=3, keepdims=True)
 
-    centre, every = summed(answers(integral)), list(_perturbations(integral))
+    centre, every = summed(integrate(integral)), list(_perturbations(integral))
     variance, slopes = np.zeros_like(centre[0]), dict[int, Array]()
     for some in chunk_slices(len(every), at_once) if every else ():
         if not every[some]:
             continue
         places, changes = zip(*every[some], strict=True)
-        for place, slope in zip(places, (summed(answers(integral, changes)) - centre) / STEP, strict=True):
+        for place, slope in zip(places, (summed(integrate(integral, changes)) - centre) / STEP, strict=True):
             if place is None:
                 variance += slope**2
             else:

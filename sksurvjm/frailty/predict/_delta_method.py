@@ -1,4 +1,8 @@
-"""The delta method for any function of a fitted model, such as a mean of its predictions."""
+"""The delta method for any function of a fitted model, such as a mean of its predictions.
+
+The function is called again for a small change of each parameter. `_standard_errors` is the faster way for
+each subject's own prediction.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
