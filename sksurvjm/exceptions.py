@@ -8,15 +8,49 @@ import pandas as pd
 
 
 class DataError(ValueError):
-    """The data cannot be used as given; the message names the cause and the remedy."""
+    """The data cannot be used as given; the message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> try:
+    ...     sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="died")
+    ... except sj.DataError as error:
+    ...     print("'died'" in str(error))
+    True
+    """
 
 
 class UndefinedWarning(UserWarning):
-    """A requested quantity is not defined by the data or the model, and is returned as NaN."""
+    """A requested quantity is not defined by the data or the model, and is returned as NaN.
+
+    Examples
+    --------
+    A Cox model has no baseline hazard after the end of follow-up.
+
+    >>> import warnings
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_colon(), id="id", event_time="time", event="death",
+    ...                       baseline=["age"])
+    >>> model = sj.FrailtyPHRegressor().fit(X, y)
+    >>> with warnings.catch_warnings(action="ignore", category=sj.UndefinedWarning):
+    ...     print(sj.predict_risk(model, X[:1], 10_000, landmark=0).item())
+    nan
+    """
 
 
 class BoundaryWarning(UserWarning):
-    """A variance converged to zero, or a covariance matrix to a singular one."""
+    """A variance converged to zero, or a covariance matrix to a singular one.
+
+    The fit is valid, and a simpler model may do as well.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import sksurvjm as sj
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", sj.BoundaryWarning)  # as in a search over many models
+    """
 
 
 def first_few(values: Iterable[object], limit: int = 5) -> str:

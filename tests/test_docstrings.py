@@ -28,3 +28,11 @@ def test_example(name, tmp_path, monkeypatch):
     failed = runner.run(EXAMPLES[name], out=report.append).failed
     pyplot.close("all")
     assert not failed, "".join(report)
+
+
+def test_every_public_name_has_an_example():
+    folders = sj, sj.datasets, sj.frailty, sj.joint, sj.metrics, sj.model_selection, sj.plotting
+    public = {
+        name: getattr(folder, name) for folder in folders for name in folder.__all__ if name != "datasets"
+    }
+    assert [name for name, item in public.items() if ">>>" not in item.__doc__] == []

@@ -4,13 +4,13 @@ Each weighs a leaf by the second derivatives of its rows, whose sum is about the
 in it. So their penalties are in units of events, and grow with the number of windows that repeat an event.
 """
 
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
-from sklearn.utils.validation import has_fit_parameter
 
 from sksurvjm.learners._adapter import Adapter, Defaults, LearnerData, Matrix, Rarity, Task, rounds_at
 from sksurvjm.numerics import Array
@@ -153,7 +153,7 @@ class LightGBM(Booster):
         if validation is None:
             return super().fit(train, None)
         X, y, weight = validation
-        renamed = has_fit_parameter(self.model, "eval_X")  # from release 4.7
+        renamed = not version("lightgbm").startswith("4.6.")
         watched = {"eval_X": (X,), "eval_y": (y,)} if renamed else {"eval_set": [(X, y)]}
         self.model.fit(*train, eval_sample_weight=[weight], **watched)
 

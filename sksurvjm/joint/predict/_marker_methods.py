@@ -29,6 +29,15 @@ class RandomEffects(NamedTuple):
     covariance : ndarray of shape (n_subjects, n_effects, n_effects)
     weights : pandas.DataFrame or None
         For discrete random effects, the probability of each point of the support.
+
+    Examples
+    --------
+    >>> import sksurvjm as sj
+    >>> X, y = sj.make_cohort(sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years",
+    ...                       event="death", varying=["log_bili"])
+    >>> effects = sj.JointModelPredictor(["log_bili"]).fit(X, y).predict_random_effects(X[:3])
+    >>> effects.mean.columns.tolist(), effects.covariance.shape
+    ([('log_bili', 'Intercept'), ('log_bili', 'time')], (3, 2, 2))
     """
 
     mean: pd.DataFrame
