@@ -89,7 +89,8 @@ def _predicting_for_one(tables: Tables, median: bool) -> Work:
     X, y = _cohort(tables, events=tables["events"])
     model = sj.JointModelPredictor(["m"]).fit(X, y)
     if median:
-        return lambda n_jobs: Answer(sj.predict_median_interval(model, X[:1], landmark=0).to_numpy().ravel())
+        # In a small study the upper limit may never be reached.
+        return lambda n_jobs: Answer(sj.predict_median_interval(model, X[:1], landmark=0).to_numpy()[0, :2])
     return lambda n_jobs: Answer(sj.predict_risk_interval(model, X[:1], 5, landmark=0).to_numpy().ravel())
 
 
