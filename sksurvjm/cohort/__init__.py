@@ -25,7 +25,6 @@ from sksurvjm.cohort._frames import (
 from sksurvjm.cohort._grid import Resolution as Resolution, check_step as check_step, ramp as ramp
 from sksurvjm.cohort._history import (
     AT_RISK as AT_RISK,
-    AVAILABLE as AVAILABLE,
     ENTRY as ENTRY,
     PLANNED as PLANNED,
     UNSCORED as UNSCORED,

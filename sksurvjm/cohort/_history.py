@@ -142,6 +142,14 @@ class History:
         recorded[self.records(name).visit] = True
         return recorded
 
+    def measured(self, names: Iterable[str]) -> Flags:
+        """Return the visits that measured any of some fields; one whose results arrived apart counts once."""
+        measured = np.logical_or.reduce([self.recorded(name) for name in names])
+        if AVAILABLE in self.fields:
+            visit = np.flatnonzero(measured)
+            measured[visit[Records(self, visit, pa.nulls(len(visit))).corrected]] = False
+        return measured
+
     def numeric(self, name: str) -> Array:
         """Return a numeric or boolean field at every visit, NaN where nothing was recorded."""
         records, values = self.records(name), np.full(len(self.time), np.nan)

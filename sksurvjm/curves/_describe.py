@@ -85,7 +85,7 @@ def describe_cohort(X: Cohort, y: OutcomeTable, *, by: GroupLabels | None = None
             rows += _variable_rows(name, column, members)
     rows += _event_rows(history, outcome, members)
     if history is not None and history.names:
-        measured = np.any([history.recorded(name) for name in history.names], axis=0)
+        measured = history.measured(history.names)
         visits = pd.Series(np.bincount(history.subject[measured], minlength=len(baseline)))
         rows.append((("visits", _QUARTILES), [_quartiles(visits[own]) for own in members]))
         rows.append((("visits", "total"), [f"{visits[own].sum():,}" for own in members]))

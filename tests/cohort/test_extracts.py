@@ -86,6 +86,14 @@ def test_a_joint_model_learns_from_every_result_and_predicts_from_those_that_arr
     assert_allclose(sj.predict_risk(model, X, 9, landmark=4), sj.predict_risk(model, then, 9, landmark=4))
 
 
+def test_a_visit_whose_results_arrive_apart_is_one_visit():
+    stays, rows = late_results(2)
+    X, y = sj.make_cohort(stays, rows, **NAMES, **RESULTS, available_time="seen", duplicates="last")
+    assert sj.describe_cohort(X, y).loc[("visits", "total"), "all"] == str(
+        rows.groupby(["id", "taken"]).ngroups
+    )
+
+
 def test_an_event_is_known_at_once_beside_a_pending_result():
     stays = pd.DataFrame({"id": [1], "time": 9.0, "event": True, "relapse": 2.0})
     rows = pd.DataFrame({"id": [1], "taken": 2.0, "seen": 5.0, "test": "a", "value": 7.0})

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from sksurvjm.cohort import (
-    AVAILABLE,
     VISITS,
     Cohort,
     History,
@@ -240,19 +239,14 @@ def _visits_after_entry(
     markers: Sequence[MarkerSpecification], history: History, outcome: Outcome
 ) -> tuple[Index, Array]:
     """Return the subject and time of the visits that measured any marker, but for those up to entry."""
-    measured = np.logical_or.reduce([history.recorded(one.marker.name) for one in markers])
+    measured = history.measured(one.marker.name for one in markers)
     counted = measured & later(history.time, outcome.entry[history.subject])
     if len(np.unique(history.time[counted])) < 2:
         raise DataError(
             "Informative visits need measurements at several times after entry, and these subjects have "
             "none; leave visits at 'ignorable'."
         )
-    subject, time = history.subject[counted], history.time[counted]
-    if AVAILABLE not in history:
-        return subject, time
-    # The results of one visit are stored apart if they arrived apart.
-    first = (np.diff(subject, prepend=-1) > 0) | later(time, np.roll(time, 1))
-    return subject[first], time[first]
+    return history.subject[counted], history.time[counted]
 
 
 def _check_repeats(structure: Structure, subjects: JointSubjects) -> None:
