@@ -9,7 +9,7 @@ from benchmarks.data import Tables
 from benchmarks.measure import Answer, Work
 
 PBC_SIZE = 312
-R_PACKAGES = ("survival", "coxme")
+R_PACKAGES = ("survival", "coxme", "msm")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from benchmarks import (
     real_markers,
     records,
     shipping,
+    unseen,
 )
 from benchmarks.case import PBC_SIZE, Case, Job, beside_peer, growth
 from benchmarks.data import Tables
@@ -167,5 +168,6 @@ CASES = {
     **fine_gray.CASES,
     **records.CASES,
     **histories.CASES,
+    **unseen.CASES,
     **shipping.CASES,
 }

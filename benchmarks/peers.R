@@ -70,6 +70,20 @@ tasks <- list(
       list(aperm(curves$pstate[findInterval(c(730, 1825), curves$time), , , drop = FALSE], c(3, 1, 2)), NULL)
     }
   },
+  examined = function() {
+    suppressMessages(library(msm))
+    subjects <- read_table("subjects")
+    # Those who are alive at the end may be in any of the three grades.
+    ends <- data.frame(id = subjects$id, t = subjects$exit, state = ifelse(as.logical(subjects$death), 3, 98))
+    rows <- merge(rbind(read_table("visits"), ends), subjects[c("id", "x", "z")])
+    rows <- transform(rows[order(rows$id, rows$t), ], state = state + 1)
+    allowed <- rbind(c(0, 0.2, 0, 0.1), c(0.2, 0, 0.2, 0.1), c(0, 0, 0, 0.2), c(0, 0, 0, 0))
+    function() {
+      fit <- msm(state ~ t, subject = id, data = rows, qmatrix = allowed, covariates = ~ x + z, deathexact = 4,
+                 censor = 99, censor.states = 1:3, control = list(fnscale = nrow(rows), maxit = 1000))
+      hazard(fit$estimates[7:18], fit$covmat[7:18, 7:18])
+    }
+  },
   cox = function() {
     rows <- read_table("rows")
     function() {

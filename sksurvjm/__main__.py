@@ -33,6 +33,14 @@ def compile_kernels() -> None:
         colon, id="id", visit_time=None, event_time="time", event="death", baseline=["age"], events=relapse
     )
     sj.predict_risk(sj.FrailtyPHRegressor(formula="age + age:log(time)").fit(X, y), X[:2], 365, landmark=0)
+    spells = colon.assign(after=colon["recurrence_time"] / 2, node4=1 + colon["node4"])
+    onset = {"relapse": ("recurrence_time", "recurrence", "after")}
+    X, y = sj.make_cohort(spells, id="id", event_time="time", event="death", events=onset)
+    sj.FrailtyPHRegressor(baseline="exponential").fit(X, y)
+    y = y.assign(event=y["event"] * spells["node4"].to_numpy(), after=y["time"].where(y["event"]) / 2)
+    sj.FrailtyPHRegressor(baseline="exponential").fit(
+        spells[["age"]].set_axis(y.index), y[["event", "time", "after"]]
+    )
     rats = sj.datasets.load_rats().rename(columns={"status": "event"})
     for frailty in ("gamma", "lognormal"):
         sj.FrailtyPHRegressor(frailty, cluster="litter").fit(rats[["rx", "litter"]], rats[["event", "time"]])

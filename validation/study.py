@@ -23,6 +23,7 @@ from validation.joint import Joint
 from validation.many_markers import SharedFactors
 from validation.real_markers import Assumptions, RealMarker
 from validation.scoring import Replicate
+from validation.unseen import Dementia, Grades, JointDementia, ShorterFollowUp
 
 _BATCH = 25  # replicates to a task, since each task is sent the scenario's new subjects
 
@@ -77,6 +78,10 @@ SCENARIOS = {
     "illness": Scenario("Cox, illness and death", IllnessDeath, 1000, 1000),
     "illness-joint": Scenario("Joint, illness and death", partial(IllnessDeath, joint=True), 600, 500),
     "relapses": Scenario("Cox, relapses and remissions", Relapses, 600, 1000),
+    "grades": Scenario("Spline, states at examinations", Grades, 800, 500),
+    "dementia": Scenario("Spline, illness at examinations and death", Dementia, 1000, 500),
+    "dementia-joint": Scenario("Joint, illness at examinations and death", JointDementia, 600, 300),
+    "shorter-follow-up": Scenario("Spline, relapse followed for less long", ShorterFollowUp, 1000, 500),
     "admissions": Scenario("Frailty, admissions and death", Admissions, 600, 1000),
     "admissions-joint": Scenario("Joint, admissions and death", partial(Admissions, joint=True), 500, 500),
     "examinations": Scenario("Spline, examinations", Examinations, 1000, 1000),
