@@ -43,7 +43,7 @@ def transition_table(
         ``events`` happened during that time, and ``rate`` is their ratio to it.
         ``by_entry`` counts those at or before a subject's entry, which are history: they set the state in
         which follow-up begins. The final event is listed for every state, even where it never happened.
-        Where follow-up for an event ended early, the table ends there, since the state is then unknown.
+        Where follow-up for an event ended early, the final events after that are from the state ``"unseen"``.
 
     Examples
     --------
@@ -56,7 +56,7 @@ def transition_table(
     baseline, history = split_cohort(as_frame(X))
     outcome = read_outcome(y, baseline.index, history)
     rows = split_history(baseline[[]], history, outcome, columns=[])
-    outcome = observed_outcome(rows.unseen, outcome, rows.events.names, "transition_table")
+    whole, outcome = outcome, observed_outcome(rows.unseen, outcome, rows.events.names, "transition_table")
     weight, sampled = read_weights(sample_weight, outcome.ids, weight_type)
     transitions = transitions_of(rows, outcome)
     spells = join_outcome(rows, outcome, transitions)
@@ -78,6 +78,14 @@ def transition_table(
                 "events": count,
                 "time_at_risk": weight[inside.subject] @ (inside.stop - inside.start),
                 "by_entry": before[pair],
+            }
+    if (ended := later(whole.time, outcome.time)).any():
+        for cause, name in enumerate(whole.names, 1):
+            table["unseen", name] = {
+                "subjects": weight[ended].sum(),
+                "events": weight[ended & (whole.event == cause)].sum(),
+                "time_at_risk": weight @ (whole.time - outcome.time),
+                "by_entry": 0.0,
             }
     frame = pd.DataFrame.from_dict(table, orient="index").rename_axis(["from", "to"])
     frame.insert(3, "rate", frame["events"] / frame["time_at_risk"])

@@ -276,6 +276,7 @@ def test_follow_up_that_ends_early_hides_no_relapse_from_any_model(relapse):
         assert_allclose(risk.mean(), truth, atol=0.03)
     assert_allclose(sj.observed_curves(X, y, cause="relapse").at([5])["risk"], truth, atol=0.03)
     assert_allclose(sj.transition_table(X, y).loc[("start", "relapse"), "rate"], 0.25, atol=0.02)
+    assert sj.transition_table(X, y).xs("death", level="to")["events"].sum() == y["event"].sum()
     risk = sj.predict_risk(cox, X, 5, landmark=0, cause="relapse")
     found = sj.dynamic_calibration(y, risk, landmark=0, horizon=5, cause="relapse", X=X)
     assert_allclose(found.observed_over_expected.estimate, 1, atol=0.03)
@@ -360,6 +361,14 @@ def test_errors_name_the_transition(panel):
         *panel_cohort(table, transitions=[*MOVES, ("3", "death")])
     )
     assert named.parts_ == ["1 -> 2", "2 -> 1", "2 -> 3", "3 -> death"]
+
+
+def test_examinations_too_far_apart_to_show_a_stay_identify_no_hazard():
+    grades = np.tile([1, 1, 2, 1, 2, 2, 2, 2, 1, 2, 1, 1], 20)
+    table = pd.DataFrame({"id": np.arange(80).repeat(3), "t": np.tile([0, 5, 10], 80), "grade": grades})
+    cohort = panel_cohort(table.assign(x=0, exit=10, death=False), transitions=MOVES[:2])
+    with pytest.raises(sj.DataError, match="'1 -> 2' cannot be identified: very different values"):
+        sj.FrailtyPHRegressor(formula="1").fit(*cohort)
 
 
 def test_what_needs_the_times_of_unseen_events_is_refused(illness):
