@@ -108,7 +108,7 @@ def test_colon_reference(reference):
     table = sj.datasets.load_colon().query("recurrence == 0 or recurrence_time < time")
     model = Model().fit(*sj.make_cohort(table, **NAMES, baseline=TERMS, events=RELAPSE))
     new = pd.DataFrame(expected["patient"] | {"id": list(expected["from"]), "recurrence": [0, 1]})
-    new = new.assign(recurrence_time=100, time=400, death=0)
+    new = new.assign(recurrence_time=[400, 100], time=400, death=0)
     X = sj.make_cohort(new, **NAMES, baseline=TERMS, events=RELAPSE)[0]
     found = predict_states(model, X, expected["times"], landmark=expected["landmark"])
     assert list(found) == expected["columns"] and found.index.names == ["id", "time"]
