@@ -39,6 +39,8 @@ _NEAR = 10
 # log-likelihood of 300 subjects by less than `_SETTLED`. If it moves by over `_FAR` for each 300 subjects,
 # the information was too coarse as well, and the search is repeated.
 _REFINEMENTS, _CONFIRMED, _SETTLED, _FAR = 4, 0.1, 0.25, 0.15
+# The search itself starts with a rule that is refined at most this often.
+_EARLY_REFINEMENTS = 2
 # How many past steps correct the outer products.
 _SECANTS = 6
 
@@ -61,16 +63,10 @@ def fit_extended_parameters(
     sample = ExtendedLikelihood(structure, subjects.take(chosen), counts, integration, search.n_jobs)
     # A light ridge on everything keeps a sample that lacks a rare category from running off.
     light = ElasticNet((net.ridge + net.lasso) * counts.sum() / weight.sum() + 0.05, 0 * x)
-    x = _approach(
-        PenalisedLikelihood(sample, scaling, light, integration, free=movable),
-        x,
-        len(x),
-        1.0,
-        len(chosen),
-    )
+    x, rule = _start(PenalisedLikelihood(sample, scaling, light, integration, free=movable), x, len(chosen))
 
-    likelihood = ExtendedLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(x))
-    objective = PenalisedLikelihood(likelihood, scaling, net, integration, free=movable)
+    likelihood = ExtendedLikelihood(structure, subjects, weight, rule, search.n_jobs, scaling(x))
+    objective = PenalisedLikelihood(likelihood, scaling, net, rule, free=movable)
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
         smooth, noise = replace(objective, net=net._replace(lasso=0 * x)), NOISE * weight.sum()
@@ -97,6 +93,25 @@ def _anchor_factors(structure: Structure, scaling: Standardisation) -> Flags:
         0.2 * np.eye(*at.shape) + 0.1 * np.tri(*at.shape)
     )
     return ~np.isin(np.arange(structure.n_parameters), at[np.tri(*at.shape) == 0])
+
+
+def _start(objective: PenalisedLikelihood, x: Array, n: int) -> tuple[Array, Integration]:
+    """Return a sample's maximum, and the coarsest rule whose gradient there agrees with a finer one's.
+
+    Wide posteriors under a steep hazard need more nodes than usual, and a search with too few would not
+    settle.
+    """
+    for _ in range(_EARLY_REFINEMENTS):
+        x = _approach(objective, x, len(x), 1.0, n)
+        finer = replace(objective, integration=objective.integration.finer())
+        with np.errstate(all="ignore"):
+            (_, gradient, _), (_, better, information) = objective(x), finer(x)
+        if not np.isfinite(information).all() or damped_step(better - gradient, information, 1.0)[
+            1
+        ] < _FAR * max(n / 300, 1):
+            break
+        objective = finer
+    return x, objective.integration
 
 
 def _approach(objective: PenalisedLikelihood, x: Array, tolerance: float, unit: float, n: int) -> Array:
