@@ -294,3 +294,18 @@ def test_a_term_that_cannot_be_identified_is_refused(marker, options, message):
     X, y, _ = simulated(80, visit_interval=100)
     with pytest.raises(ValueError, match=message):
         JointModelPredictor([marker], trajectory="1", random="1", **options).fit(X, y)
+
+
+def test_the_information_is_sound_when_noise_differs_widely_and_measurements_are_few():
+    own, marker = {"residual_sd": 0.5}, {"noise": "subject"}
+    truth = line_model(own=own, marker=marker, covariance=np.diag([1.0, 1.0, 0.04]))
+    visits = np.cumsum(np.random.default_rng(0).exponential(1.5, (1000, 5)), axis=1)
+    subjects = truth._model.observed(*truth.simulate(template(1000), 6, visits, random_state=0))
+    likelihood, point = (
+        ExtendedLikelihood(truth._model.structure, subjects, np.ones(1000), Integration(), None),
+        truth._model.parameters,
+    )
+    outer, likelihood.axes = likelihood(point)[2], np.eye(len(point))
+    # At the true parameters, the information and the outer products of the scores estimate the same matrix.
+    ratios = np.linalg.eigvals(np.linalg.solve(outer, likelihood(point)[2])).real
+    assert 0.5 < ratios.min() < ratios.max() < 2

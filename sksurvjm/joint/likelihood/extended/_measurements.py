@@ -14,7 +14,8 @@ from sksurvjm.numerics import Array
 
 # The search for the noise levels moves by at most this many of their prior standard deviations in a step, and
 # ends once it moves by less than this many of their posterior ones.
-_LONGEST_STEP, _SETTLED, _MOST_STEPS = 1.5, 0.05, 60
+_LONGEST_STEP, _SETTLED, _MOST_STEPS = 1.5, 0.05, 20
+_WHOLE_STEPS = 4
 
 
 class SubjectLoadings(NamedTuple):
@@ -106,7 +107,7 @@ def noise_levels(
         return np.ones((n, 1, 1)), np.zeros((n, 1))
     (stencil, fit), centre, root = _parabola_rule(size), subjects.mode[:, 1 : 1 + size], subjects.noise_root
     scales = loadings.extra[:, structure.extra_rows.noise :, 1 : 1 + size][:, :size]
-    for _ in range(_MOST_STEPS):
+    for number in range(1, _MOST_STEPS + 1):
         levels, log_slope = _levels(centre, root, scales, stencil)
         heights = (
             log_slope
@@ -125,9 +126,12 @@ def noise_levels(
         move = (new_root @ step)[..., 0]
         new_centre = centre + move / np.maximum(np.abs(move).max(axis=1, keepdims=True) / _LONGEST_STEP, 1)
         moving = np.maximum(np.abs(step[..., 0]), np.abs(np.log(curvature))).max(axis=1) > _SETTLED
-        if not (search and moving.any()):
+        if not (search and moving.any()) or number == _MOST_STEPS:
             break
-        centre[moving], root[moving] = new_centre[moving], new_root[moving]
+        # Over a wide and skewed posterior, whole steps can go back and forth for ever.
+        share = min(1.0, _WHOLE_STEPS / number)
+        centre[moving] += share * (new_centre - centre)[moving]
+        root[moving] += share * (new_root - root)[moving]
     nodes, log_weights = noise_rule(size, n_nodes)
     levels, log_slope = _levels(new_centre, new_root, scales, nodes)
     return levels, log_weights + log_slope + np.linalg.slogdet(new_root)[1][:, None]

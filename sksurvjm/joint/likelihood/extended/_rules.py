@@ -61,6 +61,6 @@ def noise_rule(dimensions: int, n_nodes: int) -> tuple[Array, Array]:
     The nodes are lines, and the middle one is 0. The weights are logarithms, for Lebesgue measure over the
     normal density at 0.
     """
-    size = 3 if n_nodes <= 16 else 5 if n_nodes <= 64 else 7
-    nodes, weights = hermite_rule(*[min(size, 5 if dimensions > 2 else 7)] * dimensions)
+    size = 3 if n_nodes <= 16 else 5 if n_nodes <= 64 else 9 if n_nodes <= 256 else 11
+    nodes, weights = hermite_rule(*[min(size, (0, 11, 7, 5)[dimensions])] * dimensions)
     return nodes, np.log(weights) + np.sum(nodes**2, axis=1) / 2
