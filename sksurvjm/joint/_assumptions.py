@@ -55,7 +55,8 @@ def assumption_table(
             straight, steady = _within_subjects(model, subjects, part, found)
             rows[name, "straight"] = straight, f"Marker({name!r}, process='brownian')"
             rows[name, "steady"] = steady, f"Marker({name!r}, noise='subject')"
-            rows[name, "linear"] = larger.linear(part), f"ns(value({name}), 3) in the formula"
+            written = name if name.isidentifier() else f"`{name}`"
+            rows[name, "linear"] = larger.linear(part), f"ns(value({written}), 3) in the formula"
             rows[name, "visits"] = larger.visits(part), "visits='informative'"
     index = pd.MultiIndex.from_tuples(list(rows), names=["marker", "assumption"])
     return pd.DataFrame(list(rows.values()), index, ["p", "setting"])

@@ -194,10 +194,15 @@ class Model:
             )
         return joined
 
-    def standard_error(self, function: Callable[[Array], Array]) -> Array:
-        """Return the delta-method standard error of a function of the parameters."""
+    def covariance_root(self) -> Array:
+        """Return uncorrelated moves of one standard error, as columns; parameters with no error stay put."""
         root = np.zeros((len(self.parameters), len(self.inferred)))
         root[self.inferred] = self.record.covariance.root()
+        return root
+
+    def standard_error(self, function: Callable[[Array], Array]) -> Array:
+        """Return the delta-method standard error of a function of the parameters."""
+        root = self.covariance_root()
         assert self.record.training is not None
         return delta_method(function, self.parameters, root, self.record.training.steps)
 

@@ -31,6 +31,16 @@ def test_only_the_assumption_that_fails_is_flagged(kind, failed):
     assert p.notna().all()
 
 
+def test_the_formula_that_is_suggested_can_be_pasted_whatever_the_marker_is_called():
+    visits = sj.datasets.load_pbc().query("id <= 60").rename(columns={"log_bili": "log bili"})
+    X, y = sj.make_cohort(
+        visits, id="id", visit_time="year", event_time="years", event="death", varying=["log bili"]
+    )
+    checks = JointModelPredictor(["log bili"], "1", random="1").fit(X, y).check_assumptions(X, y)
+    formula = checks.loc[("log bili", "linear"), "setting"].removesuffix(" in the formula")
+    assert len(JointModelPredictor(["log bili"], formula, random="1").fit(X, y).terms_) == 3
+
+
 def test_the_tests_within_subjects_equal_likelihood_ratios_written_out():
     rng = np.random.default_rng(1)
     times = [np.sort(rng.uniform(0, 5, rng.integers(1, 9))) for _ in range(40)]

@@ -214,6 +214,18 @@ def test_lasso_meets_the_conditions_of_its_maximum(cohort, n_factors):
     assert abs(third) < first
 
 
+@pytest.mark.parametrize("n_factors", [None, 1])
+def test_adjusted_curves_allow_for_parameters_without_errors(cohort, n_factors, capsys):
+    """The curve of copies of one subject is that subject's risk, with only the error of the fit."""
+    X, y = (table[:150] for table in cohort)
+    model = estimator("plain", n_factors=n_factors, alpha=15, l1_ratio=1, verbose=True).fit(X, y)
+    assert ("Turns" if n_factors else "Newton steps") in capsys.readouterr().err
+    assert (model.coef_ == 0).any()
+    curve = sj.adjusted_curves(model, X.iloc[[0, 0, 0]].reset_index(drop=True), "x", values=[1.0]).at([2])
+    one = sj.predict_risk_interval(model, X[:1].assign(x=1.0), 2, landmark=0)
+    assert_allclose(curve[["risk", "se"]], one[["estimate", "se"]], rtol=5e-3)
+
+
 def test_weights_as_counts_equal_repeated_subjects(cohort):
     X, y = (table[:150] for table in cohort)
     counts = np.random.default_rng(0).integers(1, 3, 150)

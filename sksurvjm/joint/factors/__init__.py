@@ -4,7 +4,7 @@ Given the factors, the markers are independent, so each Gaussian marker integrat
 is a normal prior, each subject's own, for the few coefficients that the hazards and the other markers have.
 The usual kernels integrate over those.
 
-- `_layout` says which loadings belong to which marker, and what the kernels are left with.
+- `_layout` says which coefficients belong to which marker, and what the kernels are left with.
 - `_posterior` integrates out the Gaussian markers, and differentiates that step.
 - `_log_likelihood` adds up the subjects, and `_maximise` fits.
 """

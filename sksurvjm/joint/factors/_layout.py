@@ -1,4 +1,8 @@
-"""Where each marker's loadings are, in a model with shared factors."""
+"""Which coefficients and random effects belong to each marker, so that each can be integrated out alone.
+
+The *loadings* here are not only the factors'. They are the whole matrix that turns the standard normals `u`,
+which are the markers' own effects and then the factors, into the coefficients of every mean and log hazard.
+"""
 
 from collections.abc import Sequence
 

@@ -109,6 +109,8 @@ def fit_factor_parameters(
     settings: SearchSettings,
 ) -> JointEstimate:
     """Maximise the likelihood of a model with shared factors, less any penalty on the hazards' terms."""
+    from tqdm.auto import tqdm
+
     penalty = ElasticNet.on_hazards(structure, settings.alpha, settings.l1_ratio)
     scaling = standardise_parameters(structure, subjects, weight, penalty.sparse)
     likelihood = FactorLikelihood(structure, subjects, weight, integration, settings.n_jobs)
@@ -120,9 +122,10 @@ def fit_factor_parameters(
         likelihood = FactorLikelihood(structure, subjects, weight, integration, settings.n_jobs, scaling(x))
         search = FactorSearch(likelihood, scaling, penalty, weight)
 
-    at, best, reached, n_iter = search.hazards, -np.inf, False, 0
-    while True:
-        maximum, n_iter = search.settle_hazards(x, settings.max_iter), n_iter + 1
+    at, best, reached = search.hazards, -np.inf, False
+    turns = range(1, settings.max_iter + 1)
+    for n_iter in tqdm(turns, desc="Turns", bar_format="{desc}: {n}") if settings.verbose else turns:
+        maximum = search.settle_hazards(x, settings.max_iter)
         # A last step of the hazards that still gained much would have moved the markers' maximum too.
         still = np.abs(maximum.x - x[at]) @ np.sqrt(np.abs(np.diag(maximum.information)) / weight.mean()) < 1
         x[at], gain, best = maximum.x, maximum.value - best, maximum.value

@@ -63,9 +63,9 @@ class RiskMethods(HasModel, DynamicEstimator):
             moved._model.parameters = parameters
             return function(moved)
 
-        covariance = model.record.covariance
-        terms = np.array(list(slopes(of_parameters, model.parameters, covariance.root(), training.steps)))
-        return Covariance(terms.T @ terms, covariance.kind, np.full(terms.shape[1], self.inference_df_))
+        kind, root = model.record.covariance.kind, model.covariance_root()
+        terms = np.array(list(slopes(of_parameters, model.parameters, root, training.steps)))
+        return Covariance(terms.T @ terms, kind, np.full(terms.shape[1], self.inference_df_))
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
         model = self._fitted()
