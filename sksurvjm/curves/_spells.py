@@ -218,7 +218,7 @@ def spread_over_steps(spells: CurveSpells, history: History | None, outcome: Out
     ahead = np.minimum(steps.width(spells.start, entry), spells.start - entry) * follows
     moves = (back > 0) | (ahead > 0)
     row = np.append(np.flatnonzero(~moves), np.repeat(np.flatnonzero(moves), len(WITHIN_STEP)))
-    left = np.append(np.zeros(np.sum(~moves)), np.tile(1 - WITHIN_STEP, moves.sum()))
+    left = np.append(np.zeros(np.count_nonzero(~moves)), np.tile(1 - WITHIN_STEP, moves.sum()))
     copies = spells.take(row)
     start = copies.start - left * ahead[row]
     stop = np.maximum(copies.stop - left * back[row], start)

@@ -154,9 +154,7 @@ def hidden_panels(
         baseline for curve in curves if isinstance(curve, SmoothCurve) for baseline in curve.baselines
     ]
     pieces = [baseline for baseline in baselines if isinstance(baseline, Piecewise)]
-    breaks = np.unique(
-        [time for times in (*(b.breaks for b in pieces), *(d.corners() for d in designs)) for time in times]
-    )
+    breaks = np.unique(np.concatenate([[], *(b.breaks for b in pieces), *(d.corners() for d in designs)]))
     if not baselines:
         return Panels(breaks, span / _STEP_PANELS, True)
     if len(pieces) == len(baselines) and not designs:

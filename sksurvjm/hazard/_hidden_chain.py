@@ -20,7 +20,7 @@ import numpy as np
 
 from sksurvjm.cohort import count_before, count_up_to
 from sksurvjm.exceptions import DataError
-from sksurvjm.hazard._hidden_kernel import Derivatives, Factors, Graph, carry
+from sksurvjm.hazard._hidden_kernel import ChainDerivatives, Factors, Graph, carry
 from sksurvjm.hazard._spells import Spells, ragged
 from sksurvjm.hazard._transitions import Transitions
 from sksurvjm.numerics import Array, Index, legendre_rule
@@ -156,9 +156,9 @@ class HiddenChain:
 
         `rate` has a row for each point, and a column for each transition.
         """
-        return self.carry(rate, Derivatives.none())
+        return self.carry(rate, ChainDerivatives.none())
 
-    def carry(self, rate: Array, derivatives: Derivatives) -> tuple[Array, Array]:
+    def carry(self, rate: Array, derivatives: ChainDerivatives) -> tuple[Array, Array]:
         """Return `filter`, and add to the `derivatives`."""
         value, held = np.zeros(len(self.subjects)), np.zeros((len(self.subjects), len(self.state)))
         carry(self.graph, self.factors, np.ascontiguousarray(rate), derivatives, value, held)

@@ -56,7 +56,7 @@ class Factors(NamedTuple):
     check: Index
 
 
-class Derivatives(NamedTuple):
+class ChainDerivatives(NamedTuple):
     """How the log rates depend on the parameters, and the arrays to which the derivatives are added.
 
     Attributes
@@ -65,7 +65,7 @@ class Derivatives(NamedTuple):
         Transition ``k`` has the slots ``slots[k]:slots[k + 1]``.
     parameter : ndarray of int of shape (n_strata, n_slots)
         What multiplies each slot, in the `stratum` of a point.
-    count : ndarray of shape (n_subjects,)
+    weight : ndarray of shape (n_subjects,)
         The subjects' weights.
     scores : ndarray of shape (n_subjects, n_parameters)
     pull : ndarray of shape (n_points, n_transitions)
@@ -78,20 +78,22 @@ class Derivatives(NamedTuple):
     slots: Index
     parameter: Index
     stratum: Index
-    count: Array
+    weight: Array
     scores: Array
     pull: Array
     cross: Array
 
     @classmethod
-    def none(cls) -> Derivatives:
+    def none(cls) -> ChainDerivatives:
         """Return what asks for no derivatives."""
         table, places = np.zeros((0, 0)), np.zeros(0, dtype=np.intp)
         return cls(table, places, table.astype(np.intp), places, np.zeros(0), table, table, table)
 
 
 @kernel
-def carry(graph: Graph, factors: Factors, rate: Array, out: Derivatives, value: Array, held: Array) -> None:
+def carry(
+    graph: Graph, factors: Factors, rate: Array, out: ChainDerivatives, value: Array, held: Array
+) -> None:
     """Set each subject's log-likelihood and last probabilities, and add to any derivatives."""
     hazard, source, target, gain, flows, allowed = graph
     first, start, point, weight, rule, check = factors

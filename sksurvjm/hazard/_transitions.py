@@ -303,7 +303,7 @@ class Transitions:
         size = len(self.events) + 1
         cell = spells.state[ends] * size + spells.event[ends]
         table = np.bincount(cell, None if weight is None else weight[spells.subject[ends]], size**2)
-        return self._makes.reshape(len(self), -1) @ table.astype(np.float64)
+        return self._makes.reshape(len(self), -1).astype(np.float64) @ table
 
     def ends(self, spells: Spells) -> list[Index]:
         """Return, for each transition, the spells that end in it during follow-up."""

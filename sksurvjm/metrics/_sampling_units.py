@@ -48,7 +48,7 @@ class SamplingUnits:
 
     def terms(self, subject: Index, influence: Array) -> Array:
         """Return, from some rows' influence on a statistic, terms whose squares sum to its variance."""
-        own = np.bincount(subject, influence, len(self.copies))
+        own = np.bincount(subject, influence, len(self.copies)).astype(np.float64, copy=False)
         # Each of w copies has 1 / w of the influence, so their squares sum to 1 / w of its square.
         by_subject = own * np.sqrt((1 - self.between) / self.copies)
         if self.cluster is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -145,7 +145,7 @@ def _check_order(name: str, after: Array, found: Array, ends: FollowUpEnds, ids:
 
 def read_transitions(transitions: object) -> list[tuple[str, str]]:
     """Return the keyword `transitions` as distinct pairs of names."""
-    given = list(transitions) if isinstance(transitions, list | tuple | set) else [None]
+    given: list[Any] = list(transitions) if isinstance(transitions, list | tuple | set) else [None]
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in given):
         raise ValueError(
             f'transitions must list pairs of states, such as [("1", "2"), ("2", "1")]; got {transitions!r}.'
@@ -193,8 +193,12 @@ def with_states(
             f"{first_few(ids[np.unique(records.subject[bad])])}, but the states in transitions= are "
             f"{first_few(states, 20)}. Add their transitions, or leave the state empty at those visits."
         )
+    known = kind >= 0
     subject, time, visit, kind = (
-        each[kind >= 0] for each in (records.subject, records.time, records.visit, kind)
+        records.subject[known],
+        records.time[known],
+        records.visit[known],
+        kind[known],
     )
     follows, before = np.diff(subject, prepend=-1) == 0, np.roll(kind, 1)
     step = np.zeros((len(states), len(states)))

@@ -14,7 +14,7 @@ import numpy as np
 from sksurvjm.frailty.laws import Law, sum_by
 from sksurvjm.frailty.likelihood._sample import LikelihoodData, sum_rows
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood
-from sksurvjm.hazard import Derivatives, HiddenChain, SmoothCurve
+from sksurvjm.hazard import ChainDerivatives, HiddenChain, SmoothCurve
 from sksurvjm.numerics import Array, Index
 
 
@@ -26,7 +26,7 @@ class HiddenData:
     ----------
     chain : HiddenChain
     design, slots, parameter, stratum
-        As in `Derivatives`.
+        As in `ChainDerivatives`.
     offset : ndarray of shape (n_points, n_transitions)
     weight, cluster : ndarray
         For each of the chain's subjects.
@@ -61,7 +61,9 @@ class HiddenData:
             np.zeros(rate.shape),
             np.zeros((self.size,) * 2),
         )
-        out = Derivatives(self.design, self.slots, self.parameter, self.stratum, weight, scores, pull, cross)
+        out = ChainDerivatives(
+            self.design, self.slots, self.parameter, self.stratum, weight, scores, pull, cross
+        )
         value = self.chain.carry(np.exp(rate, out=rate), out)[0]
         hessian = cross + cross.T - (scores.T * weight) @ scores
         for points, places in zip(strata, self.parameter, strict=True):
