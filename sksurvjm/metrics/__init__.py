@@ -6,6 +6,7 @@ model, and a `Metric` turns the two into an `Estimate`.
 
 from sksurvjm.metrics._accuracy import RISK_FLOOR as RISK_FLOOR, null_brier as null_brier
 from sksurvjm.metrics._alerts import alert_table
+from sksurvjm.metrics._assess import assess as assess
 from sksurvjm.metrics._calibration import fit_logistic as fit_logistic, log_odds as log_odds
 from sksurvjm.metrics._concordance import concordance as concordance
 from sksurvjm.metrics._curves import (
@@ -14,20 +15,17 @@ from sksurvjm.metrics._curves import (
     window_roc_curve as window_roc_curve,
 )
 from sksurvjm.metrics._dynamic import (
-    assess as assess,
     dynamic_auc,
     dynamic_brier,
-    dynamic_calibration,
     dynamic_concordance,
-    dynamic_decision_curve,
     dynamic_integrated_brier,
     dynamic_log_loss,
     dynamic_net_benefit,
-    dynamic_roc_curve,
     dynamic_scaled_brier,
     dynamic_sensitivity,
     dynamic_specificity,
 )
+from sksurvjm.metrics._dynamic_curves import dynamic_calibration, dynamic_decision_curve, dynamic_roc_curve
 from sksurvjm.metrics._estimate import (
     Estimate,
     group_difference as group_difference,

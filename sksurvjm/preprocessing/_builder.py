@@ -24,26 +24,34 @@ from sksurvjm.cohort import (
     PLANNED,
     RECURRENCE,
     Cohort,
-    Events,
     History,
     Outcome,
     OutcomeTable,
     Rows,
     Unseen,
-    count_so_far,
     name_list,
     read_times,
-    tied,
     upper_edge,
 )
-from sksurvjm.exceptions import DataError, check_choice, first_few
-from sksurvjm.hazard import Cause, Endpoint, spread_spells
+from sksurvjm.exceptions import DataError, check_choice
+from sksurvjm.hazard import Cause, spread_spells
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
 from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
-from sksurvjm.preprocessing._history_features import EventFeatures, recurrences_so_far
+from sksurvjm.preprocessing._history_features import (
+    EventFeatures,
+    events_so_far,
+    read_target,
+    recurrences_so_far,
+)
 from sksurvjm.preprocessing._imputation import filled, learn_fill_values
-from sksurvjm.preprocessing._landmark_times import RollingLandmarks, check_trainable, on_grid, since_origin
+from sksurvjm.preprocessing._landmark_times import (
+    RollingLandmarks,
+    check_trainable,
+    entry_origins,
+    on_grid,
+    since_origin,
+)
 from sksurvjm.preprocessing._mixed import MIXED, MixedModel
 from sksurvjm.preprocessing._records import follow
 from sksurvjm.preprocessing._summaries import BLIND_TO_REPEATS, SUMMARIES
@@ -212,11 +220,7 @@ class LandmarkBuilder(RowTransformer):
         """
         rows = self._expand(*self._read(X), None, (subject, landmark))
         # Each row becomes a subject of its own, who has had only the events up to its landmark.
-        events, each = rows.events, np.arange(len(subject))
-        count = count_so_far(events.subject, events.time, subject, landmark)
-        owner = np.repeat(each, count)
-        first = np.searchsorted(events.subject, subject) - np.cumsum(count) + count
-        events = events.select(np.arange(len(owner)) + first[owner])._replace(subject=owner)
+        events, each = events_so_far(rows.events, subject, landmark), np.arange(len(subject))
         ids, stop = rows.ids[subject], landmark + (rows.horizon or 0.0)
         return replace(rows, ids=ids, subject=each, stop=stop, events=events).to_frame()
 
@@ -300,9 +304,7 @@ class LandmarkBuilder(RowTransformer):
         ]
         events = history.events()
         self._event_names, self._recurrent = list(events.names), list(events.recurrent)
-        self.outcome_ = _read_target(
-            self.outcome, events, outcome.names if outcome else history.schema.causes
-        )
+        self.outcome_ = read_target(self.outcome, events, outcome.names if outcome else history.schema.causes)
         self._event_features = None
         if set(events.names) - {RECURRENCE}:
             rows = self._spans(baseline.index, history, outcome)
@@ -411,20 +413,9 @@ class LandmarkBuilder(RowTransformer):
 
     def _origins(self, history: History, ids: pd.Index, outcome: Outcome | None) -> Array:
         """Return the time from which each subject's grid counts; it comes from X, as predict has no y."""
-        origins = np.zeros(history.n_subjects)
         if self.landmark_origin == "zero":
-            return origins
-        if self._has_entries or ENTRY in history:
-            origins = history.entries(np.nan)
-        wrong = np.isnan(origins)
-        if outcome is not None:
-            wrong |= ~tied(origins, outcome.entry)
-        if wrong.any():
-            raise DataError(
-                f'landmark_origin="entry" needs the entry of subjects {first_few(ids[wrong])} in X. '
-                "Pass entry_time to make_cohort or nest_visits, and use no landmark before the entry."
-            )
-        return origins
+            return np.zeros(history.n_subjects)
+        return entry_origins(history, ids, outcome, self._has_entries)
 
     def _table(self, rows: Rows, outcome: Outcome) -> tuple[Index, Columns]:
         spells, share = spread_spells(rows, outcome, np.ones(rows.n_subjects))
@@ -452,20 +443,3 @@ class LandmarkBuilder(RowTransformer):
             self.outcome_ is None or set(name_list(self.outcome_)) & set(self._event_names),
             "one of its events as its outcome",
         )
-
-
-def _read_target(asked: Cause | None, events: Events, final: Sequence[str]) -> str | tuple[str, ...] | None:
-    """Return the names of the events that `asked` means, or None if all are causes of the final event."""
-    if asked is None:
-        return None
-    earlier = [name for name in events.names if name != RECURRENCE]
-    try:
-        endpoint = Endpoint.read(asked, final, len(final), earlier)
-    except DataError:
-        raise DataError(
-            f"outcome={asked!r} is not an event of this cohort, which has "
-            f"{first_few([*earlier, *final], 20) or 'none'}. Leave it out to learn the final event, or pass "
-            "events= to make_cohort."
-        ) from None
-    names = endpoint.names(final)
-    return None if not endpoint.earlier else names[0] if len(names) == 1 else names

@@ -1,4 +1,4 @@
-"""The events of a history as landmark features: the state, and what has happened so far."""
+"""The events of a history in landmark rows: as features, such as the state, and as the outcome to learn."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sksurvjm.cohort import RECURRENCE, Events, Levels, count_so_far, position_after
-from sksurvjm.hazard import START
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.hazard import START, Cause, Endpoint
 from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.preprocessing._records import pick
 
@@ -33,6 +34,14 @@ def recurrences_so_far(events: Events, subject: Index, time: Array) -> Array:
     """Return each subject's number of recurrent events, of any name, up to their time."""
     recurs = events.select(np.array(events.recurrent, dtype=bool)[events.kind])
     return count_so_far(recurs.subject, recurs.time, subject, time).astype(np.float64)
+
+
+def events_so_far(events: Events, subject: Index, time: Array) -> Events:
+    """Return each subject's events up to their time, as those of a new subject numbered by its position."""
+    count = count_so_far(events.subject, events.time, subject, time)
+    owner = np.repeat(np.arange(len(subject)), count)
+    first = np.searchsorted(events.subject, subject) - np.cumsum(count) + count
+    return events.select(np.arange(len(owner)) + first[owner])._replace(subject=owner)
 
 
 @dataclass(frozen=True)
@@ -103,3 +112,20 @@ def _candidates(events: Events, subject: Index, time: Array) -> tuple[Index, dic
         **counts,
         "time_in_state": np.where(state < 0, 0, np.maximum(time - entered, 0)),
     }
+
+
+def read_target(asked: Cause | None, events: Events, final: Sequence[str]) -> str | tuple[str, ...] | None:
+    """Return the names of the events that `asked` means, or None if all are causes of the final event."""
+    if asked is None:
+        return None
+    earlier = [name for name in events.names if name != RECURRENCE]
+    try:
+        endpoint = Endpoint.read(asked, final, len(final), earlier)
+    except DataError:
+        raise DataError(
+            f"outcome={asked!r} is not an event of this cohort, which has "
+            f"{first_few([*earlier, *final], 20) or 'none'}. Leave it out to learn the final event, or pass "
+            "events= to make_cohort."
+        ) from None
+    names = endpoint.names(final)
+    return None if not endpoint.earlier else names[0] if len(names) == 1 else names

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from sksurvjm.cohort import History, Outcome, Rows, at_risk, count_up_to, tied, upper_edge
+from sksurvjm.cohort import ENTRY, History, Outcome, Rows, at_risk, count_up_to, tied, upper_edge
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Index
 from sksurvjm.records import finite, require
@@ -89,6 +90,20 @@ def on_grid(
     # New subjects may be followed at other times than any in training, as on a calendar clock.
     times, position = np.unique(time, return_inverse=True)
     return times if len(times) else grid, subject, position
+
+
+def entry_origins(history: History, ids: pd.Index, outcome: Outcome | None, delayed: bool) -> Array:
+    """Return each subject's entry. If it was `delayed` in training, a history without one is refused."""
+    origins = history.entries(np.nan) if delayed or ENTRY in history else np.zeros(history.n_subjects)
+    wrong = np.isnan(origins)
+    if outcome is not None:
+        wrong |= ~tied(origins, outcome.entry)
+    if wrong.any():
+        raise DataError(
+            f'landmark_origin="entry" needs the entry of subjects {first_few(ids[wrong])} in X. '
+            "Pass entry_time to make_cohort or nest_visits, and use no landmark before the entry."
+        )
+    return origins
 
 
 def since_origin(rows: Rows) -> Array:
