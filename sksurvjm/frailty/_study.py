@@ -164,13 +164,10 @@ class EncodedCohort:
                 parts.append(replace(parts[0], spells=timed))
                 continue
             times = timed.stop[_failed(timed)]
-            design = Design.learn(
-                own,
-                frame[columns.covariates(rows, own)],
-                times=times,
-                strata=columns.strata,
-                unseen=columns.unseen,
-            )
+            # Selecting the columns with a list would copy them.
+            named = {name: frame[name] for name in columns.covariates(rows, own)}
+            table = pd.DataFrame(named, index=frame.index, copy=False)
+            design = Design.learn(own, table, times=times, strata=columns.strata, unseen=columns.unseen)
             X, offset = _encode(design, frame, ids, chosen)
             shared = is_shared(design, columns.shared)
             if transitions.has_history and not settings.alpha:

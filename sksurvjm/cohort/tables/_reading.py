@@ -153,11 +153,12 @@ class Reading:
             unseen = later(time if available is None else available, ends.extract[rows.position])
             time = np.where(unseen, np.nan, time)
         kept, late = self._up_to_exit(rows, fields, time, last_contact.values, shared)
+        end = last_contact.values
         if after is not None:
             exit = replace(exit, values=last_known(after, causes, entry.values, exit.values, ids))
-        # The censored leave at their last examination, so what was recorded after it is left out.
-        end = rounding.last_moment(recorded._replace(time=exit.values))
-        if (unexamined := later(time[kept], end[rows.position[kept]])).any():
+            # The censored leave at their last examination, so what was recorded after it is left out.
+            end = rounding.last_moment(recorded._replace(time=exit.values))
+            unexamined = later(time[kept], end[rows.position[kept]])
             kept, late = kept[~unexamined], np.union1d(late, kept[unexamined])
         visited = _visits(rows, kept, time, available)
         history = fields.history(visited, self._rules(fields))
