@@ -76,6 +76,7 @@ from sksurvjm.cohort._time import (
     read_times as read_times,
     resolution as resolution,
     tied as tied,
+    time_order as time_order,
     upper_edge as upper_edge,
 )
 from sksurvjm.cohort._training import read_cohort as read_cohort, read_history as read_history

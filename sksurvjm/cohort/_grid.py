@@ -23,6 +23,8 @@ from sksurvjm.records import finite, require
 _EXACTLY, _NEARLY, _ROUGHLY, _MANY_POINTS = 1e-6, 0.01, 0.12, 6
 # Forty years of months is a coarse grid, and two years of days is not.
 _MOST_STEPS = 400
+# A grid has faded away at this many times the steps that it is allowed.
+_TOO_FINE = 1.4
 _MOST_PILES = 2000
 
 
@@ -137,8 +139,9 @@ def find_grids(time: Array, entry: Array, count: Array, *, coarse: bool = True) 
         ]
     # One grid is found in several ways, of which the best stands.
     distinct: list[tuple[Grid, _Piles]] = []
+    found = [(grid, piles) for grid, piles in found if grid.share > 0]
     for grid, piles in sorted(found, key=lambda each: -each[1].merit(each[0])):
-        if grid.share > 0 and all(abs(np.log(grid.step / other.step)) > 0.2 for other, _ in distinct):
+        if all(abs(np.log(grid.step / other.step)) > 0.2 for other, _ in distinct):
             distinct.append((grid, piles))
     kept: list[Grid] = []
     for grid, piles in sorted(distinct, key=lambda each: -each[0].step):
@@ -180,7 +183,9 @@ class _Piles:
             values = stay if from_entry else time
             # A difference of times on a far clock carries that clock's rounding.
             keys = np.round(values / (np.abs(stay).max() or 1), 8)
-            _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+            distinct, place = np.unique(keys, return_inverse=True)
+            first = np.empty(len(distinct), dtype=np.intp)
+            first[place[::-1]] = np.arange(len(keys))[::-1]  # return_index would need a slower, stable sort
             size = np.bincount(place, count).astype(np.float64)
             if values is stay or not entry.any():
                 reach = float(stay[first[np.searchsorted(np.cumsum(size), 0.9 * size.sum())]])
@@ -204,17 +209,19 @@ class _Piles:
 
         With `refit`, a loose grid takes the step that suits its piles best.
         """
-        pairs = self.size * np.maximum(self.size - 1, 0)
+        n_tied = np.count_nonzero(self.size > 1)
+        size = self.size[:n_tied]
+        pairs = size * (size - 1)
         for anchor in (0.0, float(self.time[0])):
-            time = self.time - anchor
+            time = self.time[:n_tied] - anchor
             point = np.rint(time / step)
             off = np.abs(time / step - point)
-            spread = np.sqrt(np.average(off**2, weights=pairs * (off < _NEARLY) + 1e-300))
-            tolerance = np.clip(4 * spread * (pairs * (off < _NEARLY)).any(), _EXACTLY, _NEARLY)
-            yield Grid(step, anchor, self.from_entry, float(tolerance))
-            near = (off < _ROUGHLY) & (pairs > 0)
-            if len(np.unique(point[near])) >= _MANY_POINTS:
-                weight = self.size * point * near
+            close = pairs * (off < _NEARLY)
+            spread = float(np.sqrt(close @ off**2 / close.sum())) if close.any() else 0.0
+            yield Grid(step, anchor, self.from_entry, min(max(4 * spread, _EXACTLY), _NEARLY))
+            near = off < _ROUGHLY
+            if len(set(point[near].tolist())) >= _MANY_POINTS:
+                weight = size * point * near
                 best = float(weight @ time / (weight @ point)) if refit else step
                 yield Grid(best, anchor, self.from_entry, _ROUGHLY)
 
@@ -228,25 +235,26 @@ class _Piles:
 
         Piles on the `coarser` grids are not evidence.
         """
-        on, point = grid.holds(self.time, 0.0), np.rint(grid.steps(self.time, 0.0))
-        held, between = float(self.size[on].sum()) / self.total, _height(self.size[~on], fewest=10)
+        on = own = grid.holds(self.time, 0.0)
         for other in coarser:
-            on &= ~other.holds(self.time, 0.0)
-        if not on.any():
+            own = own & ~other.holds(self.time, 0.0)
+        size, point = self.size[own], np.rint(grid.steps(self.time[own], 0.0))
+        height = _height(size)
+        # The fewer the ties, the fewer steps a grid may have. Times that all differ are exact.
+        allowed = min(100 * (height - 1.5), _MOST_STEPS)
+        if not len(size) or (coarse and self.reach / grid.step >= _TOO_FINE * allowed):
             return replace(grid, share=0.0)
+        held, between = float(self.size[on].sum()) / self.total, _height(self.size[~on], fewest=10)
         # Any two points lie on some grid, so the two that chose this one are no evidence. Time 0 may be one.
-        free = list(dict.fromkeys(point[on][:100].tolist()))[: 1 + bool(grid.anchor)]
-        height = _height(self.size[on])
-        evidence = _height(self.size[on & ~np.isin(point, free)])
+        free = list(dict.fromkeys(point[:100].tolist()))[: 1 + bool(grid.anchor)]
+        evidence = _height(size[(point != free[0]) & (point != free[-1])])
         if self.starts_at_zero and not grid.anchor:
             evidence = max(evidence, height / 30)  # a single pile that dwarfs the rest ends the first step
         # The piles between are given the benefit of chance, and a loose grid must stand out further.
         none = 0.6 if grid.tolerance < _ROUGHLY else 0.3
         share = float(ramp((between + 2 * np.sqrt(between)) / evidence, none, 0.1)) if evidence else 0.0
         if coarse:
-            # The fewer the ties, the fewer steps a grid may have. Times that all differ are exact.
-            allowed = min(100 * (height - 1.5), _MOST_STEPS)
-            share *= float(ramp(self.reach / grid.step / allowed, 1.4, 1.0)) if allowed > 0 else 0.0
+            share *= float(ramp(self.reach / grid.step / allowed, _TOO_FINE, 1.0))
         return replace(grid, share=share, coverage=min(share * held, 1.0))
 
 
@@ -255,7 +263,8 @@ def _height(size: Array, fewest: float = 1e-9) -> float:
 
     It shrinks towards 0 where the squared sizes add up to less than `fewest`.
     """
-    return float((size**3).sum() / ((size**2).sum() + fewest))
+    squares = size**2
+    return float(squares @ size / (squares.sum() + fewest))
 
 
 def ramp(value: ArrayLike, zero: float, one: float) -> Array:

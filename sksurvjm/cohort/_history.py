@@ -158,8 +158,8 @@ class History:
 
     def entries(self, fill: float = 0.0) -> Array:
         """Return each subject's time of entry, or `fill` if the history marks none."""
-        times, entered = np.full(self.n_subjects, fill), self.flag(ENTRY)
-        times[self.subject[entered]] = self.time[entered]
+        times, entered = np.full(self.n_subjects, fill), np.flatnonzero(self.flag(ENTRY))
+        times[np.searchsorted(self.offsets, entered, side="right") - 1] = self.time[entered]
         return times
 
     def events(self) -> Events:
@@ -373,7 +373,11 @@ class Records:
     @cached_property
     def offsets(self) -> Index:
         """Subject ``i`` owns records ``offsets[i]:offsets[i + 1]``."""
-        return np.searchsorted(self.visit, self.history.offsets)
+        return self.before(self.history.offsets)
+
+    def before(self, visits: Index) -> Index:
+        """Count the records that come before some positions among the visits."""
+        return visits if len(self) == len(self.history.time) else np.searchsorted(self.visit, visits)
 
     @cached_property
     def numbers(self) -> Array:

@@ -34,6 +34,8 @@ class Placed(NamedTuple):
 
     def spread(self, length: int) -> pa.Array:
         """Return the values in their places, and null in every other."""
+        if len(self.place) == length and (self.place[1:] > self.place[:-1]).all():
+            return pa.concat_arrays([self.values])  # a copy, since they may be the user's own memory
         source = np.full(length, -1)
         source[self.place] = np.arange(len(self.place))
         return self.values.take(pa.array(source, mask=source < 0))

@@ -315,7 +315,7 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
     codes = dict(zip(names, frame.index.codes, strict=True))
 
     def values(name: str) -> NDArray[Any]:
-        return levels[name].to_numpy()[codes[name]]
+        return levels[name].to_numpy().take(codes[name])
 
     extra: dict[str, Any] = {name: values(name) for name in _SHARED[3:] if name != "recurrence"}
     if "unknown" in levels:
@@ -335,7 +335,8 @@ def read_rows(X: Cohort, kind: Kind | None = None) -> Rows:
 
 def _in_original_order(frame: pd.DataFrame) -> pd.DataFrame:
     """Check that every row the transformer made is here exactly once."""
-    row = frame.index.get_level_values("position").to_numpy()
+    assert isinstance(frame.index, pd.MultiIndex)
+    row = frame.index.levels[0].to_numpy().take(frame.index.codes[0])
     expected = np.arange(len(frame.index.levels[0]))
     if np.array_equal(row, expected):
         return frame

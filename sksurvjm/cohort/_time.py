@@ -28,13 +28,14 @@ __all__ = [
 
 def at_risk(entry: ArrayLike, time: ArrayLike, landmark: ArrayLike) -> Flags:
     """Return who is at risk at a landmark: ``entry <= landmark < time``."""
-    return ~later(entry, landmark) & later(time, landmark)
+    edge = upper_edge(landmark)
+    return ~(np.asarray(entry) > edge) & (np.asarray(time) > edge)
 
 
 def time_order(subject: Index, time: Array) -> Index:
     """Return the order that sorts rows by subject, then by time; equal rows keep theirs."""
-    n, step = len(time), np.diff(subject)
-    if (step >= 0).all() and ((step > 0) | (time[1:] >= time[:-1])).all():
+    n, same = len(time), subject[1:] == subject[:-1]
+    if ((subject[1:] > subject[:-1]) | (same & (time[1:] >= time[:-1]))).all():
         return np.arange(n)
     # One number holds the subject, a rounded time and the row. It sorts many times quicker than lexsort.
     row_bits = n.bit_length()

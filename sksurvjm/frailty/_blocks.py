@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from sksurvjm.cohort import time_order
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._pieces import cut_intervals
 from sksurvjm.frailty._shared_terms import is_shared
@@ -22,6 +23,7 @@ from sksurvjm.frailty.likelihood import (
     SmoothLikelihood,
     StepLikelihood,
     SubdistributionLikelihood,
+    place_rows,
 )
 from sksurvjm.hazard import Piecewise, SmoothCurve, Transitions
 from sksurvjm.numerics import Array, Flags, Index
@@ -136,6 +138,14 @@ class StackedHazards:
             X[end - len(part.X) : end, columns] = part.X
         return X
 
+    def _ordered_matrix(self, place: Index, early: Index) -> Array:
+        """Return the same rows, and then copies of the `early` ones, each at its `place`."""
+        X = np.ascontiguousarray(self._matrix())
+        out = np.empty((len(place), X.shape[1]))
+        place_rows(X, place[: len(X)], out)
+        place_rows(X[early], place[len(X) :], out)
+        return out
+
     def joined(self, laws: list[Law]) -> Law:
         """Return the law of the sample's cells, given each transition's."""
         intervals = self._arrays[1]
@@ -169,7 +179,8 @@ class StackedHazards:
 
         # In order of time, the sweeps over risk sets read memory in order.
         early, stop = np.flatnonzero(own("pre_entry")), own("stop")
-        order = np.argsort(np.append(stop, stop[early]) if len(early) else stop)
+        times = np.append(stop, stop[early]) if len(early) else stop
+        order = time_order(np.zeros(len(times), dtype=np.int8), times)
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         weight, copies = self._weights()
@@ -210,7 +221,7 @@ class StackedHazards:
         ]
         designs, leaves = [p.covariates.design for p in parts], self._leaves()
         sample = LikelihoodData(
-            X=self._matrix().take(row, axis=0),
+            X=self._ordered_matrix(place, early),
             terms=self.by_column([np.array(design.terms, dtype=object) for design in designs]).tolist(),
             spread=self.by_column([self._spread(p) for p in parts]),
             offset=_joined(offsets)[row] if any(design.offsets for design in designs) else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ _ROWS_TO_SCALE_BY = 1024
 _SMOOTH_PANELS, _STEP_PANELS = 20, 400
 # About the most that a log hazard changes over one of them, unless it adds up to less than the second.
 _LOG_CHANGE, _NEGLIGIBLE = 0.4, 1e-6
+_FEW_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,10 @@ class Covariates:
 
     def standardise(self, X: Array) -> Array:
         """Centre and scale a matrix of the design, in place."""
-        X -= self.centre
-        X *= 1 / self.scale
+        # NumPy's inner loop is slow to start, so it should not run along a few columns.
+        order: Literal["F", "K"] = "F" if X.shape[1] <= _FEW_COLUMNS else "K"
+        np.subtract(X, self.centre, out=X, order=order)
+        np.multiply(X, 1 / self.scale, out=X, order=order)
         return X
 
     def matrix(self, frame: pd.DataFrame, ids: pd.Index) -> Array:

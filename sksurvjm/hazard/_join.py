@@ -47,11 +47,11 @@ def join_outcome(rows: Rows, outcome: Outcome, transitions: Transitions | None =
     # Training rows mostly all count, and for millions of rows fresh memory costs more than the arithmetic.
     chosen = slice(None) if len(row) == len(exit) else row
     subject, start, stop, exit = rows.subject[chosen], rows.start[chosen], rows.stop[chosen], exit[chosen]
-    leaves = ~later(exit, stop)
+    leaves = np.flatnonzero(~later(exit, stop))
     _check_follow_up(rows, outcome, subject[leaves])
-    event = np.zeros(len(row), dtype=np.int64)
-    event[leaves] = outcome.event[subject[leaves]]
-    spells = Spells.plain(row, subject, start, np.where(leaves, exit, stop), event)
+    stop, event = stop.copy(), np.zeros(len(row), dtype=np.int64)
+    stop[leaves], event[leaves] = exit[leaves], outcome.event[subject[leaves]]
+    spells = Spells.plain(row, subject, start, stop, event)
     if outcome.entry.any():
         spells, pre_entry = spells.cut(outcome.entry)
         spells = replace(spells, pre_entry=pre_entry)
@@ -116,9 +116,8 @@ def _latest(events: Events, counted: Flags, spells: Spells) -> Index:
 
 def _check_follow_up(rows: Rows, outcome: Outcome, at_risk_at_exit: Index) -> None:
     """Check that the rows reach every exit, and that no event falls in a gap."""
-    last = np.flatnonzero(np.diff(rows.subject, append=-1))
     covered = np.zeros(rows.n_subjects)
-    covered[rows.subject[last]] = rows.stop[last]
+    covered[rows.subject] = rows.stop  # each subject's last row is written last
     short = later(outcome.time, covered)
     if short.any():
         raise DataError(

@@ -99,10 +99,13 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
             ``state`` and a column per named event. With interval-censored events, the splitter adds
             ``after``, and the builder has several lines for a case, each with its ``weight``.
         """
-        fitted = self._fitted_for(X, y)
-        baseline, history = fitted._read(X)
-        outcome = read_outcome(y, baseline.index, history)
-        fitted.schema_.check_outcome(outcome.schema)
+        if self.__sklearn_is_fitted__():
+            fitted, (baseline, history), outcome = self, self._read(X), None
+        else:
+            baseline, history, outcome = (fitted := clone(self))._fit(X, y)
+        if outcome is None:
+            outcome = read_outcome(y, baseline.index, history)
+            fitted.schema_.check_outcome(outcome.schema)
         rows = fitted._expand(baseline, history, outcome)
         row, columns = fitted._table(rows, outcome)
         ids = rows.ids[rows.subject[row]]
@@ -135,9 +138,9 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _fitted_for(self, X: Cohort, y: OutcomeTable | None = None) -> Self:
+    def _fitted_for(self, X: Cohort) -> Self:
         """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
-        return self if self.__sklearn_is_fitted__() else clone(self).fit(X, y)
+        return self if self.__sklearn_is_fitted__() else clone(self).fit(X)
 
     def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
         frame = as_frame(X)

@@ -14,6 +14,7 @@ from sksurvjm.cohort import (
     Outcome,
     Rows,
     Unseen,
+    at_risk,
     later,
     position_after,
     require_columns,
@@ -92,12 +93,12 @@ def split_steps(
     if outcome is not None:
         history.check_whole(outcome.time)
         exit = outcome.time[subject]
-        stop = np.where(later(exit, stop), stop, exit)
+        leaves = np.flatnonzero(~later(exit, stop))
+        stop[leaves] = exit[leaves]
         if not (followed := later(exit, start)).all():
             subject, visits = subject[followed], visits[followed]
             start, stop = start[followed], stop[followed]
-    landmark = history.landmarks()[subject]
-    own = ~later(start, landmark) & later(stop, landmark)
+    own = at_risk(start, stop, history.landmarks()[subject])
 
     columns, missing = take_columns(baseline, subject), {}
     for step in steps:
@@ -140,19 +141,23 @@ def _spans(history: History, changes: list[tuple[Index, Array]]) -> tuple[Index,
         merged = np.concatenate([sort_key(*change) for change in [(subject, start), *changes]])
         merged.sort(kind="stable")  # merges the runs that are already in order
         subject, start = merged.real.astype(np.intp), merged.imag
-    start = np.where(later(start, 0), start, 0.0)
-    last = np.diff(subject, append=-1) != 0
-    kept = np.flatnonzero(last | later(np.roll(start, -1), start))
-    subject, start, last = subject[kept], start[kept], last[kept]
-    visits = position_after(history.subject, history.time, subject, start) if changes else kept - subject
-    return subject, start, np.where(last, np.inf, np.roll(start, -1)), visits
+    start[~later(start, 0)] = 0.0
+    kept = np.ones(len(start), dtype=bool)
+    kept[:-1] = (subject[1:] != subject[:-1]) | later(start[1:], start[:-1])
+    place = np.flatnonzero(kept)
+    subject, start = subject.take(place), start.take(place)
+    stop = np.roll(start, -1)
+    stop[np.flatnonzero(subject[1:] != subject[:-1])] = stop[-1:] = np.inf
+    visits = position_after(history.subject, history.time, subject, start) if changes else place - subject
+    return subject, start, stop, visits
 
 
 def _patterns(missing: dict[str, Flags], n_rows: int) -> pd.Categorical:
     """Return, for each row, the tuple of the names that are missing on it."""
     codes = np.zeros(n_rows, dtype=np.intp)
     patterns: list[tuple[str, ...]] = [()]
-    for name, where in missing.items():
+    for name, lacks in missing.items():
+        where = np.flatnonzero(lacks)
         extended, previous = pd.factorize(codes[where])
         codes[where] = len(patterns) + extended
         patterns += [(*patterns[k], name) for k in previous]

@@ -60,9 +60,8 @@ class StepFunction:
         """Return the last arrival by each time, given the position just past the visits by then."""
         if self._shifted:
             return self.arrivals.latest(self.records, subject, time)
-        at_every_visit = len(self.records) == len(self.records.history.time)
-        end = visits if at_every_visit else np.searchsorted(self.records.visit, visits)
-        return np.where(end > self.records.offsets[subject], end - 1, -1)
+        end = self.records.before(visits)
+        return end * (end > self.records.offsets[subject]) - 1
 
     def in_force(self, latest: Index, time: Array) -> Index:
         """Return the record in force after the latest arrivals, or -1 if it has expired by each time."""

@@ -143,6 +143,12 @@ def test_times_tied_with_an_event_are_snapped_at_any_magnitude():
     assert_array_equal(result["stop"].to_numpy().reshape(4, -1) == times, [[1] * 300] * 3 + [[0] * 300])
 
 
+def test_only_times_that_are_tied_with_an_event_are_moved():
+    nudge = (upper_edge(3.0) - 3.0) / 2
+    y = pd.DataFrame({"time": [1, 2, 2 + nudge, 3 - nudge, 3, 4, 4], "event": [1, 0, 0, 0, 1, 1, 0]})
+    assert list(spells(np.zeros((7, 1)), y)["stop"]) == [1, 2, 2 + nudge, 3, 3, 4, 4]
+
+
 def test_a_run_of_tied_events_cannot_swallow_a_short_follow_up():
     y = pd.DataFrame(
         {"event": True, "time": 1 + 0.67 * (upper_edge(1) - 1) * np.arange(5), "entry": [0, 0, 0, 0, 1.0]}

@@ -159,8 +159,9 @@ class Visits:
             field = field.select(keys % len(visit))
         if self.moment is not None:
             field = _with_earlier_arrivals(field, self.moment[field.place])
-        starts = np.flatnonzero(np.diff(field.place, prepend=-1))
-        return field if len(starts) == len(field.place) else self._one_of_each(name, field, starts, rule)
+        if (opens := field.place[1:] != field.place[:-1]).all():
+            return field
+        return self._one_of_each(name, field, np.flatnonzero(np.append(True, opens)), rule)
 
     def _one_of_each(self, name: str, field: Placed, starts: Index, rule: str) -> Placed:
         counts = np.diff(starts, append=len(field.place))

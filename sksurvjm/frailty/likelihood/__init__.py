@@ -14,6 +14,7 @@ from sksurvjm.frailty.likelihood._errors import (
     pool_errors as pool_errors,
     step_curve as step_curve,
 )
+from sksurvjm.frailty.likelihood._kernels import place_rows as place_rows
 from sksurvjm.frailty.likelihood._maximise import (
     FitSettings as FitSettings,
     Likelihood as Likelihood,

@@ -1,10 +1,12 @@
 """Compiled sweeps over rows and event times.
 
 A *table* holds running sums over time, with row 0 all zero, so that what a spell accumulates is
-``table[high] - table[low]``. Every sweep carries several columns at once.
+``table[high] - table[low]``. Every sweep carries several columns at once. Positions are made unsigned, which
+spares the test for a negative one.
 """
 
 import numpy as np
+from numpy import uintp
 
 from sksurvjm.numerics import Array, Index, kernel
 
@@ -17,7 +19,7 @@ def accumulate(values: Array, size: Array, previous: Index, tie: Index, share: A
     time: they are exposed to only a `share` of each of its jumps.
     """
     for k in range(len(size)):
-        before, slot, weight = previous[k], tie[k], size[k]
+        before, slot, weight = uintp(previous[k]), uintp(tie[k]), size[k]
         for j in range(values.shape[1]):
             table[k + 1, j] = table[before, j] + weight * values[k, j]
         if slot:
@@ -30,7 +32,7 @@ def accumulate(values: Array, size: Array, previous: Index, tie: Index, share: A
 def distribute(table: Array, size: Array, previous: Index, tie: Index, share: Array) -> None:
     """Apply the transpose of `accumulate` in place, leaving the result for jump ``k`` in row ``k + 1``."""
     for k in range(len(size) - 1, -1, -1):
-        before, slot, weight = previous[k], tie[k], size[k]
+        before, slot, weight = uintp(previous[k]), uintp(tie[k]), size[k]
         for j in range(table.shape[1]):
             total = table[k + 1, j]
             table[k + 1, j] = weight * total
@@ -46,7 +48,7 @@ def distribute(table: Array, size: Array, previous: Index, tie: Index, share: Ar
 def gather(table: Array, low: Index, high: Index, weight: Array, target: Index, out: Array) -> None:
     """Add what each spell accumulates, times its weight, to row `target` of `out`."""
     for i in range(len(weight)):
-        a, b, row, w = low[i], high[i], target[i], weight[i]
+        a, b, row, w = uintp(low[i]), uintp(high[i]), uintp(target[i]), weight[i]
         for j in range(out.shape[1]):
             out[row, j] += w * (table[b, j] - table[a, j])
 
@@ -55,7 +57,7 @@ def gather(table: Array, low: Index, high: Index, weight: Array, target: Index, 
 def scatter(values: Array, low: Index, high: Index, weight: Array, source: Index, table: Array) -> None:
     """Apply the transpose of `gather`, adding to the table."""
     for i in range(len(weight)):
-        a, b, row, w = low[i], high[i], source[i], weight[i]
+        a, b, row, w = uintp(low[i]), uintp(high[i]), uintp(source[i]), weight[i]
         # Adding and removing a spell that spans nothing would only cost precision.
         if a != b:
             for j in range(values.shape[1]):
@@ -70,8 +72,17 @@ def spanned(table: Array, low: Index, high: Index) -> Array:
     """Return what each spell accumulates of a table with one column."""
     out = np.empty(len(low))
     for i in range(len(low)):
-        out[i] = table[high[i], 0] - table[low[i], 0]
+        out[i] = table[uintp(high[i]), 0] - table[uintp(low[i]), 0]
     return out
+
+
+@kernel
+def place_rows(X: Array, place: Index, out: Array) -> None:
+    """Set ``out[place] = X``, which NumPy does slowly for short rows. Unlike reads, writes do not wait."""
+    for i in range(len(place)):
+        row = uintp(place[i])
+        for j in range(X.shape[1]):
+            out[row, j] = X[i, j]
 
 
 @kernel
