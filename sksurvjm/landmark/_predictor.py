@@ -205,7 +205,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
                 self.estimators_, self._model = fitted
             else:
                 learner = with_defaults(self.estimator, sample.rarity(len(sample.row)))
-                self.estimators_, self._model = LearnerCurves.fit(learner, sample, n_bins)
+                self.estimators_, self._model = LearnerCurves.fit(learner, sample, n_bins, rows.rolling)
                 finals, folds = [adapt(unwrap(one)[1]) for one in self.estimators_], self.calibration_folds
                 if not all(one.gives_curves and (one.calibrated or folds is None) for one in finals):
                     self._model = DiscreteHazard.of_scores(learner, self.estimators_, sample, folds)

@@ -52,9 +52,12 @@ class LearnerCurves:
 
     @classmethod
     def fit(
-        cls, estimator: BaseEstimator, sample: LandmarkSample, n_bins: int | None
+        cls, estimator: BaseEstimator, sample: LandmarkSample, n_bins: int | None, rolling: bool
     ) -> tuple[list[BaseEstimator], LearnerCurves]:
-        """Fit the learners, on outcome times rounded to at most `n_bins` values if given."""
+        """Fit the learners, on outcome times rounded to at most `n_bins` values if given.
+
+        `rolling` landmarks run to the end of follow-up, so it is no news that the last have no whole window.
+        """
         time, failed, final = sample.time, sample.event > 0, adapt_final(estimator)
         times, smooth = np.unique(np.append(time[failed], time.max())), True
         if n_bins is not None and len(np.unique(time)) > n_bins:
@@ -76,7 +79,16 @@ class LearnerCurves:
             codes, levels = pd.MultiIndex.from_frame(sample.table[strata].take(sample.row)).factorize()
             ends = pd.Series(sample.time).groupby(codes).max()
             follow_up, times = list(zip(levels.tolist(), ends.tolist(), strict=True)), np.union1d(times, ends)
-        learners = fit_survival(estimator, sample, sample.causes, warn=True)
+        keep, columns = _can_be_followed(estimator, sample)
+        if columns := [name for name in columns if not (rolling and name == "landmark")]:
+            warnings.warn(
+                f"{type(innermost(estimator)).__name__} was fitted to {keep.sum():,} of {len(keep):,} "
+                f"landmark rows. The others have values of {first_few(columns)} at which nobody was "
+                "followed to the horizon, and it cannot learn a whole curve from such rows. Leave out "
+                "those features, shorten the horizon, or use a classifier, which learns from every row.",
+                stacklevel=2,
+            )
+        learners = fit_survival(estimator, sample, sample.causes)
         return learners, cls(sample.causes, times, smooth, strata, follow_up)
 
     @property
@@ -146,25 +158,9 @@ def incidence_of_all_causes(model: BaseEstimator, features: pd.DataFrame, times:
     return curves / np.maximum(curves[..., -1:].sum(axis=1, keepdims=True), 1)
 
 
-def fit_survival(
-    estimator: BaseEstimator, sample: LandmarkSample, causes: list[int], *, warn: bool = False
-) -> list[BaseEstimator]:
-    """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once.
-
-    With `warn`, say if the learner has to be kept from some of the rows.
-    """
-    if any(adapt(part).needs_full_follow_up for part in everything_in(estimator)):
-        keep, columns = _can_be_followed(sample)
-        if columns and sample.take(keep).causes == sample.causes:
-            sample = sample.take(keep)
-            if warn:
-                warnings.warn(
-                    f"{type(innermost(estimator)).__name__} was fitted to {keep.sum():,} of {len(keep):,} "
-                    f"landmark rows. The others have values of {first_few(columns)} at which nobody was "
-                    "followed to the horizon, and it cannot learn a whole curve from such rows. Leave out "
-                    "those features, shorten the horizon, or use a classifier, which learns from every row.",
-                    stacklevel=2,
-                )
+def fit_survival(estimator: BaseEstimator, sample: LandmarkSample, causes: list[int]) -> list[BaseEstimator]:
+    """Fit a copy of a survival learner for each cause, or one for all if it can learn them at once."""
+    sample = sample.take(_can_be_followed(estimator, sample)[0])
     if adapt_final(estimator).task == "all causes":
         y = np.empty(len(sample.time), dtype=[("event", np.int64), ("duration", np.float64)])
         y["event"], y["duration"] = np.searchsorted([0, *causes], sample.event), sample.time
@@ -174,30 +170,44 @@ def fit_survival(
     return [fit_clone(estimator, sample.features, y, sample.subject, sample.weight) for y in outcomes]
 
 
-def _can_be_followed(sample: LandmarkSample) -> tuple[Flags, list[Hashable]]:
-    """Return the spells whose features allow follow-up to the horizon, and the features that rule it out.
+def _can_be_followed(estimator: BaseEstimator, sample: LandmarkSample) -> tuple[Flags, list[Hashable]]:
+    """Return the spells that a learner can learn from, and the features that rule the others out.
 
-    A late date of entry is such a feature. Among the spells that it rules out, a learner that weights by the
-    chance of censoring sees only events and takes them to be certain, and a tree's curve stays level after
-    its leaf's last exit. A choice of spells by their features alone biases nothing.
+    A late date of entry allows no follow-up to the horizon. Among the spells that it rules out, a learner
+    that weights by the chance of censoring sees only events and takes them to be certain, and a tree's curve
+    stays level after its leaf's last exit. A choice of spells by their features alone biases nothing.
     """
+    everything = np.ones(len(sample.row), dtype=bool)
+    if not any(adapt(part).needs_full_follow_up for part in everything_in(estimator)):
+        return everything, []
     features, spared = sample.features, sample.event == 0
     complete = spared & (sample.time == sample.time.max())
-    landmark = features["landmark"].to_numpy() if "landmark" in features else np.zeros(len(features))
-    chance = complete.sum() / max(spared.sum(), 1)
+    place = (
+        pd.factorize(features["landmark"], use_na_sentinel=False)[0]
+        if "landmark" in features
+        else 0 * sample.row
+    )
+    overall = complete.sum() / max(spared.sum(), 1)
 
-    def too_many(missed: pd.Series) -> Flags:
-        expected = (missed & spared).groupby(landmark).transform("sum") * chance
-        return (missed & (expected > _TOO_MANY_TO_MISS)).to_numpy()
+    def at_landmark(chosen: Flags) -> Array:
+        return np.bincount(place, chosen)[place].astype(np.float64)
 
-    ruled_out = [("landmark", too_many(~pd.Series(complete).groupby(landmark).transform("any")))]
+    def too_many(missed: Flags, chance: Array | float) -> Flags:
+        return missed & (at_landmark(missed & spared) * chance > _TOO_MANY_TO_MISS)
+
+    ruled_out: list[tuple[Hashable, Flags]] = [("landmark", too_many(at_landmark(complete) == 0, overall))]
     for name, column in features.select_dtypes(["number", "bool"]).items():
+        known = column.notna().to_numpy()
+        chance = at_landmark(complete & known) / np.maximum(at_landmark(spared & known), 1)
         for values in (column.astype(np.float64), -column.astype(np.float64)):
-            furthest = values.where(complete).groupby(landmark).transform("max")
-            ruled_out.append((name, too_many(values > furthest)))
+            beyond = (values > values.where(complete).groupby(place).transform("max")).to_numpy()
+            # Where few complete windows have a value, any feature has rows beyond theirs by chance.
+            if too_many(beyond, chance).any():
+                ruled_out.append((name, too_many(beyond, np.maximum(chance, overall))))
     keep = ~np.any([rows for _, rows in ruled_out], axis=0)
-    columns = [name for name, rows in ruled_out if rows.any()]
-    return keep, list(dict.fromkeys(columns))
+    if sample.take(keep).causes != sample.causes:
+        return everything, []
+    return keep, list(dict.fromkeys(name for name, rows in ruled_out if rows.any()))
 
 
 def _rounded(time: Array, failed: Flags, ends: Array) -> Array:

@@ -102,3 +102,16 @@ def test_a_learner_of_curves_does_not_learn_the_date_of_the_extract(kind, nest, 
     with pytest.warns(UserWarning, match=r"fitted to 1,0\d\d of 1,500 landmark rows.*'x'"):
         risk = landmark(learner, [0], calibration_folds=2).fit(X, y).predict(X[left < 2])
     assert risk.mean() == pytest.approx(-np.expm1(-3 * rate[left < 2]).mean(), abs=0.05)
+
+
+def test_a_forest_keeps_every_row_of_a_landmark_that_anyone_follows_to_the_horizon():
+    X, y = sj.make_cohort(
+        sj.datasets.load_pbc(), id="id", visit_time="year", event_time="years", event="death",
+        baseline=["age"], varying=["log_bili", "chol"],
+    )  # fmt: skip
+    builder = sj.LandmarkBuilder(every=0.7, horizon=3, features=["last", "slope"])
+    forest = sj.LandmarkPredictor(RandomSurvivalForest(1, max_depth=1, bootstrap=False))
+    tree = make_pipeline(builder, forest).fit(X, y)[-1].estimator_.estimators_[0].tree_
+    table = builder.to_table(X, y)
+    assert table["chol_slope"].isna().mean() > 0.3
+    assert (table["landmark"] + 3 < y["time"].max()).sum() <= tree.n_node_samples[0] < len(table)
