@@ -24,6 +24,11 @@ from sksurvjm.hazard._landmark_spells import (
     learned_cause as learned_cause,
     spread_spells as spread_spells,
 )
+from sksurvjm.hazard._lapses import (
+    across_lapse as across_lapse,
+    can_predict_across as can_predict_across,
+    warn_of_lapses as warn_of_lapses,
+)
 from sksurvjm.hazard._pooled_hazards import PooledHazards as PooledHazards, score_groups as score_groups
 from sksurvjm.hazard._pre_entry import (
     PRE_ENTRY as PRE_ENTRY,

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sksurvjm.cohort import Outcome, Rows, Unseen, later, match_labels, position_after, tied
+from sksurvjm.cohort import (
+    MissingValueError,
+    Outcome,
+    Rows,
+    Unseen,
+    later,
+    match_labels,
+    position_after,
+    tied,
+)
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard._join import join_outcome, transitions_of
 from sksurvjm.hazard._spells import Spells
@@ -170,8 +179,10 @@ def check_examined(rows: Rows, landmark: Array) -> None:
         np.full(rows.n_subjects, -np.inf) if rows.unseen is None else rows.unseen.last_examination(landmark)
     )
     if (bad := np.isinf(last)).any():
-        raise DataError(
+        raise MissingValueError(
             f"Subjects {first_few(rows.ids[bad])} have no examination by the landmark, and this model "
             "predicts from the state that was last seen. Give state= to make_cohort or nest_visits, and "
-            "choose a landmark at or after each subject's first examination."
+            "choose a landmark at or after each subject's first examination.",
+            rows.schema.state,
+            rows.ids[bad],
         )

@@ -298,6 +298,69 @@ def test_every_clock_and_baseline_averages_over_a_relapse_since_follow_up_ended(
         )
 
 
+def two_ways(rate):
+    """Return the generator over the first state, a, b and death, and the rates by part."""
+    rates = {"start -> a": 0.3, "start -> b": 0.2, "start -> death": 0.05}
+    rates |= {"a -> b": 0.4, "a -> death": 0.1, "b -> death": 0.5}
+    Q = np.zeros((4, 4))
+    Q[np.triu_indices(4, 1)] = list(rates.values())
+    return rate * (Q - np.diag(Q.sum(axis=1))), {part: {"rate": value} for part, value in rates.items()}
+
+
+@pytest.mark.parametrize("kind", ["gap", "joint"])
+def test_one_subject_whose_follow_up_has_ended_fails_no_other_with_several_states(kind):
+    baselines = {"baseline": "exponential", "baseline_parameters": two_ways(1)[1]}
+    if kind == "gap":
+        coef, levels = {part: {"x": 1.0} for part in two_ways(1)[1]}, np.zeros(1)
+        model = sj.FrailtyPHRegressor.from_parameters(coef, time_scale="gap", **baselines)
+    else:
+        model = sj.JointModelPredictor.from_parameters(
+            {part: {"value(m)": 1.0} for part in two_ways(1)[1]},
+            marker_parameters={"m": {"Intercept": 0.0, "residual_sd": 1.0}},
+            random_effects_covariance=[[1.0]],
+            trajectory="1",
+            random="1",
+            **baselines,
+        )
+        levels = np.arange(-5, 5, 0.1)
+    # Follow-up ends for both events, for neither, and for one. The marker is measured after that.
+    table = pd.DataFrame(
+        {"id": [1, 2, 3], "x": 0, "t": 2, "m": 0.6, "a": [1, 3, 1], "b": [1, 3, 3], "had": 0}
+    )
+    events = {name: (name, "had") for name in "ab"}
+    X = sj.nest_visits(table, id="id", visit_time="t", baseline=["x"], varying=["m"], events=events)
+    Q = np.array([two_ways(np.exp(level))[0] for level in levels])
+    density = np.exp(-((levels - 0.3) ** 2))
+    alive, without_a = np.array([1, 1, 1, 0]), np.array([1, 0, 1, 0])
+    held = np.array([(density * np.exp(Q[:, 0, 0] * t))[:, None] * expm((3 - t) * Q)[:, 0] for t in (1, 3)])
+    stopped = Q * without_a[:, None]
+    spared = np.array(
+        [(density * np.exp(Q[:, 0, 0] * t))[:, None] * expm((3 - t) * stopped)[:, 0] for t in (1, 3)]
+    )
+    for cause, now, rates, ends in (
+        ("death", held * alive, Q, 1 - alive),
+        ("a", spared * without_a, stopped, [0, 1, 0, 0]),
+    ):
+        with pytest.warns(
+            sj.UndefinedWarning, match="subjects 3 are NaN: they may have changed state unseen"
+        ):
+            risk = sj.predict_risk(model, X, 2, landmark=3, cause=cause)
+        expected = np.einsum("ins,ns->i", now, expm(2 * rates) @ ends) / now.sum(axis=(1, 2))
+        assert_allclose(risk, [*expected, np.nan], atol=1e-3)
+
+
+def test_a_patient_who_has_not_been_examined_costs_no_other_their_score(panel):
+    table, X, _, model = panel
+    recipe = sj.Recipe(
+        **NAMES, visit_time="t", state="grade", transitions=MOVES, origin="2020-01-01", time_unit="days"
+    )
+    new = table[table["id"] < 3].drop(columns=["exit", "death"])
+    new = new.assign(grade=new["grade"].mask(new["id"] == 1), t=pd.to_timedelta(new["t"], "D"))
+    with pytest.warns(sj.UndefinedWarning, match="1 of 3 subjects: no value of 'grade'"):
+        risk = sj.predict_risk(model, recipe.nest_visits(new, at="2020-01-03"), 1, landmark="last_visit")
+    assert_allclose(risk, sj.predict_risk(model, X[:3], 1, landmark=2).mask(risk.index == 1))
+
+
 def test_no_one_record_that_ends_early_changes_the_kind_of_baseline(relapse):
     table, kinds = relapse[0][:300], ""
     steady = table.index[~table["ever"] & table["death"]]

@@ -22,10 +22,18 @@ from sksurvjm.frailty.predict._past_events import PastEvents
 from sksurvjm.frailty.predict._posterior import PastExposure
 from sksurvjm.frailty.predict._risk_scores import RiskScores
 from sksurvjm.frailty.predict._standard_errors import standard_errors
-from sksurvjm.frailty.predict._unseen_states import averaged_over_states
-from sksurvjm.hazard import START, Question, StepCurve, check_examined, learned_cause, unseen_at
+from sksurvjm.frailty.predict._unseen_states import averaged_over_states, can_average
+from sksurvjm.hazard import (
+    START,
+    Question,
+    StepCurve,
+    check_examined,
+    learned_cause,
+    unseen_at,
+    warn_of_lapses,
+)
 from sksurvjm.inference import Covariance, normal_quantile
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 
 
 class RecordEstimator(Reader, DynamicEstimator):
@@ -92,14 +100,15 @@ class Predictions(RiskScores, RecordEstimator):
 
         found = paths.within_follow_up(model.encoding.strata, predict)
         curves, errors = np.split(found, [times.shape[1]], axis=2)
-        if (
-            hidden := unseen_at(rows, paths.landmark, paths.transitions, model.encoding.examinations)
-        ) is not None:
+        hidden = unseen_at(rows, paths.landmark, paths.transitions, model.encoding.examinations)
+        lost = np.zeros(rows.n_subjects, dtype=bool)
+        if hidden is not None:
+            lost[np.unique(hidden.subject)] = ~can_average(model, hidden, question)
+            hidden = hidden.where(~lost[hidden.subject])
+        if hidden is not None and len(hidden):
             unsure = np.unique(hidden.subject)
             some = own.take(unsure)
-            averaged = averaged_over_states(
-                model, rows, hidden, question, replace(some, landmark=paths.landmark[unsure])
-            )
+            averaged = averaged_over_states(model, rows, hidden, question, some, paths.take(unsure))
             curves[unsure] = averaged(model)
             if with_se:
                 spread = delta_errors(
@@ -108,7 +117,7 @@ class Predictions(RiskScores, RecordEstimator):
                     np.quantile(some.times, np.linspace(0, 1, 9)),
                 )
                 errors[unsure] = spread.reshape(len(unsure), *errors.shape[1:])
-        estimate = request.summed(self._complete(question, rows, times, served, curves))
+        estimate = request.summed(self._complete(question, rows, times, served, curves, lost))
         if not with_se:
             return Prediction(estimate)
         ahead = own.ahead[:, None, : errors.shape[2]]
@@ -221,8 +230,13 @@ class Predictions(RiskScores, RecordEstimator):
             paths, cluster=codes.min(axis=1), centres=np.stack(centres, axis=1) if centres else None
         )
 
-    def _complete(self, question: Question, rows: Rows, times: Array, served: Index, values: Array) -> Array:
-        """Return the predictions of every subject, with NaN and one warning where there is none."""
+    def _complete(
+        self, question: Question, rows: Rows, times: Array, served: Index, values: Array, lost: Flags
+    ) -> Array:
+        """Return the predictions of every subject, with NaN and a warning where there is none.
+
+        The `lost` may have changed state unseen, in a way that the model cannot average over.
+        """
         encoding = self.record_.encoding
         out = np.full((rows.n_subjects, *values.shape[1:]), np.nan)
         out[served] = values
@@ -231,8 +245,9 @@ class Predictions(RiskScores, RecordEstimator):
             out = np.where(later(times, start + encoding.horizon)[:, None], np.nan, out)
             out = certain_before(out, later(times, start))
         excluded = question.excluded(rows.events, rows.n_subjects)
-        warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)) & ~excluded, encoding)
-        out[excluded] = np.nan
+        warn_undefined(rows.ids, np.isnan(out).any(axis=(1, 2)) & ~excluded & ~lost, encoding)
+        warn_of_lapses(rows.ids[lost & ~excluded])
+        out[excluded | lost] = np.nan
         out[rows.past_target[rows.own_rows()]] = np.nan
         return out
 

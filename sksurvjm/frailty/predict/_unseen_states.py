@@ -9,41 +9,70 @@ import numpy as np
 
 from sksurvjm.base import Request
 from sksurvjm.cohort import Rows, position_after
-from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.frailty._encoding import hidden_panels
 from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths
 from sksurvjm.frailty.predict._estimates import estimates
-from sksurvjm.hazard import HiddenChain, Question, Spells, StepCurve, read_features
-from sksurvjm.numerics import Array, Index
+from sksurvjm.hazard import (
+    HiddenChain,
+    Question,
+    Spells,
+    StepCurve,
+    across_lapse,
+    can_predict_across,
+    read_features,
+)
+from sksurvjm.numerics import Array, Flags, Index
 
 # A hazard beyond this over one panel leaves nobody in the state, and a larger one would only take longer.
 _MOST_HAZARD = 20.0
 
 
+def can_average(model: FrailtyRecord, hidden: Spells, question: Question) -> Flags:
+    """Return, for each subject of some `hidden` spells, whether `averaged_over_states` serves them."""
+    return can_predict_across(hidden, question) | _is_markov(model) | _implies_the_state(question)
+
+
+def _is_markov(model: FrailtyRecord) -> bool:
+    return not (model.has_frailty or model.encoding.columns.gap_time)
+
+
+def _implies_the_state(question: Question) -> bool:
+    """Return whether the risk is that of the only state to pass through, and so of someone in the first."""
+    transitions = question.transitions
+    passed = [state for state in transitions.states if state > transitions.n_causes]
+    return len(passed) == 1 and passed[0] in question.events and bool(transitions.once_bit(passed[0]))
+
+
 def averaged_over_states(
-    model: FrailtyRecord, rows: Rows, hidden: Spells, question: Question, request: Request
+    model: FrailtyRecord,
+    rows: Rows,
+    hidden: Spells,
+    question: Question,
+    request: Request,
+    on_record: CovariatePaths,
 ) -> Callable[[FrailtyRecord], Array]:
     """Return the answer for the subjects of some `hidden` spells, as a function of the model's record.
 
     The risk of an event that happens once is for someone who has not had it, so it is conditional on that.
+    `on_record` holds their paths from the landmark, with any fitted frailties.
     """
     first = np.flatnonzero(np.diff(hidden.subject, prepend=-1))
-    subjects, landmark, transitions = hidden.subject[first], request.landmark, question.transitions
+    subjects, landmark, transitions = hidden.subject[first], on_record.landmark, question.transitions
 
     def paths(record: FrailtyRecord, start: Array) -> CovariatePaths:
         now = position_after(rows.subject, rows.start, subjects, start) - 1
-        return CovariatePaths.read(
-            rows, record, now, start, request.times.max(axis=1), history=record.has_frailty
-        )
+        until = request.times.max(axis=1)
+        found = CovariatePaths.read(rows, record, now, start, until, history=record.has_frailty)
+        return replace(found, cluster=on_record.cluster, centres=on_record.centres)
 
     def predict(record: FrailtyRecord, asked: Question, times: Array, whole: CovariatePaths) -> Array:
         return whole.within_follow_up(
             record.encoding.strata, lambda own: estimates(record, asked, own, times, request.plug_in)
         )
 
-    once = [code for code in question.events if transitions.once_bit(code)]
-    if not (model.has_frailty or model.encoding.columns.gap_time):
+    if _is_markov(model):
+        once = [code for code in question.events if transitions.once_bit(code)]
         states = StateFilter(model, rows, hidden)
 
         def mixture(record: FrailtyRecord) -> Array:
@@ -63,28 +92,13 @@ def averaged_over_states(
 
         return mixture
 
-    # What follows now depends on when the state was entered, so it is predicted from when that was last
-    # known.
-    awaits_recurrence = question.events and not (once or question.counts)
-    several = sum(state > transitions.n_causes for state in transitions.states) > 1
-    if several or awaits_recurrence or hidden.shows.any() or request.frailty == "fitted":
-        raise DataError(
-            f"Subjects {first_few(rows.ids[subjects])} may have changed state unseen before the landmark, "
-            "and with a frailty or on the gap clock this prediction cannot average over that. Predict from "
-            "the time at which they were last seen, or fit a model with neither."
-        )
-    ended = (
-        np.isin(np.arange(question.n_columns), question.columns[1 : transitions.n_causes + 1])
-        | question.counts
-    )
-
     def given_survival(record: FrailtyRecord) -> Array:
-        if once:
+        if _implies_the_state(question):
             return predict(record, question, request.times, paths(record, landmark))
-        whole, start = paths(record, hidden.start[first]), landmark[:, None]
-        alive = predict(record, Question.read(transitions, "incidence", None), start, whole)[:, :1]
-        found = predict(record, question, np.hstack([start, np.maximum(request.times, start)]), whole)
-        return np.maximum(found[..., 1:] - found[..., :1] * ended[:, None], 0) / alive
+        whole = paths(record, hidden.start[first])
+        return across_lapse(
+            lambda asked, times: predict(record, asked, times, whole), question, landmark, request.times
+        )
 
     return given_survival
 

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import sparse
 
 from sksurvjm.cohort import later
-from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import ragged
 from sksurvjm.joint.kernels import differentiate
 from sksurvjm.joint.kernels.arrays import Blocks, Plain, Rules
@@ -70,18 +69,18 @@ def averaged(average: sparse.csr_array, values: Array) -> Array:
 
 
 def possible_histories(rule: TimeQuadrature, subjects: JointSubjects) -> tuple[JointSubjects, Onsets]:
-    """Return each history that some subjects may have had, as a subject with nothing unseen."""
+    """Return each history that some subjects may have had, as a subject with nothing unseen.
+
+    With several states to pass through, each has one history, which is censored where it was last watched.
+    """
     assert subjects.unwatched is not None
     structure, everyone, after = rule.structure, np.arange(len(subjects)), subjects.unwatched
     transitions = structure.transitions
     ill, *others = (state for state in transitions.states if state > transitions.n_causes)
-    if others:
-        raise DataError(
-            f"Subjects {first_few(subjects.ids[np.isfinite(after)])} may have changed state unseen before "
-            "the landmark, and a joint model averages over that only where there is one state to pass "
-            "through. Predict from the time at which they were last seen."
-        )
     past = subjects.past.cut(everyone, after)
+    if others:
+        known = past.where(past.pre_entry | later(after[past.subject], past.start))
+        return replace(subjects, past=known, unwatched=None), Onsets(everyone, np.zeros(len(everyone)))
     hidden = past.where((past.state == 0) & ~past.pre_entry & ~later(after[past.subject], past.start))
     span, start, stop = rule.panels(hidden)
     size = _SINGULAR_POINTS if structure.singular else _POINTS

@@ -8,10 +8,10 @@ import numpy as np
 
 from sksurvjm.base import DynamicEstimator, Prediction, Request
 from sksurvjm.cohort import Cohort, as_frame, split_cohort
-from sksurvjm.hazard import Question
+from sksurvjm.hazard import Question, warn_of_lapses
 from sksurvjm.inference import Covariance, slopes
 from sksurvjm.joint._model import HasModel
-from sksurvjm.joint.predict._incidence import predict_incidence
+from sksurvjm.joint.predict._lapses import predict_across_lapses
 from sksurvjm.joint.predict._risk_score import risk_score
 from sksurvjm.numerics import Array
 
@@ -71,21 +71,17 @@ class RiskMethods(HasModel, DynamicEstimator):
         model = self._fitted()
         question = Question.read(model.structure.transitions, request.estimand, request.cause)
         subjects, with_se = model.at_landmark(X), request.level is not None
-        found = predict_incidence(
-            model,
-            question,
-            subjects,
-            request.times,
-            self.n_jobs,
-            plug_in=bool(request.plug_in),
-            with_se=with_se,
-            weights=request.weights,
-        )
+        history = split_cohort(as_frame(X))[1]
+        found, lost = predict_across_lapses(model, question, subjects, history, request, self.n_jobs)
         if with_se:
             state = subjects.future.state[subjects.future.last(np.arange(len(subjects)))]
             found[1][question.unlearned(state)[..., None] & request.ahead[:, None, : found[1].shape[2]]] = (
                 np.inf
             )
-        for values in found if question.events else ():
-            values[question.excluded(split_cohort(as_frame(X))[1].events(), len(subjects))] = np.nan
+        excluded = (
+            question.excluded(history.events(), len(subjects)) if question.events else np.zeros_like(lost)
+        )
+        warn_of_lapses(subjects.ids[lost & ~excluded])
+        for values in found:
+            values[excluded | lost] = np.nan
         return Prediction(found[0], found[1], self.inference_df_) if with_se else Prediction(found[0])
