@@ -138,7 +138,7 @@ SIGNATURES = {
     "as_of": "X, landmark",
     "LandmarkBuilder": "landmarks, horizon, features='last'",
     "FrailtyPHRegressor": "frailty='auto', cluster=None, baseline='auto', ties='auto', strata=None, "
-    "formula=None, pre_entry='history'",
+    "formula=None, pre_entry='auto'",
     "JointModelPredictor": "markers, formula=None, trajectory='time', random='time', association='value', "
     "baseline='spline', knots=None, pre_entry='history'",
     "LandmarkPredictor": "estimator",
