@@ -27,7 +27,8 @@ from sksurvjm.numerics import Array, Index, ascend, maximise
 # The first sample has this many subjects with each outcome, and the later ones grow by this factor.
 _FEWEST, _GROWTH = 300, 6
 # With more random effects than this, all of Gaussian markers, a Hessian costs as much as dozens of gradients.
-_MANY_EFFECTS = 10
+# That is so for straight trajectories. Curved ones need so many nodes that a gradient is dear too.
+_MANY_EFFECTS = 12
 # Near a variance of 0 the scores vanish though the curvature does not. This much for each subject stands in.
 LEAST_CURVATURE = 2e-3
 
@@ -51,7 +52,7 @@ def warm_up(
 ) -> WarmStart:
     """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
     gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks)
-    if gaussian and structure.n_effects > _MANY_EFFECTS:
+    if gaussian and not structure.trajectories.bends and structure.n_effects > _MANY_EFFECTS:
         likelihood = JointLikelihood(structure, subjects, weight, integration, n_jobs)
         return _by_gradient(
             PenalisedLikelihood(likelihood, scaling, ElasticNet(ridge, 0 * ridge), integration), weight
