@@ -253,6 +253,14 @@ def test_what_is_found_after_the_landmark_changes_nothing(illness, examinations)
     assert (risks[0] > sj.predict_risk(model, well, 3, landmark=5)).all()
 
 
+def test_an_examination_counts_before_its_results_arrive(illness):
+    table, visits, *_, model = illness
+    visits = visits.assign(m=1.0 * visits.index, seen=visits["t"] + 1)
+    names = {**NAMES, "events": ONSET, "visit_time": "t", "varying": ["m"]}
+    prompt, late = (sj.make_cohort(table, visits, **names, available_time=seen)[0] for seen in (None, "seen"))
+    assert_allclose(*(sj.predict_risk(model, X, 2, landmark=4.5) for X in (late, prompt)))
+
+
 @pytest.fixture(scope="module")
 def relapse():
     rng, n = np.random.default_rng(2), 1500

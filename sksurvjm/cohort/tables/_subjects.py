@@ -91,7 +91,9 @@ class Subjects:
         if len(keys) == 1:
             return cls(table, levels[0], codes[0])
         position = np.full(len(table), -1, dtype=np.intp)
-        position[named], ids = pd.MultiIndex(levels, [each[named] for each in codes]).factorize()
+        ids = pd.MultiIndex(levels, [each[named] for each in codes])
+        if len(ids):  # pandas cannot factorize an empty MultiIndex
+            position[named], ids = ids.factorize()
         return cls(table, ids.set_names(keys), position)
 
     def among(self, ids: pd.Index, label: str) -> Subjects:

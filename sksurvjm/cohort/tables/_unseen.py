@@ -50,7 +50,7 @@ def with_onsets(
     together.
     """
     ids, in_intervals, visits = people.ids, [], history
-    history = history.with_field(EXAMINED, np.ones(len(history.time), dtype=bool)).with_events(happened)
+    history = history.with_events(happened)
     for name, last_free, has_after in _last_free(events, happened, people, clock):
         kind = happened.names.index(name)
         own, found = happened.select(happened.kind == kind), np.full(len(ids), np.inf)
@@ -90,7 +90,10 @@ def with_onsets(
         if has_after or stays_free.any():
             subject = np.flatnonzero(stays_free)
             history = history.with_records(FREE + name, subject, after[subject], stays_free[subject])
-    history = history if in_intervals else history.without(EXAMINED)
+    if in_intervals:
+        # What an examination finds is known at once, so it must be too, however late its results arrive.
+        history, visit = history.with_visits(visits.subject, visits.time)
+        history = history.with_field(EXAMINED, np.ones(len(visit := np.unique(visit)), dtype=bool), visit)
     return replace(history, schema=replace(history.schema, in_intervals=tuple(in_intervals)))
 
 
