@@ -52,6 +52,10 @@ class SurvivalEstimator(BaseEstimator):
         """Return the study times at which the curves may jump or bend: one row for all, or one each."""
         return np.zeros(0)
 
+    def needs_past(self) -> bool:
+        """Return whether a prediction can depend on more of the visits than each field's latest value."""
+        return True
+
     def last_time(self, landmark: float) -> float:
         """Return the study time up to which training informs a prediction from a landmark; NaN if unknown."""
         return np.nan

@@ -75,6 +75,11 @@ class History:
         """The user's fields, without the reserved ones."""
         return [name for name in self._kinds if not is_reserved(name)]
 
+    @property
+    def has_only_values(self) -> bool:
+        """Whether there are no events, gaps in risk, plans or other marks, apart from entries."""
+        return not any(is_reserved(name) for name in self._kinds if name not in (ENTRY, AVAILABLE))
+
     @cached_property
     def subject(self) -> Index:
         """The position of each visit's subject."""

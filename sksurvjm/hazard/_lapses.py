@@ -51,9 +51,9 @@ def warn_of_lapses(ids: pd.Index) -> None:
     """Say why some subjects whose state is not known have no prediction."""
     if len(ids):
         warnings.warn(
-            f"Predictions for subjects {first_few(ids)} are NaN: they may have changed state unseen before "
-            "the landmark, and this model cannot average over that for them. Predict from the time at which "
-            "they were last seen, or use a FrailtyPHRegressor with no frailty and no gap clock.",
+            f"Predictions for subjects {first_few(ids.unique())} are NaN: they may have changed state unseen "
+            "before the landmark, and this model cannot average over that for them. Predict from the time "
+            "when they were last seen, or use a FrailtyPHRegressor with no frailty and no gap clock.",
             UndefinedWarning,
             stacklevel=4,
         )

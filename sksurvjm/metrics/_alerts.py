@@ -303,6 +303,11 @@ def _read_risks(risks: pd.DataFrame, study: ValidationStudy) -> tuple[Index, Arr
     """Return the subject, time and risk of each prediction, having checked that they cover the cohort."""
     table, outcome = as_frame(risks), study.outcome
     require_columns(["landmark", "risk"], table.columns, "risks")
+    if "cause" in table.attrs and not study.asks(made := table.attrs["cause"]):
+        raise DataError(
+            f"risks answers another question: its cause is {made}, not {study.cause}. Give risk_history and "
+            "alert_table the same cause=."
+        )
     if set(outcome.ids.names) <= set(table.columns):
         table = table.set_index(list(outcome.ids.names))
     if not outcome.ids.is_unique:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sksurvjm.base import Landmark, Path, Plan, WhichFrailty, read_subjects, unwrap
-from sksurvjm.cohort import PLANNED, UNSCORED, Cohort, as_frame, split_cohort
+from sksurvjm.base import Landmark, Path, Plan, SurvivalEstimator, WhichFrailty, read_subjects, unwrap
+from sksurvjm.cohort import PLANNED, UNSCORED, Cohort, as_frame, split_cohort, with_history
 from sksurvjm.exceptions import UndefinedWarning
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction._features import take_subjects
 from sksurvjm.prediction._query import Query
-from sksurvjm.preprocessing import LandmarkBuilder
+from sksurvjm.preprocessing import LandmarkBuilder, StartStopSplitter, values_in_force
 
 # The visits, or the predicted values, in one batch: a few tens of megabytes of work.
 _BATCH = 200_000
@@ -58,6 +58,14 @@ def queries_over_time(
 ) -> Iterator[Query]:
     """Yield the queries of a cohort's subjects, who are in order, each at many landmarks."""
     history, steps = split_cohort(X)[1], unwrap(model)[0]
+    if path is None and history.has_only_values and not _needs_past(model):
+        without_visits = with_history(X, history.select(np.zeros(len(history.time), dtype=bool)))
+        for part in batches(np.full(len(subject), 2 + len(history.names) // 20)):
+            some, start = subject[part], landmark[part]
+            latest = values_in_force(history.take(np.arange(some[0], some[-1] + 1)), some - some[0], start)
+            rows = with_history(without_visits.take(some), latest)
+            yield Query.prepare(model, rows, start, None, frailty, plug_in)
+        return
     if (
         path is not None
         or UNSCORED in history
@@ -77,6 +85,14 @@ def queries_over_time(
             features = step.transform(features)
         request = replace(first.request, ids=X.index[some], landmark=start, times=start[:, None])
         yield replace(first, features=features, request=request)
+
+
+def _needs_past(model: BaseEstimator) -> bool:
+    """Return whether a model may read more of the visits than each field's latest value."""
+    steps, final = unwrap(model)
+    if steps and (not isinstance(steps[0], StartStopSplitter) or steps[0].needs_past()):
+        return True
+    return not isinstance(final, SurvivalEstimator) or final.needs_past()
 
 
 def queries_by_jumps(

@@ -1,12 +1,14 @@
 """Each patient's risk as it stood at each of their visits, or at regular steps."""
 
+from numbers import Integral
+
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Path, WhichFrailty, check_duration, read_subjects
 from sksurvjm.cohort import PLANNED, Cohort, History, PerSubject, later, read_per_subject, split_cohort
-from sksurvjm.hazard import Cause
+from sksurvjm.hazard import Cause, listed
 from sksurvjm.numerics import Array, Index
 from sksurvjm.prediction._batches import queries_over_time, undefined_warnings
 from sksurvjm.prediction._intervals import risk_interval
@@ -81,7 +83,9 @@ def risk_history(
             for query in queries_over_time(model, X, subject, landmark, path, frailty, plug_in)
         )
     table.insert(0, "landmark", landmark)
-    return table.rename(columns={"estimate": "risk"})
+    table = table.rename(columns={"estimate": "risk"})
+    table.attrs = {"cause": cause if isinstance(cause, str | Integral) else tuple(listed(cause))}
+    return table
 
 
 def _at_visits(history: History, end: Array | None) -> tuple[Index, Array]:

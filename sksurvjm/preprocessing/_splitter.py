@@ -132,6 +132,10 @@ class StartStopSplitter(RowTransformer):
         self.cuts = cuts
         self.by_period = by_period
 
+    def needs_past(self) -> bool:
+        """Return whether a row depends on more of the visits than each field's latest value."""
+        return bool(self.lag or self.expiry) or any(map(name_list, (self.cumulative, self.total, self.count)))
+
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         fields = history.names if self.columns is None else named_fields(self.columns, history.names)
         require_columns(fields, history.names, VISITS)

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from sksurvjm.cohort import Records, later
+from sksurvjm.cohort import History, Records, later, position_after
 from sksurvjm.numerics import Array, Index
 from sksurvjm.preprocessing._records import Arrivals, pick
 
@@ -108,3 +109,13 @@ class StepFunction:
     def _running_sum(self, values: Array) -> Array:
         # Restarted for each subject: differences of one long sum would depend on the rest of the batch.
         return pd.Series(values).groupby(self.records.subject).cumsum(skipna=False).to_numpy()
+
+
+def values_in_force(history: History, subject: Index, time: Array) -> History:
+    """Return a history for each of some subjects, who may repeat: one visit, with the latest values."""
+    visits, fields = position_after(history.subject, history.time, subject, time), {}
+    for name in history.names:
+        step = StepFunction(name, history.records(name, versions=True))
+        record = step.in_force(step.latest(subject, time, visits), time)
+        fields[name] = step.records.values.take(pa.array(record, mask=record < 0))
+    return History(np.arange(len(subject) + 1), time, fields, history.schema)

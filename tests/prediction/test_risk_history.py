@@ -66,6 +66,67 @@ def test_each_step_is_the_risk_that_one_call_gives(tables, name, monkeypatch):
     assert table["risk"].notna().mean() > 0.5
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        sj.FrailtyPHRegressor(baseline="weibull"),
+        sj.FrailtyPHRegressor(baseline="weibull", time_scale="gap"),
+        make_pipeline(sj.StartStopSplitter(cuts=[2], by_period=["m"]), sj.FrailtyPHRegressor()),
+        make_pipeline(sj.StartStopSplitter(count=["m"]), sj.FrailtyPHRegressor()),
+    ],
+    ids=["plain", "gap", "periods", "count"],
+)
+def test_step_covariates_are_those_that_had_arrived_by_each_step(tables, model, monkeypatch):
+    monkeypatch.setattr(_batches, "_BATCH", 40)
+    subjects, visits = tables
+    later = visits.index >= len(subjects)
+    visits = visits.assign(
+        seen=visits["t"] + later * (visits.index % 3), grade=np.where(visits["m"] > 0.5, "high", "low")
+    )
+    visits["drug"] = np.where(later & (visits.index % 4 == 0), 1, np.nan)
+    fields = {"baseline": ["x"], "varying": ["m", "grade", "drug"], "available_time": "seen"}
+    X, y = sj.make_cohort(subjects, visits, **NAMES, entry_time="entry", **fields)
+    model.fit(X, y)
+    X, y = X[:20], y[:20]
+    table = sj.risk_history(model, X, 0.3, every=0.7, until=np.minimum(y["time"], 4))
+    for _, part in table.groupby(table.groupby(level=0).cumcount().to_numpy()):
+        assert_allclose(
+            part["risk"], sj.predict_risk(model, X.loc[part.index], 0.3, landmark=part["landmark"])
+        )
+    assert table["risk"].nunique() > 40
+
+
+@pytest.fixture(scope="module")
+def hospital():
+    stays, results = sj.datasets.make_hospital(200, random_state=0)
+    recipe = sj.Recipe(
+        id=["site", "stay"], patient="patient", origin="admitted", time_unit="hours", event_time="left",
+        event="outcome", event_codes={"icu": 1, "home": 2}, baseline=["age"],
+        visit_time="taken", test="test", value="value",
+    )  # fmt: skip
+    X, y = recipe.make_cohort(stays, results, extract="2024-07-01")
+    model = sj.FrailtyPHRegressor(formula="age", baseline="exponential").fit(X, y)
+    return stays, results, recipe, model, X, y
+
+
+@pytest.mark.parametrize("errors", ["raise", "not_scored"])
+@pytest.mark.parametrize("n", [0, 1])
+def test_a_ward_with_no_results_and_an_id_of_two_columns(hospital, n, errors):
+    stays, results, recipe, model, X, _ = hospital
+    ward = recipe.nest_visits(stays[:n], results[:0], at=stays["admitted"][0], errors=errors)
+    risk = sj.predict_risk(model, ward, 24, landmark="last_visit")
+    assert risk.index.names == ["site", "stay"]
+    assert_allclose(risk, sj.predict_risk(model, X, 24, landmark=0)[:n])
+
+
+def test_alerts_refuse_the_risks_of_another_cause(hospital):
+    *_, model, X, y = hospital
+    risks = sj.risk_history(model, X, 24, every=24, until=y["time"], cause="home")
+    assert sj.alert_table(risks, y, 0, horizon=24, cause=2)["events"].item() == (y["event"] == 2).sum()
+    with pytest.raises(sj.DataError, match="its cause is home"):
+        sj.alert_table(risks, y, 0, horizon=24)
+
+
 def test_where_the_steps_end(tables):
     model = sj.FrailtyPHRegressor(baseline="weibull").fit(*sj.make_cohort(*tables, **NAMES, baseline=["x"]))
     visits = pd.DataFrame({"id": [1, 1, 2], "t": [0, 0.3, 0], "x": 0.0, "m": 1.0})

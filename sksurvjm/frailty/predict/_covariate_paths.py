@@ -230,5 +230,5 @@ def warn_undefined(ids: pd.Index, undefined: Flags, encoding: Encoding) -> None:
             f"the model serves landmarks {where} its grid ({first_few(encoding.grid, 10)}), as far as its "
             f"horizon of {encoding.horizon:g} and the training follow-up reach. Set the landmark with as_of"
         )
-    message = f"Some predictions for subjects {first_few(ids[undefined])} are NaN: {reason}."
+    message = f"Some predictions for subjects {first_few(ids[undefined].unique())} are NaN: {reason}."
     warnings.warn(message, UndefinedWarning, stacklevel=4)

@@ -80,6 +80,10 @@ class Predictions(RiskScores, RecordEstimator):
         transitions = encoding.transitions
         return [START, *encoding.final] if encoding.final else list(map(transitions.name, transitions.states))
 
+    def needs_past(self) -> bool:
+        """Return whether earlier values update a frailty, or the entry starts a gap clock."""
+        return self._record().has_frailty or self._record().encoding.columns.gap_time
+
     def _answer(self, X: Cohort, request: Request) -> Prediction:
         model, times, with_se = self._predicting(), request.times, request.level is not None
         if with_se and request.frailty == "fitted":
