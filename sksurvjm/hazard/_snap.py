@@ -8,6 +8,8 @@ from sksurvjm.numerics import Array, Flags
 
 def snap_to_events(start: Array, stop: Array, event: Flags) -> tuple[Array, Array]:
     """Move every time that is tied with an event time onto it."""
+    if not event.any():
+        return start, stop
     follows = np.append(False, start[1:] == stop[:-1])
     fresh = np.flatnonzero(~follows)
     # Few times are tied without being equal. A sort finds them far quicker than a search for every time.
