@@ -6,6 +6,12 @@ from sksurvjm.base._estimator import SurvivalEstimator, certain_before, conditio
 from sksurvjm.base._hazards import HazardsMixin
 from sksurvjm.base._likelihood import LikelihoodMixin, LikelihoodRatioTest, likelihood_ratio_test
 from sksurvjm.base._nested import fit_with, innermost, is_search, takes_groups, unwrap, weight_parameter
+from sksurvjm.base._partitioned import (
+    Counts as Counts,
+    Partition as Partition,
+    PartitionedCohort as PartitionedCohort,
+    check_partition as check_partition,
+)
 from sksurvjm.base._path import Path, Plan
 from sksurvjm.base._request import (
     Capability,
@@ -16,7 +22,7 @@ from sksurvjm.base._request import (
     check_one_row_each,
     read_subjects,
 )
-from sksurvjm.base._support import Quantity, Ranges, outside, ranges_of
+from sksurvjm.base._support import Quantity, Ranges, outside, pooled_ranges as pooled_ranges, ranges_of
 from sksurvjm.base._unseen import UnseenLevels, clone_averaging, copy_averaging
 from sksurvjm.base._weights import Weights, WeightType, clone_for_weights, read_sample_weight, read_weights
 

@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from sksurvjm.base._arguments import read_times
 from sksurvjm.base._estimator import SurvivalEstimator
 from sksurvjm.base._request import Landmark, Prediction, Request, WhichFrailty, read_subjects
-from sksurvjm.cohort import Cohort, as_of, later, read_landmark, read_rows
+from sksurvjm.cohort import Cohort, as_of, by_partition, later, read_landmark, read_rows
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import Cause, Estimand
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import is_partitioned
 
 
 class DynamicEstimator(SurvivalEstimator):
@@ -62,6 +63,8 @@ class DynamicEstimator(SurvivalEstimator):
         ndarray of shape (n_subjects, n_causes + 1, n_times)
             Survival first. It is NaN, with a warning, where the model does not reach.
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict_cumulative_incidence, locals(), "landmark")
         X, request = self._request(X, times, landmark, "states" if states else "incidence", cause, event)
         return self.answer(X, replace(request, frailty=frailty, plug_in=plug_in)).estimate
 
@@ -82,6 +85,8 @@ class DynamicEstimator(SurvivalEstimator):
         -------
         ndarray of shape (n_subjects, n_times)
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict_survival_function, locals(), "landmark")
         X, request = self._request(X, times, landmark, "incidence", cause, event)
         return self.answer(X, replace(request, frailty=frailty, plug_in=plug_in)).estimate[:, 0]
 
@@ -134,6 +139,8 @@ class DynamicEstimator(SurvivalEstimator):
         -------
         ndarray of shape (n_subjects, n_times)
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict_expected_count, locals(), "landmark")
         X, request = self._request(X, times, landmark, "count", cause, event)
         return self.answer(X, replace(request, frailty=frailty)).estimate[:, 0]
 

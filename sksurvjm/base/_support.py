@@ -31,6 +31,15 @@ def ranges_of(quantities: Iterable[Quantity]) -> Ranges:
     return ranges
 
 
+def pooled_ranges(ranges: Ranges) -> Ranges:
+    """Return the range of each quantity over all partitions, given each one's end to end."""
+    widest: dict[tuple[str, object], tuple[float, float]] = {}
+    for kind, name, low, high in ranges:
+        least, most = widest.get((kind, name), (low, high))
+        widest[kind, name] = min(least, low), max(most, high)
+    return [(*key, *limits) for key, limits in widest.items()]
+
+
 def outside(ranges: Ranges, quantities: Iterable[Quantity], ids: pd.Index) -> pd.DataFrame:
     """Return, for each subject and quantity, the value that lies farthest outside its range."""
     tables: list[pd.DataFrame] = []

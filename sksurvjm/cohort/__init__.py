@@ -6,6 +6,12 @@ from sksurvjm.cohort._as_of import (
     read_landmark as read_landmark,
     time_at as time_at,
 )
+from sksurvjm.cohort._by_partition import (
+    WholeOutcome as WholeOutcome,
+    by_partition as by_partition,
+    count_subjects as count_subjects,
+    with_values as with_values,
+)
 from sksurvjm.cohort._calendar import read_dates as read_dates, read_unit as read_unit
 from sksurvjm.cohort._columns import (
     parse_numbers as parse_numbers,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort._by_partition import by_partition
 from sksurvjm.cohort._calendar import elapsed, one_date, read_dates, read_unit
 from sksurvjm.cohort._columns import parse_times
 from sksurvjm.cohort._events import RECURRENCE
@@ -18,6 +19,7 @@ from sksurvjm.cohort._time import later, tied
 from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags
+from sksurvjm.partitions import is_partitioned
 
 
 def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
@@ -47,6 +49,8 @@ def as_of(X: Cohort, landmark: PerSubject) -> pd.DataFrame:
     >>> sj.as_of(X, 300).loc[2, "visits"]
     [{'time': 0.0, 'bili': 1.1}, {'time': 182.0, 'bili': 0.8}, {'time': 300.0, 'bili': None}]
     """
+    if is_partitioned(X):
+        return by_partition(as_of, locals(), "landmark")
     X = as_frame(X)
     history, times = split_cohort(X)[1], read_landmark(landmark, X.index)
     events = history.events()

@@ -18,6 +18,7 @@ from sksurvjm.cohort._time import read_times
 from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import first_of, is_partitioned, partitions_of, refuse_caller
 
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
 ROW = "_row"
@@ -30,6 +31,8 @@ def as_frame(X: Cohort) -> pd.DataFrame:
     """
     if isinstance(X, pd.DataFrame):
         return _as_built(X, from_pandas=True)
+    if is_partitioned(X):
+        refuse_caller()
     if issparse(X):
         raise DataError(
             "X is a sparse matrix, but a dense table is needed. Give OneHotEncoder sparse_output=False, or "
@@ -63,7 +66,7 @@ def read_schema(table: Cohort | OutcomeTable) -> Schema:
     Parameters
     ----------
     table : dataframe
-        `X` or `y`, or the rows that a transformer made of them; in pandas, Polars or Arrow.
+        `X` or `y`, or the rows that a transformer made of them; in pandas, Polars, Arrow or Dask.
 
     Returns
     -------
@@ -78,6 +81,8 @@ def read_schema(table: Cohort | OutcomeTable) -> Schema:
     >>> sj.read_schema(y).time_unit
     'years'
     """
+    if is_partitioned(table):
+        return first_of(partitions_of(table), read_schema)
     return stored_schema(as_frame(table)) if hasattr(table, "columns") else Schema()
 
 

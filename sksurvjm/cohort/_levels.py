@@ -62,8 +62,12 @@ class Levels:
         ids: pd.Index,
         most: int | None = None,
         unseen: UnseenRule = "error",
+        count: Array | None = None,
     ) -> tuple[Levels, Index]:
-        """Return the sorted levels in a frame, and each row's place among them; `ids` names its subject."""
+        """Return the sorted levels in a frame, and each row's place among them.
+
+        `ids` names each row's subject, and a row may stand for `count` of them.
+        """
         if not columns:
             return cls([], [None], [1.0], unseen), np.zeros(len(frame), dtype=np.intp)
         codes, labels = _factorize(columns, frame, ids)
@@ -75,7 +79,8 @@ class Levels:
                 f"{first_few(columns)} has {len(labels)} levels, and each has parameters of its own; the "
                 f"limit is {most}. Merge some, or use it as a covariate."
             )
-        return cls(list(columns), labels.tolist(), (np.bincount(codes) / len(codes)).tolist(), unseen), codes
+        sizes = np.bincount(codes, count)
+        return cls(list(columns), labels.tolist(), (sizes / sizes.sum()).tolist(), unseen), codes
 
     @property
     def size(self) -> int:

@@ -10,6 +10,7 @@ The functions take plain arrays and histories, so that every reader of a table c
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -54,26 +55,31 @@ _MANY_SUBJECTS, _MANY_SHARE = 10, 0.05
 _FIRST_VISITS = 5000
 
 
-def find_indicators(history: History, stated: Mapping[str, bool] | None, *, ask: bool) -> tuple[str, ...]:
-    """Return the visit fields that are 0 until they are recorded, such as diagnoses.
+class Truths(NamedTuple):
+    """What a visit field shows of being recorded only when true. It adds up over partitions."""
 
-    Those are the fields `stated` to be, and any other that holds only true values. An empty `stated` says
-    that there are no others, so nothing is asked.
-    """
-    ask, stated, found = ask and stated != {}, stated or {}, []
+    n_subjects: int
+    n_other: int = 0  # above 0 if it holds anything but true and false
+    n_boolean: int = 0  # above 0 if that is its type
+    n_true: int = 0
+    n_false: int = 0
+    n_recorded: int = 0  # subjects, of whom so many have a first value that is true, and one by their entry
+    n_first_true: int = 0
+    n_at_entry: int = 0
+
+
+def count_truths(history: History) -> dict[str, Truths]:
+    """Return the evidence on each visit field."""
+    n, found = history.n_subjects, dict.fromkeys(history.names, Truths(history.n_subjects, n_other=1))
     first_subjects = history.take(np.flatnonzero(history.offsets[:-1] < _FIRST_VISITS))
-    for name in history.names:
-        if name in stated:
-            found += [name] * stated[name]
-        elif _truth(first_subjects.records(name)) is not None:
-            records = history.records(name)
-            if (true := _truth(records)) is None:
-                continue
-            if true.all() and (len(true) or history.field_type(name) == "bool"):
-                found.append(name)
-            elif ask and len(true):
-                _ask_if_indicator(name, records, true)
-    return tuple(found)
+    for name in (name for name in history.names if _truth(first_subjects.records(name)) is not None):
+        if (true := _truth(records := history.records(name))) is not None:
+            # A diagnosis may resolve and a drug may stop, so each subject's first record is counted apart.
+            first = np.flatnonzero(np.diff(records.subject, prepend=-1))
+            at_entry = ~later(records.time[first], history.entries()[records.subject[first]])
+            counts = true.sum(), (~true).sum(), len(first), true[first].sum(), at_entry.sum()
+            found[name] = Truths(n, 0, history.field_type(name) == "bool", *map(int, counts))
+    return found
 
 
 def _truth(records: Records) -> Flags | None:
@@ -82,17 +88,37 @@ def _truth(records: Records) -> Flags | None:
     return None if numbers is None or not ((numbers == 0) | (numbers == 1)).all() else numbers == 1
 
 
-def _ask_if_indicator(name: str, records: Records, true: Flags) -> None:
-    # A diagnosis may resolve and a drug may stop, so only each subject's first record is evidence.
-    first, n = np.flatnonzero(np.diff(records.subject, prepend=-1)), records.history.n_subjects
-    n_true = int(true[first].sum())
-    at_entry = ~later(records.time[first], records.history.entries()[records.subject[first]])
-    lacking = n - int(at_entry.sum())
-    nearly_all = n_true >= min(_NEARLY_ALL * len(first), len(first) - 1) and 2 * n_true > len(first)
+def decide_indicators(
+    truths: Mapping[str, Truths], stated: Mapping[str, bool] | None, *, ask: bool
+) -> tuple[str, ...]:
+    """Return the visit fields that are 0 until they are recorded, such as diagnoses.
+
+    Those are the fields `stated` to be, and any other that holds only true values. An empty `stated` says
+    that there are no others, so nothing is asked.
+    """
+    ask, stated, found = ask and stated != {}, stated or {}, []
+    for name, own in truths.items():
+        if name in stated:
+            found += [name] * stated[name]
+        elif not (own.n_other or own.n_false):
+            found += [name] * bool(own.n_true or own.n_boolean)
+        elif ask and not own.n_other:
+            _ask_if_indicator(name, own)
+    return tuple(found)
+
+
+def _ask_if_indicator(name: str, own: Truths) -> None:
+    n, n_recorded, n_true, lacking = (
+        own.n_subjects,
+        own.n_recorded,
+        own.n_first_true,
+        own.n_subjects - own.n_at_entry,
+    )
+    nearly_all = n_true >= min(_NEARLY_ALL * n_recorded, n_recorded - 1) and 2 * n_true > n_recorded
     if nearly_all and lacking >= max(_MANY_SUBJECTS, _MANY_SHARE * n):
         raise DataError(
             f"{name!r} may be recorded only when it is true, as a diagnosis is: the first value is true for "
-            f"{n_true} of the {len(first)} subjects who have one, and {lacking} of {n} subjects have none at "
+            f"{n_true} of the {n_recorded} subjects who have one, and {lacking} of {n} subjects have none at "
             f"entry. Pass indicators=[{name!r}] to make_cohort if it is 0 until recorded, or "
             f"indicators={{{name!r}: False}} if it is unknown until then."
         )

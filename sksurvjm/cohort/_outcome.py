@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -50,6 +50,8 @@ class Outcome:
         When the data were extracted, on each subject's clock.
     patient : ndarray of int or None
         Where subjects are admissions, the number of each one's patient.
+    partial : bool
+        Whether these are the subjects of one partition. `n_causes` is then that of all.
     """
 
     event: Index
@@ -62,6 +64,7 @@ class Outcome:
     same_day: Flags = None  # type: ignore[assignment]
     follow_up_end: Array | None = None
     patient: Index | None = None
+    partial: bool = False
 
     def __post_init__(self) -> None:
         if len(self.schema.causes) < self.n_causes:
@@ -96,6 +99,10 @@ class Outcome:
     def interval(self) -> Flags:
         """Where the event is known only to lie in ``(after, time]``."""
         return self.after < self.time
+
+    def where(self, kept: Flags) -> Self:
+        """Return the outcome of some of the subjects."""
+        return replace(self, **{name: own[kept] for name, own in vars(self).items() if hasattr(own, "shape")})
 
     def require_history(self) -> None:
         """Refuse the outcome of a recurrent event, for a caller whose `X` has no recurrences."""

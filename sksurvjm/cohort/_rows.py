@@ -188,6 +188,15 @@ class Rows:
             inside |= self.rolling
         return inside & self.known
 
+    def without_rows(self) -> Rows:
+        """Return what holds of any rows of this kind, with no subject's data."""
+        arrays = {
+            name: own[:0].copy()
+            for name, own in vars(self).items()
+            if hasattr(own, "shape") and name != "grid"
+        }
+        return replace(self, **arrays | {"features": self.features.iloc[:0].reset_index(drop=True).copy()})
+
     def outcome(self, y: OutcomeTable) -> Outcome:
         """Check `y`, and that it has one row for each of these subjects."""
         if self.kind == "flat" and len(getattr(y, "shape", ())) and len(y) != self.n_subjects:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from sksurvjm.cohort._frames import as_frame, has_ids
 from sksurvjm.cohort._history import History
-from sksurvjm.cohort._meaning import ask_about_ids, find_indicators, find_reentered
+from sksurvjm.cohort._meaning import ask_about_ids, count_truths, decide_indicators, find_reentered
 from sksurvjm.cohort._nested import split_cohort
 from sksurvjm.cohort._outcome import Outcome, read_outcome
 from sksurvjm.cohort._types import Cohort, OutcomeTable
@@ -37,7 +37,8 @@ def read_history(X: Cohort) -> tuple[pd.DataFrame, History]:
     if schema.events is None:
         events = history.events()
         schema = replace(schema.with_events(events), reentered=find_reentered(events, baseline.index, ()))
-    indicators = find_indicators(history, None, ask=True) if schema.indicators is None else schema.indicators
+    if (indicators := schema.indicators) is None:
+        indicators = decide_indicators(count_truths(history), None, ask=True)
     return baseline, replace(history, schema=schema).with_indicators(indicators)
 
 

@@ -4,13 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags, quantile
 
 MOST_DF, MOST_DEGREE = 100, 20
 BEYOND = ("linear", "extend", "periodic", "clip", "zero", "raise")
+
+
+class Sample(NamedTuple):
+    """The values that a transform learns from; with a `count`, each stands for that many rows."""
+
+    values: Array
+    count: Array | None = None
+
+    @property
+    def size(self) -> float:
+        return len(self.values) if self.count is None else float(self.count.sum())
+
+    def where(self, keep: Flags) -> Sample:
+        return Sample(self.values[keep], None if self.count is None else self.count[keep])
+
+    def distinct(self) -> Sample:
+        return Sample(np.unique(self.values))
+
+    def sum(self, terms: Array) -> Array:
+        """Add up one term, or one row of terms, for each value."""
+        return terms.sum(axis=0) if self.count is None else self.count @ terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +98,7 @@ Basis = SplineBasis | PolynomialBasis
 
 
 def ns(
-    x: Array,
+    x: Sample,
     df: float | None = None,
     knots: Sequence[float] | None = None,
     bounds: Sequence[float] | None = None,
@@ -93,7 +115,7 @@ def ns(
 
 
 def bs(
-    x: Array,
+    x: Sample,
     df: float | None = None,
     knots: Sequence[float] | None = None,
     degree: float = 3,
@@ -114,7 +136,7 @@ def bs(
 
 
 def cr(
-    x: Array,
+    x: Sample,
     df: float | None = None,
     knots: Sequence[float] | None = None,
     lower_bound: float | None = None,
@@ -130,7 +152,7 @@ def cr(
         raise ValueError("constraints must be 'center' or None")
     low, high = _bounds(x, lower_bound, upper_bound)
     inner = _inner(df, knots, (constraints is not None) + bool(cyclic) - 2)
-    breaks = _breaks(np.unique(x), low, high, inner, knots)
+    breaks = _breaks(x.distinct(), low, high, inner, knots)
     heights = np.eye(len(breaks))
     if cyclic:
         heights = np.vstack([heights[:-1, :-1], heights[0, :-1]])
@@ -139,13 +161,13 @@ def cr(
     free = SplineBasis(through.t, 3, np.ascontiguousarray(through.c), beyond)
     if constraints is None:
         return free
-    mean = free(_some(x)).mean(axis=0)
+    mean = x.sum(free(_some(x))) / x.size
     return SplineBasis(
         free.knots, 3, free.coefficients @ np.linalg.qr(mean[:, None], "complete").Q[:, 1:], beyond
     )
 
 
-def poly(x: Array, degree: float = 1, raw: bool = False) -> PolynomialBasis:
+def poly(x: Sample, degree: float = 1, raw: bool = False) -> PolynomialBasis:
     """Return the polynomials that are orthonormal on the training rows, or the plain powers."""
     size = _whole("degree", degree, 1, MOST_DEGREE)
     alpha, beta, norm = np.zeros(size), np.zeros(size), np.ones(size + 1)
@@ -153,24 +175,24 @@ def poly(x: Array, degree: float = 1, raw: bool = False) -> PolynomialBasis:
         return PolynomialBasis(alpha, beta, norm[1:])
     if len(np.unique(_some(x))) <= size:
         raise ValueError(f"a degree of {size} needs more than {size} distinct values")
-    before, current, norm[0] = np.zeros_like(x), np.ones_like(x), len(x)
+    before, current, norm[0] = np.zeros_like(x.values), np.ones_like(x.values), x.size
     for k in range(size):
-        alpha[k], beta[k] = x @ current**2 / norm[k], norm[k] / norm[k - 1] if k else 0
-        before, current = current, (x - alpha[k]) * current - beta[k] * before
-        norm[k + 1] = current @ current
+        alpha[k], beta[k] = x.sum(x.values * current**2) / norm[k], norm[k] / norm[k - 1] if k else 0
+        before, current = current, (x.values - alpha[k]) * current - beta[k] * before
+        norm[k + 1] = x.sum(current**2)
     return PolynomialBasis(alpha, beta, np.sqrt(norm[1:]))
 
 
-def scale(x: Array, center: float = True, scale: float = True, ddof: float = 1) -> tuple[float, float]:
+def scale(x: Sample, center: float = True, scale: float = True, ddof: float = 1) -> tuple[float, float]:
     """Return what to subtract, and what then to divide by."""
-    shift = float(_some(x).mean() if center is True else center)
+    shift = float(x.sum(_some(x)) / x.size if center is True else center)
     if scale is not True:
         return shift, 1.0 if scale is False else float(scale)
     # A constant stays one, to be reported as such.
-    return shift, float(np.sqrt(np.sum((_some(x) - shift) ** 2) / max(len(x) - ddof, 1))) or 1.0
+    return shift, float(np.sqrt(x.sum((_some(x) - shift) ** 2) / max(x.size - ddof, 1))) or 1.0
 
 
-def center(x: Array) -> tuple[float, float]:
+def center(x: Sample) -> tuple[float, float]:
     """Return the mean to subtract, and a divisor of 1."""
     return scale(x, scale=False)
 
@@ -179,13 +201,13 @@ BASES: dict[str, Callable[..., Basis]] = {"ns": ns, "bs": bs, "cr": cr, "poly": 
 SCALES: dict[str, Callable[..., tuple[float, float]]] = {"center": center, "scale": scale}
 
 
-def _some(x: Array) -> Array:
-    if not len(x):
+def _some(x: Sample) -> Array:
+    if not x.size:
         raise ValueError(
             "there are no rows from which to learn it. State it in full, as in ns(x, knots=[2, 5], "
             "bounds=[0, 10]), poly(x, 2, raw=True) or I(x - 50)"
         )
-    return x
+    return x.values
 
 
 def _whole(name: str, value: float, least: int, most: int) -> int:
@@ -201,7 +223,7 @@ def _beyond(extrapolation: str, extended: str) -> str:
     return choices[extrapolation]
 
 
-def _bounds(x: Array, low: float | None, high: float | None) -> tuple[float, float]:
+def _bounds(x: Sample, low: float | None, high: float | None) -> tuple[float, float]:
     return float(_some(x).min() if low is None else low), float(_some(x).max() if high is None else high)
 
 
@@ -214,15 +236,18 @@ def _inner(df: float | None, knots: Sequence[float] | None, shift: int) -> int:
     return _whole("df", df, max(1, -shift), MOST_DF) + shift
 
 
-def _breaks(x: Array, low: float, high: float, inner: int, knots: Sequence[float] | None) -> Array:
+def _breaks(x: Sample, low: float, high: float, inner: int, knots: Sequence[float] | None) -> Array:
     breaks = np.concatenate([[low], np.zeros(inner), [high]])
     if knots is not None:
         breaks[1:-1] = np.sort(np.ravel(knots))
     elif inner:
-        within, levels = _some(x[(x >= low) & (x <= high)]), np.arange(1, inner + 1) / (inner + 1)
-        breaks[1:-1] = np.quantile(within, levels)
+        within, levels = (
+            x.where((x.values >= low) & (x.values <= high)),
+            np.arange(1, inner + 1) / (inner + 1),
+        )
+        breaks[1:-1] = quantile(_some(within), levels, within.count)
         if (np.diff(breaks) <= 0).any():  # heavy ties, such as everyone's visit at time 0
-            breaks[1:-1] = np.quantile(np.unique(within), levels)
+            breaks[1:-1] = quantile(within.distinct().values, levels)
     if not (np.isfinite(breaks).all() and (np.diff(breaks) > 0).all()):
         raise ValueError(f"the knots must be distinct and inside the range {low:g} to {high:g}")
     return breaks

@@ -32,6 +32,7 @@ from sksurvjm.formula._parse import every_column, formula_columns, parse
 from sksurvjm.formula._rank import check_full_rank
 from sksurvjm.formula._tree import TIME, Node
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Design:
     def learn(
         cls,
         formula: str | None,
-        frame: pd.DataFrame,
+        frame: pd.DataFrame | Mapping[Hashable, Tally],
         *,
         intercept: bool = False,
         times: ArrayLike | None = None,
@@ -92,7 +93,8 @@ class Design:
         Parameters
         ----------
         formula : str or None
-        frame : DataFrame
+        frame : DataFrame, or dict of Tally
+            The training rows, or the tally of each column over all partitions.
             Missing values are passed over here; `matrix` refuses them.
         intercept : bool
             Make the first column the intercept, unless the formula says ``0 +``. Otherwise the baseline
@@ -114,19 +116,22 @@ class Design:
             With ``"average"``, a level that these rows lack gets the average of the levels' effects, even if
             the formula names it.
         """
-        available, hazard = list(frame.columns), times is not None
+        available, hazard = list(frame), times is not None
         columns = formula_columns(formula, available, clock=hazard)
         require_columns(columns, available)
         parsed = every_column(columns) if formula is None else parse(formula, available)
         clock = hazard and time_is_clock(parsed, columns)
         parsed = with_associations(with_columns(parsed, columns), markers or {}, associations)
         terms, offsets = split_offsets(parsed, hazard)
-        variables, data = learn_variables(parsed, frame, columns)
+        tallies = {} if isinstance(frame, pd.DataFrame) else frame
+        values = {name: own.values for name, own in tallies.items()} or frame
+        variables, data = learn_variables(parsed, values, columns)
         events = np.asarray(times if clock else (), dtype=np.float64)
         if clock:
             data[TIME] = events
         data.update((samples or {}).items())
-        factors = learn_factors(parsed, data, clock=clock, learnable=not stated, unseen=unseen)
+        counts = {name: tallies[name].count for name in columns if tallies}
+        factors = learn_factors(parsed, data, counts, clock=clock, learnable=not stated, unseen=unseen)
         for association in filter(None, (factor.association for factor in factors)):
             # Any values show that a spline of it spans the association itself.
             data.setdefault(association.label, np.linspace(-3, 3, 7))

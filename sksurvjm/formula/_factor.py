@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sksurvjm.cohort import Levels, MissingValueError, UnseenRule, check_spelling, trimmed
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.formula._bases import BASES, SCALES, Basis
+from sksurvjm.formula._bases import BASES, SCALES, Basis, Sample
 from sksurvjm.formula._labels import CodedLabels, Level, as_labels, as_level, positions, present
 from sksurvjm.formula._tree import TIME, Node, Values, as_numbers, number
 from sksurvjm.numerics import Array, Flags, Index
@@ -71,15 +71,23 @@ class Factor:
         return len(self.levels) if self.levels is not None else 1 if self.basis is None else self.basis.width
 
     @classmethod
-    def learn(cls, label: str, tree: Node, data: Data, learnable: bool, unseen: UnseenRule) -> Factor:
-        """Learn its levels, knots and scales; the last two only if `learnable`."""
+    def learn(
+        cls,
+        label: str,
+        tree: Node,
+        data: Data,
+        learnable: bool,
+        unseen: UnseenRule,
+        count: Array | None = None,
+    ) -> Factor:
+        """Learn its levels, knots and scales; the last two only if `learnable`. Rows may have a `count`."""
         with _computing(label):
             outer = tree if tree.op in ("C", "offset", *BASES) else None
-            tree = _with_scales(tree if outer is None else tree.args[0], data, learnable)
+            tree = _with_scales(tree if outer is None else tree.args[0], data, learnable, count)
             values = tree.evaluate(data)
             if outer is None:
                 return (
-                    cls._categories(label, tree, values, unseen)
+                    cls._categories(label, tree, values, unseen, count)
                     if isinstance(values, CodedLabels)
                     else cls(label, tree)
                 )
@@ -88,9 +96,9 @@ class Factor:
                 return cls(label, tree)
             args, options = outer.value
             if outer.op == "C":
-                return cls._categories(label, tree, as_labels(values), unseen, *args, **options)
+                return cls._categories(label, tree, as_labels(values), unseen, count, *args, **options)
             with np.errstate(all="ignore"):
-                return cls(label, tree, BASES[outer.op](_sample(values, learnable), *args, **options))
+                return cls(label, tree, BASES[outer.op](_sample(values, learnable, count), *args, **options))
 
     @classmethod
     def _categories(
@@ -99,6 +107,7 @@ class Factor:
         tree: Node,
         labels: CodedLabels,
         unseen: UnseenRule,
+        count: Array | None,
         /,
         reference: Any = None,
         levels: Sequence[Any] | None = None,
@@ -117,7 +126,7 @@ class Factor:
             elif unseen == "error":
                 raise DataError(f"The reference level of {label!r} is not among {first_few(known, 10)}.")
         place = np.append(positions(labels.seen, known), -1)[labels.codes]
-        counts = np.bincount(place[place >= 0], minlength=len(known))
+        counts = np.bincount(place + 1, count, len(known) + 1)[1:]
         if unseen == "average":
             known, counts = [known[j] for j in np.flatnonzero(counts)], counts[counts > 0]
         shares = (counts / max(counts.sum(), 1)).tolist()
@@ -187,22 +196,22 @@ def name_of(label: str, tree: Node) -> Hashable:
     return tree.value if tree.op == "variable" else label
 
 
-def _with_scales(tree: Node, data: Data, learnable: bool) -> Node:
+def _with_scales(tree: Node, data: Data, learnable: bool, count: Array | None) -> Node:
     """Return a tree with each ``center`` and ``scale`` replaced by the arithmetic that it learned."""
     if not tree.args:
         return tree
-    tree = replace(tree, args=tuple(_with_scales(arg, data, learnable) for arg in tree.args))
+    tree = replace(tree, args=tuple(_with_scales(arg, data, learnable, count) for arg in tree.args))
     if tree.op not in SCALES:
         return tree
     (inner,), (args, options) = tree.args, tree.value
-    shift, divisor = SCALES[tree.op](_sample(inner.evaluate(data), learnable), *args, **options)
+    shift, divisor = SCALES[tree.op](_sample(inner.evaluate(data), learnable, count), *args, **options)
     centred = Node("subtract", (inner, number(shift)))
     return centred if divisor == 1 else Node("divide", (centred, number(divisor)))
 
 
-def _sample(values: Values, learnable: bool) -> Array:
+def _sample(values: Values, learnable: bool, count: Array | None) -> Sample:
     x = as_numbers(values)
-    return x[np.isfinite(x) & learnable]
+    return Sample(x, count).where(np.isfinite(x) & learnable)
 
 
 @contextmanager

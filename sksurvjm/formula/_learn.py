@@ -12,9 +12,11 @@ from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS, Expression
 from sksurvjm.formula._factor import Association, Data, Factor
-from sksurvjm.formula._labels import Level, as_level, read_labels
+from sksurvjm.formula._labels import CodedLabels, Level, as_level, read_labels
 from sksurvjm.formula._parse import MOST_TERMS, Formula, Term
 from sksurvjm.formula._tree import TIME, Node, Values
+from sksurvjm.numerics import Array
+from sksurvjm.partitions import refuse
 
 INTERCEPT = "Intercept"
 SPREAD = (0.025, 0.25, 0.5, 0.75, 0.975)
@@ -102,7 +104,7 @@ def time_is_clock(parsed: Formula, columns: Collection[Hashable]) -> bool:
 
 
 def learn_variables(
-    parsed: Formula, frame: pd.DataFrame, columns: Sequence[Hashable]
+    parsed: Formula, frame: pd.DataFrame | Mapping[Hashable, pd.Series], columns: Sequence[Hashable]
 ) -> tuple[list[Variable], dict[Hashable, Values]]:
     """Return how each column is read, and its values."""
     trees = [expression.tree for expression in parsed.expressions]
@@ -122,9 +124,15 @@ def learn_variables(
 
 
 def learn_factors(
-    parsed: Formula, data: Data, *, clock: bool, learnable: bool, unseen: UnseenRule
+    parsed: Formula,
+    data: Data,
+    counts: Mapping[Hashable, Array],
+    *,
+    clock: bool,
+    learnable: bool,
+    unseen: UnseenRule,
 ) -> list[Factor]:
-    """Return a factor for each expression."""
+    """Return a factor for each expression. Columns that have `counts` were each tallied on their own."""
     factors, width = [], 0
     for label, tree, _ in parsed.expressions:
         if tree.op == MARKER:
@@ -135,11 +143,25 @@ def learn_factors(
                 f"The term {label!r} cannot be split into covariates times a function of time. Write it as a "
                 "product of factors, such as x:log(time). An offset cannot change with time."
             )
-        factors.append(
-            Factor.learn(f"`{label}`" if label == INTERCEPT else label, tree, data, learnable, unseen)
-        )
+        label, tallied = f"`{label}`" if label == INTERCEPT else label, counts.keys() & tree.variables()
+        if len(tallied) > 1:
+            factors.append(_factor_of_several(label, tree, data, unseen))
+        else:
+            factors.append(Factor.learn(label, tree, data, learnable, unseen, *map(counts.get, tallied)))
         check_width(width := width + factors[-1].width - 1)
     return factors
+
+
+def _factor_of_several(label: str, tree: Node, data: Data, unseen: UnseenRule) -> Factor:
+    """Return a function of several columns whose tallies do not say which values go together."""
+    no_rows = {name: _none_of(data[name]) for name in tree.variables()}
+    factor = Factor.learn(label, tree, no_rows, False, unseen)
+    refuse("A formula", {f"the levels of {label!r}, which reads several columns,": factor.levels == []})
+    return factor
+
+
+def _none_of(values: Values) -> Values:
+    return values._replace(codes=values.codes[:0]) if isinstance(values, CodedLabels) else values[:0]
 
 
 def _marker_factor(label: str, marker: Node, data: Data, learnable: bool) -> Factor:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sksurvjm.cohort import time_order
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.frailty._encoding import Covariates
 from sksurvjm.frailty._pieces import cut_intervals
 from sksurvjm.frailty._shared_terms import is_shared
 from sksurvjm.frailty._study import EncodedCohort, EncodedTransition
@@ -225,7 +226,7 @@ class StackedHazards:
             terms=self.by_column([np.array(design.terms, dtype=object) for design in designs]).tolist(),
             spread=self.by_column([self._spread(p) for p in parts]),
             offset=_joined(offsets)[row] if any(design.offsets for design in designs) else None,
-            timing=self._timing if any(design.clock for design in designs) else None,
+            timing=self._timing() if any(design.clock for design in designs) else None,
             corners=[
                 time for design in designs if design.clock for time in (*design.corners(), *design.knots())
             ],
@@ -322,8 +323,16 @@ class StackedHazards:
             spread *= np.sqrt(np.mean(part.covariates.timing(part.spells.stop[part.failed]) ** 2, axis=0))
         return np.where(spread > 1e-12, spread, 1.0)
 
-    def _timing(self, time: Array) -> Array:
-        return self.by_column([part.covariates.timing(time) for part in self.parts])
+    def _timing(self) -> Callable[[Array], Array]:
+        """Return the sample's functions of time, which hold no reference to its spells."""
+        first = np.unique(np.concatenate(self._columns), return_index=True)[1]
+        return partial(stacked_timing, [part.covariates for part in self.parts], first)
+
+
+def stacked_timing(covariates: Sequence[Covariates], columns: Index | None, time: Array) -> Array:
+    """Return what multiplies some of several hazards' terms at each time."""
+    timing = np.hstack([own.timing(time) for own in covariates])
+    return timing if columns is None else timing[:, columns]
 
 
 def _joined(arrays: list[NDArray]) -> NDArray:

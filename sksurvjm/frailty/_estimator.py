@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from sksurvjm.base import HazardsMixin, LikelihoodMixin, SurvivalEstimator, WeightType, read_weights
 from sksurvjm.cohort import (
-    RECURRENCE,
     Cohort,
     OutcomeTable,
     PerSubject,
@@ -25,8 +24,14 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import BoundaryWarning, DataError
 from sksurvjm.frailty._checks import FrailtyChecks
 from sksurvjm.frailty._entry import choose_pre_entry
-from sksurvjm.frailty._fit import choose_law, finished, fit_study
-from sksurvjm.frailty._options import choose_baseline, choose_settings, frailty_name, read_columns
+from sksurvjm.frailty._fit import choose_law, finished, fit_study, kind_needed
+from sksurvjm.frailty._options import (
+    choose_settings,
+    choose_times,
+    frailty_name,
+    read_columns,
+)
+from sksurvjm.frailty._partitioned_fit import check_partitioned, fit_partitions
 from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._published import published_record
 from sksurvjm.frailty._reader import read_training
@@ -34,8 +39,9 @@ from sksurvjm.frailty._record import FrailtyRecord
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
-from sksurvjm.hazard import ByPart, allow_for_rounding, choose_resolution, hides_too_much_to_censor
+from sksurvjm.hazard import ByPart, allow_for_rounding
 from sksurvjm.numerics import one_blas_thread
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.records import stored
 
 # With fewer events than this for each parameter, a variance of zero says little about the truth.
@@ -235,6 +241,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         Parameters
         ----------
         X : dataframe or array
+            For a Dask data frame, see :doc:`/dask`.
         y : dataframe or structured array
             One row per subject: ``event``, ``time`` and, under delayed entry, ``entry``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
@@ -244,7 +251,11 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         -------
         self
         """
-        columns, frame = read_columns(self), as_frame(X)
+        columns = read_columns(self)
+        if is_partitioned(X, y):
+            record, searches, kind = fit_partitions(self, columns, X, y, sample_weight)
+            return self._keep(finished(record, searches, X, kind))
+        frame = as_frame(X)
         rows, outcome = read_training(frame, y)
         landmarks = rows.kind == "landmark"
         name = frailty_name(self, landmarks, any(rows.events.recurrent))
@@ -258,27 +269,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
                 "The first gap counts from entry, which a prediction reads from X, but the entries in y are "
                 "not those of X. Build both in one call, with entry_time=."
             )
-        intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
-        # Given a choice that needs known states, follow-up that ends early for one event is censored there.
-        examined = rows.unseen is not None and rows.unseen.has_intervals and not landmarks
-        markov = name is None and not columns.gap_time and self.ties == self.baseline == "auto"
-        intervals = intervals or examined or (markov and hides_too_much_to_censor(rows, outcome))
-        steps = choose_baseline(self, intervals) == "breslow"
-        needed = not steps or rows.kind == "start_stop"
-        resolution = choose_resolution(
-            self.time_resolution,
-            outcome,
-            rows.events.none() if examined else rows.events,
-            *weights,
-            needed=needed,
-        )
-        if resolution and steps:
-            # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
-            # the two share would take that for a weaker link between them.
-            linked = name is not None and any(rows.events.recurrent) and RECURRENCE not in rows.events.names
-            # They would also put only those who die in a step at risk in a state that was entered in it.
-            moves = outcome.schema.in_true_time and not all(rows.events.recurrent)
-            resolution = replace(resolution, tied=not (linked or moves))
+        intervals, resolution = choose_times(self, rows, outcome, weights, name, columns)
         rows, outcome = allow_for_rounding(rows, outcome, resolution)
         settings = choose_settings(self, intervals, bool(outcome.interval.any()) and not landmarks)
         if self.pre_entry == "auto" and columns.pre_entry == "history" and name is not None:
@@ -293,7 +284,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         record, searches = fit_study(
             study, law, settings, self.knots, list(frame.columns), self.nested is None
         )
-        self._keep(finished(record, searches, X, rows))
+        self._keep(finished(record, searches, X, kind_needed(rows, frame)))
         # A frailty that nobody asked for may vanish, and leaves the Cox model that its user expects.
         if (
             self.converged_
@@ -365,6 +356,9 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         FrailtyPHRegressor
         """
         return cls(**parameters)._keep(record)
+
+    def _check_partitioned(self) -> None:
+        check_partitioned(self)
 
     def _keep(self, record: FrailtyRecord) -> Self:
         """Store a record, and the public attributes that describe it."""

@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import Cohort, Rows, as_frame, history_column
+from sksurvjm.cohort import Cohort, Kind, Rows, history_column
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import check_full_rank
 from sksurvjm.frailty._blocks import StackedHazards, powers, shares_frailty
@@ -29,7 +30,15 @@ from sksurvjm.frailty.likelihood import (
     pool_errors,
     step_curve,
 )
-from sksurvjm.hazard import SmoothCurve, StepCurve, baseline_origin, knot_spans, stratum_baselines
+from sksurvjm.hazard import (
+    Baseline,
+    SmoothCurve,
+    StepCurve,
+    Transitions,
+    baseline_origin,
+    knot_spans,
+    stratum_baselines,
+)
 from sksurvjm.inference import MANY_CLUSTERS
 from sksurvjm.numerics import Array, Index, Maximum, report_convergence
 
@@ -120,7 +129,7 @@ def fit_study(
         own = _hazards(block, fit, clusters is not None)
         errors.append(errors_of(fit, [h.curve for h in own if isinstance(h.curve, StepCurve)], clusters, few))
         hazards.append(own)
-        searches.append((fit.maximum, _names(block, fit, own)))
+        searches.append((fit.maximum, parameter_names(transitions, fit, own)))
         totals += fit.log_likelihood, fit.n_parameters
 
     spells = study.spells
@@ -137,7 +146,7 @@ def fit_study(
             duration.sum() if (study.weight == 1).all() else duration @ study.spell_weight(slice(None))
         ),
     )
-    every = _placed(hazards, errors)
+    every = placed(hazards, errors)
     covariance = allow_for_cluster_terms(pool_errors(errors, copies, settings.alpha > 0), study, every)
     shared, kept = not law.is_none and shares_frailty(transitions), None if law.is_none else study.clusters
     record = FrailtyRecord(encoding, settings, every, shared, covariance, features, True, kept, statistics)
@@ -150,18 +159,22 @@ def _check_crossed(study: EncodedCohort, fit: LikelihoodFit) -> None:
     check_crossed(study.centres, sample.cells.design.astype(np.intp)[sample.cell], sample.subject, residual)
 
 
-def finished(record: FrailtyRecord, searches: Searches, X: Cohort, rows: Rows) -> FrailtyRecord:
-    """Warn of any search that found no maximum, and note that and the form of the data in a fit's record."""
+def finished(record: FrailtyRecord, searches: Searches, X: Cohort, kind: Kind | None) -> FrailtyRecord:
+    """Warn of any search that found no maximum, and note that and the `kind` of rows in a fit's record."""
     assert record.statistics is not None
     converged = True
     for maximum, names in searches:
         converged &= report_convergence(maximum, names, stacklevel=5)
-    kind = rows.kind if rows.kind != "flat" and history_column(as_frame(X)) is None else None
     encoding, statistics = (
         replace(record.encoding, kind=kind),
         replace(record.statistics, converged=converged),
     )
     return replace(record, encoding=encoding, named=hasattr(X, "columns"), statistics=statistics)
+
+
+def kind_needed(rows: Rows, frame: pd.DataFrame) -> Kind | None:
+    """Return the kind of rows that a model needs, if a transformer made those that it was given."""
+    return rows.kind if rows.kind != "flat" and history_column(frame) is None else None
 
 
 def _check_law(block: StackedHazards, settings: FitSettings) -> None:
@@ -228,7 +241,11 @@ def _first_curve(
     baselines = stratum_baselines(settings.baseline, strata, *events, knots=knots, origin=origin, of=of)
     if part.offset is not None:
         exposure *= np.exp(part.offset)
-    rates = sum_by(stratum[failed], weight[failed]) / sum_by(stratum, exposure)
+    return at_constant_rates(baselines, sum_by(stratum[failed], weight[failed]) / sum_by(stratum, exposure))
+
+
+def at_constant_rates(baselines: list[Baseline], rates: Array) -> SmoothCurve:
+    """Return the curve in which each stratum's baseline is level at its rate."""
     return SmoothCurve(
         baselines, np.concatenate([np.log(r) * b.constant for r, b in zip(rates, baselines, strict=True)])
     )
@@ -289,15 +306,15 @@ def _hazards(block: StackedHazards, fit: LikelihoodFit, robust: bool) -> list[Ha
     return hazards
 
 
-def _placed(blocks: list[list[Hazard]], errors: list[CovarianceParts]) -> list[Hazard]:
+def placed(blocks: list[list[Hazard]], errors: list[CovarianceParts]) -> list[Hazard]:
     """Return the hazards with their places among all blocks' parameters, and then all their shifts."""
     sizes: Array = np.array([[len(own.inverse), len(own.counted)] for own in errors]).T
     firsts = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
-    placed = []
+    every = []
     for hazards, size, first in zip(blocks, sizes.T, firsts.T, strict=True):
         moved: Index = np.concatenate([first[0] + np.arange(size[0]), first[1] + np.arange(size[1]), [-1]])
         frailties = {id(h.frailty): replace(h.frailty, places=moved[h.frailty.places]) for h in hazards}
-        placed += [
+        every += [
             replace(
                 h,
                 frailty=frailties[id(h.frailty)],
@@ -306,15 +323,12 @@ def _placed(blocks: list[list[Hazard]], errors: list[CovarianceParts]) -> list[H
             )
             for h in hazards
         ]
-    return placed
+    return every
 
 
-def _names(block: StackedHazards, fit: LikelihoodFit, hazards: list[Hazard]) -> list[str]:
+def parameter_names(transitions: Transitions, fit: LikelihoodFit, hazards: list[Hazard]) -> list[str]:
     """Return a name for each parameter of a search."""
-    transitions, names = (
-        block.study.encoding.transitions,
-        np.full(len(fit.maximum.x) + 1, "frailty variance", dtype=object),
-    )
+    names = np.full(len(fit.maximum.x) + 1, "frailty variance", dtype=object)
     for hazard in hazards:
         label = transitions.labels[hazard.place]
         suffix = f" ({'cause ' * (not transitions.has_history)}{label})" * bool(label)

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Literal, Protocol
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sksurvjm.cohort import UnseenRule, name_list
+from sksurvjm.base import Weights, WeightType
+from sksurvjm.cohort import RECURRENCE, Outcome, Resolution, Rows, UnseenRule, name_list
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.frailty._centres import read_groupings
 from sksurvjm.frailty._encoding import ColumnRoles
 from sksurvjm.frailty.laws import LAWS
 from sksurvjm.frailty.likelihood import FitSettings
-from sksurvjm.hazard import BASELINES, PRE_ENTRY, check_resolution, read_knots
+from sksurvjm.hazard import (
+    BASELINES,
+    PRE_ENTRY,
+    check_resolution,
+    choose_resolution,
+    hides_too_much_to_censor,
+    read_knots,
+)
 
 _CHOICES = {
     "ties": ("auto", "efron", "breslow"),
@@ -53,6 +62,7 @@ class FrailtyOptions(Protocol):
     alpha: float | Literal["cv"]
     l1_ratio: float
     unseen_levels: UnseenRule
+    weight_type: WeightType
     max_iter: int
     n_jobs: int | None
     verbose: bool
@@ -113,6 +123,40 @@ def choose_baseline(model: FrailtyOptions, intervals: bool) -> str:
     if model.baseline != "auto":
         return model.baseline
     return "spline" if intervals or model.time_resolution not in ("auto", None) else "breslow"
+
+
+def choose_times(
+    model: FrailtyOptions,
+    rows: Rows,
+    outcome: Outcome,
+    weights: Weights,
+    frailty: str | None,
+    columns: ColumnRoles,
+) -> tuple[bool, Resolution | None]:
+    """Return whether some events have no known time, and how the times are taken to be rounded."""
+    landmarks = rows.kind == "landmark"
+    intervals = (outcome.schema.in_true_time or bool(outcome.interval.any())) and not landmarks
+    # Given a choice that needs known states, follow-up that ends early for one event is censored there.
+    examined = rows.unseen is not None and rows.unseen.has_intervals and not landmarks
+    markov = frailty is None and not columns.gap_time and model.ties == model.baseline == "auto"
+    intervals = intervals or examined or (markov and hides_too_much_to_censor(rows, outcome))
+    steps = choose_baseline(model, intervals) == "breslow"
+    needed = not steps or rows.kind == "start_stop"
+    resolution = choose_resolution(
+        model.time_resolution,
+        outcome,
+        rows.events.none() if examined else rows.events,
+        *weights,
+        needed=needed,
+    )
+    if resolution and steps:
+        # Ties would keep those who die in a step at risk of recurrences for all of it, and a frailty that
+        # the two share would take that for a weaker link between them.
+        linked = frailty is not None and any(rows.events.recurrent) and RECURRENCE not in rows.events.names
+        # They would also put only those who die in a step at risk in a state that was entered in it.
+        moves = outcome.schema.in_true_time and not all(rows.events.recurrent)
+        resolution = replace(resolution, tied=not (linked or moves))
+    return intervals, resolution
 
 
 def choose_settings(model: FrailtyOptions, intervals: bool = False, unplaced: bool = False) -> FitSettings:

@@ -122,7 +122,7 @@ class EncodedCohort:
     ) -> EncodedCohort:
         """Learn the transitions and the coding of the columns from training data, and encode them."""
         transitions = transitions_of(rows, outcome)
-        spells, share = _join(rows, outcome, transitions, weights[0], resolution)
+        spells, share = join_spells(rows, outcome, transitions, weights[0], resolution)
         examinations = Examinations.learn(rows.unseen, outcome.entry) if rows.kind != "landmark" else []
         if rows.unseen is not None and rows.kind != "landmark":
             unseen = as_usually_examined(rows.unseen, examinations, outcome.entry, outcome.time)
@@ -137,7 +137,7 @@ class EncodedCohort:
         spells = selecting(spells, _entry_rule(columns, bool(frailty)), origin)
         formulas = formulas_by_part(formula, transitions.parts())
         used, ids = columns.used(rows, formulas), outcome.ids[spells.subject]
-        frame = _features(rows, spells, used, columns)
+        frame = features_of(rows, spells, used, columns)
         strata, stratum = Levels.learn(columns.strata, frame, ids, unseen=columns.unseen)
         smooth = settings.baseline != "breslow"
         if smooth and (eventless := strata.left_out([stratum[on] for on in transitions.ends(spells)])).any():
@@ -168,7 +168,7 @@ class EncodedCohort:
             named = {name: frame[name] for name in columns.covariates(rows, own)}
             table = pd.DataFrame(named, index=frame.index, copy=False)
             design = Design.learn(own, table, times=times, strata=columns.strata, unseen=columns.unseen)
-            X, offset = _encode(design, frame, ids, chosen)
+            X, offset = encode(design, frame, ids, chosen)
             shared = is_shared(design, columns.shared)
             if transitions.has_history and not settings.alpha:
                 transitions.check_events(spells, [0] * place + [int(np.sum(~shared))])
@@ -216,29 +216,44 @@ class EncodedCohort:
         cls, rows: Rows, outcome: Outcome, weights: tuple[Array, bool], record: FrailtyRecord
     ) -> EncodedCohort:
         """Encode data as a fitted model does."""
-        encoding, columns, transitions = record.encoding, record.encoding.columns, record.encoding.transitions
+        covariates, frailty = (
+            [hazard.covariates for hazard in record.hazards],
+            record.frailties[0].asked.n_parameters,
+        )
+        return cls.encoded(
+            rows, outcome, weights, record.encoding, covariates, record.settings, bool(frailty)
+        )
+
+    @classmethod
+    def encoded(
+        cls,
+        rows: Rows,
+        outcome: Outcome,
+        weights: tuple[Array, bool],
+        encoding: Encoding,
+        covariates: list[Covariates],
+        settings: FitSettings,
+        frailty: bool,
+    ) -> EncodedCohort:
+        """Encode data by an encoding that has been learned, with each hazard's `covariates`."""
+        columns, transitions = encoding.columns, encoding.transitions
         if encoding.target is None:
             transitions.check_causes(outcome.n_causes)
         if not transitions.has_history:
             # One hazard serves an event whether or not it recurs in these data.
             recurs = RECURRENCE in rows.events.names and rows.kind != "landmark"
             transitions = replace(transitions, recurrent=(recurs, *transitions.recurrent[1:]))
-        spells, share = _join(rows, outcome, transitions, weights[0], encoding.resolution)
-        frailty = record.frailties[0].asked.n_parameters
+        spells, share = join_spells(rows, outcome, transitions, weights[0], encoding.resolution)
         if rows.unseen is not None and rows.kind != "landmark":
             unseen = as_usually_examined(rows.unseen, encoding.examinations, outcome.entry, outcome.time)
-            spells = _allow_for_unseen(spells, unseen, transitions, columns, record.settings, bool(frailty))
+            spells = _allow_for_unseen(spells, unseen, transitions, columns, settings, frailty)
         transitions.check_seen(spells, outcome.ids)
-        spells = selecting(spells, _entry_rule(columns, bool(frailty)), encoding.origin)
-        frame, ids = _features(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
+        spells = selecting(spells, _entry_rule(columns, frailty), encoding.origin)
+        frame, ids = features_of(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
         parts = []
-        for hazard in record.hazards:
-            chosen, timed = _own_spells(transitions, spells, hazard.place, columns.gap_time)
-            parts.append(
-                _part(
-                    chosen, timed, hazard.covariates, *_encode(hazard.covariates.design, frame, ids, chosen)
-                )
-            )
+        for place, own in enumerate(covariates):
+            chosen, timed = _own_spells(transitions, spells, place, columns.gap_time)
+            parts.append(_part(chosen, timed, own, *encode(own.design, frame, ids, chosen)))
         stratum = encoding.strata.codes(frame, ids)
         if (stratum < 0).any():
             raise DataError("Some strata were unseen in training, so their subjects have no likelihood.")
@@ -313,7 +328,7 @@ class EncodedCohort:
         return duration * (self.weight / np.where(total > 0, total, 1))[subject]
 
 
-def _join(
+def join_spells(
     rows: Rows, outcome: Outcome, transitions: Transitions, weight: Array, resolution: Resolution | None
 ) -> tuple[Spells, Array | None]:
     """Return the spells of the subjects who count and, if some are only likely, the probability of each."""
@@ -366,7 +381,8 @@ def _entry_rule(columns: ColumnRoles, frailty: bool) -> str:
     return columns.pre_entry if frailty and not columns.groupings else "entrants"
 
 
-def _features(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:
+def features_of(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:
+    """Return the columns that are `used`, for each spell."""
     check_known(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
     return read_features(rows, spells.row, used, spells.pre_entry, columns.pre_entry)
 
@@ -392,7 +408,7 @@ def _failed(spells: Spells) -> Index:
     return ends[~spells.pre_entry[ends]]
 
 
-def _encode(
+def encode(
     design: Design, frame: pd.DataFrame, ids: pd.Index, chosen: slice | Index
 ) -> tuple[Array, Array | None]:
     """Return the matrix and any offset of some rows; the others may lack values that only these need."""

@@ -16,6 +16,7 @@ from sksurvjm.hazard._baselines import (
 from sksurvjm.hazard._chain import Chain as Chain
 from sksurvjm.hazard._curves import SmoothCurve as SmoothCurve, StepCurve as StepCurve
 from sksurvjm.hazard._endpoint import Cause as Cause, Endpoint as Endpoint, listed as listed
+from sksurvjm.hazard._event_table import AllEvents as AllEvents, EventTable as EventTable
 from sksurvjm.hazard._hidden_chain import HiddenChain as HiddenChain, Panels as Panels
 from sksurvjm.hazard._hidden_kernel import ChainDerivatives as ChainDerivatives
 from sksurvjm.hazard._join import join_outcome as join_outcome, transitions_of as transitions_of

@@ -313,13 +313,8 @@ class Transitions:
 
     def check_events(self, spells: Spells, n_terms: Sequence[int] = (), where: str = "") -> None:
         """Refuse a cause that never happens, and a transition with no more events than coefficients."""
-        counts = self.counts(spells)
-        if not counts.all():
-            which = f" of cause {first_few(np.flatnonzero(counts == 0) + 1)}" if counts.any() else ""
-            raise DataError(
-                f"There are no events{which}{where} among these {len(np.unique(spells.subject))} samples, so "
-                "no hazard can be estimated. Check the coding of the event, or use more subjects."
-            )
+        if not (counts := self.counts(spells)).all():
+            check_counts(counts, len(np.unique(spells.subject)), where)
         for label, count, size in zip(self.labels, counts, n_terms if self.has_history else (), strict=False):
             if count <= size:
                 raise DataError(
@@ -377,3 +372,13 @@ class Transitions:
             "distinct transitions between states",
         )
         require(set(self.reentered) <= set(self._passing), "states among those that are entered again")
+
+
+def check_counts(counts: Array | Index, n_subjects: int, where: str = "") -> None:
+    """Refuse a cause that never happens, given the number of events of each."""
+    if not counts.all():
+        which = f" of cause {first_few(np.flatnonzero(counts == 0) + 1)}" if counts.any() else ""
+        raise DataError(
+            f"There are no events{which}{where} among these {n_subjects} samples, so no hazard can be "
+            "estimated. Check the coding of the event, or use more subjects."
+        )

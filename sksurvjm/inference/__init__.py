@@ -4,6 +4,7 @@ from sksurvjm.inference._covariance import (
     MANY_CLUSTERS as MANY_CLUSTERS,
     Covariance as Covariance,
     sandwich as sandwich,
+    stand_in_scores as stand_in_scores,
 )
 from sksurvjm.inference._delta import delta_method as delta_method, slopes as slopes
 from sksurvjm.inference._effects import Effects as Effects, Subgroup as Subgroup

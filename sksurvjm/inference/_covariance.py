@@ -140,3 +140,9 @@ def _allow_for_leverage(influence: Array, copies: Array, information: Array) -> 
     squares = copies @ (own**2 - 2 * own * alone) + shared**2 @ copies @ copies
     df = np.clip(trace**2 / np.maximum(squares, 1e-300), 1, copies.sum() - 1)
     return np.einsum("gab,gb->ga", enlarge, whitened) @ root.T, df
+
+
+def stand_in_scores(condensed: list[Array], n_clusters: int) -> Array:
+    """Return rows that give the `sandwich` of all clusters' scores, from those that partitions condensed."""
+    rows = np.vstack(condensed)
+    return np.pad(rows, [(0, max(min(n_clusters, MANY_CLUSTERS) - len(rows), 0)), (0, 0)])

@@ -22,6 +22,7 @@ from sksurvjm.joint._summary import public_attributes, regression, summary_table
 from sksurvjm.joint.predict._marker_methods import MarkerMethods
 from sksurvjm.joint.predict._risk_methods import RiskMethods
 from sksurvjm.joint.spec._marker import Marker
+from sksurvjm.joint.spec._partitioned import check_partitioned
 from sksurvjm.numerics import one_blas_thread
 from sksurvjm.records import stored
 
@@ -248,7 +249,8 @@ class JointModelPredictor(
         Parameters
         ----------
         X : dataframe
-            A cohort. Measurements and events after the exit are not used.
+            A cohort. Measurements and events after the exit are not used. For a Dask data frame, see
+            :doc:`/dask`.
         y : dataframe or structured array
             One row per subject: ``event``, ``time`` and, where they apply, ``entry`` and ``after``.
         sample_weight : array of shape (n_subjects,) or Series by id, optional
@@ -389,6 +391,9 @@ class JointModelPredictor(
             Intervals are on the log scale for a positive parameter, and on Fisher's for a correlation.
         """
         return summary_table(self._fitted(), level)
+
+    def _check_partitioned(self) -> None:
+        check_partitioned(self)
 
     def _regression(self) -> Regression:
         return regression(self._fitted())

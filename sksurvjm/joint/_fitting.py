@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import fields, replace
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from sksurvjm.base import read_weights
+from sksurvjm.base import PartitionedCohort, pooled_ranges, read_weights
 from sksurvjm.cohort import (
     Cohort,
     Levels,
@@ -24,18 +24,25 @@ from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
 from sksurvjm.joint._model import Model
 from sksurvjm.joint._record import JointRecord, Training
 from sksurvjm.joint._summary import parameter_names
+from sksurvjm.joint._totals import Totals
 from sksurvjm.joint.factors._maximise import fit_factor_parameters
 from sksurvjm.joint.likelihood._integration import Integration
-from sksurvjm.joint.likelihood._maximise import JointEstimate, SearchSettings, fit_parameters
-from sksurvjm.joint.likelihood._standardise import association_moments
+from sksurvjm.joint.likelihood._maximise import (
+    JointEstimate,
+    SearchSettings,
+    climb_from,
+    find_start,
+    fit_parameters,
+)
+from sksurvjm.joint.likelihood._partitioned import PartitionedLikelihood, sample_of
 from sksurvjm.joint.likelihood.extended._search import fit_extended_parameters
-from sksurvjm.joint.predict._support import learn_ranges
-from sksurvjm.joint.spec._learning import EventlessStrata, learn_structure
-from sksurvjm.joint.spec._measurements import log_jacobian
+from sksurvjm.joint.spec._learning import EventlessStrata, check_ranks, learn_structure
+from sksurvjm.joint.spec._partitioned import OWNER, check_partitioned, learn_over_partitions
 from sksurvjm.joint.spec._specification import JointSettings
 from sksurvjm.joint.spec._structure import LOG_SD, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array, Flags, Index, report_convergence
+from sksurvjm.partitions import is_partitioned
 
 _LATE_ENTRY = (
     " Under delayed entry, a trajectory at times when few were seen may be unidentified: try random='1' or "
@@ -51,42 +58,27 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     check_scalar(settings.l1_ratio, "l1_ratio", Real, min_val=0, max_val=1)
     check_scalar(settings.max_iter, "max_iter", Integral, min_val=1)
     integration = Integration(settings.integration, settings.resolution, settings.n_samples)
-    cohort = as_frame(X)
-    outcome = read_cohort(cohort, y)[2]
-    weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
-    structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
-    cluster = _clusters(settings.cluster, cohort, subjects.covariates.ids)
-    robust = sampled or cluster is not None
     search = SearchSettings(
-        settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose, robust
+        settings.alpha, settings.l1_ratio, settings.max_iter, settings.n_jobs, settings.verbose
     )
-    maximise = fit_factor_parameters if settings.n_factors else fit_parameters
-    fit = (fit_extended_parameters if structure.extended else maximise)(
-        structure, subjects, weight, integration, search
-    )
-
-    past = subjects.past
-    followed = weight[past.subject] * ~past.pre_entry
-    counts = [weight[found.subject] for found in subjects.measurements]
-    markers = list(zip(structure.parts, subjects.measurements, counts, strict=True))
-    jacobian = sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers)
-    covariance = _covariance(fit, weight, settings.alpha, cluster)
-    advice = _LATE_ENTRY if past.pre_entry.any() else ""
+    fitted = _fit_partitions if is_partitioned(X, y) else _fit_in_memory
+    structure, fit, covariance, totals = fitted(settings, X, y, sample_weight, integration, search)
+    advice = _LATE_ENTRY if totals.n_late else ""
     if set(fit.inferred[fit.maximum.diverging]) & set(structure.powers.values()):
         advice += " The frailty's power did not settle either: try frailty=None."
     training = Training(
-        columns=cohort.columns.tolist(),
-        follow_up=float(subjects.end.max()),
-        ranges=learn_ranges(structure, subjects),
-        associations=_typical_associations(structure, subjects, weight, fit.parameters),
-        events=(structure.ended(past) @ followed).tolist(),
-        measurements=[float(count.sum()) for count in counts],
-        time_at_risk=float(followed @ (past.stop - past.start)),
+        columns=list(X.columns if is_partitioned(X) else as_frame(X).columns),
+        follow_up=max(totals.last_exits),
+        ranges=pooled_ranges(totals.ranges),
+        associations=totals.pooled_associations(),
+        events=totals.events.tolist(),
+        measurements=totals.measurements.tolist(),
+        time_at_risk=totals.time_at_risk,
         steps=_steps(fit, covariance),
-        log_likelihood=float(fit.log_likelihood + jacobian),
+        log_likelihood=float(fit.log_likelihood + totals.log_jacobian),
         integration_error=float(fit.integration_error),
         n_parameters=fit.n_parameters,
-        n_subjects=float(len(weight) if sampled else weight.sum()),
+        n_subjects=totals.n_subjects,
         n_iter=fit.maximum.n_iter,
         converged=report_convergence(fit.maximum, parameter_names(structure, fit.inferred), advice),
         at_boundary=bool(fit.spare_effects),
@@ -100,32 +92,69 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     return Model(record, structure)
 
 
+Fitted = tuple[Structure, JointEstimate, Covariance, Totals]
+
+
+def _fit_in_memory(
+    settings: JointSettings,
+    X: Cohort,
+    y: OutcomeTable,
+    sample_weight: PerSubject | None,
+    integration: Integration,
+    search: SearchSettings,
+) -> Fitted:
+    cohort = as_frame(X)
+    outcome = read_cohort(cohort, y)[2]
+    weight, sampled = read_weights(sample_weight, outcome.ids, settings.weight_type)
+    structure, subjects, weight = _read(settings, cohort, outcome, weight, weight > 0)
+    cluster = _clusters(settings.cluster, cohort, subjects.covariates.ids)
+    maximise = fit_factor_parameters if settings.n_factors else fit_parameters
+    fit = (fit_extended_parameters if structure.extended else maximise)(
+        structure, subjects, weight, integration, search._replace(scores=sampled or cluster is not None)
+    )
+    totals = Totals.of(
+        structure, subjects, weight, fit.parameters, sampled, bool(subjects.past.pre_entry.any())
+    )
+    return structure, fit, _covariance(fit, weight, settings.alpha, cluster), totals
+
+
+def _fit_partitions(
+    settings: JointSettings,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    integration: Integration,
+    search: SearchSettings,
+) -> Fitted:
+    check_partitioned(settings)
+    cohort = PartitionedCohort.read(OWNER, X, y, sample_weight, settings.weight_type)
+    structure, parts = learn_over_partitions(settings, cohort)
+    specification, counts, search = structure.specification, cohort.counts, search._replace(n_jobs=None)
+    del cohort  # so that its worker forgets the outcome
+
+    def begin(sample: tuple[JointSubjects, Array]) -> tuple[Any, ...]:
+        check_ranks(own := Structure(specification), sample[0])
+        return find_start(own, *sample, integration, search, is_sample=True)
+
+    scaling, start = sample_of(parts, specification, counts.by_cause).total(begin)
+    likelihood = PartitionedLikelihood(structure, parts, integration, scaling(start.x))
+    weight = np.broadcast_to(counts.total_weight / counts.by_cause.sum(), counts.by_cause.sum())
+    fit = climb_from(start, scaling, likelihood, weight, integration, search._replace(scores=counts.sampled))
+    found = fit.parameters, counts.sampled, parts.total(lambda part: part[0].past.pre_entry.any())
+    totals = parts.total(lambda part: Totals.of(Structure(specification), *part, *found))
+    return structure, fit, _covariance(fit, np.ones(1), settings.alpha, None), totals
+
+
 def _read(
     settings: JointSettings, cohort: pd.DataFrame, outcome: Outcome, weight: Array, kept: Flags
 ) -> tuple[Structure, JointSubjects, Array]:
     """Return the structure, and the subjects and weights of those who are `kept`."""
     if not kept.all():
-        names = [field.name for field in fields(outcome) if hasattr(getattr(outcome, field.name), "shape")]
-        outcome = replace(outcome, **{name: getattr(outcome, name)[kept] for name in names})
-        cohort, weight = cohort[kept], weight[kept]
+        cohort, outcome, weight = cohort[kept], outcome.where(kept), weight[kept]
     try:
         return *learn_structure(settings, cohort, outcome, weight), weight
     except EventlessStrata as strata:
         return _read(settings, cohort, outcome, weight, ~strata.members)
-
-
-def _typical_associations(
-    structure: Structure, subjects: JointSubjects, weight: Array, parameters: Array
-) -> dict[str, tuple[float, float]]:
-    """Return each association's mean and standard deviation: as measured, or halfway through follow-up."""
-    halfway = replace(subjects, end=(structure.origin + subjects.end) / 2)
-    if subjects.past.pre_entry.any() or subjects.covariates.steps:
-        halfway = subjects  # by the exit, everyone has entered and has their covariates
-    moments = association_moments(structure, halfway, weight, parameters)
-    for part, found in zip(structure.parts, subjects.measurements, strict=True):
-        if not part.family.discrete and (label := f"value({part.marker.label})") in moments:
-            moments[label] = float(found.value.mean()), float(found.value.std())
-    return moments
 
 
 def _clusters(column: Hashable | None, cohort: pd.DataFrame, ids: pd.Index) -> Index | None:

@@ -119,14 +119,14 @@ class Bins:
         )
         return earlier + current * share
 
-    def expand(self, sample: LandmarkSample) -> PersonPeriods:
-        """Return the bins that each spell was seen in."""
+    def expand(self, sample: LandmarkSample, causes: list[int] | None = None) -> PersonPeriods:
+        """Return the bins that each spell was seen in. A part of a sample needs the `causes` of the whole."""
         last = np.searchsorted(self.ends, sample.time)
         spell = np.repeat(np.arange(len(last)), last + 1)
         final = np.cumsum(last + 1) - 1
         place = np.arange(len(spell)) - (final - last)[spell]
         event = np.zeros(len(spell), dtype=np.int64)
-        event[final] = np.searchsorted([0, *sample.causes], sample.event)
+        event[final] = np.searchsorted([0, *(causes or sample.causes)], sample.event)
         # The spells of one row, which differ only in where an interval's event was put, share their cells.
         key = (sample.row[spell] * len(self) + place) * (len(self.pooled) + 1) + event
         _, first, cell = np.unique(key, return_index=True, return_inverse=True)

@@ -28,7 +28,7 @@ _BINS, _BINS_OF_SCORES, _EVENTS_PER_BIN = 10, 20, 10
 _MOST_VALUES, _FEWEST_BINS = 250_000_000, 3
 _FOLDS = 3
 # A longer person-period table is thinned for a learner that is calibrated on the whole of it afterwards.
-_LONG_TABLE = 30_000
+LONG_TABLE = 30_000
 # A typical subject's curve is the median of so many rows', at even quantiles of the risk.
 _TYPICAL_OF = 100
 # A classifier is refitted while better weights for the partly seen bins would move this share of the events.
@@ -69,8 +69,7 @@ class DiscreteHazard:
         cls, estimator: BaseEstimator, sample: LandmarkSample, n_bins: int | None, n_folds: int | str | None
     ) -> tuple[Learners, DiscreteHazard]:
         """Fit a classifier to a row for each subject, landmark and bin at risk."""
-        affordable = max(_MOST_VALUES // (len(sample.row) * (sample.table.shape[1] + 1)), _FEWEST_BINS)
-        bins = Bins.learn(sample, n_bins or _default_bins(sample, min(_BINS, affordable)))
+        bins = choose_bins(sample, n_bins)
         learners, fitted = cls._on_bins(estimator, sample, bins, n_folds)
         if fitted.blend is not None:
             return learners, fitted
@@ -91,9 +90,7 @@ class DiscreteHazard:
         cls, estimator: BaseEstimator, sample: LandmarkSample, bins: Bins, n_folds: int | str | None
     ) -> tuple[Learners, DiscreteHazard]:
         """Fit and calibrate a classifier, and again while that changes the weights of partly seen bins."""
-        cells, column = bins.expand(sample), "bin" if len(bins) > 1 else None
-        while column in sample.table.columns:
-            column = f"_{column}"
+        cells, column = bins.expand(sample), bin_column(sample.table, bins)
         if cells.event.all():
             raise DataError(
                 "Every window ends in the event, so there is nothing to classify. Shorten the horizon."
@@ -101,13 +98,13 @@ class DiscreteHazard:
         every, weight = np.arange(len(cells.row)), bins.weights(sample, cells, bins.hazard[cells.bin])
         final, n_causes = adapt_final(estimator), len(sample.causes)
         thin = (
-            len(every) > _LONG_TABLE and n_folds is not None and final.takes_weights and not final.calibrated
+            len(every) > LONG_TABLE and n_folds is not None and final.takes_weights and not final.calibrated
         )
         taught = cells.thinned(weight) if thin else weight
         estimator = with_defaults(estimator, sample.rarity(int(np.count_nonzero(taught))))
 
         def features(chosen: Index) -> pd.DataFrame:
-            return _with_bin(sample.table, cells.row[chosen], cells.bin[chosen], column)
+            return with_bin(sample.table, cells.row[chosen], cells.bin[chosen], column)
 
         def fit(learner: BaseEstimator, chosen: Index) -> BaseEstimator:
             chosen = chosen[taught[chosen] > 0]
@@ -116,11 +113,7 @@ class DiscreteHazard:
             )
 
         def refitted(learner: BaseEstimator, train: Index, test: Index) -> Array:
-            model, (rows, place) = fit(learner, train), np.unique(cells.row[test], return_inverse=True)
-            table = _with_bin(
-                sample.table, rows.repeat(len(bins)), np.tile(range(len(bins)), len(rows)), column
-            )
-            return classifier_scores(model, table, len(bins), n_causes)[place * len(bins) + cells.bin[test]]
+            return _cell_scores(fit(learner, train), sample, bins, cells.row[test], cells.bin[test])
 
         some = np.union1d(every[::50], np.flatnonzero(cells.event))
         for attempt in range(1, _MOST_FITS + 1):
@@ -144,6 +137,17 @@ class DiscreteHazard:
                 break
             taught = cells.thinned(weight) if thin else weight
         return [model], cls(adjusted, sample.causes, calibration, blend, column)
+
+    @classmethod
+    def of_held_out(cls, model: BaseEstimator, sample: LandmarkSample, bins: Bins) -> DiscreteHazard:
+        """Calibrate a classifier that has probabilities, on subjects whom it was not fitted to."""
+        cells = bins.expand(sample)
+        weight = bins.weights(sample, cells, bins.hazard[cells.bin])
+        scores = _cell_scores(model, sample, bins, cells.row, cells.bin)
+        blend = ScoreBlend.fit(scores, cells, weight, -np.log(LEAST) - 1)
+        calibrate = partial(HazardCalibration.fit, blend(scores), rescale=True)
+        adjusted, calibration, *_ = _calibrate_and_reweight(calibrate, bins, sample, cells, weight)
+        return cls(adjusted, sample.causes, calibration, blend, bin_column(sample.table, bins))
 
     @classmethod
     def of_scores(
@@ -204,9 +208,9 @@ class DiscreteHazard:
         if self.centres is not None:
             scores = (survival_scores(learners, features, self.bins.ends) - self.centres)[row, place]
         elif self.blend is None or self.blend.weights.shape[1] == 1:
-            scores = log_odds(learners[0], _with_bin(features, row, place, self.column), len(self.causes))
+            scores = log_odds(learners[0], with_bin(features, row, place, self.column), len(self.causes))
         else:
-            table = _with_bin(features, row, place, self.column)
+            table = with_bin(features, row, place, self.column)
             scores = classifier_scores(learners[0], table, len(self.bins), len(self.causes))
         risk = self.calibration.risk(_blended(scores, self.blend), place)
         risk = risk.reshape(len(features), len(self.bins), -1)
@@ -271,11 +275,35 @@ def _calibrate_and_reweight(
     return adjusted, calibration, weight, float(np.abs(weight - given) @ risk / (weight @ risk))
 
 
+def choose_bins(sample: LandmarkSample, n_bins: int | None) -> Bins:
+    """Return a classifier's bins: by default, as many as the events and the size of the table allow."""
+    affordable = max(_MOST_VALUES // (len(sample.row) * (sample.table.shape[1] + 1)), _FEWEST_BINS)
+    return Bins.learn(sample, n_bins or _default_bins(sample, min(_BINS, affordable)))
+
+
+def bin_column(table: pd.DataFrame, bins: Bins) -> str | None:
+    """Return a free name for the bin's number, if there are several bins."""
+    column = "bin" if len(bins) > 1 else None
+    while column in table.columns:
+        column = f"_{column}"
+    return column
+
+
+def _cell_scores(model: BaseEstimator, sample: LandmarkSample, bins: Bins, row: Index, place: Index) -> Array:
+    """Return all forms of a classifier's scores for some rows, each in the bin at a `place`."""
+    (rows, position), n = np.unique(row, return_inverse=True), len(bins)
+    table = with_bin(
+        sample.table, rows.repeat(n), np.tile(range(n), len(rows)), bin_column(sample.table, bins)
+    )
+    return classifier_scores(model, table, n, len(sample.causes))[position * n + place]
+
+
 def _default_bins(sample: LandmarkSample, most: int) -> int:
     return int(np.clip(sample.weight @ (sample.event > 0) / _EVENTS_PER_BIN + 1e-6, 1, most))
 
 
-def _with_bin(table: pd.DataFrame, row: Index, place: Index, column: str | None) -> pd.DataFrame:
+def with_bin(table: pd.DataFrame, row: Index, place: Index, column: str | None) -> pd.DataFrame:
+    """Return some rows of a table, each with the number of a bin in `column`."""
     features = take_rows(table, row)
     return features if column is None else pd.concat([features, pd.Series(place * 1.0, name=column)], axis=1)
 

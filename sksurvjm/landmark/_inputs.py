@@ -22,7 +22,7 @@ from sksurvjm.cohort import (
     require_columns,
 )
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.landmark._sample import take_rows
+from sksurvjm.landmark._sample import take_rows, with_text_names
 from sksurvjm.learners import (
     adapt,
     adapt_final,
@@ -172,13 +172,6 @@ class LearnerInputs:
             table[name] = values
             weight[len(kept) :] *= shares[level]
         return table, source, weight
-
-
-def with_text_names(features: pd.DataFrame) -> pd.DataFrame:
-    """Return features under names that are all text, as scikit-learn wants, and without their index."""
-    features = features.copy(deep=False)
-    features.index, features.columns = pd.RangeIndex(len(features)), [str(name) for name in features.columns]
-    return features
 
 
 def _plain_names(names: list[str]) -> dict[str, str]:

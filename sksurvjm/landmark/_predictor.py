@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sksurvjm.base import (
     DynamicEstimator,
+    PartitionedCohort,
     Prediction,
     Request,
     WeightType,
@@ -29,20 +29,24 @@ from sksurvjm.cohort import (
     OutcomeTable,
     PerSubject,
     Rows,
+    Schema,
     UnseenRule,
+    by_partition,
     later,
     read_rows,
     upper_edge,
 )
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
-from sksurvjm.hazard import N_DRAWS, Endpoint, as_intervals, choose_resolution, learned_cause, spread_spells
+from sksurvjm.hazard import N_DRAWS, Endpoint, choose_resolution, learned_cause, spread_spells
 from sksurvjm.landmark._discrete import DiscreteHazard
-from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_features, with_text_names
+from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_features
+from sksurvjm.landmark._partitioned import fit_partitions
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
 from sksurvjm.landmark._survival import LearnerCurves, stores_curves
 from sksurvjm.learners import adapt, adapt_final, takes_weights, with_defaults
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import is_partitioned, refuse
 from sksurvjm.records import increasing, require, stored
 
 _BINS_OF_TREES = 32
@@ -177,6 +181,8 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
             Sampling weights or counts, as `weight_type` says.
         """
         n_bins = self._read_parameters()
+        if is_partitioned(X, y):
+            return self._fit_partitions(X, y, sample_weight, n_bins)
         rows = read_rows(X, "landmark")
         outcome = rows.outcome(y)
         sample = self._sample(rows, outcome, sample_weight)
@@ -209,9 +215,38 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
                 finals, folds = [adapt(unwrap(one)[1]) for one in self.estimators_], self.calibration_folds
                 if not all(one.gives_curves and (one.calibrated or folds is None) for one in finals):
                     self._model = DiscreteHazard.of_scores(learner, self.estimators_, sample, folds)
+        return self._keep(rows, outcome.names, outcome.schema)
+
+    def _check_partitioned(self) -> None:
+        learner = f"{type(self.estimator).__name__}, and not a classifier of LightGBM or XGBoost,"
+        adapter = adapt(self.estimator)
+        usable = hasattr(adapter, "fit_partitions") and adapter.task == "classes"
+        refuse(
+            type(self).__name__,
+            {learner: not usable, "early stopping": usable and adapter.validation_share(0)},
+        )
+
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any, n_bins: int | None) -> Self:
+        self._check_partitioned()
+        cohort = PartitionedCohort.read(type(self).__name__, X, y, sample_weight, self.weight_type)
+        rows, names = cohort.parts.take([0]).total(
+            lambda part: [read_rows(part.X, "landmark").without_rows(), part.outcome.names]
+        )
+        stated = self.time_resolution
+        resolution = cohort.of_outcome(
+            lambda outcome, weights: choose_resolution(stated, outcome, rows.events, *weights)
+        )
+        learner, self._model, plan = fit_partitions(
+            self.estimator, cohort, resolution, n_bins, self.unseen_levels
+        )
+        self.estimators_, self._inputs, self.landmarks_ = [learner], plan.inputs, plan.landmarks
+        self.time_resolution_ = None if resolution is None else resolution.step
+        return self._keep(rows, names, cohort.schema)
+
+    def _keep(self, rows: Rows, causes: tuple[str, ...], schema: Schema) -> Self:
         self._derive_attributes()
-        self.outcome_, self.n_causes_ = rows.target, outcome.n_causes if rows.target is None else 2
-        self.event_names_, self.schema_ = list(outcome.names), outcome.schema
+        self.outcome_, self.n_causes_ = rows.target, len(causes) if rows.target is None else 2
+        self.event_names_, self.schema_ = list(causes), schema
         self.feature_names_in_ = np.asarray(rows.features.columns, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
@@ -222,6 +257,8 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         After ``LandmarkBuilder(outcome=)`` it is the risk of that event. Outside the grid's range this is an
         extrapolation, good only for ranking.
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict, locals())
         rows = self._read(X)
         return self._risk(rows, rows.own_rows())
 
@@ -318,12 +355,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
             weight = weight / max(weight[weight > 0].min(), 1 / _MOST_COPIES)
         resolution = choose_resolution(self.time_resolution, outcome, rows.events, weight, sampled)
         self.time_resolution_ = None if resolution is None else resolution.step
-        outcome, n_draws = as_intervals(outcome, resolution), N_DRAWS if weighted else 1
-        spells, share = spread_spells(rows, outcome, weight, n_draws, resolution)
-        subject = (pd.factorize(rows.ids)[0] if outcome.patient is None else outcome.patient)[spells.subject]
-        table, weight = with_text_names(rows.features), weight[spells.subject] * share
-        sample = LandmarkSample(table, spells.row, spells.stop, spells.event, subject, weight)
-        sample = sample.take(weight > 0)
+        sample = LandmarkSample.of(rows, outcome, weight, resolution, N_DRAWS if weighted else 1)
         if not (sample.event > 0 if rows.target is None else sample.event == 1).any():
             which = "" if rows.target is None else f" {rows.target!r}"
             raise DataError(

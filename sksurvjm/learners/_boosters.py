@@ -4,6 +4,7 @@ Each weighs a leaf by the second derivatives of its rows, whose sum is about the
 in it. So their penalties are in units of events, and grow with the number of windows that repeat an event.
 """
 
+import warnings
 from importlib.metadata import version
 from typing import Any
 
@@ -119,6 +120,22 @@ class XGBoost(Booster):
         predict = model.predict_proba if self.task == "classes" else self.risk_score
         return [predict(X, iteration_range=(0, k)) for k in rounds_at(shares, n_rounds)]
 
+    def for_one_machine(self) -> Any:
+        """Return the classifier, even if it was given as the library's estimator for Dask."""
+        from xgboost import XGBClassifier
+
+        return XGBClassifier(**self.model.get_params())
+
+    def fit_partitions(self, X: Any, y: Any, weight: Any) -> Any:
+        """Fit the classifier across a Dask cluster, and return it."""
+        from xgboost.dask import DaskXGBClassifier
+
+        if len(X.select_dtypes("category").columns):
+            self.model.set_params(enable_categorical=True)
+        fitted = DaskXGBClassifier(**self.model.get_params()).fit(X, y, sample_weight=weight)
+        self.model.load_model(fitted.get_booster().save_raw())
+        return self.model
+
     def risk_score(self, X: Matrix, **options: Any) -> Array:
         margin = self.model.predict(X, output_margin=True, **options).astype(np.float64)
         return margin if self.model.objective == _COX else -margin
@@ -156,6 +173,23 @@ class LightGBM(Booster):
         renamed = not version("lightgbm").startswith("4.6.")
         watched = {"eval_X": (X,), "eval_y": (y,)} if renamed else {"eval_set": [(X, y)]}
         self.model.fit(*train, eval_sample_weight=[weight], **watched)
+
+    def for_one_machine(self) -> Any:
+        """Return the classifier, even if it was given as the library's estimator for Dask."""
+        from lightgbm import LGBMClassifier
+
+        return LGBMClassifier(
+            **{name: value for name, value in self.model.get_params().items() if name != "client"}
+        )
+
+    def fit_partitions(self, X: Any, y: Any, weight: Any) -> Any:
+        """Fit the classifier across a Dask cluster, and return it."""
+        from lightgbm import DaskLGBMClassifier
+
+        with warnings.catch_warnings():
+            # The library says this even of its own default, which the workers' threads take the place of.
+            warnings.filterwarnings("ignore", "Parameter n_jobs will be ignored")
+            return DaskLGBMClassifier(**self.model.get_params()).fit(X, y, sample_weight=weight).to_local()
 
     def after_rounds(self, X: Matrix, shares: tuple[float, ...]) -> list[Array]:
         rounds = rounds_at(shares, self.model.best_iteration_ or self.model.n_iter_)

@@ -33,6 +33,7 @@ from sksurvjm.metrics._estimate import (
     paired_difference as paired_difference,
 )
 from sksurvjm.metrics._inputs import (
+    held_out_risks as held_out_risks,
     predicted_risks as predicted_risks,
     subgroup_rows as subgroup_rows,
 )
@@ -41,6 +42,7 @@ from sksurvjm.metrics._labels import (
     read_clusters as read_clusters,
     read_labels as read_labels,
 )
+from sksurvjm.metrics._partitioned import gather_study as gather_study
 from sksurvjm.metrics._registry import (
     METRICS as METRICS,
     Metric as Metric,

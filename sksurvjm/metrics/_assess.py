@@ -11,6 +11,7 @@ from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
 from sksurvjm.metrics._estimate import MetricResult
 from sksurvjm.metrics._inputs import Risk, as_probability, read_risk, subgroup_rows
 from sksurvjm.metrics._labels import GroupLabels
+from sksurvjm.metrics._partitioned import gather_study
 from sksurvjm.metrics._registry import METRICS, warn_undefined
 from sksurvjm.metrics._results import Subgroups
 from sksurvjm.metrics._study import Cause, Origin, ValidationStudy
@@ -44,7 +45,8 @@ def assess(
     label: str | None = None,
 ) -> Any:
     """Check the input, and compute a result for the window or for each of its subgroups."""
-    question: dict[str, Any] = dict(options)
+    y, question = gather_study(y, {**options, "risk": risk, "landmark": landmark})
+    risk, landmark = question.pop("risk"), question.pop("landmark")
     metric, by = METRICS[name], question.pop("by", None)
     compute, label = compute or metric.estimate, label or name
     study = ValidationStudy(y, horizon=horizon, cause=cause, **question)

@@ -1,6 +1,8 @@
 """The risks of a window: as users pass them, checked against the study, or predicted by a fitted model."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,11 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sksurvjm.base import UnseenLevels, copy_averaging
 from sksurvjm.cohort import Cohort, PerSubject, Schema, count_before, count_up_to, has_ids, tied
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.metrics._study import Cause, ValidationStudy
 from sksurvjm.metrics._window import Window
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import Parts, is_partitioned, partitions_of, plus
 from sksurvjm.prediction import Query, take_subjects
 
 Risk: TypeAlias = pd.Series | pd.DataFrame | ArrayLike
@@ -132,3 +136,26 @@ def predicted_risks(
         return np.empty((0, len(horizons)))
     query = Query.prepare(model, take_subjects(X, subject), landmark)
     return np.clip(query.risk(landmark[:, None] + horizons, cause), 0, 1)
+
+
+def held_out_risks(
+    model: BaseEstimator, X: Cohort, asked: Sequence[tuple[Index, Array]], horizons: Array, cause: Cause
+) -> tuple[list[Array], UnseenLevels]:
+    """Return `predicted_risks` for each pair of subjects and landmarks, and any unseen levels."""
+    if not is_partitioned(X):
+        model, unseen = copy_averaging(model)
+        return [predicted_risks(model, X, *own, horizons, cause) for own in asked], unseen
+    parts = partitions_of(X)  # whose subjects are asked for in order
+    edges = np.cumsum([0, *parts.map(len).compute()])
+    inside = [[slice(*np.searchsorted(subject, pair)) for subject, _ in asked] for pair in pairwise(edges)]
+    shares = Parts.of(
+        [(subject[own] - low, landmark[own]) for (subject, landmark), own in zip(asked, chosen, strict=True)]
+        for low, chosen in zip(edges, inside, strict=False)
+    )
+    found = Parts.zip(parts, shares).map(lambda part: held_out_risks(model, *part, horizons, cause)).compute()
+    risks = [np.empty((len(subject), len(horizons))) for subject, _ in asked]
+    for chosen, (answers, _) in zip(inside, found, strict=True):
+        for whole, own, answer in zip(risks, chosen, answers, strict=True):
+            whole[own] = answer
+    unseen = reduce(plus, (own for _, own in found))
+    return risks, {name: list(dict.fromkeys(levels)) for name, levels in unseen.items()}

@@ -1,7 +1,9 @@
 """Compare models by cross-validation, or fitted models on new data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
@@ -12,6 +14,7 @@ from sksurvjm.metrics import (
     GroupLabels,
     Origin,
     ValidationStudy,
+    gather_study,
     horizons_for,
     read_landmarks,
     read_metrics,
@@ -19,6 +22,7 @@ from sksurvjm.metrics import (
 from sksurvjm.model_selection._comparison import Comparison
 from sksurvjm.model_selection._folds import Seed, Splitter, draw_folds
 from sksurvjm.model_selection._held_out import Models, predict_held_out, read_models
+from sksurvjm.partitions import is_partitioned
 
 _DEFAULT_METRICS = ("auc", "brier", "scaled_brier", "observed_over_expected", "slope", "ici")
 
@@ -108,21 +112,8 @@ def compare_models(
     extent age     0.055 (0.009 to 0.101)
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = ValidationStudy(
-        y,
-        X,
-        horizon=horizon,
-        cause=cause,
-        landmark_origin=landmark_origin,
-        censoring=censoring,
-        sample_weight=sample_weight,
-        weight_type=weight_type,
-        follow_up_end=follow_up_end,
-        groups=groups,
-    )
-    study.require_cause()
-    labels = None if by is None else study.labels(by, "by")
-    folds = draw_folds(cv, n_repeats, random_state, study)
+    study, labels = _read_study(locals())
+    folds = draw_folds(cv, n_repeats, random_state, study, by_id=is_partitioned(X))
     horizons = horizons_for(chosen, horizon)
     held_out = predict_held_out(models, X, y, study, grid, horizons, folds, n_jobs, verbose)
     return Comparison(held_out, study, chosen, threshold, labels, folds)
@@ -167,20 +158,16 @@ def validate_models(
     Cox    0.56                    1.11
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study = ValidationStudy(
-        y,
-        X,
-        horizon=horizon,
-        cause=cause,
-        landmark_origin=landmark_origin,
-        censoring=censoring,
-        sample_weight=sample_weight,
-        weight_type=weight_type,
-        follow_up_end=follow_up_end,
-        groups=groups,
-    )
-    study.require_cause()
-    labels = None if by is None else study.labels(by, "by")
+    study, labels = _read_study(locals())
     horizons = horizons_for(chosen, horizon)
     held_out = predict_held_out(models, X, y, study, grid, horizons, None, n_jobs, verbose)
     return Comparison(held_out, study, chosen, threshold, labels, None)
+
+
+def _read_study(given: Mapping[str, Any]) -> tuple[ValidationStudy, pd.Series | None]:
+    """Return the study that a comparison's arguments describe, and the labels of any subgroups."""
+    names = "X by horizon cause landmark_origin censoring sample_weight weight_type follow_up_end groups"
+    y, question = gather_study(given["y"], {name: given[name] for name in names.split()})
+    by, study = question.pop("by"), ValidationStudy(y, **question)
+    study.require_cause()
+    return study, None if by is None else study.labels(by, "by")

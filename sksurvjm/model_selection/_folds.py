@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,13 @@ Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, Array
 Seed: TypeAlias = int | np.random.RandomState | None
 
 
-def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: ValidationStudy) -> list[Fold]:
-    """Return the positions of the training and test subjects of every fold."""
+def draw_folds(
+    cv: Splitter, n_repeats: int, random_state: Seed, study: ValidationStudy, by_id: bool = False
+) -> list[Fold]:
+    """Return the positions of the training and test subjects of every fold.
+
+    With `by_id` they are drawn as if the subjects were in order of id, so that partitions change nothing.
+    """
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     event, ids, groups = study.outcome.event, study.outcome.ids, study.groups
@@ -41,6 +46,25 @@ def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Validati
         )
     if study.endpoint.earlier:
         event = study.first_events()
+    if by_id:
+        order = ids.argsort() if isinstance(cv, Integral) or hasattr(cv, "split") else np.arange(len(ids))
+        given = event[order], ids[order], None if groups is None else groups[order], study.frame.take(order)
+        return [
+            (np.sort(order[train]), np.sort(order[test]))
+            for train, test in _draw(cv, n_repeats, random_state, *given)
+        ]
+    return _draw(cv, n_repeats, random_state, event, ids, groups, study.frame)
+
+
+def _draw(
+    cv: Any,
+    n_repeats: int,
+    random_state: Any,
+    event: Index,
+    ids: pd.Index,
+    groups: Index | None,
+    X: pd.DataFrame,
+) -> list[Fold]:
     if isinstance(cv, Integral):
         # A bootstrap sample repeats ids, and a subject's copies must stay on one side.
         together = pd.factorize(ids)[0] if groups is None and not ids.is_unique else groups
@@ -48,7 +72,7 @@ def draw_folds(cv: Splitter, n_repeats: int, random_state: Seed, study: Validati
     if n_repeats != 1:
         raise ValueError("n_repeats needs an integer cv; otherwise pass a splitter such as RepeatedKFold.")
     splitter = check_cv(cv)
-    splits = splitter.split(study.frame, event, groups if takes_groups(splitter) else None)
+    splits = splitter.split(X, event, groups if takes_groups(splitter) else None)
     everyone = np.arange(len(event))
     folds = [(everyone[train], everyone[test]) for train, test in splits]
     if not folds:

@@ -10,22 +10,24 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from sksurvjm.base import (
     UnseenLevels,
     clone_averaging,
     clone_for_weights,
-    copy_averaging,
     fit_with,
     unwrap,
 )
 from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, read_schema, structured_outcome
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.learners import adapt_final
-from sksurvjm.metrics import Cause, ValidationStudy, Window, predicted_risks
+from sksurvjm.metrics import Cause, ValidationStudy, Window, held_out_risks
 from sksurvjm.model_selection._folds import Fold, fit_parameter, keep_groups_in_search
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import is_partitioned, refuse
 from sksurvjm.prediction import take_subjects
 
 Models: TypeAlias = Mapping[str, BaseEstimator] | Sequence[tuple[str, BaseEstimator]]
@@ -90,6 +92,8 @@ def predict_held_out(
     splits: Sequence[tuple[Index | None, Index]] = folds or [(None, np.arange(len(study.sample_weight)))]
     for model in models.values():
         study.check_model(clone(model) if folds else model)  # a frozen model's clone is still fitted
+        if folds and is_partitioned(X):
+            _check_partitioned(model)
     windows = {s: _stack(study.window(s), [test for _, test in splits]) for s in landmarks}
     for window in windows.values():
         _ = window.counts  # a censoring model that cannot be fitted should say so before the long part
@@ -114,7 +118,8 @@ def predict_held_out(
         for (train, _), asked in zip(splits, requests, strict=True)
     )
     index = pd.MultiIndex.from_product([list(models), range(len(splits))], names=["model", "fold"])
-    finished = Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
+    # Each fit to partitions already has the whole cluster.
+    finished = Parallel(n_jobs=1 if is_partitioned(X) else n_jobs, return_as="generator")(tasks)
     if verbose:
         from tqdm.auto import tqdm
 
@@ -130,6 +135,17 @@ def predict_held_out(
         for name in models
     }
     return HeldOut(windows, risks, fits)
+
+
+def _check_partitioned(model: BaseEstimator) -> None:
+    """Refuse, before anything is fitted, a model that has a step which cannot be fitted to partitions."""
+    if isinstance(model, Pipeline):
+        for _, step in model.steps:
+            _check_partitioned(step)
+    elif hasattr(model, "_check_partitioned"):
+        model._check_partitioned()
+    elif isinstance(model, BaseEstimator) and not isinstance(model, FrozenEstimator):
+        refuse("A comparison", {type(model).__name__: True})
 
 
 def _stack(window: Window, tests: list[Index]) -> Window:
@@ -186,8 +202,7 @@ def _run(
             model = clone_averaging(model)
             fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], groups, end)
             fit_time, start = time.perf_counter() - start, time.perf_counter()
-        model, unseen = copy_averaging(model)
-        risks = [predicted_risks(model, X, *request, horizons, cause) for request in requests]
+        risks, unseen = held_out_risks(model, X, requests, horizons, cause)
     except Exception as error:  # one model's failure must not cost the others' results
         blank = [np.full((len(subject), len(horizons)), np.nan) for subject, _ in requests]
         return _FoldResult(blank, fit_time, np.nan, False, f"{type(error).__name__}: {error}", None)

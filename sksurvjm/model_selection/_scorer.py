@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sksurvjm.base import WeightType, copy_averaging
+from sksurvjm.base import WeightType
 from sksurvjm.cohort import (
     Cohort,
     OutcomeTable,
@@ -25,8 +25,9 @@ from sksurvjm.metrics import (
     Origin,
     ValidationStudy,
     check_question,
+    gather_study,
+    held_out_risks,
     horizons_for,
-    predicted_risks,
     read_landmarks,
     read_metrics,
     warn_undefined,
@@ -146,31 +147,43 @@ class DynamicScorer:
     ) -> float:
         """Score a fitted model on some subjects, with any weights."""
         metric = METRICS[self.metric]
+        y, given = gather_study(
+            y,
+            {
+                "X": X,
+                "sample_weight": sample_weight,
+                "follow_up_end": self.follow_up_end,
+                "censoring": self.censoring,
+            },
+        )
         if sample_weight is None and self.sample_weight is not None:
-            sample_weight = read_per_subject(self.sample_weight, as_frame(X).index, "sample_weight")
+            given["sample_weight"] = read_per_subject(
+                self.sample_weight, as_frame(given["X"]).index, "sample_weight"
+            )
         study = ValidationStudy(
             y,
-            X,
             horizon=self.horizon,
             cause=self.cause,
             landmark_origin=self.landmark_origin,
-            censoring=self.censoring,
-            sample_weight=sample_weight,
             weight_type=self.weight_type,
-            follow_up_end=self.follow_up_end,
+            **given,
         )
         study.check_model(estimator)
         horizons = horizons_for([metric], self.horizon)
-        skipped, estimates = {}, {}
-        model, unseen = copy_averaging(estimator)
         windows = {landmark: study.window(landmark) for landmark in self.landmarks}
-        for landmark, window in windows.items():
-            place = f"{metric.name} at landmark {landmark:.12g}"
-            if obstacle := metric.obstacle(window):
-                skipped[place] = obstacle
-                continue
-            risks = predicted_risks(model, X, window.subject, window.landmark, horizons, study.cause)
-            estimates[place] = metric.estimate_from_curves(window, risks, self.threshold)
+        places = {
+            f"{metric.name} at landmark {landmark:.12g}": window for landmark, window in windows.items()
+        }
+        skipped = {
+            place: obstacle for place, window in places.items() if (obstacle := metric.obstacle(window))
+        }
+        scored = {place: window for place, window in places.items() if place not in skipped}
+        asked = [(window.subject, window.landmark) for window in scored.values()]
+        risks, unseen = held_out_risks(estimator, X, asked, horizons, study.cause)
+        estimates = {
+            place: metric.estimate_from_curves(window, own, self.threshold)
+            for (place, window), own in zip(scored.items(), risks, strict=True)
+        }
         if listed := list_unseen(unseen):
             warnings.warn(unseen_note([listed]), UserWarning, stacklevel=2)
         if not estimates:

@@ -30,6 +30,7 @@ from sksurvjm.numerics._quadrature import (
     legendre_rule as legendre_rule,
     partial_integrals as partial_integrals,
 )
+from sksurvjm.numerics._quantiles import quantile as quantile
 from sksurvjm.numerics._quasi_newton import ascend as ascend
 from sksurvjm.numerics._ties import (
     count_before as count_before,

@@ -9,6 +9,7 @@ from sksurvjm.base import Plan, unwrap
 from sksurvjm.cohort import Cohort, OutcomeTable, as_frame, as_of, history_column, read_rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import is_partitioned, take_partitioned
 
 
 def features_at(model: BaseEstimator, X: Cohort, landmark: Array, path: Plan | None) -> Any:
@@ -30,4 +31,6 @@ def transform(step: BaseEstimator, features: Any) -> Any:
 
 def take_subjects(table: Cohort | OutcomeTable, positions: Index | list[int]) -> Any:
     """Return some rows of `X` or `y`; an array stays one, for the models that need that."""
+    if is_partitioned(table):
+        return take_partitioned(table, np.asarray(positions))
     return table[positions] if isinstance(table, np.ndarray) else as_frame(table).take(positions)

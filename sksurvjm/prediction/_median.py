@@ -8,10 +8,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty
-from sksurvjm.cohort import Cohort, later
+from sksurvjm.cohort import Cohort, by_partition, later
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array, Flags
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import survival_band
 from sksurvjm.prediction._query import Query
@@ -63,6 +64,8 @@ def predict_median(
     >>> sj.predict_median(model, X.loc[[4]], landmark=0, cause=["recurrence", "death"]).tolist()
     [499.0]
     """
+    if is_partitioned(X):
+        return by_partition(predict_median, locals(), "landmark")
     queries = queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in)
     return _medians(queries, cause, None)["estimate"].rename("median")
 
@@ -104,6 +107,8 @@ def predict_median_interval(
     id
     4        7.3    6.0   10.9
     """
+    if is_partitioned(X):
+        return by_partition(predict_median_interval, locals(), "landmark")
     return _medians(queries_by_jumps(model, X, landmark, 2 * _N_PROBES, path, frailty, plug_in), cause, level)
 
 

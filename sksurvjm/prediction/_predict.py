@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty, read_times
-from sksurvjm.cohort import Cohort, later, read_per_subject
+from sksurvjm.cohort import Cohort, by_partition, later, read_per_subject
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.hazard import Cause, listed
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._query import Query, spared
 
 
@@ -78,6 +79,8 @@ def predict_survival(
     2     0.96  0.93
     4     0.93  0.87
     """
+    if is_partitioned(X):
+        return by_partition(predict_survival, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     curves = unless_early(query, columns, query.ask(columns, cause).estimate)[0]
     table = pd.DataFrame(spared(curves, cause), query.ids, columns)
@@ -119,6 +122,8 @@ def predict_incidence(
     id
     2     0.18  0.31
     """
+    if is_partitioned(X):
+        return by_partition(predict_incidence, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = pd.DataFrame(*unless_early(query, columns, query.risk(columns, cause)), query.ids, columns)
     table.attrs = question(query, landmark, times=_SharedTuple(columns.tolist()), cause=cause)
@@ -170,6 +175,8 @@ def predict_risk(
     >>> sj.predict_risk(model, X.loc[[2, 4]], 730, landmark=0, cause=either).round(2).tolist()
     [0.33, 0.61]
     """
+    if is_partitioned(X):
+        return by_partition(predict_risk, locals(), "landmark")
     query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     ends = window_ends(query, horizon)
     (values,) = unless_early(query, ends, query.risk(ends, cause))
@@ -217,6 +224,8 @@ def predict_event_count(
     0     0.4  1.1
     1     0.5  1.2
     """
+    if is_partitioned(X):
+        return by_partition(predict_event_count, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     counts = query.ask(columns, cause, estimand="count").estimate[:, 0]
     return pd.DataFrame(*unless_early(query, columns, counts), query.ids, columns)
@@ -254,6 +263,8 @@ def conditional_incidence(
     array([[0.96, 0.04],
            [0.87, 0.13]])
     """
+    if is_partitioned(X):
+        return by_partition(conditional_incidence, locals(), "landmark")
     return Query.prepare(model, X, landmark, path, frailty, plug_in).ask(times, cause).estimate
 
 

@@ -6,9 +6,10 @@ from scipy.special import exprel
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty
-from sksurvjm.cohort import Cohort
+from sksurvjm.cohort import Cohort, by_partition
 from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import hazard_limits, survival_band
 from sksurvjm.prediction._predict import window_ends
@@ -54,6 +55,8 @@ def predict_restricted_mean(
     >>> sj.predict_restricted_mean(model, X.loc[[2, 4]], 5, landmark=3).round(1).tolist()
     [4.6, 4.2]
     """
+    if is_partitioned(X):
+        return by_partition(predict_restricted_mean, locals(), "landmark")
     with undefined_warnings(limit=1):
         means = []
         for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
@@ -96,6 +99,8 @@ def predict_restricted_mean_interval(
     id
     4        4.2  0.1    4.0    4.4
     """
+    if is_partitioned(X):
+        return by_partition(predict_restricted_mean_interval, locals(), "landmark")
     with undefined_warnings(limit=1):
         return pd.concat(
             _interval(query, horizon, cause, level)
@@ -135,6 +140,8 @@ def predict_time_in_states(
     2      1269.0       208.0  348.0
     4       810.0       267.0  748.0
     """
+    if is_partitioned(X):
+        return by_partition(predict_time_in_states, locals(), "landmark")
     tables = []
     with undefined_warnings(limit=1):
         for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):

@@ -7,9 +7,19 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Path, WhichFrailty, check_duration, read_subjects
-from sksurvjm.cohort import PLANNED, Cohort, History, PerSubject, later, read_per_subject, split_cohort
+from sksurvjm.cohort import (
+    PLANNED,
+    Cohort,
+    History,
+    PerSubject,
+    by_partition,
+    later,
+    read_per_subject,
+    split_cohort,
+)
 from sksurvjm.hazard import Cause, listed
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_over_time, undefined_warnings
 from sksurvjm.prediction._intervals import risk_interval
 from sksurvjm.prediction._predict import window_ends
@@ -68,6 +78,8 @@ def risk_history(
     2        4.0  0.09
     2        6.0  0.24
     """
+    if is_partitioned(X):
+        return by_partition(risk_history, locals(), "until")
     X = read_subjects(X, 0.0, allow_empty=True)[0]
     history = split_cohort(X)[1]
     end = None if until is None else read_per_subject(until, X.index, "until")

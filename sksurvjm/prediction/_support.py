@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, read_subjects, unwrap
-from sksurvjm.cohort import Cohort, as_of
+from sksurvjm.cohort import Cohort, as_of, by_partition
+from sksurvjm.partitions import is_partitioned
 
 
 def check_support(
@@ -47,6 +48,8 @@ def check_support(
     id
     2   covariate  age  999.0  26.0  78.0
     """
+    if is_partitioned(X):
+        return by_partition(check_support, locals(), "landmark")
     frame, _, start = read_subjects(X, landmark)
     known, (transformers, final) = as_of(frame, start), unwrap(model)
     for step in [*transformers, final]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -15,6 +16,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sksurvjm.base import PartitionedCohort, check_partition
 from sksurvjm.cohort import (
     Cohort,
     History,
@@ -25,6 +27,7 @@ from sksurvjm.cohort import (
     Rows,
     as_frame,
     as_numbers,
+    by_partition,
     match_labels,
     name_list,
     read_cohort,
@@ -35,9 +38,12 @@ from sksurvjm.cohort import (
 )
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.partitions import Parts, is_partitioned, partitions_of, refuse
 from sksurvjm.records import require
 
 T = TypeVar("T")
+# The baseline columns, the history and, if it was given, the outcome.
+Training = tuple[pd.DataFrame, History, Outcome | None]
 Columns = list[tuple[Hashable, ArrayLike]]
 
 VISITS = "The visit history"
@@ -67,11 +73,13 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
 
     def fit(self, X: Cohort, y: OutcomeTable | None = None) -> Self:
         """Learn the columns of the cohort `X`."""
-        self._fit(X, y)
+        (self._fit_partitions if is_partitioned(X, y) else self._fit)(X, y)
         return self
 
     def transform(self, X: Cohort) -> pd.DataFrame:
         """Return every row of the cohort `X`, with its subject and span in the index."""
+        if is_partitioned(X):
+            return by_partition(copy(self).transform, {"X": X})
         return self._expand(*self._read(X), None).to_frame()
 
     def fit_transform(self, X: Cohort, y: OutcomeTable | None = None) -> pd.DataFrame:
@@ -79,6 +87,13 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
 
         `y` only selects rows, and changes no feature.
         """
+        if is_partitioned(X, y):
+            cohort, fitted = self._fit_partitions(X, y), copy(self)
+            if cohort is None:
+                return self.transform(X)
+            return cohort.as_frames(
+                lambda part: fitted._expand(*fitted._read(part.X), part.outcome).to_frame()
+            )
         return self._expand(*self._fit(X, y)).to_frame()
 
     def to_table(self, X: Cohort, y: OutcomeTable) -> pd.DataFrame:
@@ -99,6 +114,12 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
             ``state`` and a column per named event. With interval-censored events, the splitter adds
             ``after``, and the builder has several lines for a case, each with its ``weight``.
         """
+        if is_partitioned(X, y):
+            fitted = copy(self) if self.__sklearn_is_fitted__() else clone(self).fit(X, y)
+            cohort = PartitionedCohort.read(type(self).__name__, X, y)
+            fitted.schema_.check_outcome(cohort.schema)
+            refuse(f"{type(self).__name__}.to_table", {"events in intervals": cohort.counts.has_intervals})
+            return cohort.as_frames(lambda part: fitted._flat_table(*fitted._read(part.X), part.outcome))
         if self.__sklearn_is_fitted__():
             fitted, (baseline, history), outcome = self, self._read(X), None
         else:
@@ -106,8 +127,11 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         if outcome is None:
             outcome = read_outcome(y, baseline.index, history)
             fitted.schema_.check_outcome(outcome.schema)
-        rows = fitted._expand(baseline, history, outcome)
-        row, columns = fitted._table(rows, outcome)
+        return fitted._flat_table(baseline, history, outcome)
+
+    def _flat_table(self, baseline: pd.DataFrame, history: History, outcome: Outcome) -> pd.DataFrame:
+        rows = self._expand(baseline, history, outcome)
+        row, columns = self._table(rows, outcome)
         ids = rows.ids[rows.subject[row]]
         names = ids.names if ids.nlevels > 1 else ["id"]
         head = [(name, ids.get_level_values(level).array) for level, name in enumerate(names)]
@@ -142,11 +166,18 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         """Return this transformer or, if it is not fitted, a copy fitted on `X`."""
         return self if self.__sklearn_is_fitted__() else clone(self).fit(X)
 
-    def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
+    def _fit(self, X: Cohort, y: OutcomeTable | None) -> Training:
         frame = as_frame(X)
         baseline, history, outcome = (*read_history(frame), None) if y is None else read_cohort(frame, y)
         if not len(frame):
             raise DataError("X has no subjects.")
+        training = self._fit_columns(frame, baseline, history, outcome)
+        self._learn_from_all(lambda function: function(training))
+        return training
+
+    def _fit_columns(
+        self, frame: pd.DataFrame, baseline: pd.DataFrame, history: History, outcome: Outcome | None
+    ) -> Training:
         if kept := [name for name in history.schema.indicators or () if self._keeps_text(name)]:
             others = [name for name in history.schema.indicators or () if name not in kept]
             history = replace(split_cohort(frame)[1], schema=history.schema).with_indicators(others)
@@ -160,6 +191,29 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         self.n_features_in_ = frame.shape[1]
         return baseline, history, outcome
+
+    def _fit_partitions(self, X: Any, y: Any) -> PartitionedCohort | None:
+        """Fit to a cohort that Dask holds, and return it if there is an outcome."""
+        self._check_partitioned()
+        cohort = None if y is None else PartitionedCohort.read(type(self).__name__, X, y)
+        given: Parts[Any] = partitions_of(X).map(lambda X: (X, None))
+        if cohort is not None:
+            given = cohort.parts.map(lambda part: (part.X, part.outcome))
+        sizes = np.array(given.map(lambda part: len(part[0])).compute())
+        if not sizes.any():
+            raise DataError("X has no subjects.")
+        # One partition shows the columns and their types; what depends on the values is then summed over all.
+        vars(self).update(given.take([int(sizes.argmax())]).total(_fitted_state, clone(self)))
+        self._n_subjects, fitted = int(sizes.sum()), copy(self)
+        parts = given.map(lambda part: (*fitted._read(part[0]), part[1]))
+        self._learn_from_all(parts.take(np.flatnonzero(sizes)).total)
+        return cohort
+
+    def _check_partitioned(self) -> None:
+        """Refuse the options that need the whole cohort in one memory."""
+
+    def _learn_from_all(self, total: Callable[..., Any]) -> None:
+        """Learn what depends on the values; ``total(function)`` adds a function of the training data up."""
 
     def _keeps_text(self, name: str) -> bool:
         """Return whether the options treat a field as labels, even if it holds only a word for yes."""
@@ -192,6 +246,18 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
 
     def _after_load(self) -> None:
         require(set(self._numeric_fields) <= set(self.fields_), "numeric fields among its fields")
+
+
+def _fitted_state(part: tuple[pd.DataFrame, Outcome | None], transformer: RowTransformer) -> dict[str, Any]:
+    frame, outcome = as_frame(part[0]), part[1]
+    check_partition(type(transformer).__name__, split_cohort(frame)[1])
+    baseline, history = read_history(frame)
+    fitted, history = (
+        copy(transformer),
+        history if outcome is None else replace(history, schema=outcome.schema),
+    )
+    fitted._fit_columns(frame, baseline, history, outcome)
+    return {name: value for name, value in vars(fitted).items() if name not in vars(transformer)}
 
 
 def named_fields(names: object, known: Iterable[Hashable]) -> list[Any]:

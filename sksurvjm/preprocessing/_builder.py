@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from sksurvjm.base import (
     Ranges,
     check_duration,
     outside,
+    pooled_ranges,
     ranges_of,
     read_grid,
     read_times as read_asked,
@@ -26,7 +27,6 @@ from sksurvjm.cohort import (
     Cohort,
     History,
     Outcome,
-    OutcomeTable,
     Rows,
     Unseen,
     name_list,
@@ -36,7 +36,15 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, check_choice
 from sksurvjm.hazard import Cause, spread_spells
 from sksurvjm.numerics import Array, Index
-from sksurvjm.preprocessing._base import Columns, RowTransformer, new_frame, take_columns, with_products
+from sksurvjm.partitions import refuse
+from sksurvjm.preprocessing._base import (
+    Columns,
+    RowTransformer,
+    Training,
+    new_frame,
+    take_columns,
+    with_products,
+)
 from sksurvjm.preprocessing._field_features import read_features, read_lookbacks, summarise
 from sksurvjm.preprocessing._history_features import (
     EventFeatures,
@@ -44,8 +52,9 @@ from sksurvjm.preprocessing._history_features import (
     read_target,
     recurrences_so_far,
 )
-from sksurvjm.preprocessing._imputation import filled, learn_fill_values
+from sksurvjm.preprocessing._imputation import count_values, filled, learn_fill_values
 from sksurvjm.preprocessing._landmark_times import (
+    Followed,
     RollingLandmarks,
     check_trainable,
     entry_origins,
@@ -248,12 +257,38 @@ class LandmarkBuilder(RowTransformer):
             if name not in indicators and history.is_numeric(name):
                 yield Quantity("marker", name, (records := history.records(name)).subject, records.numbers)
 
-    def _fit(self, X: Cohort, y: OutcomeTable | None) -> tuple[pd.DataFrame, History, Outcome | None]:
-        self.fill_values_ = None
-        training = super()._fit(X, y)
+    def _check_partitioned(self) -> None:
+        asked = self.features.values() if isinstance(self.features, Mapping) else [self.features]
+        used = [name for own in asked for name in name_list(own)]
+        refuse(type(self).__name__, {f"the summary {name!r}": name in used for name in MIXED})
+
+    def _learn_from_all(self, total: Callable[..., Any]) -> None:
+        ranges, entries, followed = total(self._summarise)
+        self._first_entry = min(entries) if self.landmark_origin == "zero" else 0.0
+        if followed is not None and self._rolling is not None:
+            self._rolling, self.landmarks_ = RollingLandmarks.learn(self._rolling.every, followed)
+        self._ranges = [
+            *pooled_ranges(ranges),
+            ("time", "landmark", float(self.landmarks_[0]), float(self.landmarks_[-1])),
+            ("time", "horizon", 0.0, self._horizon()),
+        ]
         if self.impute:
-            self.fill_values_ = learn_fill_values(self._expand(*training).features)
-        return training
+            self.fill_values_ = learn_fill_values(
+                total(lambda part: count_values(self._expand(*part).features))
+            )
+
+    def _summarise(self, training: Training) -> tuple[Ranges, list[float], Followed | None]:
+        """Return some subjects' ranges, their first entry and, in a partition, their follow-up."""
+        baseline, history, outcome = training
+        followed = None
+        if self._rolling is not None and outcome is not None and outcome.partial:
+            followed = self._followed(baseline.index, history, outcome)
+        return ranges_of(self._quantities(baseline, history)), [float(history.entries().min())], followed
+
+    def _followed(self, ids: pd.Index, history: History, outcome: Outcome) -> Followed:
+        origins = self._origins(history, ids, outcome)
+        times = outcome.entry - origins, outcome.time - origins, history.landmarks() - origins
+        return Followed.count(float(read_times(self.every)), *times)
 
     def _horizon(self) -> float:
         if self.horizon is None:
@@ -263,8 +298,7 @@ class LandmarkBuilder(RowTransformer):
 
     def _learn_landmarks(self, ids: pd.Index, history: History, outcome: Outcome | None) -> None:
         check_choice("landmark_origin", self.landmark_origin, ("zero", "entry"))
-        self._has_entries, self._rolling = ENTRY in history, None
-        self._first_entry = float(history.entries().min()) if self.landmark_origin == "zero" else 0.0
+        self._has_entries, self._rolling, self._first_entry = ENTRY in history, None, 0.0
         if (self.landmarks is None) == (self.every is None):
             raise ValueError("Give either landmarks, a list of times, or every, the step between them.")
         if self.every is None:
@@ -275,13 +309,13 @@ class LandmarkBuilder(RowTransformer):
         check_duration(self.every, "every")
         if outcome is None:
             raise ValueError("every= needs y in fit, to know for how long each subject is followed.")
-        origins = self._origins(history, ids, outcome)
-        times = outcome.entry - origins, outcome.time - origins, history.landmarks() - origins
-        self._rolling, self.landmarks_ = RollingLandmarks.learn(float(read_times(self.every)), *times)
+        followed = self._followed(ids, history, outcome)
+        self._rolling, self.landmarks_ = RollingLandmarks.learn(float(read_times(self.every)), followed)
 
     def _learn(self, baseline: pd.DataFrame, history: History, outcome: Outcome | None) -> None:
         self._learn_landmarks(baseline.index, history, outcome)
-        horizon = self._horizon()
+        self._horizon()
+        self.fill_values_ = None
         windowed = any(read_lookbacks(self.lookback).values())
         self.features_ = read_features(self.features, history)
         self.fields_ = list(self.features_)
@@ -297,11 +331,6 @@ class LandmarkBuilder(RowTransformer):
         }
         if outcome is not None:
             history.check_whole(outcome.time)
-        self._ranges = [
-            *ranges_of(self._quantities(baseline, history)),
-            ("time", "landmark", float(self.landmarks_[0]), float(self.landmarks_[-1])),
-            ("time", "horizon", 0.0, horizon),
-        ]
         events = history.events()
         self._event_names, self._recurrent = list(events.names), list(events.recurrent)
         self.outcome_ = read_target(self.outcome, events, outcome.names if outcome else history.schema.causes)

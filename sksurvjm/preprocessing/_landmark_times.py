@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,21 @@ from sksurvjm.records import finite, require
 # its hundreds of rows, would set the trend for everybody.
 _ENOUGH_AT_RISK = 10
 _MOST_ROWS = 50_000_000
+
+
+class Followed(NamedTuple):
+    """How many are at risk at each multiple of a step, with an item for each partition."""
+
+    times: list[Array]
+    n_at_risk: list[Index]
+    limits: list[float]  # the first entry and the last exit
+    unseen: list[float]  # the longest time from a last visit to an exit
+
+    @classmethod
+    def count(cls, every: float, entry: Array, exit: Array, last_visit: Array) -> Followed:
+        """Count some subjects."""
+        times, n_at_risk = np.unique(regular_times(every, entry, exit)[1], return_counts=True)
+        return cls([times], [n_at_risk], [entry.min(), exit.max()], [float(np.max(exit - last_visit))])
 
 
 @dataclass(frozen=True)
@@ -38,19 +54,19 @@ class RollingLandmarks:
     longest_unseen: float
 
     @classmethod
-    def learn(
-        cls, every: float, entry: Array, exit: Array, last_visit: Array
-    ) -> tuple[RollingLandmarks, Array]:
+    def learn(cls, every: float, followed: Followed) -> tuple[RollingLandmarks, Array]:
         """Return the rule for some training subjects, and the landmarks at which any of them is at risk."""
-        grid, n_at_risk = np.unique(regular_times(every, entry, exit)[1], return_counts=True)
+        grid, place = np.unique(np.concatenate(followed.times), return_inverse=True)
+        n_at_risk = np.bincount(place, np.concatenate(followed.n_at_risk))
         if not len(grid):
             raise ValueError(
-                f"No one is at risk at a multiple of every={every:g}: follow-up runs from {entry.min():g} to "
-                f'{exit.max():g}. Use a shorter step, or landmark_origin="entry".'
+                f"No one is at risk at a multiple of every={every:g}: follow-up runs from "
+                f"{min(followed.limits):g} to {max(followed.limits):g}. Use a shorter step, or "
+                'landmark_origin="entry".'
             )
         if len(enough := grid[n_at_risk >= _ENOUGH_AT_RISK]) < 2:
             enough = grid
-        return cls(every, float(enough[0]), float(enough[-1]), float(np.max(exit - last_visit))), grid
+        return cls(every, float(enough[0]), float(enough[-1]), max(followed.unseen)), grid
 
     def _after_load(self) -> None:
         times = self.every, self.earliest, self.latest
@@ -115,7 +131,7 @@ def since_origin(rows: Rows) -> Array:
 
 def check_trainable(subject: Index, grid: Array, outcome: Outcome) -> None:
     """Refuse landmarks at which there is no `subject` at risk."""
-    if not len(subject):
+    if not (len(subject) or outcome.partial):
         raise DataError(
             f"No one is at risk at the landmarks {first_few(grid)}: follow-up runs from "
             f"{outcome.entry.min():g} to {outcome.time.max():g}. Check their units or, on an age clock, "

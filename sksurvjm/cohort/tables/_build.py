@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 from sksurvjm.cohort._types import Table
 from sksurvjm.cohort.tables._describe import Indicators
 from sksurvjm.cohort.tables._events import EventColumns
+from sksurvjm.cohort.tables._partitioned import cohort_by_partition, nest_by_partition, read_tables
 from sksurvjm.cohort.tables._reading import Reading
+from sksurvjm.partitions import is_partitioned
 
 
 def make_cohort(
@@ -53,6 +56,7 @@ def make_cohort(
     ----------
     subjects : dataframe
         The subject table or, without `visits`, one long table with a row per visit. pandas, Polars or Arrow.
+        Dask data frames give `X` and `y` as Dask data frames, partitioned by subject; see :doc:`/dask`.
     visits : dataframe, optional
         A row per visit, in any order. A subject need not have any.
     id : str or list of str
@@ -160,7 +164,12 @@ def make_cohort(
     >>> X.shape, int(y["event"].sum())
     ((312, 3), 140)
     """
-    return Reading.of_call(locals()).cohort(subjects, visits, events, account=return_account)
+    reading = Reading.of_call(locals())
+    if is_partitioned(subjects, visits):
+        return cohort_by_partition(
+            read_tables(reading, subjects, visits, events, training=True), return_account
+        )
+    return reading.cohort(subjects, visits, events, account=return_account)
 
 
 def nest_visits(
@@ -208,4 +217,8 @@ def nest_visits(
     >>> X.loc["Ann", "visits"]
     [{'time': 0.0, 'albumin': 3.9}, {'time': 0.5, 'albumin': 3.7}]
     """
-    return Reading.of_call(locals()).nest(subjects, visits, events)
+    reading = Reading.of_call(locals())
+    if is_partitioned(subjects, visits):
+        shuffled = read_tables(reading, subjects, visits, events, training=False)
+        return nest_by_partition(shuffled, partial(shuffled.reading.nest, events=None))
+    return reading.nest(subjects, visits, events)

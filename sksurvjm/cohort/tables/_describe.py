@@ -8,7 +8,7 @@ import pandas as pd
 
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import match_labels
-from sksurvjm.cohort._meaning import find_indicators, find_reentered
+from sksurvjm.cohort._meaning import count_truths, decide_indicators, find_reentered
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort.tables._clock import Clock
 from sksurvjm.cohort.tables._rounding import Rounding
@@ -27,6 +27,7 @@ def describe(
     indicators: Indicators,
     rounding: Rounding,
     reentered: Sequence[str] = (),
+    ask: bool = False,
     **outcome: Any,
 ) -> History:
     """Return a history with its schema.
@@ -56,15 +57,17 @@ def describe(
             )
         schema = replace(schema, reentered=find_reentered(history.events(), ids, [states[k] for k in place]))
     if outcome or indicators is not None:
-        stated = None if indicators is None else _stated(indicators, history.names, complete=bool(outcome))
-        found = find_indicators(history, stated, ask=bool(outcome))
+        stated = stated_indicators(indicators, history.names, complete=bool(outcome))
+        found = decide_indicators(count_truths(history), stated, ask=ask)
         history.with_indicators(found)  # refuses a field of other text
         schema = replace(schema, indicators=found)
     return replace(history, schema=schema)
 
 
-def _stated(indicators: Indicators, fields: list[str], *, complete: bool) -> dict[str, bool]:
+def stated_indicators(indicators: Indicators, fields: list[str], *, complete: bool) -> dict[str, bool] | None:
     """Return `indicators` by the names of the fields, some of which new patients may lack."""
+    if indicators is None:
+        return None
     given = indicators if isinstance(indicators, Mapping) else dict.fromkeys(name_list(indicators), True)
     place = match_labels(list(given), fields)
     if complete and (place < 0).any():

@@ -125,7 +125,7 @@ def _distribution(kind: ColumnType, column: Values, level: float) -> tuple[dict[
     }
     if not (n and profile.shares):
         return row, False
-    shares = shares_of(column, profile.edges, kind.levels)
+    shares = shares_of(column.values, profile.edges, kind.levels)
     row["shift"] = np.abs(shares - profile.shares).max()
     # A subject's values are alike, so the evidence is counted in subjects.
     pairs = zip(shares, profile.shares, strict=True)

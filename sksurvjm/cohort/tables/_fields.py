@@ -22,7 +22,7 @@ from sksurvjm.numerics import Flags, Index
 # Up to this many fields, each visit has a place for every one.
 _FEW = 12
 # Fewer rows than this with no value may be results that are pending.
-_FEWEST_EMPTY = 5
+FEWEST_EMPTY = 5
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ class Fields:
         filled = np.zeros(n, dtype=bool)
         for field in values.values():
             filled[field.place] = True
-        # With tests the form goes by their number alone, so that any two batches of patients can be joined.
-        sparse = test is not None or 3 * sum(len(field.place) for field in values.values()) < n * len(values)
-        pack = len(values) > _FEW and sparse
+        pack = should_pack(
+            len(values), sum(len(field.place) for field in values.values()), n, test is not None
+        )
         return cls(
             list(values),
             filled,
@@ -92,8 +92,13 @@ class Fields:
             lambda v, rules: v.history(values, rules, pack=pack),
         )
 
-    def check_results(self) -> None:
-        """Refuse to learn from a test whose rows would all be dropped, as diagnoses joined to labs are."""
+    def check_results(self, table: pd.DataFrame, test: str | None) -> None:
+        """Refuse a test that is absent, or whose rows are all empty, as diagnoses joined to labs are."""
+        if self.absent:
+            raise DataError(
+                f"{first_few(self.absent)} in varying= is neither a column nor a test; column "
+                f"{test!r} holds {first_few(table[test].dropna().unique(), 30)}."
+            )
         if self.valueless:
             raise DataError(
                 f"The tests {first_few(self.valueless)} have rows but no values. If a row means that it "
@@ -102,11 +107,17 @@ class Fields:
             )
 
 
+def should_pack(n_fields: int, n_values: int, n_rows: int, are_tests: bool) -> bool:
+    """Return whether fields are stored together, as many sparse ones are."""
+    # With tests the form goes by their number alone, so that any two batches of patients can be joined.
+    return n_fields > _FEW and (are_tests or 3 * n_values < n_rows * n_fields)
+
+
 def _valueless(which: Index, wanted: Sequence[Hashable], results: pd.Series) -> list[Hashable]:
     if not (missing := results.isna().to_numpy()).any():
         return []
     rows, empty = (np.bincount(own + 1, minlength=len(wanted) + 1)[1:] for own in (which, which[missing]))
-    return [name for k, name in enumerate(wanted) if rows[k] == empty[k] >= _FEWEST_EMPTY]
+    return [name for k, name in enumerate(wanted) if rows[k] == empty[k] >= FEWEST_EMPTY]
 
 
 def distinct_labels(column: pd.Series, asked: Sequence[Hashable]) -> tuple[Index, list[Hashable]]:

@@ -13,8 +13,10 @@ from scipy.special import betaincinv
 
 from sksurvjm.cohort._history import History
 from sksurvjm.cohort._labels import match_labels
+from sksurvjm.cohort._nested import split_cohort
 from sksurvjm.cohort._time import count_before, count_up_to, later
-from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.numerics import Array, Flags, Index, quantile
+from sksurvjm.partitions import Tally
 from sksurvjm.records import require
 
 # Fewer subjects than this show neither what is usual nor what is rare, and a summary might give them away.
@@ -55,6 +57,12 @@ class Batch:
     baseline: pd.DataFrame
     history: History
     followed: Array
+
+    @classmethod
+    def of(cls, X: pd.DataFrame, y: pd.DataFrame) -> Batch:
+        """Return a cohort as followed to its exits."""
+        baseline, history = split_cohort(X)
+        return cls(baseline, history, np.maximum(y["time"].to_numpy() - history.entries(), 0))
 
     @cached_property
     def entry(self) -> Array:
@@ -108,6 +116,29 @@ class Stages:
         require(len(self.starts) == len(self.reached) > 0, "a count for each stage")
 
 
+class ColumnCounts(NamedTuple):
+    """What a `Profile` is learned from. It adds up over partitions."""
+
+    seen: Index
+    arrivals: Index
+    n_subjects: int
+    tally: Tally
+
+    @classmethod
+    def of(cls, column: Values, stages: Stages, stage: Index) -> ColumnCounts:
+        """Count a column's values, given each subject's last `stage`."""
+        starts, n = np.array(stages.starts), len(stages.starts)
+        first = np.full(len(stage), n)
+        np.minimum.at(first, column.subject, arrival := count_before(starts, column.elapsed))
+        had = first <= stage
+        changes = np.bincount(first[had], minlength=n + 1) - np.bincount(stage[had] + 1, minlength=n + 1)
+        n_subjects, tally = (
+            int(np.count_nonzero(np.bincount(column.subject))),
+            Tally.of(column.values.to_frame()),
+        )
+        return cls(np.cumsum(changes)[:n], np.bincount(arrival, minlength=n + 1), n_subjects, tally)
+
+
 @dataclass(frozen=True)
 class Profile:
     """What was usual for one column in training. Every number that is on its scale is rounded.
@@ -137,28 +168,22 @@ class Profile:
     limits: tuple[float, float] | None = None
 
     @classmethod
-    def learn(
-        cls, column: Values, stages: Stages, stage: Index, exposure: Array, levels: list[Hashable] | None
-    ) -> Profile:
-        """Summarise a column, given each subject's last `stage` and everyone's `exposure` in each."""
-        starts, n = np.array(stages.starts), len(stages.starts)
-        first = np.full(len(stage), n)
-        np.minimum.at(first, column.subject, arrival := count_before(starts, column.elapsed))
-        had = first <= stage
-        seen = np.cumsum(
-            np.bincount(first[had], minlength=n + 1) - np.bincount(stage[had] + 1, minlength=n + 1)
-        )
-        rates = np.bincount(arrival, minlength=n + 1) / np.append(len(stage), np.where(exposure, exposure, 1))
-        n_subjects = int(np.count_nonzero(np.bincount(column.subject)))
+    def learn(cls, counts: ColumnCounts, n: int, exposure: Array, levels: list[Hashable] | None) -> Profile:
+        """Summarise a column of `n` subjects, given their total `exposure` in each stage."""
+        rates = counts.arrivals / np.append(n, np.where(exposure, exposure, 1))
+        values, count = counts.tally.values, counts.tally.count
         edges: list[float] = []
         median, limits, shares = None, None, []
-        if n_subjects >= _FEWEST:
-            if levels is None and column.values.dtype.kind in "biuf" and np.isfinite(column.numbers).any():
-                edges, median, limits = _scale(column.numbers[np.isfinite(column.numbers)])
-            shares = shares_of(column, edges, levels).round(4).tolist()
-        return cls(
-            seen[:n].tolist(), [float(f"{r:.3g}") for r in rates], n_subjects, shares, edges, median, limits
-        )
+        if counts.n_subjects >= _FEWEST:
+            if (
+                levels is None
+                and values.dtype.kind in "biuf"
+                and (finite := np.isfinite(values).to_numpy()).any()
+            ):
+                edges, median, limits = _scale(values.to_numpy(np.float64)[finite], count[finite])
+            shares = shares_of(values, edges, levels, count).round(4).tolist()
+        rounded = [float(f"{rate:.3g}") for rate in rates]
+        return cls(counts.seen.tolist(), rounded, counts.n_subjects, shares, edges, median, limits)
 
     def far_outside(self, column: Values) -> Flags:
         """Return the values that are far outside anything in training."""
@@ -177,22 +202,29 @@ class Profile:
         require(len(self.rates) == len(self.seen) + 1, "a rate for each stage")
 
 
-def shares_of(column: Values, edges: list[float], levels: list[Hashable] | None) -> Array:
-    """Return the share of a column's values at each level or, for numbers, up to each edge."""
+def shares_of(
+    values: pd.Series, edges: list[float], levels: list[Hashable] | None, count: Array | None = None
+) -> Array:
+    """Return the share of some values at each level or, for numbers, up to each edge."""
     if levels is not None:
-        counts = np.bincount(match_labels(column.values, levels) + 1, minlength=len(levels) + 1)[1:]
+        sizes = np.bincount(match_labels(values, levels) + 1, count, len(levels) + 1)[1:]
+    elif edges:
+        sizes = np.bincount(
+            np.searchsorted(edges, values.to_numpy(np.float64)), count, len(edges) + 1
+        ).cumsum()[:-1]
     else:
-        counts = np.array([(column.numbers <= edge).sum() for edge in edges])
-    return counts / max(len(column.subject), 1)
+        sizes = np.zeros(0)
+    return sizes / max(len(values) if count is None else count.sum(), 1)
 
 
-def _scale(values: Array) -> tuple[list[float], float, tuple[float, float]]:
+def _scale(values: Array, count: Array) -> tuple[list[float], float, tuple[float, float]]:
     """Return some quantiles, the median and the limits of a numeric column, each rounded."""
-    tail = max(0.01, _FEWEST / 2 / len(values))
+    tail = max(0.01, _FEWEST / 2 / count.sum())
     chances = np.clip([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1], tail, 1 - tail)
-    quantiles = np.quantile(values, chances)
+    quantiles = quantile(values, chances, count)
     low, middle, high = values.min(), quantiles[3], values.max()
-    sd = values.std() if high > low else max(abs(middle), 1.0)
+    variance = np.average((values - np.average(values, weights=count)) ** 2, weights=count)
+    sd = np.sqrt(variance) if high > low else max(abs(middle), 1.0)
     step = _digit(quantiles[4] - quantiles[2] or sd) / 10
     # Halfway between round numbers, so that values which are themselves rounded do not sit on an edge.
     edges = np.unique((np.floor(quantiles / step + 1e-6) + 0.5) * step)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +26,6 @@ from sksurvjm.cohort._types import Table
 from sksurvjm.cohort._unscored import mark_unscored
 from sksurvjm.cohort.tables._at_date import read_exits, why_out
 from sksurvjm.cohort.tables._clock import Clock, Times
-from sksurvjm.cohort.tables._complete import complete_cases
 from sksurvjm.cohort.tables._describe import Indicators, describe
 from sksurvjm.cohort.tables._events import EventColumns, check_event_names, event_columns, read_events
 from sksurvjm.cohort.tables._extract import (
@@ -39,6 +37,7 @@ from sksurvjm.cohort.tables._extract import (
     read_patients,
 )
 from sksurvjm.cohort.tables._fields import Fields
+from sksurvjm.cohort.tables._left_out import Enrolment, leave_out
 from sksurvjm.cohort.tables._rounding import Exits, Rounding, check_rounding
 from sksurvjm.cohort.tables._subjects import (
     Subjects,
@@ -125,25 +124,26 @@ class Reading:
         events: Table | EventColumns | None,
         *,
         account: bool = False,
+        whole: bool = True,
     ) -> tuple[Any, ...]:
-        """Return `X`, `y` and, if asked, the account of the visit rows."""
+        """Return `X`, `y` and, if asked, the account of the visit rows.
+
+        Of tables that are not the `whole` study, nothing is asked and nobody is left out. `X` and `y` then
+        come with the `Enrolment` and the recorded `Exits`, from which that is done for all.
+        """
         if self.state is not None and not self.transitions:
             raise ValueError(
                 'state= needs the moves that can happen, as in transitions=[("1", "2"), ("2", "1")].'
             )
         outcome = [self.event_time, self.event, *name_list(self.event_after)]
         people, rows, fields, clock, shared = self._read(subjects, visits, events, outcome)
-        if fields.absent:
-            raise DataError(
-                f"{first_few(fields.absent)} in varying= is neither a column nor a test; column "
-                f"{self.test!r} holds {first_few(rows.table[self.test].dropna().unique(), 30)}."
-            )
-        fields.check_results()
+        if whole:
+            fields.check_results(rows.table, self.test)
         ids = people.ids
         ends = read_ends(people, clock, self.event_time, self.event, self.event_codes, self.extract)
         causes, (entry, exit, after) = ends.causes, self._follow_up(people, clock, ends)
         recorded = Exits(causes, entry.values, exit.values, after)
-        rounding = Rounding.read(self.rounded, self.time_resolution, recorded, dated=clock.dated)
+        rounding = Rounding.read(self.rounded, self.time_resolution, recorded, ask=whole and not clock.dated)
         last_contact = replace(exit, values=rounding.last_moment(recorded))
         check_follow_up(entry.values, last_contact.values, ids, (self.entry_time, self.event_time))
         times, available = self._visit_times(rows, fields, clock, entry)
@@ -180,7 +180,8 @@ class Reading:
 
         history = with_last_arrival(mark_entry(history, start) if self._delayed else history, end)
         if after is not None:
-            ask_about_intervals(causes, entry.values, after, exit.values, ids)
+            if whole:
+                ask_about_intervals(causes, entry.values, after, exit.values, ids)
             after = read_after(after, causes, start, exit.values, ids, (self.event_after, self.event_time))
             after = np.where(after < exit.values, after, np.nan)
         true = rounding.true_exits(Exits(causes, start, exit.values, after))
@@ -188,7 +189,7 @@ class Reading:
         history, reentered = self._with_states(history, ids, names, np.where(causes > 0, true.time, np.nan))
         final = {"causes": names, "causes_named": named, "patient": self.patient}
         final["intervals_read"] = after is not None
-        history = describe(history, ids, clock, events, self.indicators, rounding, reentered, **final)
+        history = describe(history, ids, clock, events, self.indicators, rounding, reentered, whole, **final)
         X = people.cohort(self.baseline, history)
         y = outcome_frame(
             causes, true.time, true.entry if self._delayed else None, ids, history.schema, true.after
@@ -197,20 +198,14 @@ class Reading:
             y["follow_up_end"] = ends.extract
         if self.patient is not None and self.patient not in ids.names:
             y[self.patient] = read_patients(people, self.patient).array
-        if not (enrolled := ~later(entry.values, ends.extract)).any():
-            raise DataError(f"No subject had entered by extract={self.extract!r}. Give these tables' own.")
-        if not (entered := entered | ~enrolled).all():
-            warnings.warn(
-                f"{(~entered).sum()} subjects have no measurement before their exit, so they never enter and "
-                f"are left out: {first_few(ids[~entered])}.",
-                stacklevel=3,
-            )
-        complete = np.ones(len(ids), dtype=bool)
-        if self.complete_cases:
-            asked = [*self.baseline, *history.names] if self.complete_cases is True else self.complete_cases
-            complete = complete_cases(asked, X[list(self.baseline)], history, true.entry)
-        if not (included := entered & enrolled & complete).all():
-            X, y = X[included], y[included]
+        enrolled = ~later(entry.values, ends.extract)
+        enrolment = Enrolment(enrolled, entered := entered | ~enrolled, true.entry)
+        if not whole:
+            return X, y, enrolment, recorded
+        stays, complete, left_out = leave_out(self.complete_cases, X[list(self.baseline)], history, enrolment)
+        left_out.report(self.extract)
+        if not stays.all():
+            X, y = X[stays], y[stays]
         if not account:
             return X, y
         subject = rows.position[kept]

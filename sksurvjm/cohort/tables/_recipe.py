@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sksurvjm.cohort._by_partition import by_partition, with_values
 from sksurvjm.cohort._calendar import read_dates
 from sksurvjm.cohort._frames import as_frame, read_schema, require_columns
 from sksurvjm.cohort._history import History
@@ -24,11 +26,13 @@ from sksurvjm.cohort.tables._drift import drift_table, watched
 from sksurvjm.cohort.tables._events import EventColumns, event_columns
 from sksurvjm.cohort.tables._extract import attach_to_admissions, keyed_by_patient
 from sksurvjm.cohort.tables._guards import screen
+from sksurvjm.cohort.tables._partitioned import cohort_by_partition, nest_by_partition, read_tables
 from sksurvjm.cohort.tables._profile import Batch
 from sksurvjm.cohort.tables._reading import Reading
 from sksurvjm.cohort.tables._subjects import Subjects, name_list
 from sksurvjm.cohort.tables._training_tables import ColumnType, TrainingTables, learn_variables, units_by_test
 from sksurvjm.exceptions import DataError, check_choice, first_few
+from sksurvjm.partitions import Tally, gathered, is_partitioned, partitions_of
 from sksurvjm.records import require, stored
 
 _EVENTS_ONCE = "Events in columns are named once, in Recipe(events=); here events= is a table."
@@ -114,19 +118,34 @@ class Recipe(Reading):
         """
         if self.event is None or self.event_time is None:
             raise ValueError("make_cohort needs a Recipe with event= and event_time=.")
-        tables = self._tables(subjects, visits, events)
         reading = (self if extract is None else self._with(extract=extract))._reading()
-        X, y, *account = reading.cohort(*tables, account=return_account)
-        if self._layout is None:
-            # New patients are too few to show the step that their times were rounded to.
-            object.__setattr__(self, "time_resolution", read_schema(X).time_resolution)
-            object.__setattr__(self, "_layout", self._learn(X, y, tables))
+        if is_partitioned(subjects, visits):
+            shuffled = read_tables(
+                reading, subjects, visits, self.events if events is None else events, training=True
+            )
+            found = shuffled.tables.total(lambda tables: self._describe(self._tables(*tables, None)))
+            X, y, *account = cohort_by_partition(shuffled, return_account)
         else:
-            X = self._layout.conform(X, self.visit_time)
-            baseline, history = split_cohort(X)
-            batch = Batch(baseline, history, np.maximum(y["time"].to_numpy() - history.entries(), 0))
-            screen(self._layout, batch, name_list(unchecked), "raise")
+            tables = self._tables(subjects, visits, events)
+            X, y, *account = reading.cohort(*tables, account=return_account)
+            found = self._describe(tables)
+        if self._layout is not None:
+            return self._checked(X, y, unchecked), y, *account
+        # New patients are too few to show the step that their times were rounded to.
+        object.__setattr__(self, "time_resolution", read_schema(X).time_resolution)
+        object.__setattr__(self, "_layout", self._learn(X, y, *found))
         return X, y, *account
+
+    def _checked(self, X: pd.DataFrame, y: pd.DataFrame, unchecked: Sequence[Hashable]) -> pd.DataFrame:
+        """Return a later cohort as training's was typed, having screened it."""
+        assert self._layout is not None
+        if is_partitioned(X):
+            X = by_partition(self._checked, {"X": X, "y": y, "unchecked": unchecked}, "y").persist()
+            partitions_of(X).total(len)  # raises now what any partition refused
+            return X
+        X = self._layout.conform(X.copy(deep=False), self.visit_time)
+        screen(self._layout, Batch.of(X, y), name_list(unchecked), "raise")
+        return X
 
     def nest_visits(
         self,
@@ -163,6 +182,13 @@ class Recipe(Reading):
             With a row for every patient.
         """
         check_choice("errors", errors, ("raise", "not_scored"))
+        if is_partitioned(subjects, visits):
+            given = self._reading(), subjects, visits, self.events if events is None else events
+            shuffled = read_tables(*given, training=False, as_given=self._layout is not None)
+            recipe = self._with(varying=shuffled.reading.varying) if self._layout is None else self
+            return nest_by_partition(
+                shuffled, partial(recipe.nest_visits, at=at, errors=errors, unchecked=unchecked)
+            )
         tables = self._by_admission(subjects, visits, events, errors)
         X = self._nest_at(tables, at) if errors == "raise" else self._nest_around(tables, at)
         if self._layout is None or not len(X):
@@ -348,24 +374,38 @@ class Recipe(Reading):
         require_columns([self.test, self.value, self.unit], table.columns, "The visit table")
         return units_by_test(table, self.test, self.value, self.unit, tests)
 
-    def _learn(self, X: pd.DataFrame, y: pd.DataFrame, tables: tuple[Any, Any, Any]) -> TrainingTables:
-        baseline, by_field, history, stages = learn_variables(X, y["time"].to_numpy(), self.new_levels)
-        kinds = [
-            (column.name, read_dates(column).dtype.kind in "mM")
-            for column in self._times(tables)
-            if column.notna().any()
-        ]
+    def _describe(self, tables: tuple[Any, Any, Any]) -> tuple[list[tuple[Hashable, bool]], Tally | None]:
+        """Return, if they are to be learned, whether each column of times is dated, and the units."""
+        if self._layout is not None:
+            return [], None
+        filled = (column for column in self._times(tables) if column.notna().any())
+        kinds = [(column.name, read_dates(column).dtype.kind in "mM") for column in filled]
+        if self.unit is None:
+            return kinds, None
+        table = tables[0] if tables[1] is None else tables[1]
+        require_columns([self.test, self.value, self.unit], table.columns, "The visit table")
+        return kinds, Tally.of(table.loc[table[self.value].notna(), [self.test, self.unit]])
+
+    def _learn(
+        self, X: pd.DataFrame, y: pd.DataFrame, kinds: list[tuple[Hashable, bool]], units: Tally | None
+    ) -> TrainingTables:
+        if is_partitioned(X):
+            total = with_values(X, y=y).map(lambda part: Batch.of(*part)).total
+        else:
+            total = partial(_of_batch, Batch.of(X, y))
+        baseline, by_field, stages = learn_variables(total, self.new_levels)
         dated = [name for name, is_dated in kinds if is_dated and (name, False) not in kinds]
-        longest = float(y["time"].max())
+        schema, longest = read_schema(X), float(gathered(y["time"]).max())
+        results = None if units is None else units.rows.assign(**{str(self.value): 1.0})
         digit = 10 ** np.floor(np.log10(longest or 1))
         return TrainingTables(
             baseline,
             by_field,
-            list(history.events().names) if isinstance(tables[2], pd.DataFrame) else None,
+            list(schema.events or ()) if schema.event_table and schema.state is None else None,
             list(dict.fromkeys(dated)),
-            float(np.ceil(longest / digit) * digit) if longest and not history.schema.dated else None,
-            self._units(tables, history.names),
-            history.schema.indicators,
+            float(np.ceil(longest / digit) * digit) if longest and not schema.dated else None,
+            self._units((results, None, None), list(by_field)),
+            schema.indicators,
             stages,
         )
 
@@ -386,3 +426,7 @@ class Recipe(Reading):
 
     def _after_load(self) -> None:
         require(not self._layout or list(self._layout.baseline) == self.baseline, "its own baseline columns")
+
+
+def _of_batch(batch: Batch, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(batch, *arguments)

@@ -75,9 +75,9 @@ class Rounding:
         return cls(direction, step, (*found, *usual))
 
     @classmethod
-    def read(cls, direction: str | None, step: float | None, exits: Exits, *, dated: bool) -> Rounding:
-        """Return the rounding of a study, finding the step if none is given; ask if the way is unclear."""
-        if direction is None and not dated:
+    def read(cls, direction: str | None, step: float | None, exits: Exits, *, ask: bool) -> Rounding:
+        """Return the rounding of a study, finding the step if none is given; `ask` if the way is unclear."""
+        if direction is None and ask:
             exact = exits.time if exits.after is None else np.fmin(exits.after, exits.time)
             ask_about_rounding((exits.cause > 0) & (exact == exits.time), exits.entry, exits.time, step)
         if direction not in _AHEAD:

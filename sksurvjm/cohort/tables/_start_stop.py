@@ -127,7 +127,7 @@ def from_start_stop(
     # Every event says something of the step, so each row that ends in one counts as an exit here.
     ending = happens | last
     recorded = Exits(happens[ending].astype(np.intp), begins[first][subject[ending]], ends[ending])
-    rounding = Rounding.read(rounded, time_resolution, recorded, dated=clock.dated)
+    rounding = Rounding.read(rounded, time_resolution, recorded, ask=not clock.dated)
     if rounding.grids:  # a step gives a row its length, unless it ends at entry
         unplaced &= ~later(ends, begins[first][subject]) & (not rounding.ahead)
     begins, ends = _lengthened(begins, ends, subject, unplaced & (recurs | ~first | ~last), clock.unit)
@@ -147,7 +147,7 @@ def from_start_stop(
     at_exit = np.maximum.reduceat(causes * ~later(ends[last][subject], ends), np.flatnonzero(first))
     true = rounding.true_exits(Exits(at_exit, begins[first], ends[last]), recurs=recurs)
     history = rounding.true_history(history, begins[first], true)
-    history = describe(history, ids, clock, events, indicators, rounding, reentered, **final)
+    history = describe(history, ids, clock, events, indicators, rounding, reentered, ask=True, **final)
     X = people.cohort(baseline, history)
     y = outcome_frame(
         at_exit, true.time, None if entry is None else true.entry, ids, history.schema, true.after

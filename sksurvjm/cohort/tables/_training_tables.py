@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,10 @@ from sksurvjm.cohort._history import UNSCORED, History
 from sksurvjm.cohort._labels import label_key, match_labels
 from sksurvjm.cohort._nested import split_cohort, with_history
 from sksurvjm.cohort._unscored import unscored
-from sksurvjm.cohort.tables._profile import Batch, Profile, Stages
+from sksurvjm.cohort.tables._profile import Batch, ColumnCounts, Profile, Stages
 from sksurvjm.exceptions import DataError, first_few
-from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.numerics import Flags, Index
+from sksurvjm.partitions import Tally
 from sksurvjm.records import require
 
 # A column with more levels, or with a level for every few subjects, may identify them.
@@ -155,28 +157,39 @@ class TrainingTables:
 
 
 def learn_variables(
-    X: pd.DataFrame, exit: Array, is_open: Collection[Hashable]
-) -> tuple[dict[Hashable, ColumnType], dict[str, ColumnType], History, Stages]:
-    """Return a cohort's baseline columns, its fields, its history and its stages of follow-up."""
-    baseline, history = split_cohort(X)
-    batch = Batch(baseline, history, np.maximum(exit - history.entries(), 0))
-    stages = Stages.learn(batch.followed)
-    stage, exposure = stages.of(batch.followed), stages.exposure(0.0, batch.followed).sum(axis=0)
+    total: Callable[..., Any], is_open: Collection[Hashable]
+) -> tuple[dict[Hashable, ColumnType], dict[str, ColumnType], Stages]:
+    """Return a cohort's baseline columns, its fields and its stages of follow-up.
 
-    def learn(name: Hashable, values: pd.Series) -> ColumnType:
-        kind = ColumnType.learn(values, len(X), name in is_open)
+    ``total(function, *arguments)`` adds a function up over the cohort's batches.
+    """
+    followed = np.concatenate(total(lambda batch: [batch.followed]))
+    stages = Stages.learn(followed)
+    exposure, *counted = total(_count_columns, stages)
+
+    def learn(name: Hashable, tally: Tally, counts: ColumnCounts) -> ColumnType:
+        kind = ColumnType.learn(tally.values, len(followed), name in is_open)
         if name in is_open:
             return kind
-        return replace(kind, profile=Profile.learn(batch.column(name), stages, stage, exposure, kind.levels))
+        return replace(kind, profile=Profile.learn(counts, len(followed), exposure, kind.levels))
 
-    columns = {name: learn(name, column) for name, column in baseline.items()}
-    fields = {}
-    for name in history.names:
-        values = history.records(name).values
-        # One value tells as much about a field of numbers as all of them do.
-        sample = values[:1] if history.is_numeric(name) else values
-        fields[name] = learn(name, sample.to_pandas())
-    return columns, fields, history, stages
+    columns, fields = ({name: learn(name, *own) for name, own in each.items()} for each in counted)
+    return columns, fields, stages
+
+
+def _count_columns(batch: Batch, stages: Stages) -> tuple[Any, ...]:
+    stage, history = stages.of(batch.followed), batch.history
+
+    def count(name: Hashable, values: pd.Series) -> tuple[Tally, ColumnCounts]:
+        # One value tells as much about a column of numbers as all of them do.
+        values = values.dropna().iloc[:1] if values.dtype.kind in "biuf" else values
+        return Tally.of(values.to_frame()), ColumnCounts.of(batch.column(name), stages, stage)
+
+    return (
+        stages.exposure(0.0, batch.followed).sum(axis=0),
+        {name: count(name, column) for name, column in batch.baseline.items()},
+        {name: count(name, history.records(name).values.to_pandas()) for name in history.names},
+    )
 
 
 def _conform_field(

@@ -26,7 +26,7 @@ from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.formula import restricted
 from sksurvjm.frailty._cox_checks import CoxChecks
 from sksurvjm.frailty._estimator import FrailtyPHRegressor
-from sksurvjm.frailty._fit import finished, fit_study
+from sksurvjm.frailty._fit import finished, fit_study, kind_needed
 from sksurvjm.frailty._options import choose_settings, read_columns
 from sksurvjm.frailty._penalty import cross_validate_alpha
 from sksurvjm.frailty._reader import read_training
@@ -189,7 +189,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         if target is not None:
             encoding = replace(encoding, target=target, final=tuple(given.names))
         record = replace(record, encoding=encoding, reported=cause - 1)
-        return self._keep(finished(record, [searches[cause - 1]], X, rows))
+        return self._keep(finished(record, [searches[cause - 1]], X, kind_needed(rows, frame)))
 
     @classmethod
     def from_record(cls, record: FrailtyRecord, **parameters: Any) -> Self:

@@ -22,6 +22,10 @@ from sksurvjm.frailty.likelihood._maximise import (
     estimate as estimate,
     evaluated as evaluated,
 )
+from sksurvjm.frailty.likelihood._partitioned import (
+    PartitionedSmooth as PartitionedSmooth,
+    PartitionedSteps as PartitionedSteps,
+)
 from sksurvjm.frailty.likelihood._path import held_out_path as held_out_path
 from sksurvjm.frailty.likelihood._sample import LikelihoodData as LikelihoodData
 from sksurvjm.frailty.likelihood._smooth import SmoothLikelihood as SmoothLikelihood

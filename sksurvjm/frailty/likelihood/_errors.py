@@ -10,10 +10,13 @@ from scipy.special import digamma
 
 from sksurvjm.frailty.laws import sum_by
 from sksurvjm.frailty.likelihood._maximise import LikelihoodFit
+from sksurvjm.frailty.likelihood._sample import LikelihoodData
+from sksurvjm.frailty.likelihood._state import LikelihoodPoint
 from sksurvjm.frailty.likelihood._step import StepLikelihood
+from sksurvjm.frailty.likelihood._sweeps import RiskSets
 from sksurvjm.hazard import StepCurve
 from sksurvjm.inference import MANY_CLUSTERS, Covariance, sandwich
-from sksurvjm.numerics import Array, Index, Maximum, map_chunks
+from sksurvjm.numerics import Array, Index, Maximum, later, map_chunks
 
 _N_BLOCKS, _N_TAIL = 24, 16
 # The variance of standardised estimates along a direction in which the likelihood has no maximum.
@@ -62,9 +65,7 @@ def errors_of(
         counted = sum_by(block, variance * sets.deaths**2) / deaths**2
 
         def project(part: slice) -> tuple[Array, Array]:
-            basis = np.zeros((len(sets.clock), part.stop - part.start))
-            for column, number in enumerate(range(part.start, part.stop)):
-                basis[first[number] : first[number + 1] if number + 1 < len(first) else None, column] = 1
+            basis = block_directions(len(sets.clock), first, part)
             own = basis[:0] if clusters is None else likelihood.jump_scores(basis)[clusters]
             if likelihood.law.is_none:
                 return np.zeros((len(deaths), basis.shape[1])), own
@@ -79,6 +80,14 @@ def errors_of(
     # With a frailty a cluster's information need not be positive, so the clusters then count alike.
     shares = likelihood.cluster_information(clusters) if few and not likelihood.law.n_parameters else None
     return CovarianceParts(inverse, shift_inverse, flat, counted, scores, shares)
+
+
+def block_directions(n_steps: int, first: Index, part: slice) -> Array:
+    """Return the directions that shift some blocks of log steps, given the `first` step of every block."""
+    basis, edges = np.zeros((n_steps, part.stop - part.start)), np.append(first, n_steps)
+    for column, number in enumerate(range(part.start, part.stop)):
+        basis[edges[number] : edges[number + 1], column] = 1
+    return basis
 
 
 def _bounded_covariance(maximum: Maximum) -> tuple[Array, Array]:
@@ -164,47 +173,74 @@ def _competing_jumps(likelihood: StepLikelihood) -> Array:
     Everyone who fails at a time, of any cause, leaves the risk set evenly during it. Without covariates the
     probabilities are then Aalen and Johansen's.
     """
-    sets, sample, state = likelihood.sets, likelihood.sample, likelihood.state
+    sets = likelihood.sets
+    leaving, count, total, selected = likelihood.total(_leaving)
+    total = np.maximum(total, leaving)
+    if likelihood.law.is_none:
+        return sets.deaths / leaving * -np.log(np.maximum(1 - leaving / total, 1e-12))
+    # A frailty's posterior needs a finite hazard even where all fail, so they leave one by one.
+    places = count * total / leaving + 1
+    return sets.deaths / leaving * (digamma(places) - digamma(places - count)) * total / selected
+
+
+def _leaving(state: LikelihoodPoint, sets: RiskSets) -> tuple[Array, Array, Array, Array]:
+    """Return, by event time, the hazards and the number of those who leave, and the hazards of those at risk.
+
+    The last are given twice: without, and with, those who have yet to enter.
+    """
+    sample, risk, reached, n = state.risk.sample, state.risk, sets.reached, len(sets.time)
     assert sample.leaves is not None
-    risk, reached = state.risk, sets.reached
     rows = np.flatnonzero(
-        sample.leaves & sample.at_risk & (reached >= 0) & (sets.time[reached] == sample.stop)
+        sample.leaves & sample.at_risk & (reached >= 0) & ~later(sample.stop, sets.time[reached])
     )
     pull = state.pull * sample.at_risk
     own = (
         pull[:, rows] if risk.blend is None else pull[:, rows] * risk.blend[:, sets.first_step[reached[rows]]]
     )
-    leaving = sum_by(reached[rows], own.sum(axis=0))
-    total = np.maximum(risk.total(pull)[sets.first_step], leaving)
-    if likelihood.law.is_none:
-        return sets.deaths / leaving * -np.log(np.maximum(1 - leaving / total, 1e-12))
-    # A frailty's posterior needs a finite hazard even where all fail, so they leave one by one.
-    count = sum_by(reached[rows], np.ones(len(rows)) if sample.sampled else sample.multiplicity[rows])
-    places = count * total / leaving + 1
-    before_entry = risk.total(state.pull)[sets.first_step] / total
-    return sets.deaths / leaving * (digamma(places) - digamma(places - count)) / before_entry
+    count = sum_by(reached[rows], np.ones(len(rows)) if sample.sampled else sample.multiplicity[rows], n)
+    total = risk.total(pull)[sets.first_step]
+    selected = total if sample.at_risk.all() else risk.total(state.pull)[sets.first_step]
+    return sum_by(reached[rows], own.sum(axis=0), n), count, total, selected
 
 
 def _tail(likelihood: StepLikelihood, strata: range, origin: float) -> tuple[Array, Array]:
     """Return each stratum's follow-up, and the jump that one event would make at times after its last."""
-    sets, sample, size = (
-        likelihood.sets,
-        likelihood.sample,
-        max(strata.stop, likelihood.sample.stratum.max() + 1),
-    )
-    last, follow_up = np.full(size, origin), np.zeros(size)
+    sets, size = likelihood.sets, max(strata.stop, likelihood.sample.stratum.max() + 1)
+    last = np.full(size, origin)
     last[sets.stratum] = sets.time
-    after = sample.stop >= (last[sample.stratum] if size > 1 else last[0])
-    rows = np.flatnonzero(after & sample.at_risk)
-    stratum, pull = sample.stratum[rows], likelihood.state.pull[:, rows].mean(axis=0)
-    np.maximum.at(follow_up, stratum, sample.stop[rows])
-    width, total = np.maximum(follow_up - last, 1e-300)[stratum], np.zeros(size * (_N_TAIL + 1))
-    for time, sign in ((sample.stop, 1), (sample.start, -1)):
-        passed = (np.maximum(time[rows] - last[stratum], 0) / width * _N_TAIL + 1e-9).astype(np.intp)
-        total += sign * sum_by(stratum * (_N_TAIL + 1) + passed, pull, len(total))
+    follow_up = np.max(likelihood.total(_follow_up, last), axis=0)
+    total = likelihood.total(_leaving_after, last, np.maximum(follow_up - last, 1e-300))
     at_risk = np.cumsum(total.reshape(size, -1)[:, :0:-1], axis=1)[:, ::-1]
     own = slice(strata.start, strata.stop)
     return follow_up[own], 1 / np.maximum(at_risk[own], 1e-100)
+
+
+def _after(sample: LikelihoodData, last: Array) -> Index:
+    """Return the spells that reach their stratum's `last` event."""
+    return np.flatnonzero(
+        (sample.stop >= (last[sample.stratum] if len(last) > 1 else last[0])) & sample.at_risk
+    )
+
+
+def _follow_up(state: LikelihoodPoint, sets: RiskSets, last: Array) -> list[Array]:
+    sample, follow_up = state.risk.sample, np.zeros(len(last))
+    rows = _after(sample, last)
+    np.maximum.at(follow_up, sample.stratum[rows], sample.stop[rows])
+    return [follow_up]
+
+
+def _leaving_after(state: LikelihoodPoint, sets: RiskSets, last: Array, width: Array) -> Array:
+    """Return the hazards that leave, less those that enter, in each stretch after the last event."""
+    rows = _after(sample := state.risk.sample, last)
+    stratum, pull, total = (
+        sample.stratum[rows],
+        state.pull[:, rows].mean(axis=0),
+        np.zeros(len(last) * (_N_TAIL + 1)),
+    )
+    for time, sign in ((sample.stop, 1), (sample.start, -1)):
+        passed = (np.maximum(time[rows] - last[stratum], 0) / width[stratum] * _N_TAIL + 1e-9).astype(np.intp)
+        total += sign * sum_by(stratum * (_N_TAIL + 1) + passed, pull, len(total))
+    return total
 
 
 def _blocks(deaths: Array, jump: Array) -> Index:

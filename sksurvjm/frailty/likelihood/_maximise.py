@@ -216,7 +216,7 @@ def _checked(likelihood: StepLikelihood, evaluate: Objective, start: Array) -> O
     point, state = evaluate(start), likelihood.state
     n_events = likelihood.sets.deaths.sum()
     if len(start) and np.isfinite(point[0]) and np.linalg.eigvalsh(point[2])[0] < 1e-7 * n_events:
-        total, gram = state.risk.moments(state.expected)
+        total, gram = likelihood.total(lambda own, _: own.risk.moments(own.expected))
         variance, axes = np.linalg.eigh(gram - np.outer(total, total) / n_events)
         varies = variance > 1e-6 * n_events
         root = axes[:, varies] / np.sqrt(variance[varies])

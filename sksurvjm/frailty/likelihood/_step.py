@@ -6,6 +6,9 @@ matrix is never formed: one product with it is a sweep over the rows, and conjug
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 
 from sksurvjm.frailty.laws import Law
@@ -14,6 +17,8 @@ from sksurvjm.frailty.likelihood._sample import LikelihoodData
 from sksurvjm.frailty.likelihood._state import LikelihoodPoint, RelativeHazards, plain_pull
 from sksurvjm.frailty.likelihood._sweeps import RiskSets, Sweeps
 from sksurvjm.numerics import Array, Index, chunk_slices, map_chunks
+
+T = TypeVar("T")
 
 # Squared errors of the information, relative to it: enough to steer by, and enough to report.
 ROUGH, EXACT = 1e-3, 1e-11
@@ -77,6 +82,10 @@ class StepLikelihood:
             if risk.excess is None and (self._best is None or value > self._best[0] - 10):
                 self._best = value, x.copy(), self.state.size, self.drift
         return value, gradient, information - reduction
+
+    def total(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Return ``function(state, sets, *arguments)`` at the last point: any sum over the spells."""
+        return function(self.state, self.sets, *arguments)
 
     def cluster_scores(self) -> Array:
         """Return each cluster's part of the gradient, at the point last evaluated."""

@@ -3,7 +3,16 @@
 import numpy as np
 
 from sksurvjm.base import read_sample_weight
-from sksurvjm.cohort import Cohort, Levels, OutcomeTable, PerSubject, just_before, later, require_columns
+from sksurvjm.cohort import (
+    Cohort,
+    Levels,
+    OutcomeTable,
+    PerSubject,
+    by_partition,
+    just_before,
+    later,
+    require_columns,
+)
 from sksurvjm.frailty._reader import Reader
 from sksurvjm.frailty._record import FrailtyRecord, Hazard
 from sksurvjm.frailty.predict._covariate_paths import CovariatePaths, check_has_past
@@ -13,6 +22,7 @@ from sksurvjm.frailty.predict._posterior import PastExposure
 from sksurvjm.hazard import StepCurve, join_outcome, read_features
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.partitions import is_partitioned
 
 # Changing effects are read at every event time or, past this many rows, at the middle of each run of them.
 _MOST_ROWS, _FEWEST_RUNS = 500_000, 16
@@ -38,6 +48,8 @@ class RiskScores(Reader):
         ndarray of shape (n_subjects,)
             NaN for a subject who is not at risk of that event in their state.
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict, locals())
         rows, model = self._rows(X), self._record()
         hazards, now = _hazards_of(model, cause), rows.own_rows()
         frail = any(not hazard.frailty.law.is_none for hazard in hazards)

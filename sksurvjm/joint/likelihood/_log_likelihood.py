@@ -65,7 +65,8 @@ class JointLikelihood:
 
     The quadrature over time is fixed when this is built: `integration` sets its resolution, and the
     parameters `near` say how steep a Weibull baseline is at 0. Each call may name another rule for the random
-    effects, so that a search can mix cheap and exact evaluations.
+    effects, so that a search can mix cheap and exact evaluations. One that is called once need not `keep`
+    its batches.
 
     Attributes
     ----------
@@ -85,6 +86,7 @@ class JointLikelihood:
         integration: Integration,
         n_jobs: int | None,
         near: Array | None = None,
+        keep: bool = True,
     ) -> None:
         self.structure, self.n_jobs = structure, n_jobs
         self.integrals, self.rough, self.n_nodes = np.zeros(0), 0.0, 0.0
@@ -93,7 +95,7 @@ class JointLikelihood:
         self._time_quadrature = TimeQuadrature(structure, integration.resolution, near)
         self._slices = batch_slices(structure, len(subjects))
         self._kept: dict[int, list[IntegrandBatch]] = {}
-        self._kinds = []
+        self._room, self._kinds = KEPT_BYTES * keep, []
         for part, found in zip(structure.parts, subjects.measurements, strict=True):
             codes, kinds = pd.factorize(part.family.kind(found.value))
             self._kinds.append((kinds, np.bincount(codes, weight[found.subject], minlength=len(kinds))))
@@ -195,7 +197,7 @@ class JointLikelihood:
             )
             integrands = build_integrands(self.structure, some, follow_up_points(self._time_quadrature, some))
             batches.append(IntegrandBatch(self._lay_out(integrands), counts, subject, onsets))
-        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < KEPT_BYTES:
+        if (number + 1) * sum(array.nbytes for batch in batches for array in batch.tables) < self._room:
             self._kept[number] = batches
         return batches
 

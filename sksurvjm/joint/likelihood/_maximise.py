@@ -83,17 +83,46 @@ def fit_parameters(
     search: SearchSettings,
 ) -> JointEstimate:
     """Maximise the joint likelihood, less any penalty on the standardised terms of the hazards."""
+    scaling, start = find_start(structure, subjects, weight, integration, search)
+    likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
+    return climb_from(start, scaling, likelihood, weight, integration, search)
+
+
+def find_start(
+    structure: Structure,
+    subjects: JointSubjects,
+    weight: Array,
+    integration: Integration,
+    search: SearchSettings,
+    is_sample: bool = False,
+) -> tuple[Standardisation, WarmStart]:
+    """Return the coordinates of the search, and its start; a sample's subjects are all used for that."""
     net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
     scaling = standardise_parameters(structure, subjects, weight, net.sparse)
-    # The tolerance is in standard errors, which weights that are not counts would distort.
     unit = float(weight.mean())
     ridge = (net.ridge + net.lasso) / unit
-    start = warm_up(structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge)
-    likelihood = JointLikelihood(structure, subjects, weight, integration, search.n_jobs, scaling(start.x))
+    return scaling, warm_up(
+        structure, subjects, weight / unit, integration, search.n_jobs, scaling, ridge, is_sample
+    )
+
+
+def climb_from(
+    start: WarmStart,
+    scaling: Standardisation,
+    likelihood: JointLikelihood,
+    weight: Array,
+    integration: Integration,
+    search: SearchSettings,
+) -> JointEstimate:
+    """Go from the start to the maximum. Of the weights, only their number and their mean matter here."""
+    structure = likelihood.structure
+    net = ElasticNet.on_hazards(structure, search.alpha, search.l1_ratio)
+    # The tolerance is in standard errors, which weights that are not counts would distort.
+    unit = float(weight.mean())
     objective, error = PenalisedLikelihood(likelihood, scaling, net, integration), np.nan
     if net.lasso.any():
         # Once the lasso's zeros are known, the rest is an ordinary smooth maximum.
-        smooth = replace(objective, net=net._replace(lasso=0 * ridge))
+        smooth = replace(objective, net=net._replace(lasso=0 * net.lasso))
         tol, noise = 100 * _LOOSE * unit, NOISE * weight.sum()
         x = maximise_sparse(smooth, start.x, net.lasso, tol=tol, max_iter=search.max_iter, noise=noise).x
         objective = replace(objective, free=net.free(x))

@@ -49,15 +49,16 @@ def warm_up(
     n_jobs: int | None,
     scaling: Standardisation,
     ridge: Array,
+    to_all: bool = False,
 ) -> WarmStart:
-    """Search on growing samples of the subjects, the first coarsely integrated; `weight` has mean 1."""
+    """Search on growing samples of the subjects, perhaps up `to_all` of them; `weight` has mean 1."""
     gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks)
     if gaussian and not structure.trajectories.bends and structure.n_effects > _MANY_EFFECTS:
         likelihood = JointLikelihood(structure, subjects, weight, integration, n_jobs)
         return _by_gradient(
             PenalisedLikelihood(likelihood, scaling, ElasticNet(ridge, 0 * ridge), integration), weight
         )
-    samples, stride = [outcome_sample(subjects.event, weight, len(subjects))], _GROWTH
+    samples, stride = [outcome_sample(subjects.event, weight, len(subjects))], 1 if to_all else _GROWTH
     while len(subjects) / stride > 2 * len(samples[0][0]):
         samples.insert(1, outcome_sample(subjects.event, weight, stride))
         stride *= _GROWTH

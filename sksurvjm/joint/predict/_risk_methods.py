@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 
 from sksurvjm.base import DynamicEstimator, Prediction, Request
-from sksurvjm.cohort import Cohort, as_frame, split_cohort
+from sksurvjm.cohort import Cohort, as_frame, by_partition, split_cohort
 from sksurvjm.hazard import Question, warn_of_lapses
 from sksurvjm.inference import Covariance, slopes
 from sksurvjm.joint._model import HasModel
 from sksurvjm.joint.predict._lapses import predict_across_lapses
 from sksurvjm.joint.predict._risk_score import risk_score
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import is_partitioned
 
 
 class RiskMethods(HasModel, DynamicEstimator):
@@ -42,6 +43,8 @@ class RiskMethods(HasModel, DynamicEstimator):
         ndarray of shape (n_subjects,)
             Higher is riskier. NaN for a subject in a state from which that event does not happen.
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict, locals())
         return risk_score(self._fitted(), self._fitted().at_landmark(X), cause, self.n_jobs)
 
     def last_time(self, landmark: float) -> float:

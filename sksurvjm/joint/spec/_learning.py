@@ -63,8 +63,9 @@ from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.joint.spec._visits import VisitSpecification, visit_times
 from sksurvjm.numerics import Array, Flags, Index
+from sksurvjm.partitions import Tally
 
-_MOST_LEVELS = 50
+MOST_LEVELS = 50
 
 
 class EventlessStrata(Exception):
@@ -110,15 +111,11 @@ def learn_structure(
     )
 
     (strata, stratum), (groups, _) = (
-        Levels.learn(name_list(names), baseline, baseline.index, _MOST_LEVELS, settings.unseen_levels)
+        Levels.learn(name_list(names), baseline, baseline.index, MOST_LEVELS, settings.unseen_levels)
         for names in (settings.strata, settings.covariance_by)
     )
     of_hazards, of_visits = split_formulas(settings)
-    written = list(of_hazards.values()) if isinstance(of_hazards, Mapping) else [of_hazards]
-    default = [name for name in baseline.columns if name not in [*strata.columns, settings.cluster]] * (
-        None in written
-    )
-    named = named_columns([*written, of_visits], [*baseline.columns, *history.names], markers, hazard=True)
+    default, named = hazard_columns(settings, markers, baseline, history)
     rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
     rows, outcome = exact_exits(rows, outcome, given)
     possible = transitions_of(rows, outcome)
@@ -132,10 +129,10 @@ def learn_structure(
     if (eventless := strata.left_out([stratum[followed.subject[on]] for on in ends])).any():
         raise EventlessStrata(eventless[stratum])
     formulas, designs = formulas_by_part(of_hazards, transitions.parts()), {}
-    samples = value_samples(submodels, history, baseline.index) if any([*written, of_visits]) else {}
+    samples = value_samples(submodels, history, baseline.index) if of_hazards or of_visits else {}
     for formula in dict.fromkeys(formulas):
         own = np.sort(np.hstack([on for on, text in zip(ends, formulas, strict=True) if text == formula]))
-        frame = _training_rows(rows, followed, default if formula is None else named)
+        frame = training_rows(rows, followed, default if formula is None else named)
         designs[formula] = learn_hazard(
             formula, frame, submodels, followed.stop[own], strata, samples=samples
         )
@@ -163,7 +160,7 @@ def learn_structure(
         used = {name for design in hazards for name in design.columns if name in baseline} - set(
             strata.columns
         )
-        frame = _training_rows(
+        frame = training_rows(
             rows, followed, named if of_visits else [name for name in baseline if name in used]
         )
         subject, time = _visits_after_entry(submodels, history, outcome)
@@ -196,7 +193,7 @@ def learn_structure(
         return learn_structure(settings, X, integrable_outcome(history, given, plain=False), weight)
     _check_repeats(structure, subjects)
     if not settings.alpha:
-        _check_ranks(structure, subjects)
+        check_ranks(structure, subjects)
     return structure, subjects
 
 
@@ -209,9 +206,19 @@ def learn_markers(
     unseen: UnseenRule = "error",
 ) -> list[MarkerSpecification]:
     """Learn the grades, and the trajectories' knots and levels from the visits that measured any marker."""
-    grades = [learn_grades(marker, history) for marker in markers]
     check_distinct([marker.name for marker in markers], history)
     frame = trajectory_rows(markers, baseline, history, entry, pre_entry)
+    return learn_submodels(markers, {marker.name: history for marker in markers}, frame, unseen)
+
+
+def learn_submodels(
+    markers: Sequence[Marker],
+    values: Mapping[Hashable, History],
+    frame: pd.DataFrame | Mapping[Hashable, Tally],
+    unseen: UnseenRule,
+) -> list[MarkerSpecification]:
+    """Learn the same from a history of each marker's `values`, and from the `trajectory_rows`."""
+    grades = [learn_grades(marker, values[marker.name]) for marker in markers]
     designs = {
         text: Design.learn(text, frame, intercept=True, unseen=unseen)
         for text in trajectory_formulas(markers)
@@ -220,6 +227,19 @@ def learn_markers(
         MarkerSpecification(marker, designs[str(marker.trajectory)], designs[str(marker.random)], *own)
         for marker, own in zip(markers, grades, strict=True)
     ]
+
+
+def hazard_columns(
+    settings: JointSettings, markers: Sequence[Marker], baseline: pd.DataFrame, history: History
+) -> tuple[list[Hashable], list[Hashable]]:
+    """Return the columns of any hazard that has no formula, and those that the formulas name."""
+    of_hazards, of_visits = split_formulas(settings)
+    written = list(of_hazards.values()) if isinstance(of_hazards, Mapping) else [of_hazards]
+    others = [*name_list(settings.strata), settings.cluster]
+    default = [name for name in baseline.columns if name not in others] * (None in written)
+    return default, named_columns(
+        [*written, of_visits], [*baseline.columns, *history.names], markers, hazard=True
+    )
 
 
 def value_samples(
@@ -279,7 +299,8 @@ def trajectory_rows(
     return covariates.frame(columns, subject, time, upper_edge(time) if covariates.steps else time)
 
 
-def _training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.DataFrame:
+def training_rows(rows: Rows, followed: Spells, columns: list[Hashable]) -> pd.DataFrame:
+    """Return some columns, in the rows during which a subject is followed."""
     frame = rows.features[columns]
     return frame if rows.kind == "flat" else frame.take(np.unique(followed.row))
 
@@ -308,7 +329,7 @@ def _learn_baseline(
     )[0]
 
 
-def _check_ranks(structure: Structure, subjects: JointSubjects) -> None:
+def check_ranks(structure: Structure, subjects: JointSubjects) -> None:
     """Name any term of a hazard that has no effect of its own among those at risk of it."""
     past, specification, checked = subjects.past, structure.specification, set()
     for hazard, at_risk, ended, (state, _), of in zip(

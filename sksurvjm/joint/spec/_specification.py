@@ -25,6 +25,7 @@ from sksurvjm.joint.spec._transforms import TRANSFORMS
 from sksurvjm.joint.spec._visits import VISITS_PART, VisitSpecification
 from sksurvjm.joint.spec.families import Family
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import Tally
 from sksurvjm.records import finite, require
 
 COVARIANCES = ("full", "block", "diagonal")
@@ -265,7 +266,7 @@ def named_columns(
 
 def learn_hazard(
     formula: str | None,
-    frame: pd.DataFrame,
+    frame: pd.DataFrame | Mapping[Hashable, Tally],
     markers: Sequence[MarkerSpecification],
     times: ArrayLike,
     strata: Levels,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -181,6 +181,26 @@ class JointSubjects:
             None if self.unwatched is None else self.unwatched[chosen],
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence[JointSubjects]) -> JointSubjects:
+        """Return several sets of subjects, none of whom may have fallen ill unseen, as one."""
+        first, own = np.cumsum([0, *map(len, parts[:-1])]), [part.covariates for part in parts]
+        covariates = TrajectoryCovariates(
+            own[0].ids.append([each.ids for each in own[1:]]),
+            {name: _end_to_end([each.baseline[name] for each in own]) for name in own[0].baseline},
+            {name: _join([each.steps[name] for each in own], first) for name in own[0].steps},
+        )
+        return cls(
+            covariates,
+            *(
+                np.concatenate([getattr(part, name) for part in parts])
+                for name in ("group", "entry", "end", "event")
+            ),
+            [_join(each, first) for each in zip(*(part.measurements for part in parts), strict=True)],
+            _join([part.past for part in parts], first),
+            _join([part.future for part in parts], first),
+        )
+
     def at_entry(self) -> tuple[Index, JointSubjects]:
         """Return the late entrants, with nothing known of them but how they reached their entry."""
         before = self.past.where(self.past.pre_entry)
@@ -199,3 +219,16 @@ def _take(table: Ragged, chosen: Index) -> Ragged:
     owner, place = ragged(counts)
     rows = first[owner] + place
     return type(table)(owner, *(values[rows] for values in table[1:]))
+
+
+def _join(tables: Sequence[Ragged], first: Index) -> Ragged:
+    moved = (table._replace(subject=table.subject + k) for table, k in zip(tables, first, strict=True))
+    return type(tables[0])(*map(_end_to_end, zip(*moved, strict=True)))
+
+
+def _end_to_end(arrays: Sequence[Any]) -> Any:
+    return (
+        np.concatenate(arrays)
+        if isinstance(arrays[0], np.ndarray)
+        else pd.concat(map(pd.Series, arrays)).array
+    )

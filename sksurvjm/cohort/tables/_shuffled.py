@@ -1,0 +1,172 @@
+"""Dask tables with each subject's rows in one partition, and with their text read as in the whole table."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sksurvjm.cohort._columns import plain_column, read_column
+from sksurvjm.cohort._frames import as_frame, require_columns
+from sksurvjm.cohort._labels import label_key
+from sksurvjm.cohort.tables._fields import FEWEST_EMPTY, Fields
+from sksurvjm.cohort.tables._reading import Reading
+from sksurvjm.cohort.tables._subjects import Subjects, name_list
+from sksurvjm.exceptions import DataError
+from sksurvjm.partitions import Parts, Tally, is_partitioned, partitions_of, tally_columns
+
+_KEY, _ORDER = "_subject_hash", "_row_order"
+# What a column of text means is read from about this many of its rows, among which is every value.
+_ROWS_OF_TEXT = 100_000
+# The keywords that name columns. Those of the second kind may name a test, or give a date or a rule.
+_COLUMNS = ("id", "visit_time", "baseline", "entry_time", "test", "value", "available_time")
+_MAY_BE_COLUMNS = ("varying", "origin", "extract", "patient", "event", "event_time", "event_after", "unit")
+
+
+class Shuffled(NamedTuple):
+    """The tables of a study by partition, as (subjects, visits).
+
+    `reading` names every test, and `text` has the columns that are text in the whole table, whose partitions
+    hold them as categories so that none reads them as numbers.
+    """
+
+    tables: Parts[tuple[pd.DataFrame, pd.DataFrame | None]]
+    reading: Reading
+    text: list[Hashable]
+
+
+def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool, as_given: bool) -> Shuffled:
+    """Bring each subject's rows together, having read from all partitions what none can tell alone.
+
+    Tables are left `as_given` for a recipe that already knows their columns.
+    """
+    people, rows = _needed(reading, [subjects] if visits is None else [subjects, visits])
+    long = people if rows is None else rows
+    meanings: list[Meanings] = [{}, {}]
+    if not as_given:
+        meanings = [_read_text(people, reading.baseline, codes=True), _read_text(long, reading.varying)]
+        reading = reading if reading.test is None else _with_tests(reading, long, training)
+    text = [name for own in meanings for name, (_, read) in own.items() if read.dtype == object]
+    size = max(people.npartitions, long.npartitions)
+    shuffled = [
+        Parts.of([None]) if table is None else partitions_of(_shuffled(table, reading, size))
+        for table in (people, rows)
+    ]
+    return Shuffled(Parts.zip(*shuffled).map(_as_read, *meanings), reading, text)
+
+
+def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
+    """Return the tables under Dask with only the columns that are read, which spares Parquet the others."""
+    import dask.dataframe as dd
+
+    def named(keywords: tuple[str, ...]) -> list[Any]:
+        known = {field.name for field in fields(reading)}
+        return [
+            name for keyword in keywords if keyword in known for name in name_list(getattr(reading, keyword))
+        ]
+
+    tables = [
+        table if is_partitioned(table) else dd.from_pandas(as_frame(table), 1, sort=False) for table in tables
+    ]
+    keys = name_list(reading.id)
+    tables = [
+        t.reset_index() if t.index.name in keys and t.index.name not in t.columns else t for t in tables
+    ]
+    for table in tables:
+        require_columns(keys, table.columns, "The table")
+    required = [*named(_COLUMNS), *reading.varying * (reading.test is None)]
+    require_columns(required, name_list(name for table in tables for name in table.columns), "The table")
+    wanted = [*required, *named(_MAY_BE_COLUMNS)]
+    return (*(table[[name for name in table.columns if name in wanted]] for table in tables), None)[:2]
+
+
+# By column, its distinct values and what each is read as.
+Meanings = dict[Hashable, tuple[pd.Index, pd.Series]]
+
+
+def _read_text(table: Any, names: Any, codes: bool = False) -> Meanings:
+    """Return what the values mean in each column that is not of numbers or dates."""
+    names = [name for name in names if name in table.columns and table.dtypes[name].kind in "OSU"]
+    meanings = {}
+    for name, tally in partitions_of(table[names]).total(_tally_text).items() if names else ():
+        copies = np.ceil(tally.count * min(_ROWS_OF_TEXT / max(tally.count.sum(), 1), 1)).astype(np.intp)
+        column = read_column(tally.values.repeat(copies).reset_index(drop=True), codes=codes)
+        meanings[name] = pd.Index(tally.values.astype(object)), column.take(np.cumsum(copies) - 1)
+    return meanings
+
+
+def _tally_text(table: pd.DataFrame) -> dict[Hashable, Tally]:
+    return tally_columns(pd.DataFrame({name: plain_column(column) for name, column in table.items()}))
+
+
+def _with_tests(reading: Reading, table: Any, training: bool) -> Reading:
+    """Return the keywords with the tests of all partitions, which are checked as one table's would be."""
+    require_columns([reading.test, reading.value], table.columns, "The visit table")
+    tally = partitions_of(table[[reading.test, reading.value]]).total(_tally_tests)
+    rows = tally.rows.take(
+        np.repeat(range(len(tally.rows)), np.minimum(tally.count, FEWEST_EMPTY).astype(int))
+    )
+    rows = rows[rows[reading.test].notna()].reindex(columns=table.columns)
+    found = Fields.read(
+        Subjects(rows, pd.RangeIndex(1), np.zeros(len(rows), np.intp)),
+        reading.varying,
+        reading.test,
+        reading.value,
+    )
+    if training:
+        found.check_results(rows, reading.test)
+    return replace(reading, varying=found.names)
+
+
+def _tally_tests(table: pd.DataFrame) -> Tally:
+    (test, names), (value, results) = table.items()
+    return Tally.of(pd.DataFrame({test: plain_column(names), value: np.where(results.notna(), 1.0, np.nan)}))
+
+
+def _shuffled(table: Any, reading: Reading, size: int) -> Any:
+    like = dict(table.dtypes) | {_KEY: np.int64, _ORDER: np.int64}
+    keyed = table.map_partitions(
+        _keyed, name_list(reading.id), reading.patient, meta=like, enforce_metadata=False
+    )
+    return keyed.shuffle(_KEY, npartitions=size)
+
+
+def _keyed(
+    table: pd.DataFrame, keys: list[str], patient: str | None, partition_info: Any = None
+) -> pd.DataFrame:
+    """Number the rows in order, and hash their ids so that those which may be meant alike meet."""
+    hashed = np.zeros(len(table), np.uint64)
+    for key in keys:
+        codes, seen = pd.factorize(table[key])
+        if patient in table.columns and (codes < 0).any():
+            raise DataError(
+                f"Under Dask, a row cannot be given by its {patient!r} alone. Give each its {key!r}."
+            )
+        seen = np.asarray(plain_column(pd.Series(np.asarray(seen))))
+        seen = (
+            seen.astype(float)
+            if seen.dtype.kind in "iuf"
+            else np.array([*map(repr, map(label_key, seen))], object)
+        )
+        hashed = 31 * hashed + np.append(pd.util.hash_array(seen), np.uint64(0))[codes]
+    order = (partition_info["number"] << 40) + np.arange(len(table))
+    return table.assign(**{_KEY: (hashed >> 32).astype(np.int64), _ORDER: order})
+
+
+def _as_read(tables: tuple[Any, Any], of_subjects: Meanings, of_visits: Meanings) -> tuple[Any, Any]:
+    people, rows = tables
+    if rows is None:
+        return _in_order(people, of_subjects | of_visits), None
+    return _in_order(people, of_subjects), _in_order(rows, of_visits)
+
+
+def _in_order(table: pd.DataFrame, meanings: Mapping[Hashable, tuple[pd.Index, pd.Series]]) -> pd.DataFrame:
+    # The rules "first" and "last" go by the order of the rows, which a shuffle does not keep.
+    table = table.take(np.argsort(table[_ORDER].to_numpy(), kind="stable")).drop(columns=[_KEY, _ORDER])
+    for name, (seen, read) in meanings.items():
+        read = read.astype("category") if read.dtype == object else read
+        table[name] = read.array.take(seen.get_indexer(plain_column(table[name]).astype(object)))
+    return table
