@@ -139,8 +139,8 @@ class LearnerInputs:
             extra, others = pd.factorize(table[name].to_numpy(object)[unseen])
             codes[unseen] = labels.levels.size + extra
             coded = pd.Categorical.from_codes(codes, [*labels.levels.labels, *others], labels.ordered)
-            if self.numbered:
-                coded = pd.Categorical.from_codes(codes + 1, np.arange(len(coded.categories) + 1))
+            if self.numbered:  # by a range, since XGBoost refuses an array of levels that Dask has misaligned
+                coded = pd.Categorical.from_codes(codes + 1, pd.RangeIndex(len(coded.categories) + 1))
             # Text keeps its type, by which a user's column selector may look for it.
             kind = table[name].dtype if isinstance(table[name].dtype, pd.StringDtype) else None
             table[name] = coded if labels.category else pd.Series(np.asarray(coded), table.index, kind)
