@@ -53,7 +53,7 @@ def warm_up(
 ) -> WarmStart:
     """Search on growing samples of the subjects, perhaps up `to_all` of them; `weight` has mean 1."""
     gaussian = structure.loadings.n_gaussian == len(structure.marker_blocks)
-    if gaussian and not structure.trajectories.bends and structure.n_effects > _MANY_EFFECTS:
+    if gaussian and structure.trajectories.bends == 1 and structure.n_effects > _MANY_EFFECTS:
         likelihood = JointLikelihood(structure, subjects, weight, integration, n_jobs)
         return _by_gradient(
             PenalisedLikelihood(likelihood, scaling, ElasticNet(ridge, 0 * ridge), integration), weight
