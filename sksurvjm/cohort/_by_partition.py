@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy, deepcopy
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -78,26 +77,21 @@ def by_partition(function: Callable[..., Any], arguments: Mapping[str, Any], *by
     `by_subject` names the other `arguments` that may have a value for each.
     """
     shared = {name: value for name, value in arguments.items() if name not in ("X", *by_subject)}
-    if "self" in shared:  # the answer is lazy, and must not follow a later fit
-        shared["self"] = copy(shared["self"])
-    if "model" in shared:
-        shared["model"] = deepcopy(shared["model"])
-    call = function, shared, by_subject
+    # The answer is lazy, so the workers get the model now, before any later fit can change it.
+    call = Parts.of([(function, shared, by_subject)]).keep()
     parts = with_values(arguments["X"], **{name: arguments[name] for name in by_subject})
+    parts = Parts.zip(parts, call).map(lambda pair: (*pair[0], pair[1]))
     # One partition shows the form of the answer, and finds any fault in the question at once.
-    like = first_of(parts, lambda part: emptied(_answer(part, *call)))
-    return as_dask(parts.map(_answer, *call, like), like)
+    like = first_of(parts, lambda part: emptied(_answer(part)))
+    return as_dask(parts.map(_answer, like), like)
 
 
-def _answer(
-    part: tuple[Any, ...],
-    function: Callable[..., Any],
-    shared: Mapping[str, Any],
-    names: Sequence[str],
-    like: Any = None,
-) -> Any:
+def _answer(part: tuple[Any, ...], like: Any = None) -> Any:
+    *values, (function, shared, names) = part
     return (
-        function(**shared, **dict(zip(("X", *names), part, strict=True))) if count_subjects(part[0]) else like
+        function(**shared, **dict(zip(("X", *names), values, strict=True)))
+        if count_subjects(part[0])
+        else like
     )
 
 

@@ -96,10 +96,11 @@ class Parts(Generic[T]):
         They are kept as bytes, whose size Dask knows and can spill to disk, and on which no task leaves a
         cached array.
         """
+        import cloudpickle
         import dask
 
         with dask.config.set(_LARGE_GRAPHS):
-            kept = dask.persist(*self.map(pickle.dumps, pickle.HIGHEST_PROTOCOL).tasks())
+            kept = dask.persist(*self.map(cloudpickle.dumps).tasks())
         return Parts(list(kept)).map(pickle.loads)
 
     def compute(self) -> list[T]:

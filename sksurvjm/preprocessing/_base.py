@@ -79,7 +79,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
     def transform(self, X: Cohort) -> pd.DataFrame:
         """Return every row of the cohort `X`, with its subject and span in the index."""
         if is_partitioned(X):
-            return by_partition(copy(self).transform, {"X": X})
+            return by_partition(type(self).transform, locals())
         return self._expand(*self._read(X), None).to_frame()
 
     def fit_transform(self, X: Cohort, y: OutcomeTable | None = None) -> pd.DataFrame:

@@ -123,6 +123,7 @@ class Recipe(Reading):
             shuffled = read_tables(
                 reading, subjects, visits, self.events if events is None else events, training=True
             )
+            shuffled = shuffled._replace(tables=shuffled.tables.keep())  # since they are read twice
             found = shuffled.tables.total(lambda tables: self._describe(self._tables(*tables, None)))
             X, y, *account = cohort_by_partition(shuffled, return_account)
         else:
