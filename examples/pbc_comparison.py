@@ -21,12 +21,12 @@ X, y = sj.make_cohort(
 grid = {"landmarks": [1, 2, 3, 4, 5], "horizon": 3}
 
 first_visit_only = FunctionTransformer(sj.as_of, kw_args={"landmark": 0})
-forest = RandomForestClassifier(n_estimators=50, min_samples_leaf=10, random_state=0)
+forest = RandomForestClassifier(n_estimators=20, min_samples_leaf=10, random_state=0)
 models = {
     "baseline Cox": make_pipeline(first_visit_only, sj.FrailtyPHRegressor(frailty=None)),
     "start-stop": make_pipeline(sj.StartStopSplitter(), sj.FrailtyPHRegressor(frailty=None)),
     "landmark Cox": make_pipeline(sj.LandmarkBuilder(**grid), sj.FrailtyPHRegressor()),
-    "landmark forest": make_pipeline(sj.LandmarkBuilder(**grid), sj.LandmarkPredictor(forest)),
+    "landmark forest": make_pipeline(sj.LandmarkBuilder(**grid), sj.LandmarkPredictor(forest, n_bins=3)),
     "joint": sj.JointModelPredictor(markers),
 }
 models["super learner"] = sj.SuperLearner(dict(models), cv=3, **grid)

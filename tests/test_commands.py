@@ -84,7 +84,9 @@ def test_unknown_name_is_refused(command, capsys):
     assert "named nonesuch" in capsys.readouterr().err
 
 
-def test_study_reports_every_scenario(capsys):
+def test_study_reports_every_scenario(monkeypatch, capsys):
+    for name, scenario in SCENARIOS.items():
+        monkeypatch.setitem(SCENARIOS, name, scenario._replace(n_subjects=scenario.n_subjects // 4))
     study.main(["--replicates", "2", "--population", "200"])
     printed = capsys.readouterr().out
     assert all(f"### {scenario.title}\n" in printed for scenario in SCENARIOS.values())

@@ -19,8 +19,9 @@ class SharedFactors:
         self.n_subjects = n_subjects
 
     def replicate(self, rng: np.random.Generator) -> Replicate:
-        X, y = cohort(sparse_tests(self.n_subjects, N_TESTS, 1, rng))
-        model = sj.JointModelPredictor([f"m{k}" for k in range(N_TESTS)], n_factors=2).fit(X, y)
+        tables = sparse_tests(self.n_subjects, N_TESTS, 1, rng)
+        (X, y), tests = cohort(tables), list(tables["visits"].columns.drop(["id", "t"]))
+        model = sj.JointModelPredictor(tests, n_factors=2).fit(X, y)
         truth = {"x": 0.4} | {f"value(m{k})": value for k, value in enumerate([*ASSOCIATIONS, 0])}
         scores = score_parameters(model.summary(), {("hazard", term): value for term, value in truth.items()})
         return Replicate(model.converged_, model.at_boundary_, y["event"].sum(), scores, [])

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
+from sksurvjm.__main__ import compile_kernels
 from tests.io.zoo import CASES, NAMES, TODAY, Case, fitted, score
 
 FOLDER = Path(__file__).parent / "version_1"
@@ -112,7 +114,8 @@ print(sorted({each.data["dispatcher"].py_func.__name__ for _, each in compiled.b
 
 
 def test_nothing_is_compiled_after_the_compile_command():
-    subprocess.run([sys.executable, "-m", "sksurvjm", "compile"], check=True, capture_output=True)
+    with warnings.catch_warnings(action="ignore"):
+        compile_kernels()
     cases = {name: CASES.get(name, Case(None)) for name in KEPT}
     asked = json.dumps({name: (case.event, case.cause) for name, case in cases.items()})
     command = [sys.executable, "-c", SERVICE, str(FOLDER), TODAY, asked]

@@ -291,3 +291,23 @@ def test_a_separating_covariate_is_named(tables):
     with pytest.warns(ConvergenceWarning, match="'spared'"):
         model = JointModelPredictor(["m1"]).fit(X.assign(spared=(y["event"] == 0) & (X["x"] == 1)), y)
     assert not model.converged_
+
+
+@pytest.mark.filterwarnings("ignore::sksurvjm.BoundaryWarning")
+@pytest.mark.parametrize("correlation", [0.97, 0.999])
+def test_three_strongly_correlated_markers_converge(correlation):
+    names, rng = ["m1", "m2", "m3"], np.random.default_rng(0)
+    truth = JointModelPredictor.from_parameters(
+        {"x": 0.4, "value(m1)": 0.8, "value(m2)": 0.0, "value(m3)": -0.3},
+        markers=names,
+        marker_parameters={name: {"Intercept": 0.0, "time": 0.1, "residual_sd": 0.4} for name in names},
+        baseline_parameters={"rate": 0.08},
+        random_effects_covariance=np.kron(correlation + (1 - correlation) * np.eye(3), np.diag([1, 0.04])),
+    )
+    X, y = truth.simulate(simulated(300, markers=3)[0], 8, np.arange(1.0, 8), rng)
+    model = JointModelPredictor(names, "x").fit(X, y)
+    assert model.converged_
+    assert model.log_likelihood_ > truth.log_likelihood(X, y).sum()
+    # The markers' own effects are hardly told apart, but the risk that they give together is.
+    found, true = (sj.predict_risk(each, X[:50], 2, landmark=2) for each in (model, truth))
+    assert np.abs(found - true).mean() < 0.03

@@ -276,6 +276,19 @@ def test_counts_order_units_and_threads_do_not_change_an_extended_fit():
     np.testing.assert_allclose(second["coef"] / second["se"], first["coef"] / first["se"], atol=0.05)
 
 
+def test_a_brownian_motion_is_the_same_in_days_as_in_years():
+    visits, found = sj.datasets.load_pbc().query("id <= 100"), []
+    for unit in (1, 365.25):
+        timed = visits.assign(t=unit * visits["year"], exit=unit * visits["years"])
+        X, y = sj.make_cohort(
+            timed, id="id", visit_time="t", event_time="exit", event="death", varying=["log_bili"]
+        )
+        model = JointModelPredictor([Marker("log_bili", process="brownian", random="1")]).fit(X, y)
+        wander = model.marker_parameters_["log_bili"]["process_sd"] * unit**0.5
+        found.append([wander, *model.coef_, *sj.predict_risk(model, X[:5], 3 * unit, landmark=2 * unit)])
+    np.testing.assert_allclose(*found, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("marker", "options", "message"),
     [
