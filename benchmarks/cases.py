@@ -35,13 +35,13 @@ def _beside_straight(
 
 CASES = {
     "joint": beside_peer(
-        "Joint fit, one marker, Weibull, {:,} subjects", _ONE_MARKER, *_SURPYVAL, target=100, tolerance=0.1
+        "Joint fit, one marker, Weibull, {:,} subjects", _ONE_MARKER, *_SURPYVAL, target=300, tolerance=0.1
     ),
     "joint-pbc": beside_peer(
         "The same on PBC, {:,} subjects",
         Job(ours.joint_weibull, data.pbc, PBC_SIZE),
         *_SURPYVAL,
-        target=30,
+        target=100,
         tolerance=0.1,
     ),
     "joint-five": Case(
@@ -96,7 +96,7 @@ CASES = {
         "Log-normal frailty, {:,} rows",
         Job(ours.lognormal_frailty, data.lognormal_clusters, 10_000),
         *("coxme", "coxme", "lognormal_frailty"),
-        target=20,
+        target=100,
         tolerance=0.15,
     ),
     "centres": beside_peer(
@@ -119,7 +119,7 @@ CASES = {
         "Tables to start-stop rows, {:,} subjects",
         Job(ours.split, data.one_marker, 100_000),
         *("`tmerge`", "survival", "split"),
-        target=20,
+        target=60,
         tolerance=0.01,
     ),
     "split-lifelines": beside_peer(
@@ -132,7 +132,7 @@ CASES = {
         "Time-varying Cox, about {:,} rows",
         Job(ours.cox, data.start_stop, 600_000),
         *("`coxph`", "survival", "cox"),
-        target=10,
+        target=30,
         tolerance=0.001,
     ),
     "cox-lifelines": beside_peer(
