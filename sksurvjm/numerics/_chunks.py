@@ -1,10 +1,11 @@
 """Fixed chunks of work on threads, in an order that does not depend on the number of threads."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from threading import Lock
+from threading import Lock, local
 from typing import TypeVar
 
 import numba
@@ -17,19 +18,29 @@ Result = TypeVar("Result")
 # The limit is the whole process's, so of fits on several threads the first sets it and the last lifts it.
 _lock, _limit, _holders = Lock(), ExitStack(), 0
 _libraries = cache(ThreadpoolController)
+# While a thread is fitting, its `pools` by their size. A worker has none, so it never waits for itself.
+_own = local()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS to one thread: its others spin between our small products, on the cores that we need."""
+    """Keep BLAS to one thread, and our own threads from one pass over the chunks to the next.
+
+    BLAS's others would spin between our small products, on the cores that we need. Ours take as long to start
+    as a small pass takes to run.
+    """
     global _holders
     with _lock:
         if not _holders:
             _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
         _holders += 1
+    outermost = not hasattr(_own, "pools")
+    vars(_own).setdefault("pools", {})
     try:
         yield
     finally:
+        for pool in vars(_own).pop("pools").values() if outermost else ():
+            pool.shutdown()
         with _lock:
             _holders -= 1
             if not _holders:
@@ -53,6 +64,16 @@ def map_chunks(
     if threads <= 1:
         yield from map(function, chunks)
         return
-    # Leaving the map early, as Ctrl-C does, cancels the chunks that have not started.
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, chunks)
+    with ExitStack() as stack:
+        if not hasattr(_own, "pools"):
+            pool = stack.enter_context(ThreadPoolExecutor(threads))
+        else:
+            pool = _own.pools.setdefault(threads, ThreadPoolExecutor(threads))
+        waiting = deque(pool.submit(function, chunk) for chunk in chunks)
+        try:
+            while waiting:
+                yield waiting[0].result()
+                waiting.popleft()
+        finally:
+            # Leaving the map early, as Ctrl-C does, cancels the chunks that have not started.
+            wait([future for future in waiting if not future.cancel()])

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from scipy import integrate, optimize
@@ -89,6 +91,20 @@ def test_the_normal_rule_gives_a_lognormal_mean():
 def test_chunks_cover_the_range_in_order(n_jobs):
     parts = map_chunks(lambda part: list(range(23))[part], chunk_slices(23, 5), n_jobs)
     assert [i for part in parts for i in part] == list(range(23))
+
+
+def test_a_fit_keeps_its_threads_between_passes_and_no_longer():
+    def thread(_):
+        assert list(map_chunks(abs, [-1, -2], 2)) == [1, 2]
+        return threading.current_thread()
+
+    with one_blas_thread():
+        used = {each for _ in range(5) for each in map_chunks(thread, range(4), 2)}
+        with pytest.raises(ZeroDivisionError):
+            list(map_chunks(lambda k: 1 / k, range(50), 2))
+        used.update(map_chunks(thread, range(4), 2))
+    assert len(used) <= 2
+    assert not any(each.is_alive() for each in used - {threading.current_thread()})
 
 
 def test_blas_gets_its_threads_back_when_the_last_of_overlapping_fits_ends():
