@@ -52,6 +52,13 @@ class SurvivalEstimator(BaseEstimator):
         """Return the study times at which the curves may jump or bend: one row for all, or one each."""
         return np.zeros(0)
 
+    def jumps_since(self, X: Cohort, landmark: PerSubject | None) -> tuple[Array | None, Array]:
+        """Return `jump_times` as each subject's origin, or None for time 0, and the times after it.
+
+        One row can then serve everyone, where a row for each would grow with the square of a study's size.
+        """
+        return None, self.jump_times(X, landmark=landmark)
+
     def needs_past(self) -> bool:
         """Return whether a prediction can depend on more of the visits than each field's latest value."""
         return True

@@ -307,8 +307,13 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
 
         They count from the landmark of the subject's own row, which `landmark` can only repeat.
         """
+        origin, times = self.jumps_since(X, landmark)
+        return origin[:, None] + times
+
+    def jumps_since(self, X: Cohort, landmark: PerSubject | None) -> tuple[Array, Array]:
+        """Return the landmark of each subject's own row, and the times of the jumps after it."""
         rows = self._read(X)
-        return rows.start[rows.own_rows(), None] + self._model.times
+        return rows.start[rows.own_rows()], self._model.times
 
     def score(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> float:
         """Return the concordance within the horizon, comparing only subjects at the same grid landmark."""

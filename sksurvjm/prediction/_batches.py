@@ -103,10 +103,15 @@ def queries_by_jumps(
     path: Path | None,
     frailty: WhichFrailty,
     plug_in: bool,
+    read: bool = True,
 ) -> Iterator[Query]:
-    """Yield everyone's queries, in batches with room for `points` times and every jump of the curves."""
+    """Yield everyone's queries, in batches with room for `points` times and every jump of the curves.
+
+    Jumps at which the curves are not `read` need little room, and none if one row of them serves everyone.
+    """
     start = read_subjects(X, landmark)[2]
-    n_jumps = Query.prepare(model, take_subjects(X, [0]), start[:1]).jump_times().shape[1]
+    jumps = Query.prepare(model, take_subjects(X, [0]), start[:1]).ordered_jumps()[1]
+    n_jumps = jumps.shape[-1] if read else jumps.shape[-1] // 16 * (jumps.ndim > 1 or path is not None)
     everyone, cost = np.arange(len(start)), np.full(len(start), points + n_jumps)
     return queries(model, X, everyone, start, cost, path, frailty, plug_in)
 

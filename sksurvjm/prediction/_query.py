@@ -138,6 +138,14 @@ class Query:
         path = self.request.path
         return times if path is None else np.hstack([times, path.times(len(self.ids))])
 
+    def ordered_jumps(self) -> tuple[Array, Array]:
+        """Return each subject's origin and the `jump_times` after it, in order: in one row, or one each."""
+        if self.partial is None and self.request.path is None:
+            origin, times = self.estimator.jumps_since(self.features, self.landmark)
+        else:
+            origin, times = None, self.jump_times()
+        return np.zeros(len(self.ids)) if origin is None else origin, np.sort(np.asarray(times, np.float64))
+
     def notes(self) -> dict[str, object]:
         """Return what an answer's ``attrs`` should say of it, besides the question."""
         return {} if self.partial is None else {"not_scored": self.partial.not_scored()}

@@ -69,6 +69,41 @@ def test_smooth_curves_match_the_weibull_closed_forms(shape, unit):
     assert (found["upper"] <= 5 * unit).all()
 
 
+class Bent(Weibull):
+    """The hazard is 1 until time `shape`, and 3 after it, which the model does not declare."""
+
+    def _hazard(self, X, times, landmark):
+        times = read_times(times, len(X)) / X[["scale"]].to_numpy()
+        return times + 2 * np.maximum(times - self.shape, 0)
+
+
+@pytest.mark.parametrize("before", [-1e-2, -1e-4, -1e-5, 3e-5, 1e-4, 1e-3, 1e-2])
+def test_a_bend_beside_the_median_is_not_smoothed_over(before):
+    X, bend = pd.DataFrame({"scale": np.geomspace(1, 30, 1000)}), np.log(2) - before
+    expected = X["scale"] * min(np.log(2), bend + before / 3 if before > 0 else np.inf)
+    assert_allclose(sj.predict_median(Bent(bend), X, landmark=0), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("landmarks", [False, True])
+def test_the_medians_of_a_large_study_are_its_jumps_and_take_few_questions(landmarks, monkeypatch):
+    subjects, visits = sj.datasets.make_joint(3000, random_state=0)
+    names = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event"}
+    X, y = sj.make_cohort(subjects, visits, **names, baseline=["x", "age"], varying=["m1"])
+    first = sj.LandmarkBuilder([0, 1], 6) if landmarks else sj.StartStopSplitter()
+    model = make_pipeline(first, sj.FrailtyPHRegressor()).fit(X, y)
+    asked, answer = [], sj.FrailtyPHRegressor._answer
+    monkeypatch.setattr(sj.FrailtyPHRegressor, "_answer", lambda *given: asked.append(1) or answer(*given))
+    median = sj.predict_median(model, X, landmark=1).dropna()
+    assert len(median) > 500
+    assert len(asked) < 15
+    times = 1 + np.outer(median, [1 - 1e-9, 1])
+    survival = model[-1].predict_survival_function(
+        model[:-1].transform(sj.as_of(X.loc[median.index], 1)), times
+    )
+    assert (survival[:, 0] > 0.5).all()
+    assert (survival[:, 1] <= 0.5).all()
+
+
 def test_a_curve_that_levels_off_has_no_median():
     assert sj.predict_median(Weibull(cap=0.6), pd.DataFrame({"scale": [1.0]}), landmark=0).isna().all()
 

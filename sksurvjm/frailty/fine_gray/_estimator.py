@@ -257,15 +257,15 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         stop = np.where((spells.event > 0) & ~ends, 2 * spells.stop.max(), spells.stop)
         return concordance(spells.start, stop, ends, risk, strata, study.spell_weight(slice(None)))
 
-    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
-        """Return the study times at which the predicted curves may jump: one row for all, or one each."""
+    def jumps_since(self, X: Cohort, landmark: PerSubject | None) -> tuple[Array | None, Array]:
+        """Return when each subject's baseline starts, if not at time 0, and the times of its steps."""
         record = self._predicting()
         steps = [hazard.curve.time for hazard in record.hazards if isinstance(hazard.curve, StepCurve)]
         times = np.unique(np.concatenate(steps))
         if record.encoding.grid is None:
-            return times
+            return None, times
         rows = self._rows(X)
-        return rows.start[rows.own_rows(), None] + times
+        return rows.start[rows.own_rows()], times
 
     def _answer(self, X: Cohort, request: Request) -> Prediction:
         record, rows, with_se = self._predicting(), self._rows(X), request.level is not None

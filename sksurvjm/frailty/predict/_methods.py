@@ -50,6 +50,21 @@ class RecordEstimator(Reader, DynamicEstimator):
             return landmark + model.encoding.horizon
         return (model.statistics and model.statistics.last_exit) or np.nan
 
+    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
+        """Return the study times at which the predicted curves may jump; none for a smooth baseline.
+
+        Parameters
+        ----------
+        X : dataframe or array
+        landmark : float or array of shape (n_subjects,), optional
+
+        Returns
+        -------
+        ndarray of shape (n_times,) or (n_subjects, n_times)
+        """
+        origin, times = self.jumps_since(X, landmark)
+        return times if origin is None else origin[:, None] + times
+
     def delta_method(
         self, function: Callable[[Self], Array], landmark: float, times: Array
     ) -> Covariance | None:
@@ -130,27 +145,17 @@ class Predictions(RiskScores, RecordEstimator):
         se[served] = errors
         return Prediction(estimate, np.where(np.isnan(estimate), np.nan, se), self.inference_df_)
 
-    def jump_times(self, X: Cohort, *, landmark: PerSubject | None = None) -> Array:
-        """Return the study times at which the predicted curves may jump; none for a smooth baseline.
-
-        Parameters
-        ----------
-        X : dataframe or array
-        landmark : float or array of shape (n_subjects,), optional
-
-        Returns
-        -------
-        ndarray of shape (n_times,) or (n_subjects, n_times)
-        """
+    def jumps_since(self, X: Cohort, landmark: PerSubject | None) -> tuple[Array | None, Array]:
+        """Return when each subject's baseline starts, if not at time 0, and the times of its steps."""
         model = self._predicting()
         steps = [hazard.curve.time for hazard in model.hazards if isinstance(hazard.curve, StepCurve)]
         times, gap_time = np.unique(np.concatenate([np.zeros(0), *steps])), model.encoding.columns.gap_time
         if not gap_time and model.encoding.grid is None:
-            return times
+            return None, times
         rows = self._rows(X)
         happened = PastEvents.read(rows, model.encoding.transitions)
         origins = happened.origins(rows, _current_rows(rows, landmark)[0], gap_time)
-        return origins[int(happened.transitions.recurrent[0]), :, None] + times
+        return origins[int(happened.transitions.recurrent[0])], times
 
     def predict_frailty(
         self, X: Cohort, *, landmark: PerSubject | None = None, cause: int | str = 1, level: float = 0.95

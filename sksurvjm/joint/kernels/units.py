@@ -164,7 +164,7 @@ def differentiate(
     (groups, columns, size), n, c, a = loadings.shape, len(tables.units), blocks.column, blocks.place
     task, powers = _GRADIENT if counts is None else _HESSIAN, blocks.first[1:][blocks.powered > 0] - 1
     results = _run(tables, loadings, rules, task, counts=counts, slopes=len(powers) > 0)[0]
-    mean, gradient = np.hsplit(results.matrices, 2)
+    mean, gradient = results.matrices[:, : columns * size], results.matrices[:, columns * size :]
     gradient += mean
     hessian, entry, group = np.zeros((groups, len(c), len(c))), c * size + a, tables.units[:, GROUP]
     if counts is not None:

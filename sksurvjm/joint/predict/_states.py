@@ -64,7 +64,9 @@ class FuturePieces(NamedTuple):
 
 def mean_occupancy(chain: Chain, log_hazard: Array, weight: Array, read: Index, mass: Array) -> Array:
     """Return what each state holds at each time, averaged over log hazards (nodes, pieces, transitions)."""
-    hazards = np.exp(np.minimum(log_hazard, 300)) * weight[:, None]
+    hazards = np.minimum(log_hazard, 300)
+    np.exp(hazards, out=hazards)
+    hazards *= np.repeat(weight, hazards.shape[2]).reshape(hazards.shape[1:])  # so that NumPy's loop is long
     return np.tensordot(mass, occupancy(chain, hazards[None], read[None])[0], 1)
 
 
