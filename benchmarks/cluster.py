@@ -24,7 +24,7 @@ SUBJECTS, PER_FILE, WORKER_MEMORY = 10_000_000, 200_000, "3 GB"
 KEYWORDS = {"id": "id", "visit_time": "t", "event_time": "time", "event": "event"}
 MODELS = {"joint": sj.JointModelPredictor(["m1"]), "cox": sj.FrailtyPHRegressor()}
 WINDOW = {"landmark": 2.0, "horizon": 3.0}
-HEADER = "| Step | Time | Peak memory, all processes | Client and scheduler | Spilled to disk |\n|---|--:|--:|--:|--:|"
+HEADER = "| Step | Time | Peak memory, in all | Client and scheduler | On disk |\n|---|--:|--:|--:|--:|"
 
 
 def write_file(folder: Path, number: int, size: int) -> int:
@@ -116,9 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         tenth = measure_python(
             job.prepare, job.make(PBC_SIZE), job.make(n_files * size // 10), [THREADS], Budget(1, 0)
         )
-        print(
-            f"\nReading and fitting took {(reading + fitting) / tenth.median():.1f} times the {tenth.median():.1f} s of a fit to a tenth in memory."
-        )
+        ratio = (reading + fitting) / (seconds := tenth.median())
+        print(f"\nReading and fitting took {ratio:.1f} times the {seconds:.1f} s of a tenth in memory.")
     print(report.machine({"dask": dask.__version__}))
 
 

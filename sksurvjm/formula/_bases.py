@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,8 @@ MOST_DF, MOST_DEGREE = 100, 20
 BEYOND = ("linear", "extend", "periodic", "clip", "zero", "raise")
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Sample:
     """The values that a transform learns from; with a `count`, each stands for that many rows."""
 
     values: Array

@@ -111,14 +111,13 @@ def _first_curve(study: PartitionedStudy, place: int, settings: FitSettings, kno
 
 
 def _encoded(part: Any, encoding: Encoding, covariates: list[Covariates], settings: FitSettings) -> Any:
-    study = part and EncodedCohort.encoded(*part, encoding, covariates, settings, frailty=False)
-    return study if study and len(study.spells) else None
+    rows, outcome, weights = part
+    study = EncodedCohort.encoded(rows, outcome, weights, encoding, covariates, settings, frailty=False)
+    return study if len(study.spells) else None
 
 
-def _sample(study: EncodedCohort | None, places: range, curves: list[SmoothCurve]) -> Any:
+def _sample(study: EncodedCohort, places: range, curves: list[SmoothCurve]) -> Any:
     """Return a partition's arrays for some causes, and the law of any events in intervals."""
-    if study is None:
-        return None
     block = StackedHazards(study, places, Law(), False, curves)
     if study.spells.uncertain.any():
         (block,) = StackedHazards.all_of(study, [Law()] * len(places), False, curves)
@@ -201,19 +200,17 @@ def _hazards(
     ]
 
 
-def _copies(study: EncodedCohort | None) -> Array | None:
+def _copies(study: EncodedCohort) -> Array:
     """Return how many independent subjects each stands for; none, if they are never at risk."""
-    if study is None:
-        return None
     at_risk = np.bincount(study.spells.subject, minlength=len(study.weight)) > 0
-    return at_risk * (1.0 if study.sampled else study.weight)
+    return np.where(at_risk, 1.0 if study.sampled else study.weight, 0.0)
 
 
 def _with_scores(errors: list[CovarianceParts], parts: Parts[Any]) -> tuple[list[CovarianceParts], Array]:
     """Give each block its columns of a few rows that stand for all subjects' scores."""
-    rows, n_subjects = parts.total(_condensed_scores)
+    found, n_subjects = parts.total(_condensed_scores)
     refuse(OWNER, {f"sandwich errors for fewer than {MANY_CLUSTERS} subjects": n_subjects < MANY_CLUSTERS})
-    rows = stand_in_scores(rows, MANY_CLUSTERS)
+    rows = stand_in_scores(found, MANY_CLUSTERS)
     sizes = [size for own in errors for size in (len(own.inverse), len(own.counted))]
     columns = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
     return [replace(own, scores=columns[2 * k : 2 * k + 2]) for k, own in enumerate(errors)], np.ones(

@@ -57,7 +57,7 @@ class PartitionedStudy(NamedTuple):
     last_exit: float
     intervals: bool  # whether y has any, before rounded times are read
     unplaced: bool  # whether any remain after that
-    parts: Parts[tuple[Rows, Outcome, Any] | None]
+    parts: Parts[tuple[Rows, Outcome, Any]]
 
 
 def learn_over_partitions(
@@ -66,7 +66,7 @@ def learn_over_partitions(
     """Learn the transitions and the coding of the columns, as `EncodedCohort.learn` does in memory."""
     parts = cohort.parts.map(_rows)
     like, transitions = parts.take([0]).total(
-        lambda part: [part[0].without_rows(), transitions_of(*part[:2])]
+        lambda part: (part[0].without_rows(), transitions_of(*part[:2]))
     )
 
     def times(outcome: Outcome, weights: Any) -> tuple[bool, Resolution | None, bool]:
@@ -80,7 +80,7 @@ def learn_over_partitions(
     formulas = formulas_by_part(model.formula, transitions.parts())
     # Whether there are several landmarks, and so an effect of them, is known only for all partitions.
     used = columns.used(replace(like, grid=None), formulas)
-    parts = parts.map(_rounded, transitions, resolution)
+    parts = parts.map(_rounded, resolution)
     census = parts.total(_census, transitions, resolution, columns, used)
     where = " within the horizon of any landmark" * (like.kind == "landmark")
     if census is None:
@@ -130,7 +130,7 @@ def _rows(part: Partition) -> tuple[Rows, Outcome, Any]:
     return rows, part.outcome, part.weights
 
 
-def _rounded(part: tuple[Rows, Outcome, Any], transitions: Transitions, resolution: Resolution | None) -> Any:
+def _rounded(part: tuple[Rows, Outcome, Any], resolution: Resolution | None) -> Any:
     return (*allow_for_rounding(*part[:2], resolution), part[2]) if len(part[0].subject) else None
 
 
@@ -142,8 +142,6 @@ def _followed(
     used: list[Hashable],
 ) -> tuple[Spells, pd.DataFrame] | None:
     """Return a partition's spells at risk and their features, if it has any."""
-    if part is None:
-        return None
     rows, outcome, weights = part
     spells = join_spells(rows, outcome, transitions, weights.values, resolution)[0]
     spells = spells.where(~spells.pre_entry)

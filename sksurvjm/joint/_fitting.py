@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,7 @@ def fit_model(settings: JointSettings, X: Cohort, y: OutcomeTable, sample_weight
     if set(fit.inferred[fit.maximum.diverging]) & set(structure.powers.values()):
         advice += " The frailty's power did not settle either: try frailty=None."
     training = Training(
-        columns=list(X.columns if is_partitioned(X) else as_frame(X).columns),
+        columns=list(cast(pd.DataFrame, X if is_partitioned(X) else as_frame(X)).columns),
         follow_up=max(totals.last_exits),
         ranges=pooled_ranges(totals.ranges),
         associations=totals.pooled_associations(),
@@ -140,8 +140,10 @@ def _fit_partitions(
     likelihood = PartitionedLikelihood(structure, parts, integration, scaling(start.x))
     weight = np.broadcast_to(counts.total_weight / counts.by_cause.sum(), counts.by_cause.sum())
     fit = climb_from(start, scaling, likelihood, weight, integration, search._replace(scores=counts.sampled))
-    found = fit.parameters, counts.sampled, parts.total(lambda part: part[0].past.pre_entry.any())
-    totals = parts.total(lambda part: Totals.of(Structure(specification), *part, *found))
+    late, parameters = parts.total(lambda part: part[0].past.pre_entry.any()), fit.parameters
+    totals = parts.total(
+        lambda part: Totals.of(Structure(specification), part[0], part[1], parameters, counts.sampled, late)
+    )
     return structure, fit, _covariance(fit, np.ones(1), settings.alpha, None), totals
 
 

@@ -53,7 +53,9 @@ class Totals(NamedTuple):
             structure.ended(past) @ followed,
             np.array([count.sum() for count in counts]),
             float(followed @ (past.stop - past.start)),
-            sum(count @ log_jacobian(part.marker, part.family, found) for part, found, count in markers),
+            sum(
+                float(count @ log_jacobian(part.marker, part.family, found)) for part, found, count in markers
+            ),
         )
 
     def pooled_associations(self) -> dict[str, tuple[float, float]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from sksurvjm.landmark._bins import Bins
 from sksurvjm.landmark._discrete import LONG_TABLE, DiscreteHazard, bin_column, choose_bins, with_bin
 from sksurvjm.landmark._inputs import LearnerInputs
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
-from sksurvjm.learners import Rarity, adapt, with_defaults
+from sksurvjm.learners import DaskBooster, Rarity, adapt, with_defaults
 from sksurvjm.numerics import Array
 from sksurvjm.partitions import Parts, as_dask, emptied
 
@@ -47,15 +47,15 @@ def fit_partitions(
     import dask
 
     share = min(_HELD_OUT / cohort.counts.n_subjects, _MOST_HELD_OUT)
-    estimator = adapt(estimator).for_one_machine()
+    estimator = cast(DaskBooster, adapt(estimator)).for_one_machine()
     halves = cohort.parts.map(_split, resolution, share)
     held = halves.map(_held_out).summed().keep()
     plan = held.total(_plan, estimator, n_bins, cohort.counts.first_entry, unseen, share)
-    tables = Parts(list(dask.persist(*halves.map(_person_periods, plan).tasks())))
-    tables = tables.take(np.flatnonzero(tables.map(bool).compute()))
+    tables: Parts[Any] = Parts(list(dask.persist(*halves.map(_person_periods, plan).tasks())))
+    tables = tables.filled()
     like = tables.take([0]).total(lambda table: list(map(emptied, table)))
     train = (as_dask(tables.map(tuple.__getitem__, k), own) for k, own in enumerate(like))
-    learner = adapt(with_defaults(estimator, plan.rarity)).fit_partitions(*train)
+    learner = cast(DaskBooster, adapt(with_defaults(estimator, plan.rarity))).fit_partitions(*train)
     return learner, held.total(_calibrate, learner, plan), plan
 
 
@@ -71,10 +71,8 @@ def _split(part: Partition, resolution: Resolution | None, share: float) -> tupl
     return sample, held[rows.subject[sample.row]], rows.grid[np.unique(rows.grid_position[sample.row])]
 
 
-def _held_out(part: Any) -> tuple[list[Any], ...] | None:
+def _held_out(part: Any) -> tuple[list[Any], ...]:
     """Return the held-out spells, a row with each of the labels, the landmarks and the causes."""
-    if part is None:
-        return None
     sample, held, landmarks = part
     labels = sample.table.select_dtypes(exclude="number").reset_index(drop=True)
     first = [own.drop_duplicates().index for _, own in labels.items()]
@@ -96,7 +94,9 @@ def _plan(
     table = pd.concat([sample.table, *held[1]], ignore_index=True)
     table = table if len(landmarks) > 1 else table.drop(columns="landmark", errors="ignore")
     weight = np.pad(
-        np.bincount(sample.row, sample.weight), (0, len(table) - len(sample.table)), constant_values=1
+        np.bincount(sample.row, sample.weight).astype(float),
+        (0, len(table) - len(sample.table)),
+        constant_values=1,
     )
     n_subjects, others = len(np.unique(sample.subject)), 1 / share - 1
     on_clock = "landmark" in table and table["landmark"].min() >= origin
@@ -104,7 +104,7 @@ def _plan(
     bins = choose_bins(sample, n_bins)
     cells = bins.expand(sample)
     thin = len(cells.row) * others > LONG_TABLE
-    rarity = sample.rarity(np.count_nonzero(cells.thinned(cells.entered) if thin else cells.entered))
+    rarity = sample.rarity(int(np.count_nonzero(cells.thinned(cells.entered) if thin else cells.entered)))
     rarity = rarity._replace(n_rows=round(rarity.n_rows * others), n_cases=round(rarity.n_cases * others))
     return Plan(inputs, bins, sample.causes, landmarks, rarity, thin)
 
@@ -115,7 +115,7 @@ def _prepared(sample: LandmarkSample, plan: Plan) -> LandmarkSample:
 
 def _person_periods(part: Any, plan: Plan) -> tuple[pd.DataFrame, pd.Series, pd.Series] | None:
     """Return the features, the event and the weight of each row and bin that the learner is trained on."""
-    if part is None or part[1].all():
+    if part[1].all():
         return None
     sample, bins = _prepared(part[0].take(~part[1]), plan), plan.bins
     # The bins end where the follow-up of those who are held out does.

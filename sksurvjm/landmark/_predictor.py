@@ -43,7 +43,7 @@ from sksurvjm.landmark._inputs import LearnerInputs, check_finite, naming_bad_fe
 from sksurvjm.landmark._partitioned import fit_partitions
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
 from sksurvjm.landmark._survival import LearnerCurves, stores_curves
-from sksurvjm.learners import adapt, adapt_final, takes_weights, with_defaults
+from sksurvjm.learners import DaskBooster, adapt, adapt_final, takes_weights, with_defaults
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index
 from sksurvjm.partitions import is_partitioned, refuse
@@ -220,7 +220,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
     def _check_partitioned(self) -> None:
         learner = f"{type(self.estimator).__name__}, and not a classifier of LightGBM or XGBoost,"
         adapter = adapt(self.estimator)
-        usable = hasattr(adapter, "fit_partitions") and adapter.task == "classes"
+        usable = isinstance(adapter, DaskBooster) and adapter.task == "classes"
         refuse(
             type(self).__name__,
             {learner: not usable, "early stopping": usable and adapter.validation_share(0)},
@@ -230,7 +230,7 @@ class LandmarkPredictor(KeepsSchema, DynamicEstimator):
         self._check_partitioned()
         cohort = PartitionedCohort.read(type(self).__name__, X, y, sample_weight, self.weight_type)
         rows, names = cohort.parts.take([0]).total(
-            lambda part: [read_rows(part.X, "landmark").without_rows(), part.outcome.names]
+            lambda part: (read_rows(part.X, "landmark").without_rows(), part.outcome.names)
         )
         stated = self.time_resolution
         resolution = cohort.of_outcome(

@@ -1,6 +1,7 @@
 """What differs between the libraries whose learners can be fitted and read: one adapter for each."""
 
 from sksurvjm.learners._adapter import Adapter, LearnerData, Matrix, Rarity
+from sksurvjm.learners._boosters import DaskBooster as DaskBooster
 from sksurvjm.learners._nested import (
     adapt_final,
     everything_in,

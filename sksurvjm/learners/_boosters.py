@@ -5,6 +5,7 @@ in it. So their penalties are in units of events, and grow with the number of wi
 """
 
 import warnings
+from abc import ABC, abstractmethod
 from importlib.metadata import version
 from typing import Any
 
@@ -38,7 +39,19 @@ class Booster(Adapter):
         return _VALIDATION_SHARE * any((given.get(name) or 0) > 0 for name in self.stopping)
 
 
-class XGBoost(Booster):
+class DaskBooster(Booster, ABC):
+    """A library whose classifier can be fitted across a Dask cluster."""
+
+    @abstractmethod
+    def for_one_machine(self) -> Any:
+        """Return the classifier, even if it was given as the library's estimator for Dask."""
+
+    @abstractmethod
+    def fit_partitions(self, X: Any, y: Any, weight: Any) -> Any:
+        """Fit the classifier to Dask's frames, and return it as one for one machine."""
+
+
+class XGBoost(DaskBooster):
     """XGBoost's classifiers, and its regressor with the objective "survival:cox" or "survival:aft"."""
 
     needs_plain_names = needs_numbered_levels = True
@@ -121,13 +134,11 @@ class XGBoost(Booster):
         return [predict(X, iteration_range=(0, k)) for k in rounds_at(shares, n_rounds)]
 
     def for_one_machine(self) -> Any:
-        """Return the classifier, even if it was given as the library's estimator for Dask."""
         from xgboost import XGBClassifier
 
         return XGBClassifier(**self.model.get_params())
 
     def fit_partitions(self, X: Any, y: Any, weight: Any) -> Any:
-        """Fit the classifier across a Dask cluster, and return it."""
         from xgboost.dask import DaskXGBClassifier
 
         if len(X.select_dtypes("category").columns):
@@ -151,7 +162,7 @@ def _cox_labels(y: NDArray[np.void]) -> Array:
     return np.where(y["event"], 1.0, -1.0) * (1 + np.argsort(order))
 
 
-class LightGBM(Booster):
+class LightGBM(DaskBooster):
     """LightGBM's classifier, whose parameters each go by several names."""
 
     needs_plain_names = True
@@ -175,7 +186,6 @@ class LightGBM(Booster):
         self.model.fit(*train, eval_sample_weight=[weight], **watched)
 
     def for_one_machine(self) -> Any:
-        """Return the classifier, even if it was given as the library's estimator for Dask."""
         from lightgbm import LGBMClassifier
 
         return LGBMClassifier(
@@ -183,7 +193,6 @@ class LightGBM(Booster):
         )
 
     def fit_partitions(self, X: Any, y: Any, weight: Any) -> Any:
-        """Fit the classifier across a Dask cluster, and return it."""
         from lightgbm import DaskLGBMClassifier
 
         with warnings.catch_warnings():

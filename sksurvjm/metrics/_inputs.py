@@ -152,7 +152,11 @@ def held_out_risks(
         [(subject[own] - low, landmark[own]) for (subject, landmark), own in zip(asked, chosen, strict=True)]
         for low, chosen in zip(edges, inside, strict=False)
     )
-    found = Parts.zip(parts, shares).map(lambda part: held_out_risks(model, *part, horizons, cause)).compute()
+    found = (
+        Parts.zip(parts, shares)
+        .map(lambda part: held_out_risks(model, part[0], part[1], horizons, cause))
+        .compute()
+    )
     risks = [np.empty((len(subject), len(horizons))) for subject, _ in asked]
     for chosen, (answers, _) in zip(inside, found, strict=True):
         for whole, own, answer in zip(risks, chosen, answers, strict=True):

@@ -26,7 +26,8 @@ _NAMING = ("by", "groups", "follow_up_end")
 
 def gather_study(y: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return `y` and a metric's other arguments in this process, with only what a score reads of `X`."""
-    X, y = given.get("X"), gathered(y)
+    X: Any = given.get("X")
+    y = gathered(y)
     if not is_partitioned(
         X, *(each for own in given.values() for each in (own if isinstance(own, list) else [own]))
     ):

@@ -39,7 +39,7 @@ class _Steps:
     def run(self, value: Any) -> Any:
         with one_blas_thread():
             for function, arguments in self.calls:
-                value = function(value, *arguments)
+                value = None if value is None else function(value, *arguments)
         return value
 
 
@@ -48,7 +48,8 @@ class Parts(Generic[T]):
     """A value for each partition, which is computed when it is needed and then forgotten.
 
     All the steps since the last `keep` run in one task for each partition. Tasks change nothing, and sums are
-    added in a fixed order, so it makes no difference which worker runs one, or how often.
+    added in a fixed order, so it makes no difference which worker runs one, or how often. A step that returns
+    None says that its partition has nothing to give, and the later ones pass it over.
     """
 
     sources: list[Any]
@@ -73,13 +74,17 @@ class Parts(Generic[T]):
         columns = (each.tasks() * (n if len(each) == 1 else 1) for each in parts)
         return Parts([delayed(_as_tuple)(*row) for row in zip(*columns, strict=True)])
 
-    def map(self, function: Callable[..., U], *arguments: Any) -> Parts[U]:
+    def map(self, function: Callable[..., U | None], *arguments: Any) -> Parts[U]:
         """Return ``function(value, *arguments)`` of each partition."""
         return Parts(self.sources, _Steps((*self.steps.calls, (function, arguments))))
 
     def take(self, positions: Iterable[int]) -> Parts[T]:
         """Return some of the partitions."""
         return Parts([self.sources[k] for k in positions], self.steps)
+
+    def filled(self) -> Parts[T]:
+        """Return the partitions that have anything to give."""
+        return self.take(k for k, found in enumerate(self.map(lambda _: True).compute()) if found)
 
     def summed(self) -> Parts[T]:
         """Return one part, which holds the sum of all by `plus`."""
@@ -110,7 +115,7 @@ class Parts(Generic[T]):
         with dask.config.set(_LARGE_GRAPHS):
             return list(dask.compute(*self.tasks()))
 
-    def total(self, function: Callable[..., U], *arguments: Any) -> U:
+    def total(self, function: Callable[..., U | None], *arguments: Any) -> U:
         """Return the sum of ``function(value, *arguments)`` over the partitions."""
         return self.map(function, *arguments).summed().compute()[0]
 

@@ -86,4 +86,4 @@ def spanning_rows(matrix: Array, group: Index) -> Index:
 
 def condensed(scores: Array) -> Array:
     """Return at most one row for each column, with the same sums of products as these rows."""
-    return np.linalg.qr(scores, mode="r")
+    return np.asarray(np.linalg.qr(scores, mode="r"))

@@ -119,7 +119,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
             cohort = PartitionedCohort.read(type(self).__name__, X, y)
             fitted.schema_.check_outcome(cohort.schema)
             refuse(f"{type(self).__name__}.to_table", {"events in intervals": cohort.counts.has_intervals})
-            return cohort.as_frames(lambda part: fitted._flat_table(*fitted._read(part.X), part.outcome))
+            return cohort.as_frames(lambda part: fitted._flat_table(fitted._read(part.X), part.outcome))
         if self.__sklearn_is_fitted__():
             fitted, (baseline, history), outcome = self, self._read(X), None
         else:
@@ -127,10 +127,10 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         if outcome is None:
             outcome = read_outcome(y, baseline.index, history)
             fitted.schema_.check_outcome(outcome.schema)
-        return fitted._flat_table(baseline, history, outcome)
+        return fitted._flat_table((baseline, history), outcome)
 
-    def _flat_table(self, baseline: pd.DataFrame, history: History, outcome: Outcome) -> pd.DataFrame:
-        rows = self._expand(baseline, history, outcome)
+    def _flat_table(self, cohort: tuple[pd.DataFrame, History], outcome: Outcome) -> pd.DataFrame:
+        rows = self._expand(*cohort, outcome)
         row, columns = self._table(rows, outcome)
         ids = rows.ids[rows.subject[row]]
         names = ids.names if ids.nlevels > 1 else ["id"]
@@ -203,7 +203,7 @@ class RowTransformer(KeepsSchema, TransformerMixin, BaseEstimator, ABC, auto_wra
         if not sizes.any():
             raise DataError("X has no subjects.")
         # One partition shows the columns and their types; what depends on the values is then summed over all.
-        vars(self).update(given.take([int(sizes.argmax())]).total(_fitted_state, clone(self)))
+        self.__dict__.update(given.take([int(sizes.argmax())]).total(_fitted_state, clone(self)))
         self._n_subjects, fitted = int(sizes.sum()), copy(self)
         parts = given.map(lambda part: (*fitted._read(part[0]), part[1]))
         self._learn_from_all(parts.take(np.flatnonzero(sizes)).total)

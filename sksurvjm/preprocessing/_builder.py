@@ -288,7 +288,7 @@ class LandmarkBuilder(RowTransformer):
     def _followed(self, ids: pd.Index, history: History, outcome: Outcome) -> Followed:
         origins = self._origins(history, ids, outcome)
         times = outcome.entry - origins, outcome.time - origins, history.landmarks() - origins
-        return Followed.count(float(read_times(self.every)), *times)
+        return Followed.of(float(read_times(self.every or 0)), *times)
 
     def _horizon(self) -> float:
         if self.horizon is None:

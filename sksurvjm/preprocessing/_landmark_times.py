@@ -28,7 +28,7 @@ class Followed(NamedTuple):
     unseen: list[float]  # the longest time from a last visit to an exit
 
     @classmethod
-    def count(cls, every: float, entry: Array, exit: Array, last_visit: Array) -> Followed:
+    def of(cls, every: float, entry: Array, exit: Array, last_visit: Array) -> Followed:
         """Count some subjects."""
         times, n_at_risk = np.unique(regular_times(every, entry, exit)[1], return_counts=True)
         return cls([times], [n_at_risk], [entry.min(), exit.max()], [float(np.max(exit - last_visit))])

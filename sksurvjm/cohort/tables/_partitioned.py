@@ -25,14 +25,13 @@ from sksurvjm.cohort.tables._shuffled import Shuffled, shuffle_tables
 from sksurvjm.exceptions import DataError
 from sksurvjm.partitions import Parts, as_dask, emptied, refuse
 
-# A partition's X and, in training, its y, who entered and the exits as they were recorded; None if empty.
-Draft = tuple[Any, ...] | None
+# A partition's X and, in training, its y, who entered and the exits as they were recorded.
+Draft = tuple[Any, ...]
 
 
 class Evidence(NamedTuple):
     """What partitions hold, added up."""
 
-    n_subjects: list[int]
     n_visits: int
     n_dated: int
     columns: dict[Hashable, list[Any]]  # the dtypes of each baseline column
@@ -74,7 +73,7 @@ def cohort_by_partition(shuffled: Shuffled, account: bool) -> tuple[Any, Any]:
     left_out.report(reading.extract)
     chosen = chosen.take(np.flatnonzero(sizes))
     like = chosen.take([0]).total(lambda part: list(map(emptied, part[:2])))
-    pairs = Parts(chosen.tasks())  # so that X and y come from one reading
+    pairs: Parts[Any] = Parts(chosen.tasks())  # so that X and y come from one reading
     return dask.persist(*(as_dask(pairs.map(tuple.__getitem__, k), like[k]) for k in range(2)))
 
 
@@ -95,9 +94,9 @@ def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tu
     drafts = shuffled.tables.map(
         lambda tables: read(tables, reading) if any(t is not None and len(t) for t in tables) else None
     ).keep()
-    found = drafts.total(_evidence)
-    if not sum(found.n_subjects):
+    if not len(drafts := drafts.filled()):
         raise DataError("The table holds no subjects.")
+    found = drafts.total(_evidence)
     kinds = {
         name: _common_kind(found.fields.get(name, own), name in shuffled.text)
         for name, own in found.unrecorded.items()
@@ -112,19 +111,14 @@ def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tu
         if name in shuffled.text or all(dtype.kind in "biuf" for dtype in dtypes)
     }
     pack = should_pack(len(names), found.n_values, found.n_visits, reading.test is not None)
-    return drafts.take(np.flatnonzero(found.n_subjects)), Form(
-        columns, kinds, pack, found.n_dated > 0, indicators
-    )
+    return drafts, Form(columns, kinds, pack, found.n_dated > 0, indicators)
 
 
 def _evidence(draft: Draft) -> Evidence:
-    if draft is None:
-        return Evidence([0], 0, 0, {}, {}, {}, 0, {})
     baseline, history = split_cohort(draft[0])
     values = {name: history.records(name, versions=True).values for name in _stored(history)}
     kinds = {name: [own.take(np.arange(0))] for name, own in values.items()}
     return Evidence(
-        [len(baseline)],
         len(history.time),
         history.schema.dated,
         {name: [dtype] for name, dtype in baseline.dtypes.items()},

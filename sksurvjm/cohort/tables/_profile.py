@@ -206,6 +206,7 @@ def shares_of(
     values: pd.Series, edges: list[float], levels: list[Hashable] | None, count: Array | None = None
 ) -> Array:
     """Return the share of some values at each level or, for numbers, up to each edge."""
+    sizes: Array | Index
     if levels is not None:
         sizes = np.bincount(match_labels(values, levels) + 1, count, len(levels) + 1)[1:]
     elif edges:

@@ -124,7 +124,9 @@ class Recipe(Reading):
                 reading, subjects, visits, self.events if events is None else events, training=True
             )
             shuffled = shuffled._replace(tables=shuffled.tables.keep())  # since they are read twice
-            found = shuffled.tables.total(lambda tables: self._describe(self._tables(*tables, None)))
+            found = shuffled.tables.total(
+                lambda tables: self._describe(self._tables(tables[0], tables[1], None))
+            )
             X, y, *account = cohort_by_partition(shuffled, return_account)
         else:
             tables = self._tables(subjects, visits, events)

@@ -77,10 +77,11 @@ def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
     ]
     for table in tables:
         require_columns(keys, table.columns, "The table")
-    required = [*named(_COLUMNS), *reading.varying * (reading.test is None)]
+    required = [*named(_COLUMNS), *(reading.varying if reading.test is None else ())]
     require_columns(required, name_list(name for table in tables for name in table.columns), "The table")
     wanted = [*required, *named(_MAY_BE_COLUMNS)]
-    return (*(table[[name for name in table.columns if name in wanted]] for table in tables), None)[:2]
+    people, *rows = (table[[name for name in table.columns if name in wanted]] for table in tables)
+    return people, rows[0] if rows else None
 
 
 # By column, its distinct values and what each is read as.

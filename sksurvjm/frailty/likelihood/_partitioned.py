@@ -34,24 +34,25 @@ class PartitionedSmooth(SmoothLikelihood):
 
     def __init__(self, sample: LikelihoodData, curve: SmoothCurve, parts: Parts[Any]) -> None:
         self.sample, self.law, self.curve = sample, Law(), curve
-        self._parts = parts.keep().map(lambda part: part and SmoothLikelihood(*part, curve))
+        self._parts = parts.keep().map(lambda part: SmoothLikelihood(part[0], part[1], curve))
 
     def evaluate(self, x: Array, accuracy: float = 0.0) -> tuple[float, Array, Array]:
         self._x = x.copy()
         return self._parts.total(_smooth_point, x)
 
-    def subject_scores(self, curve: object) -> Parts[Array | None]:
+    def subject_scores(self, curve: object) -> Parts[Array]:
         """Return each subject's part of the gradient, at the point last evaluated."""
         return self._parts.map(_smooth_scores, self._x)
 
 
-def _smooth_point(likelihood: SmoothLikelihood | None, x: Array) -> tuple[float, Array, Array] | None:
+def _smooth_point(likelihood: SmoothLikelihood, x: Array) -> tuple[float, Array, Array]:
     with np.errstate(all="ignore"):
-        return likelihood and likelihood.evaluate(x)
+        return likelihood.evaluate(x)
 
 
-def _smooth_scores(likelihood: SmoothLikelihood | None, x: Array) -> Array | None:
-    return likelihood and _smooth_point(likelihood, x) and likelihood.cluster_scores()
+def _smooth_scores(likelihood: SmoothLikelihood, x: Array) -> Array:
+    _smooth_point(likelihood, x)
+    return likelihood.cluster_scores()
 
 
 class SharedSteps(NamedTuple):
@@ -129,8 +130,9 @@ class PartitionedSteps(StepLikelihood):
     def total(self, function: Callable[..., T], *arguments: Any) -> T:
         return self._each(function, *arguments).summed().compute()[0]
 
-    def subject_scores(self, curve: StepCurve) -> Parts[Array | None]:
+    def subject_scores(self, curve: StepCurve | SmoothCurve) -> Parts[Array]:
         """Return each subject's scores for the coefficients, and then for the shifts of a curve's blocks."""
+        assert isinstance(curve, StepCurve)
         size, sets = self.state.size, self.sets
         drift = self._blend.T @ (size[:, None] * self.drift) / (self._blend.T @ size)[:, None]
         at_times = sets.by_time((sets.step_deaths / sets.deaths[sets.step_time])[:, None] * self.drift)
@@ -141,10 +143,8 @@ class PartitionedSteps(StepLikelihood):
         return self._parts.map(_at_point, self._steps, self.state.coef, size, function, *arguments)
 
 
-def _located(part: Any, stratum: Index, opens: Array) -> tuple[LikelihoodData, Index, Index] | None:
+def _located(part: Any, stratum: Index, opens: Array) -> tuple[LikelihoodData, Index, Index]:
     """Return a sample with the event times of its strata that have passed by each start and stop."""
-    if part is None:
-        return None
     sample: LikelihoodData = part[0]
     low, high = (position_after(stratum, opens, sample.stratum, time) for time in (sample.start, sample.stop))
     # A long run of tied times can swallow both ends of a very short spell, which is at risk of its own event.
@@ -161,9 +161,7 @@ def _at_point(
     size: Array | None,
     function: Callable[..., T],
     *arguments: Any,
-) -> T | None:
-    if part is None:
-        return None
+) -> T:
     sets = SharedRiskSets(part[0], steps, *part[1:])
     with np.errstate(all="ignore"):
         risk = RelativeHazards.at(sets.sample, sets, coef)

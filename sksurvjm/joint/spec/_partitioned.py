@@ -99,7 +99,7 @@ def learn_over_partitions(
     structure = Structure(specification)
     refuse(OWNER, {"a function of a marker's value in its formula": structure.extended})
     subjects = parts.map(_subjects, specification).keep()
-    return structure, subjects.take(np.flatnonzero(subjects.map(bool).compute()))
+    return structure, subjects.filled()
 
 
 def _resolution(outcome: Outcome, weights: Weights, stated: float | str | None) -> Resolution | None:
@@ -125,9 +125,7 @@ def _counted(part: Partition) -> tuple[pd.DataFrame, History, Outcome, Array] | 
     )
 
 
-def _census(part: Any, settings: JointSettings, grid: Resolution | None) -> Census | None:
-    if part is None:
-        return None
+def _census(part: Any, settings: JointSettings, grid: Resolution | None) -> Census:
     (baseline, history, outcome, weight), markers = part, read_markers(settings)
     require_columns(names := [marker.name for marker in markers], history.names, VISITS)
     for name in names:
@@ -140,8 +138,9 @@ def _census(part: Any, settings: JointSettings, grid: Resolution | None) -> Cens
     rows, outcome = allow_for_rounding(hazard_rows(baseline, history, [*default, *named]), outcome, grid)
     spells = join_outcome(rows, outcome)
     followed = spells.where(~spells.pre_entry)
+    alike = None
     try:
-        alike = check_distinct(names, history)
+        check_distinct(names, history)
     except DataError as error:
         alike = error
     return Census(
@@ -211,5 +210,5 @@ def _as_history(name: str, values: pd.Series) -> History:
     )
 
 
-def _subjects(part: Any, specification: Specification) -> tuple[JointSubjects, Array] | None:
-    return part and (read_observed(specification, *part[:3]), part[3])
+def _subjects(part: Any, specification: Specification) -> tuple[JointSubjects, Array]:
+    return read_observed(specification, *part[:3]), part[3]

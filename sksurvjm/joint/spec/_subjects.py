@@ -192,10 +192,10 @@ class JointSubjects:
         )
         return cls(
             covariates,
-            *(
-                np.concatenate([getattr(part, name) for part in parts])
-                for name in ("group", "entry", "end", "event")
-            ),
+            np.concatenate([part.group for part in parts]),
+            np.concatenate([part.entry for part in parts]),
+            np.concatenate([part.end for part in parts]),
+            np.concatenate([part.event for part in parts]),
             [_join(each, first) for each in zip(*(part.measurements for part in parts), strict=True)],
             _join([part.past for part in parts], first),
             _join([part.future for part in parts], first),
