@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, TypeVar
@@ -27,6 +28,13 @@ def partitions_of(table: Any) -> Parts[Any]:
     return Parts(list(table.to_delayed(optimize_graph=False)))
 
 
+class _Graph(UserDict[Any, Any]):
+    """Tasks that Dask tells apart by their keys, without hashing all the data that they hold."""
+
+    def __dask_tokenize__(self) -> list[str]:
+        return sorted(map(str, self))
+
+
 def as_dask(parts: Parts[Any], like: Any) -> Any:
     """Return frames, series or arrays as one Dask collection, given an empty one that is `like` them."""
     import dask.dataframe as dd
@@ -39,7 +47,7 @@ def as_dask(parts: Parts[Any], like: Any) -> Any:
         return table.map_partitions(lambda own: own.to_numpy().reshape(len(own), *shape), meta=like)
     # from_delayed would turn every column of objects into text, and can lose tasks when it is nested.
     tasks = parts.tasks()
-    graph = dict(HighLevelGraph.merge(*(task.dask for task in tasks)))
+    graph = _Graph(HighLevelGraph.merge(*(task.dask for task in tasks)))
     return dd.from_graph(graph, like, (None,) * (len(tasks) + 1), [task.key for task in tasks], "sksurvjm")
 
 
