@@ -17,9 +17,7 @@ _PARTS = (1, 10, 7, 12, 24, 365.25 / 12, 60, 100, 365.25, 365)
 def upper_edge(time: ArrayLike) -> Array:
     """Return the largest time that is still tied with each time."""
     t = np.asarray(time, dtype=np.float64)
-    edge = np.copysign(_RELATIVE, t)
-    edge += 1
-    edge *= t
+    edge = t * (1 + (np.copysign(_RELATIVE, t) if (t < 0).any() else _RELATIVE))
     edge += _NEAR_ZERO
     return edge
 

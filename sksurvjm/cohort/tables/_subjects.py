@@ -126,6 +126,8 @@ class Subjects:
         owner = self.position[filled]
         source = np.full(len(self.ids), -1)
         source[owner] = filled
+        repeats = np.flatnonzero(source[owner] != filled)
+        filled, owner = filled[repeats], owner[repeats]
         differ = values[filled] != values[source[owner]]
         if differ.any():
             example = column.iloc[[filled[differ][0], source[owner[differ][0]]]]
