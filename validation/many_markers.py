@@ -1,4 +1,4 @@
-"""The scenario of a joint model with shared factors, whose errors take the markers' parameters as known."""
+"""The scenario of a joint model with shared factors."""
 
 import numpy as np
 

@@ -8,8 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
+from sklearn.base import clone
 
 import sksurvjm as sj
+from benchmarks.data import cohort as sparse_cohort
+from benchmarks.many_markers import sparse_tests
 from sksurvjm.joint.factors._log_likelihood import FactorLikelihood
 from sksurvjm.joint.likelihood._integration import Integration
 
@@ -152,6 +155,16 @@ def test_enough_factors_give_the_fit_of_the_full_covariance(cohort):
         sj.predict_risk_interval(model, cohort[0][:5], 2, landmark=1) for model in (shared, dense)
     )
     assert_allclose(ours, theirs, atol=0.01)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_the_errors_allow_for_having_estimated_the_markers(sampled):
+    # The tests are sparse, so to take their parameters as known would understate the errors by a tenth.
+    X, y = sparse_cohort(sparse_tests(400, 3, 1))
+    weight = np.random.default_rng(0).uniform(1, 4, 400) if sampled else None
+    model = sj.JointModelPredictor(["m0", "m1", "m2"], "x", random="1", baseline="exponential")
+    dense, shared = (clone(model).set_params(n_factors=k).fit(X, y, weight) for k in (None, 1))
+    assert_allclose(*(model.summary().loc["hazard", "se"] for model in (shared, dense)), rtol=0.01)
 
 
 @pytest.mark.parametrize("case", CASES[1:])

@@ -1,7 +1,8 @@
 """Maximum likelihood with shared factors.
 
 Two steps take turns. Quasi-Newton steps move all the parameters, which are too many for a Hessian. Newton's
-method then settles the hazards' own, which sets a lasso's zeros and gives their information.
+method then settles the hazards' own, which sets a lasso's zeros and gives their information. At the end, that
+is reduced by what it costs to have estimated the markers' parameters.
 """
 
 from dataclasses import dataclass, replace
@@ -25,6 +26,9 @@ _FIRST_STEPS, _STEPS = 8, 40
 # The search ends when no score is above this many of its standard deviations, or when a turn gains less than
 # `_LEAST_GAIN` for each marker.
 _SCORE, _LEAST_GAIN = 0.01, 1e-3
+# How the markers' parameters follow the hazards' is refined at most so often, in the directions where what is
+# left costs more than `_LEAST_LOSS` of the information.
+_PASSES, _LEAST_LOSS = 3, 2e-3
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,7 @@ class FactorSearch:
         `hazards` tell them.
         """
         blocks = [at[free[at]] for at in (*self.by_marker, self.hazards)]
-        squares = [LEAST_CURVATURE * self.weight.sum() * np.eye(len(at)) for at in blocks]
-        for some, scores in self.likelihood.scores_by_slice(self.parameters(x)):
-            standardised = self.axes.T @ (scores.T * np.sqrt(self.weight[some]))
-            for square, at in zip(squares, blocks, strict=True):
-                square += standardised[at] @ standardised[at].T
+        squares = self._score_squares(x, blocks)
         if hazards is not None:
             squares[-1] = hazards[free[self.hazards]][:, free[self.hazards]]
         # The lasso's corners would stall the line search, so its signs are held until the next turn.
@@ -99,6 +99,51 @@ class FactorSearch:
 
         tol = _SCORE * np.sqrt(self.weight.mean())
         return ascend(evaluate, x, list(zip(blocks, squares, strict=True)), tol=tol, max_iter=steps)
+
+    def allow_for_markers(self, x: Array, at: Index, maximum: Maximum) -> tuple[Maximum, Array]:
+        """Return the `maximum` of the parameters `at`, with the markers' eliminated from its information.
+
+        The array says how far all the parameters go, in `x`, when one of those moves and the markers' follow.
+        The markers' own information is too large to form. Their scores tell the few directions in which they
+        follow, and differences of the gradient give the information along those.
+        """
+        root, moves = maximum.root(), np.zeros((len(x), len(at)))
+        moves[at] = np.eye(len(at))
+        centre, squares = self._gradient(x), self._score_squares(x, self.by_marker)
+
+        def information_times(ways: Array) -> Array:
+            steps = 0.01 / np.linalg.norm(ways, axis=0)
+            return np.column_stack([centre - self._gradient(x + move) for move in (steps * ways).T]) / steps
+
+        cross = left = information_times(moves @ root)
+        ways, pulls, follow = moves[:, :0], moves[:, :0], 0 * moves
+        for _ in range(_PASSES):
+            guess = np.zeros(moves.shape)
+            for own, square in zip(self.by_marker, squares, strict=True):
+                guess[own] = np.linalg.solve(square, left[own])
+            loss, axes = np.linalg.eigh(left.T @ guess)
+            if not (kept := loss > _LEAST_LOSS).any():
+                break
+            fresh = guess @ axes[:, kept] / np.sqrt(loss[kept])
+            ways, pulls = np.hstack([ways, fresh]), np.hstack([pulls, information_times(fresh)])
+            # The scores put these at 1. Far less is a flat direction, such as a rotation of the factors.
+            curvature, axes = np.linalg.eigh((ways.T @ pulls + pulls.T @ ways) / 2)
+            amounts = axes / np.maximum(curvature, 0.05) @ axes.T @ ways.T @ cross
+            follow, left = ways @ amounts, cross - pulls @ amounts
+        cross, follow = (np.linalg.solve(root.T, each.T).T for each in (cross, follow))
+        return replace(maximum, information=maximum.information - cross.T @ follow), moves - follow
+
+    def _gradient(self, x: Array) -> Array:
+        return self.likelihood.derivatives(self.parameters(x))[1] @ self.axes
+
+    def _score_squares(self, x: Array, blocks: list[Index]) -> list[Array]:
+        """Return a guess at the information of each block of parameters, from the subjects' scores."""
+        squares = [LEAST_CURVATURE * self.weight.sum() * np.eye(len(at)) for at in blocks]
+        for some, scores in self.likelihood.scores_by_slice(self.parameters(x)):
+            standardised = self.axes.T @ (scores.T * np.sqrt(self.weight[some]))
+            for square, at in zip(squares, blocks, strict=True):
+                square += standardised[at] @ standardised[at].T
+        return squares
 
 
 def fit_factor_parameters(
@@ -139,11 +184,13 @@ def fit_factor_parameters(
     if likelihood.rough:
         finer = likelihood.derivatives(parameters, integration=integration.finer())[0]
         value, error = finer, abs(finer - value)
-    scores = None
-    if settings.scores:
-        scores = np.vstack([each[:, inferred] for _, each in likelihood.scores_by_slice(parameters)])
     out_of_steps = maximum.out_of_steps or (maximum.converged and not done)
     maximum = replace(maximum.over(penalty.free(x)[at]), n_iter=n_iter, out_of_steps=out_of_steps)
+    maximum, moves = search.allow_for_markers(x, inferred, maximum)
+    scores = None
+    if settings.scores:
+        moves = search.axes @ moves @ np.linalg.inv(scaling.axes[np.ix_(inferred, inferred)])
+        scores = np.vstack([each @ moves for _, each in likelihood.scores_by_slice(search.parameters(x))])
     return estimate_at(
         structure, scaling, penalty, maximum, parameters, inferred, integration, value, error, scores
     )
