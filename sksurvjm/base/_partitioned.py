@@ -22,11 +22,11 @@ from sksurvjm.cohort import (
     read_outcome,
     read_per_subject,
     read_rows,
+    shares_of,
     split_cohort,
-    with_values,
 )
 from sksurvjm.numerics import Index
-from sksurvjm.partitions import Parts, as_dask, emptied, is_partitioned, refuse, stacked
+from sksurvjm.partitions import Parts, as_dask, emptied, is_partitioned, partitions_of, refuse, stacked
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class Partition(NamedTuple):
     """One partition's training data: `X` as a cohort's `baseline` and `history`, or else as `rows`."""
 
     X: pd.DataFrame
+    y: pd.DataFrame
     baseline: pd.DataFrame
     history: History | None
     rows: Rows | None
@@ -53,6 +54,14 @@ class Counts(NamedTuple):
     has_intervals: bool
 
 
+class AllOutcomes(NamedTuple):
+    """A whole cohort's outcome and weights, which were divided by `unit`."""
+
+    outcome: Outcome
+    weights: Weights
+    unit: float
+
+
 @dataclass(frozen=True)
 class PartitionedCohort:
     """A cohort, time-fixed data or a transformer's rows, with the outcome and the weights.
@@ -68,7 +77,7 @@ class PartitionedCohort:
     parts: Parts[Partition]
     schema: Schema
     counts: Counts
-    _outcome: Parts[tuple[Outcome, Weights, float]]
+    _outcome: Parts[AllOutcomes]
     _places: list[int | None]  # of each of the partitions of X among the parts
 
     @classmethod
@@ -76,14 +85,14 @@ class PartitionedCohort:
         cls, owner: str, X: Any, y: Any, sample_weight: Any = None, weight_type: WeightType = "sampling"
     ) -> PartitionedCohort:
         """Check the outcome and the weights as a whole; `owner` is who refuses an event history."""
-        given = {"y": y if is_partitioned(y) or y is None else as_frame(y), "sample_weight": sample_weight}
-        parts = with_values(X, **given)
-        # The rows of a transformer are made anew for each pass, so they are left out of this one.
-        outcomes = with_values(y, **given) if is_partitioned(y) else parts
-        sizes = np.array(outcomes.map(lambda part: len(part[0] if y is None else part[1])).compute())
+        y = as_frame(y) if hasattr(y, "columns") and not is_partitioned(y) else y
+        shares = shares_of(X, y=y, sample_weight=sample_weight)
+        # The rows of a transformer are made anew for each pass, so they are left out of those over y.
+        parts, outcomes = Parts.zip(partitions_of(X), *shares), Parts.zip(*shares)
+        sizes = np.array((partitions_of(X) if y is None else shares[0]).map(len).compute())
         order = np.argsort(-sizes, kind="stable")[: max(np.count_nonzero(sizes), 1)]
         schema = parts.take(order[:1]).total(_schema_of, owner)
-        outcome = outcomes.map(lambda part: [part[1:]]).summed().map(_read_whole, schema, weight_type).keep()
+        outcome = outcomes.map(lambda part: [part]).summed().map(_read_whole, schema, weight_type).keep()
         whole, counts, unit = outcome.total(_facts)
         places = list(map({k: place for place, k in enumerate(order.tolist())}.get, range(len(parts))))
         return cls(
@@ -99,7 +108,7 @@ class PartitionedCohort:
 
     def of_outcome(self, function: Callable[..., T], *arguments: Any) -> T:
         """Return ``function(outcome, weights, *arguments)`` for the whole cohort, computed by a worker."""
-        return self._outcome.total(lambda whole: function(*whole[:2], *arguments))
+        return self._outcome.total(lambda whole: function(whole.outcome, whole.weights, *arguments))
 
 
 def check_partition(owner: str, history: History) -> None:
@@ -120,14 +129,14 @@ def _schema_of(part: tuple[Any, ...], owner: str) -> Schema:
     return read_history(X)[1].schema
 
 
-def _read_whole(parts: list[tuple[Any, Any]], schema: Schema, weight_type: WeightType) -> tuple[Any, ...]:
+def _read_whole(parts: list[tuple[Any, Any]], schema: Schema, weight_type: WeightType) -> AllOutcomes:
     y, weight = (own[0] if np.ndim(own[0]) == 0 else stacked(own) for own in zip(*parts, strict=True))
     outcome = read_outcome(y, of=History(np.zeros(1, np.intp), np.empty(0), {}, schema))
     weights = read_weights(weight, outcome.ids, weight_type)
-    return outcome, weights, read_sample_weight(weight, outcome.ids).max() / weights.values.max()
+    return AllOutcomes(outcome, weights, read_sample_weight(weight, outcome.ids).max() / weights.values.max())
 
 
-def _facts(whole: tuple[Outcome, Weights, float]) -> tuple[WholeOutcome, Counts, float]:
+def _facts(whole: AllOutcomes) -> tuple[WholeOutcome, Counts, float]:
     outcome, (weight, sampled), unit = whole
     counted = weight > 0
     sizes = len(weight), np.bincount(outcome.event[counted]), float(weight.sum())
@@ -146,4 +155,4 @@ def _read(part: tuple[Any, ...], whole: WholeOutcome, unit: float, sampled: bool
         outcome = whole.read(y, X.index, history)
         history = replace(history, schema=outcome.schema).with_indicators(outcome.schema.indicators or ())
     weight = read_per_subject(1.0 if weight is None else weight, outcome.ids, "sample_weight")
-    return Partition(X, baseline, history, rows, outcome, Weights(weight / unit, sampled))
+    return Partition(X, y, baseline, history, rows, outcome, Weights(weight / unit, sampled))

@@ -10,6 +10,7 @@ from sksurvjm.base._nested import steps_with
 from sksurvjm.cohort import PerSubject, check_pairing, read_per_subject
 from sksurvjm.exceptions import DataError, check_choice, first_few
 from sksurvjm.numerics import Array
+from sksurvjm.partitions import gathered
 
 WeightType: TypeAlias = Literal["sampling", "counts"]
 
@@ -36,6 +37,7 @@ def read_sample_weight(sample_weight: PerSubject | None, ids: pd.Index) -> Array
 
     Weights pair by position, as `y` does, but for a Series whose index has the name of the id.
     """
+    sample_weight = gathered(sample_weight)
     if isinstance(sample_weight, pd.Series) and (None in ids.names or sample_weight.index.names != ids.names):
         check_pairing(ids, sample_weight.index, "sample_weight")
         sample_weight = sample_weight.to_numpy()

@@ -9,8 +9,9 @@ from sksurvjm.cohort._as_of import (
 from sksurvjm.cohort._by_partition import (
     WholeOutcome as WholeOutcome,
     by_partition as by_partition,
-    count_subjects as count_subjects,
-    with_values as with_values,
+    match_by_id as match_by_id,
+    shares_of as shares_of,
+    subjects_of as subjects_of,
 )
 from sksurvjm.cohort._calendar import read_dates as read_dates, read_unit as read_unit
 from sksurvjm.cohort._columns import (

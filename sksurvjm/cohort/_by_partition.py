@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from sksurvjm.cohort._frames import ROW, has_ids
 from sksurvjm.cohort._outcome import Outcome, SubjectRecords, read_outcome
 from sksurvjm.cohort._schema import Schema
 from sksurvjm.cohort._storage import COMPETING, attach_schema
-from sksurvjm.exceptions import DataError
-from sksurvjm.partitions import Parts, as_dask, emptied, first_of, is_partitioned, partitions_of
+from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.numerics import Index
+from sksurvjm.partitions import Parts, as_dask, emptied, first_of, gathered, is_partitioned, partitions_of
 
 
 def with_values(table: Any, **values: Any) -> Parts[Any]:
-    """Return each partition of a table with its share of some values, which are by subject or for all.
+    """Return each partition of a table with its `shares_of` some values."""
+    shares = shares_of(table, **values)
+    return Parts.zip(partitions_of(table), *shares)
 
-    Dask collections pair by partition, pandas' by id, and arrays by position.
+
+def shares_of(table: Any, **values: Any) -> list[Parts[Any]]:
+    """Return each partition's share of some values, which are by subject or for all.
+
+    A Dask collection that is partitioned as the table is stays where it is. All else is matched by id.
     """
     if not is_partitioned(table):
         raise DataError(
@@ -27,24 +37,65 @@ def with_values(table: Any, **values: Any) -> Parts[Any]:
             "but X is not. If a step of scikit-learn's brought X into memory, leave it out: "
             "LandmarkBuilder(impute=True) and formulas impute, scale and encode by partition."
         )
-    parts, columns = partitions_of(table), []
-    for name, own in values.items():
-        if is_partitioned(own):
-            columns.append(partitions_of(own))
-            if len(columns[-1]) != len(parts):
-                raise DataError(
-                    f"X has {len(parts)} partitions, but {name} has {len(columns[-1])}. Both need the same "
-                    "subjects in each, as make_cohort gives them."
-                )
-        elif isinstance(own, np.ndarray | list):
-            sizes = parts.map(count_subjects).compute()
-            if len(own) != sum(sizes):
-                raise DataError(f"{name} has {len(own)} values, but X has {sum(sizes)} subjects.")
-            columns.append(Parts.of(np.split(np.asarray(own), np.cumsum(sizes)[:-1])))
-        else:
-            columns.append(Parts.of([own]))
-    by_id = [not is_partitioned(own) and isinstance(own, pd.Series | pd.DataFrame) for own in values.values()]
-    return Parts.zip(parts, *columns).map(_matched, dict(zip(values, by_id, strict=True)))
+    parts = partitions_of(table)
+    subjects = cache(partial(subjects_of, table))
+
+    def share(name: str, own: Any) -> Parts[Any]:
+        if isinstance(own, Parts):
+            return own
+        if is_partitioned(own) and _pair(parts, partitions_of(own)):
+            return partitions_of(own)
+        if not np.ndim(own):
+            return Parts.of([own] * len(parts))
+        ids, edges = subjects()
+        own = match_by_id(gathered(own), ids, name)
+        return Parts.of(own.iloc[low:high] for low, high in pairwise(edges)).keep()
+
+    return [share(name, own) for name, own in values.items()]
+
+
+def _pair(parts: Parts[Any], others: Parts[Any]) -> bool:
+    """Return whether two collections are partitioned alike, which a filter by a third one undoes.
+
+    One partition shows it. Any later one that differs is refused when it is read.
+    """
+    return len(parts) == len(others) and first_of(Parts.zip(parts, others), _same_subjects)
+
+
+def _same_subjects(pair: tuple[pd.DataFrame, Any]) -> bool:
+    ids, own = _ids(pair[0]), pair[1]
+    return len(ids) == len(own) and (isinstance(own, np.ndarray) or ids.equals(own.index))
+
+
+def subjects_of(table: Any) -> tuple[pd.Index, Index]:
+    """Return the ids of a Dask data frame in its order, and the edges of its partitions among them."""
+    each = partitions_of(table).map(_ids).compute()
+    first, *others = [own for own in each if len(own)] or each[:1]
+    return first.append(others), np.cumsum([0, *map(len, each)])
+
+
+def match_by_id(values: Any, ids: pd.Index, name: str) -> Any:
+    """Return a series or a table in the order of some subjects whom Dask holds.
+
+    Positions are refused, since partitions do not keep the order of the tables that they were made from.
+    """
+    index = values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+    if index is not None and has_ids(index) and index.equals(ids):
+        return values
+    numbered = index is None or (index.name in (None, ROW) and index.equals(pd.RangeIndex(len(index))))
+    if index is None or (numbered and index.names != ids.names):
+        raise DataError(
+            f"{name} has no ids, and under Dask the subjects have an order of their own. Give it the ids as "
+            "its index, or make it from the Dask data frame."
+        )
+    if not ids.is_unique:
+        raise DataError(
+            f"The index of X repeats {first_few(ids[ids.duplicated()].unique())}, so {name} cannot be "
+            "matched to it. Make the id the index of both, or take both from one Dask data frame."
+        )
+    if not index.is_unique or (place := index.get_indexer(ids)).min(initial=0) < 0:
+        raise DataError(f"Beside a Dask data frame, {name} must have each subject's id once in its index.")
+    return values.take(place)
 
 
 def _ids(table: pd.DataFrame) -> pd.Index:
@@ -53,22 +104,6 @@ def _ids(table: pd.DataFrame) -> pd.Index:
     if index.names[:2] != ["position", "subject"]:
         return index
     return pd.Index(index.levels[2].tolist()) if index.levels[2].dtype == object else index.levels[2]
-
-
-def count_subjects(table: pd.DataFrame) -> int:
-    """Return the number of subjects of a cohort, or of a transformer's rows."""
-    return len(_ids(table))
-
-
-def _matched(part: tuple[Any, ...], by_id: Mapping[str, bool]) -> tuple[Any, ...]:
-    table, *values = part
-    for k, name in enumerate(by_id):
-        if by_id[name]:
-            ids, own = _ids(table), values[k]
-            if not own.index.is_unique or (place := own.index.get_indexer(ids)).min(initial=0) < 0:
-                raise DataError(f"Beside a Dask data frame, {name} must have each id of X once in its index.")
-            values[k] = own.take(place)
-    return table, *values
 
 
 def by_partition(function: Callable[..., Any], arguments: Mapping[str, Any], *by_subject: str) -> Any:
@@ -88,11 +123,8 @@ def by_partition(function: Callable[..., Any], arguments: Mapping[str, Any], *by
 
 def _answer(part: tuple[Any, ...], like: Any = None) -> Any:
     *values, (function, shared, names) = part
-    return (
-        function(**shared, **dict(zip(("X", *names), values, strict=True)))
-        if count_subjects(part[0])
-        else like
-    )
+    given = dict(zip(("X", *names), values, strict=True))
+    return function(**shared, **given) if len(_ids(given["X"])) else like
 
 
 class WholeOutcome(NamedTuple):

@@ -18,7 +18,7 @@ from sksurvjm.cohort._time import read_times
 from sksurvjm.cohort._types import Cohort, OutcomeTable, PerSubject
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.numerics import Array
-from sksurvjm.partitions import first_of, is_partitioned, partitions_of, refuse_caller
+from sksurvjm.partitions import first_of, gathered, is_partitioned, partitions_of, refuse_caller
 
 # Names the index of a table that came without one, so that its row numbers are never taken for ids.
 ROW = "_row"
@@ -162,6 +162,7 @@ def require_columns(names: Iterable[Hashable], available: Iterable[Hashable], ta
 
 def by_subject(values: Any, ids: pd.Index, name: str) -> Any:
     """Return a Series in the order of the ids, and anything else as it is."""
+    values = gathered(values)
     if isinstance(values, pd.Series) and has_ids(ids) and not values.index.equals(ids):
         if not values.index.is_unique:
             raise DataError(f"{name} repeats some ids; give one value per id, or the same index as X.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -138,6 +138,12 @@ class Levels:
         """
         lacking = np.any([np.bincount(own, minlength=self.size) == 0 for own in failed], axis=0)
         return lacking & (not lacking.all() and self.averages())
+
+    def without(self, dropped: Flags) -> Levels:
+        """Return the levels that are not `dropped`."""
+        kept = np.flatnonzero(~dropped)
+        shares = np.take(self.shares, kept)
+        return replace(self, labels=[self.labels[k] for k in kept], shares=(shares / shares.sum()).tolist())
 
     def average(self, predict: Callable[[int], Array]) -> Array:
         """Return the training average of a prediction over the levels for which it is defined."""

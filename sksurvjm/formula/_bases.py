@@ -10,6 +10,7 @@ import numpy as np
 from sksurvjm.numerics import Array, Flags, quantile
 
 MOST_DF, MOST_DEGREE = 100, 20
+NO_ROWS = "there are no rows from which to learn it"
 BEYOND = ("linear", "extend", "periodic", "clip", "zero", "raise")
 
 
@@ -204,7 +205,7 @@ SCALES: dict[str, Callable[..., tuple[float, float]]] = {"center": center, "scal
 def _some(x: Sample) -> Array:
     if not x.size:
         raise ValueError(
-            "there are no rows from which to learn it. State it in full, as in ns(x, knots=[2, 5], "
+            f"{NO_ROWS}. State it in full, as in ns(x, knots=[2, 5], "
             "bounds=[0, 10]), poly(x, 2, raw=True) or I(x - 50)"
         )
     return x.values

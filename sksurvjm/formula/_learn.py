@@ -9,6 +9,7 @@ import pandas as pd
 
 from sksurvjm.cohort import UnseenRule, parse_numbers, read_column
 from sksurvjm.exceptions import DataError, first_few
+from sksurvjm.formula._bases import NO_ROWS
 from sksurvjm.formula._corners import jumps
 from sksurvjm.formula._expressions import ASSOCIATIONS, Expression
 from sksurvjm.formula._factor import Association, Data, Factor
@@ -155,7 +156,11 @@ def learn_factors(
 def _factor_of_several(label: str, tree: Node, data: Data, unseen: UnseenRule) -> Factor:
     """Return a function of several columns whose tallies do not say which values go together."""
     no_rows = {name: _none_of(data[name]) for name in tree.variables()}
-    factor = Factor.learn(label, tree, no_rows, False, unseen)
+    try:
+        factor = Factor.learn(label, tree, no_rows, False, unseen)
+    except DataError as error:
+        refuse("A formula", {f"{label!r}, which learns from several columns,": NO_ROWS in str(error)})
+        raise
     refuse("A formula", {f"the levels of {label!r}, which reads several columns,": factor.levels == []})
     return factor
 

@@ -14,7 +14,7 @@ from sksurvjm.frailty._blocks import StackedHazards, stacked_timing
 from sksurvjm.frailty._encoding import ColumnRoles, Covariates, Encoding
 from sksurvjm.frailty._fit import Searches, at_constant_rates, kind_needed, parameter_names, placed
 from sksurvjm.frailty._options import FrailtyOptions, choose_settings, frailty_name
-from sksurvjm.frailty._partitioned_study import OWNER, PartitionedStudy, learn_over_partitions
+from sksurvjm.frailty._partitioned_study import OWNER, PartitionedStudy, TrainingRows, learn_over_partitions
 from sksurvjm.frailty._record import FitStatistics, Frailty, FrailtyRecord, Hazard
 from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Cells, Law
@@ -66,7 +66,7 @@ def fit_partitions(
         if settings.baseline != "breslow"
     ]
     robust = counts.sampled or kind == "landmark"
-    encoded = study.parts.map(_encoded, encoding, study.covariates, settings)
+    encoded = study.parts.map(_encoded, encoding, study.covariates, settings, study.left_out)
 
     blocks, errors, searches, scores, log_likelihood = [], [], [], [], 0.0
     # An event in an interval could have been forestalled by any cause, which joins their likelihoods.
@@ -110,9 +110,14 @@ def _first_curve(study: PartitionedStudy, place: int, settings: FitSettings, kno
     return at_constant_rates(baselines, np.bincount(events[0], events[3]) / study.exposure)
 
 
-def _encoded(part: Any, encoding: Encoding, covariates: list[Covariates], settings: FitSettings) -> Any:
-    rows, outcome, weights = part
-    study = EncodedCohort.encoded(rows, outcome, weights, encoding, covariates, settings, frailty=False)
+def _encoded(
+    part: TrainingRows,
+    encoding: Encoding,
+    covariates: list[Covariates],
+    settings: FitSettings,
+    left_out: bool,
+) -> EncodedCohort | None:
+    study = EncodedCohort.encoded(*part, encoding, covariates, settings, frailty=False, left_out=left_out)
     return study if len(study.spells) else None
 
 
@@ -213,9 +218,8 @@ def _with_scores(errors: list[CovarianceParts], parts: Parts[Any]) -> tuple[list
     rows = stand_in_scores(found, MANY_CLUSTERS)
     sizes = [size for own in errors for size in (len(own.inverse), len(own.counted))]
     columns = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
-    return [replace(own, scores=columns[2 * k : 2 * k + 2]) for k, own in enumerate(errors)], np.ones(
-        len(rows)
-    )
+    errors = [replace(own, scores=columns[2 * k : 2 * k + 2]) for k, own in enumerate(errors)]
+    return errors, np.ones(len(rows))
 
 
 def _condensed_scores(part: tuple[Any, ...]) -> tuple[list[Array], float] | None:

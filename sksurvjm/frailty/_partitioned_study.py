@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sksurvjm.base import Partition, PartitionedCohort
+from sksurvjm.base import Partition, PartitionedCohort, Weights
 from sksurvjm.cohort import Levels, Outcome, Resolution, Rows
 from sksurvjm.exceptions import DataError
 from sksurvjm.formula import Design, formulas_by_part
 from sksurvjm.frailty._encoding import ColumnRoles, Covariates, Encoding
 from sksurvjm.frailty._options import FrailtyOptions, choose_baseline, choose_times
-from sksurvjm.frailty._study import encode, features_of, join_spells
+from sksurvjm.frailty._study import encode, features_of, in_strata, join_spells
 from sksurvjm.hazard import (
     AllEvents,
     EventTable,
@@ -35,6 +35,33 @@ OWNER = "FrailtyPHRegressor"
 _ROWS_TO_SCALE_BY = 2000
 
 
+class TrainingRows(NamedTuple):
+    """One partition's rows, with its subjects' outcome and weights."""
+
+    rows: Rows
+    outcome: Outcome
+    weights: Weights
+
+
+class SpellRule(NamedTuple):
+    """How rows become spells at risk. If there are `strata`, the spells of any other are left out."""
+
+    transitions: Transitions
+    resolution: Resolution | None
+    columns: ColumnRoles
+    used: list[Hashable]
+    strata: Levels | None = None
+
+    def follow(self, part: TrainingRows) -> tuple[Spells, pd.DataFrame] | None:
+        """Return a partition's spells at risk and their features, if it has any."""
+        rows, outcome, weights = part
+        spells = join_spells(rows, outcome, self.transitions, weights.values, self.resolution)[0]
+        spells = spells.where(~spells.pre_entry)
+        if len(spells) and self.strata is not None:
+            spells = spells.where(in_strata(rows, spells, self.columns, self.strata))
+        return (spells, features_of(rows, spells, self.used, self.columns)) if len(spells) else None
+
+
 class Census(NamedTuple):
     """What the encoding is learned from. It adds up over partitions."""
 
@@ -45,6 +72,11 @@ class Census(NamedTuple):
     limits: list[float]  # each partition's first start and last stop
     grid: list[float]
     n_uncertain: int
+
+    def levels(self, columns: ColumnRoles) -> Levels:
+        """Return the strata."""
+        rows, count = self.strata.rows, self.strata.count
+        return Levels.learn(columns.strata, rows, rows.index, unseen=columns.unseen, count=count)[0]
 
 
 class PartitionedStudy(NamedTuple):
@@ -57,7 +89,8 @@ class PartitionedStudy(NamedTuple):
     last_exit: float
     intervals: bool  # whether y has any, before rounded times are read
     unplaced: bool  # whether any remain after that
-    parts: Parts[tuple[Rows, Outcome, Any]]
+    left_out: bool  # whether some strata are, for lack of events
+    parts: Parts[TrainingRows]
 
 
 def learn_over_partitions(
@@ -66,10 +99,10 @@ def learn_over_partitions(
     """Learn the transitions and the coding of the columns, as `EncodedCohort.learn` does in memory."""
     parts = cohort.parts.map(_rows)
     like, transitions = parts.take([0]).total(
-        lambda part: (part[0].without_rows(), transitions_of(*part[:2]))
+        lambda part: (part.rows.without_rows(), transitions_of(part.rows, part.outcome))
     )
 
-    def times(outcome: Outcome, weights: Any) -> tuple[bool, Resolution | None, bool]:
+    def times(outcome: Outcome, weights: Weights) -> tuple[bool, Resolution | None, bool]:
         intervals, resolution = choose_times(model, like, outcome, weights, None, columns)
         return intervals, resolution, bool(as_intervals(outcome, resolution).interval.any())
 
@@ -81,23 +114,26 @@ def learn_over_partitions(
     # Whether there are several landmarks, and so an effect of them, is known only for all partitions.
     used = columns.used(replace(like, grid=None), formulas)
     parts = parts.map(_rounded, resolution)
-    census = parts.total(_census, transitions, resolution, columns, used)
+    rule = SpellRule(transitions, resolution, columns, used)
+    census = parts.total(_census, rule)
     where = " within the horizon of any landmark" * (like.kind == "landmark")
     if census is None:
         raise DataError(f"Nobody is at risk{where}. Check the units of the times.")
     like = like if like.grid is None else replace(like, grid=np.unique(census.grid))
-    rows = census.strata.rows
-    strata = Levels.learn(columns.strata, rows, rows.index, unseen=columns.unseen, count=census.strata.count)[
-        0
-    ]
+    strata, baseline = census.levels(columns), choose_baseline(model, intervals)
     events = census.events.joined(strata, transitions, cohort.counts.n_subjects, where)
-    baseline = choose_baseline(model, intervals)
+    origin, eventless = baseline_origin(baseline, np.array(census.limits)), events.left_out(strata)
+    if left_out := baseline != "breslow" and bool(eventless.any()):
+        rule = rule._replace(strata=strata.without(eventless))
+        census = parts.total(_census, rule)
+        strata = census.levels(columns)
+        events = census.events.joined(strata, transitions, cohort.counts.n_subjects, where)
     encoding = Encoding(
         columns,
         columns.used(like, formulas),
         transitions,
         strata,
-        origin=baseline_origin(baseline, np.array(census.limits)),
+        origin=origin,
         resolution=resolution,
         schema=cohort.schema,
         grid=like.grid,
@@ -113,45 +149,33 @@ def learn_over_partitions(
         )
         for place, formula in enumerate(formulas)
     ]
-    shown = parts.map(_some_rows, encoding, designs).summed()
+    shown = parts.map(_some_rows, rule, strata, designs).summed()
     at_events = [
         events.time[events.cause == k + 1] if design.clock else np.ones(1) for k, design in enumerate(designs)
     ]
     covariates = shown.total(_learn_covariates, designs, at_events, baseline != "breslow")
     rows = census.exposure.rows
     exposure = np.bincount(strata.codes(rows, rows.index), census.exposure.count).astype(np.float64)
-    found = max(census.limits), intervals, census.n_uncertain > 0
+    found = max(census.limits), intervals, census.n_uncertain > 0, left_out
     return PartitionedStudy(encoding, covariates, events, exposure, *found, parts)
 
 
-def _rows(part: Partition) -> tuple[Rows, Outcome, Any]:
+def _rows(part: Partition) -> TrainingRows:
     rows = part.rows if part.history is None else split_history(part.baseline, part.history, part.outcome)
     assert rows is not None
-    return rows, part.outcome, part.weights
+    return TrainingRows(rows, part.outcome, part.weights)
 
 
-def _rounded(part: tuple[Rows, Outcome, Any], resolution: Resolution | None) -> Any:
-    return (*allow_for_rounding(*part[:2], resolution), part[2]) if len(part[0].subject) else None
-
-
-def _followed(
-    part: Any,
-    transitions: Transitions,
-    resolution: Resolution | None,
-    columns: ColumnRoles,
-    used: list[Hashable],
-) -> tuple[Spells, pd.DataFrame] | None:
-    """Return a partition's spells at risk and their features, if it has any."""
-    rows, outcome, weights = part
-    spells = join_spells(rows, outcome, transitions, weights.values, resolution)[0]
-    spells = spells.where(~spells.pre_entry)
-    return (spells, features_of(rows, spells, used, columns)) if len(spells) else None
-
-
-def _census(part: Any, *reading: Any) -> Census | None:
-    if (found := _followed(part, *reading)) is None:
+def _rounded(part: TrainingRows, resolution: Resolution | None) -> TrainingRows | None:
+    if not len(part.rows.subject):
         return None
-    (rows, outcome, (weight, _)), (spells, frame), names = part, found, reading[2].strata
+    return TrainingRows(*allow_for_rounding(part.rows, part.outcome, resolution), part.weights)
+
+
+def _census(part: TrainingRows, rule: SpellRule) -> Census | None:
+    if (found := rule.follow(part)) is None:
+        return None
+    (rows, outcome, (weight, _)), (spells, frame), names = part, found, rule.columns.strata
     Levels.learn(names, frame, outcome.ids[spells.subject])  # names any subject who has no stratum
     return Census(
         tally_columns(frame),
@@ -164,13 +188,14 @@ def _census(part: Any, *reading: Any) -> Census | None:
     )
 
 
-def _some_rows(part: Any, encoding: Encoding, designs: list[Design]) -> tuple[Any, ...] | None:
+def _some_rows(
+    part: TrainingRows, rule: SpellRule, strata: Levels, designs: list[Design]
+) -> tuple[Any, ...] | None:
     """Return, for each design, evenly spaced rows and those that span the rest: with offsets, and strata."""
-    reading = encoding.transitions, encoding.resolution, encoding.columns, encoding.used
-    if (found := _followed(part, *reading)) is None:
+    if (found := rule.follow(part)) is None:
         return None
-    frame, ids = found[1], part[1].ids[found[0].subject]
-    stratum, shown = encoding.strata.codes(frame, ids), []
+    (spells, frame), shown = found, []
+    stratum = strata.codes(frame, ids := part.outcome.ids[spells.subject])
     for design in designs:
         X, offset = encode(design, frame, ids, slice(None))
         rows = np.union1d(np.arange(0, len(X), len(X) // _ROWS_TO_SCALE_BY + 1), spanning_rows(X, stratum))

@@ -234,8 +234,12 @@ class EncodedCohort:
         covariates: list[Covariates],
         settings: FitSettings,
         frailty: bool,
+        left_out: bool = False,
     ) -> EncodedCohort:
-        """Encode data by an encoding that has been learned, with each hazard's `covariates`."""
+        """Encode data by an encoding that has been learned, with each hazard's `covariates`.
+
+        If some strata were `left_out` of it, so are their spells.
+        """
         columns, transitions = encoding.columns, encoding.transitions
         if encoding.target is None:
             transitions.check_causes(outcome.n_causes)
@@ -249,6 +253,9 @@ class EncodedCohort:
             spells = _allow_for_unseen(spells, unseen, transitions, columns, settings, frailty)
         transitions.check_seen(spells, outcome.ids)
         spells = selecting(spells, _entry_rule(columns, frailty), encoding.origin)
+        if left_out:
+            kept = in_strata(rows, spells, columns, encoding.strata)
+            spells, share = spells.where(kept), None if share is None else share[kept]
         frame, ids = features_of(rows, spells, encoding.used, columns), outcome.ids[spells.subject]
         parts = []
         for place, own in enumerate(covariates):
@@ -379,6 +386,11 @@ def _entry_rule(columns: ColumnRoles, frailty: bool) -> str:
     """Return how the fit treats the time before entry, which matters only if it has selected a frailty."""
     # Subjects enter a centre one by one, so the loss of those who never entered leaves its frailty as it is.
     return columns.pre_entry if frailty and not columns.groupings else "entrants"
+
+
+def in_strata(rows: Rows, spells: Spells, columns: ColumnRoles, strata: Levels) -> Flags:
+    """Return which spells are in one of some strata."""
+    return strata.find(features_of(rows, spells, columns.strata, columns), rows.ids[spells.subject]) >= 0
 
 
 def features_of(rows: Rows, spells: Spells, used: list[Hashable], columns: ColumnRoles) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 from sksurvjm.cohort import Levels, Outcome
 from sksurvjm.hazard._spells import Spells
 from sksurvjm.hazard._transitions import Transitions, check_counts
-from sksurvjm.numerics import Array, Index
+from sksurvjm.numerics import Array, Flags, Index
 from sksurvjm.partitions import stacked
 
 
@@ -47,6 +47,10 @@ class AllEvents(NamedTuple):
     time: Array
     width: Array
     weight: Array
+
+    def left_out(self, strata: Levels) -> Flags:
+        """Return the strata that a smooth baseline leaves out, if any, for lack of events."""
+        return strata.left_out([self.stratum[self.cause == cause] for cause in np.unique(self.cause)])
 
     def of_cause(self, cause: int) -> tuple[Index, Array, Array, Array]:
         """Return one cause's events, as `stratum_baselines` takes them."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from sksurvjm.base import PartitionedCohort, pooled_ranges, read_weights
+from sksurvjm.base import pooled_ranges, read_weights
 from sksurvjm.cohort import (
     Cohort,
     Levels,
@@ -37,7 +37,7 @@ from sksurvjm.joint.likelihood._maximise import (
 from sksurvjm.joint.likelihood._partitioned import PartitionedLikelihood, sample_of
 from sksurvjm.joint.likelihood.extended._search import fit_extended_parameters
 from sksurvjm.joint.spec._learning import EventlessStrata, check_ranks, learn_structure
-from sksurvjm.joint.spec._partitioned import OWNER, check_partitioned, learn_over_partitions
+from sksurvjm.joint.spec._partitioned import check_partitioned, learn_over_partitions
 from sksurvjm.joint.spec._specification import JointSettings
 from sksurvjm.joint.spec._structure import LOG_SD, Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
@@ -127,10 +127,8 @@ def _fit_partitions(
     search: SearchSettings,
 ) -> Fitted:
     check_partitioned(settings)
-    cohort = PartitionedCohort.read(OWNER, X, y, sample_weight, settings.weight_type)
-    structure, parts = learn_over_partitions(settings, cohort)
-    specification, counts, search = structure.specification, cohort.counts, search._replace(n_jobs=None)
-    del cohort  # so that its worker forgets the outcome
+    structure, parts, counts = learn_over_partitions(settings, X, y, sample_weight)
+    specification, search = structure.specification, search._replace(n_jobs=None)
 
     def begin(sample: tuple[JointSubjects, Array]) -> tuple[Any, ...]:
         check_ranks(own := Structure(specification), sample[0])

@@ -18,11 +18,29 @@ from sksurvjm.landmark._discrete import LONG_TABLE, DiscreteHazard, bin_column, 
 from sksurvjm.landmark._inputs import LearnerInputs
 from sksurvjm.landmark._sample import LandmarkSample, take_rows
 from sksurvjm.learners import DaskBooster, Rarity, adapt, with_defaults
-from sksurvjm.numerics import Array
+from sksurvjm.numerics import Array, Flags
 from sksurvjm.partitions import Parts, as_dask, emptied
 
 # So many subjects, or at most this share of them, set the bins and the calibration on one worker.
 _HELD_OUT, _MOST_HELD_OUT = 200_000, 0.2
+_NO_EVENTS = "There are no events within the horizon of any landmark. Check the units of both."
+
+
+class Split(NamedTuple):
+    """A partition's spells, which of them are `held` out, and the landmarks that they have."""
+
+    sample: LandmarkSample
+    held: Flags
+    landmarks: Array
+
+
+class HeldOut(NamedTuple):
+    """The held-out spells, and the labels, landmarks and causes of all. It adds up over partitions."""
+
+    samples: list[LandmarkSample]
+    examples: list[pd.DataFrame]  # a row with each of the labels
+    landmarks: list[float]
+    causes: list[int]
 
 
 class Plan(NamedTuple):
@@ -51,6 +69,8 @@ def fit_partitions(
     halves = cohort.parts.map(_split, resolution, share)
     held = halves.map(_held_out).summed().keep()
     plan = held.total(_plan, estimator, n_bins, cohort.counts.first_entry, unseen, share)
+    if plan is None:  # no partition has a row
+        raise DataError(_NO_EVENTS)
     tables: Parts[Any] = Parts(list(dask.persist(*halves.map(_person_periods, plan).tasks())))
     tables = tables.filled()
     like = tables.take([0]).total(lambda table: list(map(emptied, table)))
@@ -59,39 +79,50 @@ def fit_partitions(
     return learner, held.total(_calibrate, learner, plan), plan
 
 
-def _split(part: Partition, resolution: Resolution | None, share: float) -> tuple[Any, ...] | None:
-    """Return a partition's spells, which of them are held out, and their landmarks."""
+def _split(part: Partition, resolution: Resolution | None, share: float) -> Split | None:
     rows = part.rows
     assert rows is not None and rows.grid is not None and rows.grid_position is not None
     if not len(rows.subject):
         return None
     sample = LandmarkSample.of(rows, part.outcome, part.weights.values, resolution, N_DRAWS)
     # The id alone decides, so the same subjects are held out however they are partitioned.
-    held = pd.util.hash_pandas_object(rows.ids).to_numpy() / 2.0**64 < share
-    return sample, held[rows.subject[sample.row]], rows.grid[np.unique(rows.grid_position[sample.row])]
+    held = pd.util.hash_pandas_object(_people(part), index=False).to_numpy() / 2.0**64 < share
+    return Split(sample, held[rows.subject[sample.row]], rows.grid[np.unique(rows.grid_position[sample.row])])
 
 
-def _held_out(part: Any) -> tuple[list[Any], ...]:
-    """Return the held-out spells, a row with each of the labels, the landmarks and the causes."""
+def _people(part: Partition) -> pd.Index | pd.Series:
+    """Return each subject's id or, for admissions, their patient's, all of whose are held out together."""
+    ids, patient = part.outcome.ids, part.outcome.schema.patient
+    if part.outcome.patient is None:
+        return ids
+    return part.y[patient] if patient in part.y else ids.get_level_values(patient)
+
+
+def _held_out(part: Split) -> HeldOut:
     sample, held, landmarks = part
     labels = sample.table.select_dtypes(exclude="number").reset_index(drop=True)
     first = [own.drop_duplicates().index for _, own in labels.items()]
     examples = take_rows(sample.table, np.unique(np.concatenate([[0], *first])))
-    return [sample.take(held).compact()], [examples], landmarks.tolist(), sample.causes
+    return HeldOut([sample.take(held).compact()], [examples], landmarks.tolist(), sample.causes)
 
 
 def _plan(
-    held: Any, estimator: BaseEstimator, n_bins: int | None, origin: float, unseen: UnseenRule, share: float
+    held: HeldOut,
+    estimator: BaseEstimator,
+    n_bins: int | None,
+    origin: float,
+    unseen: UnseenRule,
+    share: float,
 ) -> Plan:
-    if held is None or not held[3]:
-        raise DataError("There are no events within the horizon of any landmark. Check the units of both.")
-    sample, landmarks = LandmarkSample.joined(held[0]), np.unique(held[2])
-    if sample.causes != sorted(set(held[3])):
+    if not held.causes:
+        raise DataError(_NO_EVENTS)
+    sample, landmarks = LandmarkSample.joined(held.samples), np.unique(held.landmarks)
+    if sample.causes != sorted(set(held.causes)):
         raise DataError(
             f"The {share:.0%} of subjects who are held out for calibration lack an event of some cause. A "
             "cohort with so few events is better fitted in memory: call .compute() on it."
         )
-    table = pd.concat([sample.table, *held[1]], ignore_index=True)
+    table = pd.concat([sample.table, *held.examples], ignore_index=True)
     table = table if len(landmarks) > 1 else table.drop(columns="landmark", errors="ignore")
     weight = np.pad(
         np.bincount(sample.row, sample.weight).astype(float),
@@ -113,11 +144,11 @@ def _prepared(sample: LandmarkSample, plan: Plan) -> LandmarkSample:
     return replace(sample, table=plan.inputs.prepare(plan.inputs.select(sample.table)))
 
 
-def _person_periods(part: Any, plan: Plan) -> tuple[pd.DataFrame, pd.Series, pd.Series] | None:
+def _person_periods(part: Split, plan: Plan) -> tuple[pd.DataFrame, pd.Series, pd.Series] | None:
     """Return the features, the event and the weight of each row and bin that the learner is trained on."""
-    if part[1].all():
+    if part.held.all():
         return None
-    sample, bins = _prepared(part[0].take(~part[1]), plan), plan.bins
+    sample, bins = _prepared(part.sample.take(~part.held), plan), plan.bins
     # The bins end where the follow-up of those who are held out does.
     sample = replace(
         sample,
@@ -132,5 +163,7 @@ def _person_periods(part: Any, plan: Plan) -> tuple[pd.DataFrame, pd.Series, pd.
     return features, pd.Series(cells.event[kept]), pd.Series(weight[kept])
 
 
-def _calibrate(held: Any, learner: BaseEstimator, plan: Plan) -> DiscreteHazard:
-    return DiscreteHazard.of_held_out(learner, _prepared(LandmarkSample.joined(held[0]), plan), plan.bins)
+def _calibrate(held: HeldOut, learner: BaseEstimator, plan: Plan) -> DiscreteHazard:
+    return DiscreteHazard.of_held_out(
+        learner, _prepared(LandmarkSample.joined(held.samples), plan), plan.bins
+    )

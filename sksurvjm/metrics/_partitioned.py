@@ -13,45 +13,71 @@ from sksurvjm.cohort import (
     AT_RISK,
     as_frame,
     history_column,
+    match_by_id,
     name_list,
     require_columns,
     split_cohort,
+    subjects_of,
     with_history,
 )
-from sksurvjm.partitions import gathered, is_partitioned, partitions_of, refuse, stacked
+from sksurvjm.exceptions import DataError
+from sksurvjm.numerics import Array
+from sksurvjm.partitions import Parts, gathered, is_partitioned, partitions_of, refuse, stacked
 
 # The arguments of a metric that may name baseline columns.
 _NAMING = ("by", "groups", "follow_up_end")
+_BY_SUBJECT = (*_NAMING, "risk", "landmark", "sample_weight")
 
 
 def gather_study(y: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return `y` and a metric's other arguments in this process, with only what a score reads of `X`."""
+    """Return `y` and a metric's other arguments in this process, with only what a score reads of `X`.
+
+    Whatever has a value for each subject is put in the order of `X`, or else of `y`.
+    """
     X: Any = given.get("X")
-    y = gathered(y)
-    if not is_partitioned(
-        X, *(each for own in given.values() for each in (own if isinstance(own, list) else [own]))
-    ):
+    if not is_partitioned(y, *(each for own in given.values() for each in _listed(own))):
         return y, dict(given)
-    ids = as_frame(y).index
+    arguments = dict(given)
+    if is_partitioned(X):
+        refuse("A score", {"censoring=": given.get("censoring") is not None})
+        naming = [name for keyword in _NAMING for name in _listed(given.get(keyword))]
+        require_columns([own for name in _NAMING if isinstance(own := given.get(name), str)], X.columns)
+        named = name_list(name for name in naming if isinstance(name, str) and name in X.columns)
+        arguments["X"] = stacked(partitions_of(X).map(_outline, named).compute())
+    outcome = gathered(y)
+    ids = as_frame(outcome if X is None else arguments["X"]).index
+    if X is not None:
+        outcome = match_by_id(as_frame(outcome) if hasattr(outcome, "columns") else outcome, ids, "y")
+    # Positions mean something only in tables that the user holds, and that have kept their order.
+    by_position = not is_partitioned(y) and as_frame(y).index.equals(ids)
 
-    def in_order(values: Any) -> Any:
-        """Partitions have their own order of the subjects, so what they hold is matched by id."""
-        same = not len(ids.symmetric_difference(values.index)) if not values.index.equals(ids) else False
-        return values.loc[ids] if same and values.index.is_unique else values
+    def here(name: str, values: Any) -> Any:
+        if isinstance(values, list) and any(np.ndim(each) for each in values if not np.isscalar(each)):
+            return [here(name, each) for each in values] if name in _NAMING else here(name, np.array(values))
+        if is_partitioned(values) and not hasattr(values, "index"):
+            return _beside(X if is_partitioned(X) else y, values, ids, name)
+        if is_partitioned(values):
+            return match_by_id(gathered(values), ids, name)
+        by_subject = isinstance(values, pd.Series | pd.DataFrame) or np.shape(values)[:1] == ids.shape
+        return match_by_id(values, ids, name) if by_subject and not by_position else values
 
-    def here(values: Any) -> Any:
-        if isinstance(values, list) and is_partitioned(*values):
-            return list(map(here, values))
-        return in_order(gathered(values)) if is_partitioned(values) else values
+    return outcome, arguments | {name: here(name, given[name]) for name in _BY_SUBJECT if name in given}
 
-    arguments = {name: here(values) for name, values in given.items() if name != "X"}
-    if not is_partitioned(X):
-        return y, arguments | ({"X": X} if "X" in given else {})
-    refuse("A score", {"censoring=": given.get("censoring") is not None})
-    listed = (own if isinstance(own := given.get(name), list) else [own] for name in _NAMING)
-    named = name_list(name for own in listed for name in own if isinstance(name, str) and name in X.columns)
-    require_columns([own for name in _NAMING if isinstance(own := given.get(name), str)], X.columns)
-    return y, arguments | {"X": in_order(stacked(partitions_of(X).map(_outline, named).compute()))}
+
+def _listed(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]
+
+
+def _beside(table: Any, array: Any, ids: pd.Index, name: str) -> Array:
+    """Return a Dask array, which has no ids but those of a Dask data frame that is partitioned as it is."""
+    blocks = Parts(list(np.ravel(array.to_delayed()))).compute()
+    theirs, edges = subjects_of(table) if is_partitioned(table) else (ids, [])
+    if list(map(len, blocks)) != list(np.diff(edges)):
+        raise DataError(
+            f"{name} is a Dask array, which has no ids. Beside it, give X or y as a Dask data frame that is "
+            "partitioned as it is."
+        )
+    return np.concatenate(blocks)[slice(None) if theirs.equals(ids) else theirs.get_indexer(ids)]
 
 
 def _outline(X: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import WeightType
-from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject
+from sksurvjm.cohort import Cohort, OutcomeTable, PerSubject, subjects_of
 from sksurvjm.metrics import (
     Cause,
     GroupLabels,
@@ -112,7 +112,7 @@ def compare_models(
     extent age     0.055 (0.009 to 0.101)
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study, labels = _read_study(locals())
+    y, study, labels = _read_study(locals())
     folds = draw_folds(cv, n_repeats, random_state, study, by_id=is_partitioned(X))
     horizons = horizons_for(chosen, horizon)
     held_out = predict_held_out(models, X, y, study, grid, horizons, folds, n_jobs, verbose)
@@ -158,16 +158,18 @@ def validate_models(
     Cox    0.56                    1.11
     """
     models, grid, chosen = read_models(models), read_landmarks(landmarks), read_metrics(metrics, threshold)
-    study, labels = _read_study(locals())
+    y, study, labels = _read_study(locals())
     horizons = horizons_for(chosen, horizon)
     held_out = predict_held_out(models, X, y, study, grid, horizons, None, n_jobs, verbose)
     return Comparison(held_out, study, chosen, threshold, labels, None)
 
 
-def _read_study(given: Mapping[str, Any]) -> tuple[ValidationStudy, pd.Series | None]:
-    """Return the study that a comparison's arguments describe, and the labels of any subgroups."""
+def _read_study(given: Mapping[str, Any]) -> tuple[Any, ValidationStudy, pd.Series | None]:
+    """Return `y` in the order of `X`, the study that the arguments describe, and any subgroups' labels."""
     names = "X by horizon cause landmark_origin censoring sample_weight weight_type follow_up_end groups"
     y, question = gather_study(given["y"], {name: given[name] for name in names.split()})
     by, study = question.pop("by"), ValidationStudy(y, **question)
     study.require_cause()
-    return study, None if by is None else study.labels(by, "by")
+    # A y that Dask holds in that order stays with the workers, for the fits.
+    held = all(map(is_partitioned, (given["X"], given["y"]))) and subjects_of(given["y"])[0].equals(y.index)
+    return given["y"] if held else y, study, None if by is None else study.labels(by, "by")

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from sksurvjm.base import (
     fit_with,
     unwrap,
 )
-from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, read_schema, structured_outcome
+from sksurvjm.cohort import Cohort, OutcomeTable, read_outcome, read_schema, structured_outcome, subjects_of
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.learners import adapt_final
 from sksurvjm.metrics import Cause, ValidationStudy, Window, held_out_risks
@@ -200,7 +200,10 @@ def _run(
             weight, groups, end = given
             groups, end = None if groups is None else groups[train], None if end is None else end[train]
             model = clone_averaging(model)
-            fit_model(model, take_subjects(X, train), take_subjects(y, train), weight[train], groups, end)
+            X_train, own = take_subjects(X, train), cast(Any, weight[train])
+            if is_partitioned(X) and (own != 1).any():
+                own = pd.Series(own, subjects_of(X_train)[0])  # partitions take weights by id
+            fit_model(model, X_train, take_subjects(y, train), own, groups, end)
             fit_time, start = time.perf_counter() - start, time.perf_counter()
         risks, unseen = held_out_risks(model, X, requests, horizons, cause)
     except Exception as error:  # one model's failure must not cost the others' results

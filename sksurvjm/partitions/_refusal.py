@@ -16,8 +16,9 @@ def refuse_caller() -> NoReturn:
     """Refuse the function or method of this package that the user's own code called."""
     frames = (frame for frame, _ in walk_stack(currentframe()))
     *_, outermost = (frame for frame in frames if frame.f_globals.get("__name__", "").startswith("sksurvjm."))
-    owner, name = outermost.f_locals.get("self"), outermost.f_code.co_name
-    _raise(outermost.f_code.co_qualname if owner is None else f"{type(owner).__name__}.{name}")
+    scope, code = outermost.f_locals, outermost.f_code
+    owner = type(scope["self"]) if "self" in scope else scope.get("cls")
+    _raise(code.co_qualname if owner is None else f"{owner.__name__}.{code.co_name}")
 
 
 def _raise(what: str) -> NoReturn:

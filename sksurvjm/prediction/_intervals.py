@@ -6,11 +6,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty
-from sksurvjm.cohort import Cohort, by_partition
+from sksurvjm.cohort import Cohort
 from sksurvjm.hazard import Cause
 from sksurvjm.inference import t_quantile
 from sksurvjm.numerics import Array, Flags
 from sksurvjm.partitions import is_partitioned
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._predict import by_subject, question, time_index, unless_early, window_ends
 from sksurvjm.prediction._query import Query, spared
 
@@ -54,7 +55,7 @@ def predict_survival_interval(
        5         0.87  0.02   0.81   0.91
     """
     if is_partitioned(X):
-        return by_partition(predict_survival_interval, locals(), "landmark")
+        return predict_by_partition(predict_survival_interval, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     found = survival_band(query, columns, cause, level)
     table = dict(zip(found, map(np.ravel, unless_early(query, columns, *found.values())), strict=True))
@@ -95,7 +96,7 @@ def predict_risk_interval(
     4       0.13  0.02   0.09   0.19
     """
     if is_partitioned(X):
-        return by_partition(predict_risk_interval, locals(), "landmark")
+        return predict_by_partition(predict_risk_interval, locals(), "landmark")
     query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = risk_interval(query, horizon, cause, level)
     table.attrs = question(query, landmark, horizon=float(horizon), cause=cause)
@@ -136,7 +137,7 @@ def predict_event_count_interval(
        3          1.1  0.1    0.9    1.3
     """
     if is_partitioned(X):
-        return by_partition(predict_event_count_interval, locals(), "landmark")
+        return predict_by_partition(predict_event_count_interval, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path)
     counts, errors, df = query.ask(columns, cause, estimand="count", level=level)
     assert errors is not None

@@ -8,13 +8,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty
-from sksurvjm.cohort import Cohort, by_partition
+from sksurvjm.cohort import Cohort
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.hazard import Cause
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._bracket import FARTHEST, N_PROBES, Bracket, Jumps
 from sksurvjm.prediction._intervals import survival_band
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._query import Query
 
 # The band is first read at these multiples of the estimated median.
@@ -56,7 +57,7 @@ def predict_median(
     [499.0]
     """
     if is_partitioned(X):
-        return by_partition(predict_median, locals(), "landmark")
+        return predict_by_partition(predict_median, locals(), "landmark")
     queries = queries_by_jumps(model, X, landmark, 2 * N_PROBES, path, frailty, plug_in, read=False)
     return _medians(queries, cause, None)["estimate"].rename("median")
 
@@ -99,7 +100,7 @@ def predict_median_interval(
     4        7.3    6.0   10.9
     """
     if is_partitioned(X):
-        return by_partition(predict_median_interval, locals(), "landmark")
+        return predict_by_partition(predict_median_interval, locals(), "landmark")
     queries = queries_by_jumps(model, X, landmark, 2 * N_PROBES, path, frailty, plug_in, read=False)
     return _medians(queries, cause, level)
 

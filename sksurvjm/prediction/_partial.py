@@ -15,6 +15,7 @@ from sksurvjm.cohort import (
     MissingValueError,
     as_frame,
     as_of,
+    by_partition,
     history_column,
     match_labels,
     read_rows,
@@ -23,6 +24,7 @@ from sksurvjm.cohort import (
 from sksurvjm.exceptions import DataError, UndefinedWarning, first_few
 from sksurvjm.hazard import listed
 from sksurvjm.numerics import Array, Index
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._features import features_at, transform
 
 T = TypeVar("T")
@@ -87,6 +89,8 @@ def why_not_scored(prediction: pd.Series | pd.DataFrame) -> pd.Series:
     >>> sj.why_not_scored(risk).tolist()
     [None, "'age' holds 9999, far outside anything in training"]
     """
+    if is_partitioned(prediction):
+        return by_partition(lambda X: why_not_scored(X), {"X": prediction})
     reasons = {str(id): why for id, why in prediction.attrs.get("not_scored", {}).items()}
     found = [reasons.get(str(id)) for id in prediction.index.tolist()]
     return pd.Series(found, prediction.index, object, "not_scored")

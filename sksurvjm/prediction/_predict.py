@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty, read_times
-from sksurvjm.cohort import Cohort, by_partition, later, read_per_subject
+from sksurvjm.cohort import Cohort, later, read_per_subject
 from sksurvjm.exceptions import UndefinedWarning, first_few
 from sksurvjm.hazard import Cause, listed
 from sksurvjm.numerics import Array
 from sksurvjm.partitions import is_partitioned
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._query import Query, spared
 
 
@@ -80,7 +81,7 @@ def predict_survival(
     4     0.93  0.87
     """
     if is_partitioned(X):
-        return by_partition(predict_survival, locals(), "landmark")
+        return predict_by_partition(predict_survival, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     curves = unless_early(query, columns, query.ask(columns, cause).estimate)[0]
     table = pd.DataFrame(spared(curves, cause), query.ids, columns)
@@ -123,7 +124,7 @@ def predict_incidence(
     2     0.18  0.31
     """
     if is_partitioned(X):
-        return by_partition(predict_incidence, locals(), "landmark")
+        return predict_by_partition(predict_incidence, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     table = pd.DataFrame(*unless_early(query, columns, query.risk(columns, cause)), query.ids, columns)
     table.attrs = question(query, landmark, times=_SharedTuple(columns.tolist()), cause=cause)
@@ -176,7 +177,7 @@ def predict_risk(
     [0.33, 0.61]
     """
     if is_partitioned(X):
-        return by_partition(predict_risk, locals(), "landmark")
+        return predict_by_partition(predict_risk, locals(), "landmark")
     query = Query.prepare(model, X, landmark, path, frailty, plug_in)
     ends = window_ends(query, horizon)
     (values,) = unless_early(query, ends, query.risk(ends, cause))
@@ -225,7 +226,7 @@ def predict_event_count(
     1     0.5  1.2
     """
     if is_partitioned(X):
-        return by_partition(predict_event_count, locals(), "landmark")
+        return predict_by_partition(predict_event_count, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     counts = query.ask(columns, cause, estimand="count").estimate[:, 0]
     return pd.DataFrame(*unless_early(query, columns, counts), query.ids, columns)
@@ -264,7 +265,7 @@ def conditional_incidence(
            [0.87, 0.13]])
     """
     if is_partitioned(X):
-        return by_partition(conditional_incidence, locals(), "landmark")
+        return predict_by_partition(conditional_incidence, locals(), "landmark")
     return Query.prepare(model, X, landmark, path, frailty, plug_in).ask(times, cause).estimate
 
 

@@ -6,12 +6,13 @@ from scipy.special import exprel
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty
-from sksurvjm.cohort import Cohort, by_partition
+from sksurvjm.cohort import Cohort
 from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import hazard_limits, survival_band
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._predict import window_ends
 from sksurvjm.prediction._query import Query
 from sksurvjm.prediction._states import state_names, states_estimand
@@ -56,7 +57,7 @@ def predict_restricted_mean(
     [4.6, 4.2]
     """
     if is_partitioned(X):
-        return by_partition(predict_restricted_mean, locals(), "landmark")
+        return predict_by_partition(predict_restricted_mean, locals(), "landmark")
     with undefined_warnings(limit=1):
         means = []
         for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
@@ -100,7 +101,7 @@ def predict_restricted_mean_interval(
     4        4.2  0.1    4.0    4.4
     """
     if is_partitioned(X):
-        return by_partition(predict_restricted_mean_interval, locals(), "landmark")
+        return predict_by_partition(predict_restricted_mean_interval, locals(), "landmark")
     with undefined_warnings(limit=1):
         return pd.concat(
             _interval(query, horizon, cause, level)
@@ -141,7 +142,7 @@ def predict_time_in_states(
     4       810.0       267.0  748.0
     """
     if is_partitioned(X):
-        return by_partition(predict_time_in_states, locals(), "landmark")
+        return predict_by_partition(predict_time_in_states, locals(), "landmark")
     tables = []
     with undefined_warnings(limit=1):
         for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):

@@ -12,7 +12,6 @@ from sksurvjm.cohort import (
     Cohort,
     History,
     PerSubject,
-    by_partition,
     later,
     read_per_subject,
     split_cohort,
@@ -22,6 +21,7 @@ from sksurvjm.numerics import Array, Index
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._batches import queries_over_time, undefined_warnings
 from sksurvjm.prediction._intervals import risk_interval
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._predict import window_ends
 from sksurvjm.preprocessing import regular_times
 
@@ -79,7 +79,7 @@ def risk_history(
     2        6.0  0.24
     """
     if is_partitioned(X):
-        return by_partition(risk_history, locals(), "until")
+        return predict_by_partition(risk_history, locals(), "until")
     X = read_subjects(X, 0.0, allow_empty=True)[0]
     history = split_cohort(X)[1]
     end = None if until is None else read_per_subject(until, X.index, "until")

@@ -6,11 +6,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sksurvjm.base import Landmark, Path, WhichFrailty, read_subjects
-from sksurvjm.cohort import Cohort, by_partition
+from sksurvjm.cohort import Cohort
 from sksurvjm.exceptions import DataError, first_few
 from sksurvjm.hazard import START, Estimand
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.prediction._intervals import band
+from sksurvjm.prediction._partitioned import predict_by_partition
 from sksurvjm.prediction._predict import by_subject, time_index, unless_early
 from sksurvjm.prediction._query import Query
 
@@ -57,7 +58,7 @@ def predict_states(
     4  730    0.00        0.39   0.61
     """
     if is_partitioned(X):
-        return by_partition(predict_states, locals(), "landmark")
+        return predict_by_partition(predict_states, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     (curves,) = unless_early(query, columns, query.ask(columns, estimand=states_estimand(query, X)).estimate)
     rows = curves.transpose(0, 2, 1).reshape(-1, curves.shape[1])
@@ -101,7 +102,7 @@ def predict_states_interval(
             death           0.05  0.01   0.04   0.07
     """
     if is_partitioned(X):
-        return by_partition(predict_states_interval, locals(), "landmark")
+        return predict_by_partition(predict_states_interval, locals(), "landmark")
     columns, query = time_index(times), Query.prepare(model, X, landmark, path, frailty, plug_in)
     estimand = states_estimand(query, X)
     curves, errors, df = query.ask(columns, estimand=estimand, level=level)

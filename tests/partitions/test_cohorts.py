@@ -1,6 +1,7 @@
 """Cohorts from Dask tables, against those of the same tables in memory."""
 
 import warnings
+from datetime import date
 
 import dask.dataframe as dd
 import numpy as np
@@ -202,3 +203,33 @@ def test_new_patients_and_their_histories_at_a_landmark(registry):
 def test_what_needs_the_whole_cohort_is_refused_by_name(keywords, name):
     with pytest.raises(NotImplementedError, match=name):
         sj.make_cohort(dd.from_pandas(long_table(), 2), **PLAIN, **keywords)
+
+
+def test_categories_that_each_file_lists_for_itself_stay_categories():
+    table = long_table(
+        dose=pd.array(np.repeat(["2.5", "0.5"], 40), "string[pyarrow]"), stage=np.repeat([3, 1, 2, 4], 20)
+    )
+    declared, keywords = (
+        dict.fromkeys(["dose", "stage"], "category"),
+        {"baseline": ["dose"], "varying": ["stage"]},
+    )
+    found = sj.make_cohort(dd.from_pandas(table, 4).astype(declared), **keywords, **PLAIN)
+    assert_same(found[0], sj.make_cohort(table.astype(declared), **keywords, **PLAIN)[0])
+
+
+def test_ordered_categories_must_agree_between_files():
+    table = dd.from_pandas(long_table(stage=np.repeat(["late", "early"], 40)), 2)
+    table = table.map_partitions(lambda own: own.assign(stage=pd.Categorical(own["stage"], ordered=True)))
+    with pytest.raises(sj.DataError, match="'stage' is an ordered category"):
+        sj.make_cohort(table, baseline=["stage"], **PLAIN)
+
+
+def test_a_pandas_subject_table_is_read_as_it_is():
+    visits = long_table(site="a")
+    subjects = visits.drop_duplicates("id").set_index(["site", "id"])[["exit", "died"]]
+    subjects["smokes"] = np.resize([True, False, None], 40)
+    subjects["start"], subjects["exit"] = date(2020, 1, 1), date(2020, 2, 1)
+    keywords = PLAIN | {"id": ["site", "id"], "origin": "start", "time_unit": "days", "baseline": ["smokes"]}
+    found = sj.make_cohort(subjects, dd.from_pandas(visits, 3), varying=["x"], **keywords)
+    for own, expected in zip(found, sj.make_cohort(subjects, visits, varying=["x"], **keywords), strict=True):
+        assert_same(own, expected)

@@ -1,11 +1,13 @@
 """Fits to partitions, against those to the same cohort in memory."""
 
+from functools import partial
 from itertools import pairwise
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
@@ -77,17 +79,61 @@ def test_weights(name, weight_type, parts, whole):
     assert_same_fit(found, expected, whole[0], 1e-4 if "joint" in name else 1e-6)
 
 
+def cut_at(cuts, table):
+    pieces = [table[low:high] for low, high in pairwise(cuts)]
+    return dd.from_map(lambda k: pieces[k], range(len(pieces)), meta=table[:0])
+
+
 @pytest.mark.parametrize("name", ["cox", "spline in strata", "landmark", "joint"])
 def test_partitions_of_one_subject_or_none_change_nothing(name, make_registry):
     X, y = make_registry(150).in_memory()
-    cuts = [0, 0, 1, 3, 4, 90, 150]
+    cuts, model = [0, 0, 1, 3, 4, 90, 150], clone(MODELS[name])
+    found = clone(model).fit(cut_at(cuts, X), cut_at(cuts, y))
+    assert_same_fit(found, model.fit(X, y), X, 1e-4 if "joint" in name else 1e-6)
 
-    def cut(table):
-        pieces = [table[low:high] for low, high in pairwise(cuts)]
-        return dd.from_map(lambda k: pieces[k], range(len(pieces)), meta=table[:0])
 
-    model = clone(MODELS[name])
-    assert_same_fit(clone(model).fit(cut(X), cut(y)), model.fit(X, y), X, 1e-4 if "joint" in name else 1e-6)
+@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@given(
+    cuts=st.lists(st.integers(0, 120), min_size=1, max_size=4),
+    sorted_by=st.sampled_from(["event", "time", "entry"]),
+    model=st.sampled_from([{}, {"ties": "breslow"}, {"strata": "sex"}, {"baseline": "weibull"}]),
+)
+def test_a_fit_does_not_depend_on_where_the_cuts_fall(make_registry, cuts, sorted_by, model):
+    registry = make_registry(120)
+    # Coarse exits tie events across the cuts, and sorting leaves partitions without a cause or a late entry.
+    registry.subjects["exit"] = 50 * np.ceil((registry.subjects["exit"] + 1) / 50)
+    X, y = registry.in_memory()
+    order, edges = y.sort_values(sorted_by, kind="stable").index, [0, *sorted(cuts), 120]
+    cox = Cox(formula="ns(age, 2) + marker", **model)
+    found = clone(cox).fit(cut_at(edges, X.loc[order]), cut_at(edges, y.loc[order]))
+    assert_same_fit(found, cox.fit(X, y), X)
+
+
+@pytest.mark.filterwarnings("ignore:Boolean Series key will be reindexed")
+def test_a_filter_that_moves_the_outcomes_between_partitions(parts, whole):
+    found, expected = (Cox().fit(X[X["age"] > 50], y[X["age"] > 50]) for X, y in (parts, whole))
+    assert_same_fit(found, expected, whole[0])
+
+
+def test_weights_that_dask_holds_are_matched_by_id_to_a_cohort_in_memory(parts, whole):
+    found, expected = (Cox().fit(*whole, sample_weight=X["age"]) for X, _ in (parts, whole))
+    assert_same_fit(found, expected, whole[0])
+
+
+def test_row_numbers_that_each_file_starts_again_are_not_taken_for_ids(whole):
+    X, y = whole[0][["age"]].reset_index(drop=True), whole[1].reset_index(drop=True)
+    with pytest.raises(sj.DataError, match="The index of X repeats 0, 1"):
+        Cox().fit(dd.from_pandas(X, 2).reset_index(drop=True), y)
+
+
+@pytest.mark.parametrize("kind", [Cox, partial(Joint, ["marker"])], ids=["cox", "joint"])
+def test_a_stratum_without_events_is_left_out_as_it_is_from_a_fold(kind, whole):
+    X, y = whole[0], whole[1].copy()
+    y.loc[(X["region"] == "isles") & (y["event"] == 2), "event"] = 0
+    model = kind(formula="age", strata="region", baseline="weibull", unseen_levels="average")
+    found = clone(model).fit(*(cut_at([0, 12, 300, 500], table) for table in (X, y)))
+    assert not any("isles" in str(term) for term in found.summary().index)
+    assert_same_fit(found, model.fit(X, y), X, 1e-6 if kind is Cox else 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +206,7 @@ def test_a_term_is_refused_only_if_it_adds_nothing_in_all_partitions():
         (Cox(frailty="gamma"), "frailty='gamma'"),
         (Cox(cluster="region"), "cluster="),
         (Cox(alpha=1.0), "alpha="),
+        (Cox(formula="scale(age * marker)"), "several columns"),
         (Cox(formula="C(age > marker)"), "several columns"),
         (Joint([sj.Marker("marker", process="brownian")]), "process="),
         (Joint(["marker"], n_factors=1), "n_factors="),

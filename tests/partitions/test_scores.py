@@ -104,3 +104,62 @@ def test_other_functions_are_refused_by_name(model, parts):
         sj.observed_curves(*parts)
     with pytest.raises(NotImplementedError, match=r"^bootstrap_validate needs"):
         sj.bootstrap_validate({"cox": model}, *parts, **GRID)
+
+
+def test_an_outcome_in_another_order_is_matched_by_id(model, parts, whole):
+    weight = pd.Series(1.0 + np.arange(len(whole[1])) % 3, whole[1].index)
+    options = {**GRID, "verbose": False, "sample_weight": weight, "metrics": ["auc"]}
+    scorer, models = sj.dynamic_scorer("auc", **GRID), {"cox": model}
+    validated = sj.validate_models(models, *whole, **options)
+    compared = sj.compare_models(models, *whole, cv=2, **options)
+    for X, y in ((parts[0], whole[1]), (whole[0], parts[1])):
+        assert scorer(model, X, y) == pytest.approx(scorer(model, *whole))
+        assert_frame_equal(sj.validate_models(models, X, y, **options).scores, validated.scores)
+        assert_frame_equal(
+            sj.compare_models(models, X, y, cv=2, **options).scores, compared.scores, rtol=1e-5
+        )
+
+
+def test_a_risk_may_be_a_dask_array_or_a_pandas_series(model, parts, whole):
+    score = pd.Series(model.predict(whole[0]), whole[0].index)
+    expected = sj.dynamic_auc(whole[1], score, **WINDOW).estimate
+    lazy = model.predict(parts[0])
+    assert sj.dynamic_auc(parts[1], lazy, **WINDOW).estimate == pytest.approx(expected)
+    assert sj.dynamic_auc(whole[1], lazy, X=parts[0], **WINDOW).estimate == pytest.approx(expected)
+    assert sj.dynamic_auc(parts[1], score, **WINDOW).estimate == pytest.approx(expected)
+    with pytest.raises(sj.DataError, match="risk is a Dask array"):
+        sj.dynamic_auc(whole[1], lazy, **WINDOW)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, list, pd.Series])
+def test_values_without_ids_are_not_paired_with_partitions(kind, model, parts, whole):
+    (X, y), age = parts, kind(whole[0]["age"].to_numpy())
+    for call in (
+        lambda: sj.FrailtyPHRegressor().fit(X, y, sample_weight=age),
+        lambda: sj.predict_risk(model, X, 600, landmark=age),
+        lambda: sj.dynamic_auc(y, age, **WINDOW),
+        lambda: sj.dynamic_auc(y, X["age"], by=age, **WINDOW),
+    ):
+        with pytest.raises(sj.DataError, match="has no ids"):
+            call()
+
+
+def test_each_partition_follows_its_own_subjects_path(model, parts, whole):
+    path = pd.DataFrame({"id": [30, 31, 200], "time": 500.0, "marker": [3.0, -3.0, 2.0]})
+    found, expected = (sj.predict_risk(model, X, path=path, **WINDOW) for X in (parts[0], whole[0]))
+    assert_series_equal(found.compute().sort_index(), expected)
+    with pytest.raises(sj.DataError, match="path has ids that X lacks: 9999"):
+        sj.predict_risk(model, parts[0], path=path.assign(id=[30, 31, 9999]), **WINDOW)
+
+
+@pytest.mark.filterwarnings("ignore::sksurvjm.UndefinedWarning")
+def test_the_reasons_for_no_score_are_those_of_every_partition(model, registry, make_registry):
+    recipe, later = sj.Recipe(**registry.keywords), make_registry(40, seed=1)
+    recipe.make_cohort(registry.subjects, registry.visits)
+    later.subjects.loc[[5, 6, 7], "age"] = 9999
+    found, expected = (
+        sj.why_not_scored(sj.predict_risk(model, recipe.nest_visits(*tables, errors="not_scored"), **WINDOW))
+        for tables in (later.tables(3), (later.subjects, later.visits))
+    )
+    assert expected.notna().sum() == 3
+    assert_series_equal(found.compute().sort_index(), expected)

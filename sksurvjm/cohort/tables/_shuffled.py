@@ -60,7 +60,6 @@ def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool,
 
 def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
     """Return the tables under Dask with only the columns that are read, which spares Parquet the others."""
-    import dask.dataframe as dd
 
     def named(keywords: tuple[str, ...]) -> list[Any]:
         known = {field.name for field in fields(reading)}
@@ -68,10 +67,8 @@ def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
             name for keyword in keywords if keyword in known for name in name_list(getattr(reading, keyword))
         ]
 
-    tables = [
-        table if is_partitioned(table) else dd.from_pandas(as_frame(table), 1, sort=False) for table in tables
-    ]
     keys = name_list(reading.id)
+    tables = [table if is_partitioned(table) else _one_partition(as_frame(table), keys) for table in tables]
     tables = [
         t.reset_index() if t.index.name in keys and t.index.name not in t.columns else t for t in tables
     ]
@@ -84,23 +81,64 @@ def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
     return people, rows[0] if rows else None
 
 
-# By column, its distinct values and what each is read as.
-Meanings = dict[Hashable, tuple[pd.Index, pd.Series]]
+def _one_partition(table: pd.DataFrame, keys: list[str]) -> Any:
+    """Return a table of this process under Dask, with its values as they are."""
+    import dask
+    import dask.dataframe as dd
+
+    if table.index.nlevels > 1:  # which Dask does not take
+        levels = {key: table.index.get_level_values(key) for key in keys if key in table.index.names}
+        table = table.assign(**{key: own for key, own in levels.items() if key not in table.columns})
+        table = table.reset_index(drop=True)
+    # Dask would turn every column of objects into text, be they dates, booleans or numbers.
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_pandas(table, 1, sort=False)
+
+
+class Meaning(NamedTuple):
+    """A column's distinct values, and what each is read as."""
+
+    seen: pd.Index
+    read: pd.Series
+
+
+Meanings = dict[Hashable, Meaning]
 
 
 def _read_text(table: Any, names: Any, codes: bool = False) -> Meanings:
     """Return what the values mean in each column that is not of numbers or dates."""
     names = [name for name in names if name in table.columns and table.dtypes[name].kind in "OSU"]
-    meanings = {}
-    for name, tally in partitions_of(table[names]).total(_tally_text).items() if names else ():
+    if not names:
+        return {}
+    meanings, (tallies, declared) = {}, partitions_of(table[names]).total(_tally_text)
+    for name, tally in tallies.items():
+        values = tally.values
+        if name in declared:
+            values = values.astype(object).astype(_common_categories(name, declared[name]))
         copies = np.ceil(tally.count * min(_ROWS_OF_TEXT / max(tally.count.sum(), 1), 1)).astype(np.intp)
-        column = read_column(tally.values.repeat(copies).reset_index(drop=True), codes=codes)
-        meanings[name] = pd.Index(tally.values.astype(object)), column.take(np.cumsum(copies) - 1)
+        column = read_column(values.repeat(copies).reset_index(drop=True), codes=codes)
+        meanings[name] = Meaning(pd.Index(tally.values.astype(object)), column.take(np.cumsum(copies) - 1))
     return meanings
 
 
-def _tally_text(table: pd.DataFrame) -> dict[Hashable, Tally]:
-    return tally_columns(pd.DataFrame({name: plain_column(column) for name, column in table.items()}))
+def _tally_text(table: pd.DataFrame) -> tuple[dict[Hashable, Tally], dict[Hashable, list[Any]]]:
+    """Return each column's tally, and the type of those that are declared to be categories."""
+    table = pd.DataFrame({name: plain_column(column) for name, column in table.items()})
+    return tally_columns(table), {name: [own] for name, own in table.dtypes.items() if own == "category"}
+
+
+def _common_categories(name: Hashable, declared: list[pd.CategoricalDtype]) -> pd.CategoricalDtype:
+    """Return the categories of a whole column, of which each file may list only its own."""
+    widest = max(declared, key=lambda own: len(own.categories))
+    listed = [own.categories for own in declared if len(own.categories)]
+    if all(widest.categories[widest.categories.isin(own)].equals(own) for own in listed):
+        return widest
+    if widest.ordered:
+        raise DataError(
+            f"Column {name!r} is an ordered category, but its partitions list different levels. Give them "
+            "all the same, with .astype(pd.CategoricalDtype(levels, ordered=True))."
+        )
+    return pd.Categorical(listed[0].append(listed[1:])).dtype
 
 
 def _with_tests(reading: Reading, table: Any, training: bool) -> Reading:

@@ -20,6 +20,7 @@ from sksurvjm.cohort import (
     Rows,
     UnseenRule,
     as_frame,
+    by_partition,
     name_list,
 )
 from sksurvjm.exceptions import UndefinedWarning, first_few
@@ -48,6 +49,7 @@ from sksurvjm.hazard import (
 from sksurvjm.inference import Estimates, Regression, RegressionMixin, wald_summary
 from sksurvjm.metrics import concordance
 from sksurvjm.numerics import Array, Index, one_blas_thread
+from sksurvjm.partitions import is_partitioned
 from sksurvjm.records import require, stored
 
 
@@ -237,6 +239,8 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         -------
         ndarray of shape (n_subjects,)
         """
+        if is_partitioned(X):
+            return by_partition(type(self).predict, locals())
         rows, hazard = self._rows(X), self._checked_hazard(None)
         frame, covariates = rows.features.take(rows.own_rows()), hazard.covariates
         plain = covariates.design.matrix(frame, rows.ids) / covariates.scale

@@ -18,6 +18,8 @@ from sksurvjm.cohort import (
     Outcome,
     Resolution,
     Schema,
+    as_frame,
+    by_partition,
     name_list,
     require_columns,
     split_cohort,
@@ -55,9 +57,18 @@ from sksurvjm.joint.spec._specification import (
 from sksurvjm.joint.spec._structure import Structure
 from sksurvjm.joint.spec._subjects import JointSubjects
 from sksurvjm.numerics import Array
-from sksurvjm.partitions import Parts, Tally, refuse, tally_columns
+from sksurvjm.partitions import Parts, Tally, gathered, refuse, tally_columns
 
 OWNER = "JointModelPredictor"
+
+
+class Counted(NamedTuple):
+    """One partition's subjects of positive weight."""
+
+    baseline: pd.DataFrame
+    history: History
+    outcome: Outcome
+    weight: Array
 
 
 class Census(NamedTuple):
@@ -87,19 +98,26 @@ def check_partitioned(settings: JointSettings) -> None:
 
 
 def learn_over_partitions(
-    settings: JointSettings, cohort: PartitionedCohort
-) -> tuple[Structure, Parts[tuple[JointSubjects, Array]]]:
-    """Return the structure that the settings ask for, and the subjects, whom the workers keep."""
+    settings: JointSettings, X: Any, y: Any, sample_weight: Any
+) -> tuple[Structure, Parts[tuple[JointSubjects, Array]], Counts]:
+    """Return the structure that the settings ask for, the subjects on the workers, and their numbers."""
+    cohort = PartitionedCohort.read(OWNER, X, y, sample_weight, settings.weight_type)
     if not cohort.counts.by_cause[1:].any():
         raise DataError("There are no events in y, so there is no hazard to estimate.")
     grid = cohort.of_outcome(_resolution, settings.time_resolution)
     parts = cohort.parts.map(_counted)
     found = parts.map(_census, settings, grid).summed()
-    specification = found.total(_learn, settings, cohort.schema, cohort.counts, grid)
-    structure = Structure(specification)
+    learned = found.total(_learn, settings, cohort.schema, cohort.counts, grid)
+    if isinstance(learned, Levels):
+        X = by_partition(_in_strata, {"X": X, "strata": learned})
+        return learn_over_partitions(settings, X, gathered(y), gathered(sample_weight))
+    structure = Structure(learned)
     refuse(OWNER, {"a function of a marker's value in its formula": structure.extended})
-    subjects = parts.map(_subjects, specification).keep()
-    return structure, subjects.filled()
+    return structure, parts.map(_subjects, learned).keep().filled(), cohort.counts
+
+
+def _in_strata(X: pd.DataFrame, strata: Levels) -> pd.DataFrame:
+    return X[strata.find(split_cohort(as_frame(X))[0], X.index) >= 0]
 
 
 def _resolution(outcome: Outcome, weights: Weights, stated: float | str | None) -> Resolution | None:
@@ -109,23 +127,18 @@ def _resolution(outcome: Outcome, weights: Weights, stated: float | str | None) 
     )
 
 
-def _counted(part: Partition) -> tuple[pd.DataFrame, History, Outcome, Array] | None:
-    """Return the subjects of positive weight, if there are any."""
+def _counted(part: Partition) -> Counted | None:
     history = part.history or split_cohort(part.baseline)[1]  # which says that there is none
-    if (counted := part.weights.values > 0).all():
-        return part.baseline, history, part.outcome, part.weights.values
+    weight = part.weights.values
+    if (counted := weight > 0).all():
+        return Counted(part.baseline, history, part.outcome, weight)
     if not counted.any():
         return None
     chosen = np.flatnonzero(counted)
-    return (
-        part.baseline[counted],
-        history.take(chosen),
-        part.outcome.where(counted),
-        part.weights.values[chosen],
-    )
+    return Counted(part.baseline[counted], history.take(chosen), part.outcome.where(counted), weight[chosen])
 
 
-def _census(part: Any, settings: JointSettings, grid: Resolution | None) -> Census:
+def _census(part: Counted, settings: JointSettings, grid: Resolution | None) -> Census:
     (baseline, history, outcome, weight), markers = part, read_markers(settings)
     require_columns(names := [marker.name for marker in markers], history.names, VISITS)
     for name in names:
@@ -156,7 +169,8 @@ def _census(part: Any, settings: JointSettings, grid: Resolution | None) -> Cens
 
 def _learn(
     census: Census, settings: JointSettings, schema: Schema, counts: Counts, grid: Resolution | None
-) -> Specification:
+) -> Specification | Levels:
+    """Return the specification or, if some strata are to be left out for lack of events, the others."""
     if all(census.alike):
         raise census.alike[0] or DataError()
     markers, unseen = read_markers(settings), settings.unseen_levels
@@ -169,6 +183,8 @@ def _learn(
     )
     transitions = Transitions.possible(schema.causes[: len(counts.by_cause) - 1])
     events = census.events.joined(strata, transitions, counts.n_subjects)
+    if (eventless := events.left_out(strata)).any():
+        return strata.without(eventless)
     formulas, designs = formulas_by_part(split_formulas(settings)[0], transitions.parts()), {}
     # Only a function of a marker's value learns from these, and that is refused once it is found.
     samples = {Association("value", marker.label).label: np.linspace(-3, 3, 99) for marker in markers}
@@ -210,5 +226,5 @@ def _as_history(name: str, values: pd.Series) -> History:
     )
 
 
-def _subjects(part: Any, specification: Specification) -> tuple[JointSubjects, Array]:
-    return read_observed(specification, *part[:3]), part[3]
+def _subjects(part: Counted, specification: Specification) -> tuple[JointSubjects, Array]:
+    return read_observed(specification, part.baseline, part.history, part.outcome), part.weight
