@@ -48,7 +48,10 @@ def draw_folds(
         event = study.first_events()
     if by_id:
         order = ids.argsort() if isinstance(cv, Integral) or hasattr(cv, "split") else np.arange(len(ids))
-        given = event[order], ids[order], None if groups is None else groups[order], study.frame.take(order)
+        if groups is not None:
+            # Patients are numbered as they first appear, and other groups by their labels.
+            groups = pd.factorize(groups[order])[0] if groups is study.outcome.patient else groups[order]
+        given = event[order], ids[order], groups, study.frame.take(order)
         return [
             (np.sort(order[train]), np.sort(order[test]))
             for train, test in _draw(cv, n_repeats, random_state, *given)

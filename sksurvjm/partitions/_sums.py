@@ -30,7 +30,7 @@ class Tally:
     def of(cls, rows: pd.DataFrame, count: Array | None = None) -> Tally:
         """Count some rows, each once or `count` times."""
         count = np.ones(len(rows)) if count is None else count
-        if rows.shape[1] == 1 and rows.dtypes.iloc[0] == np.float64:
+        if rows.shape[1] == 1 and rows.dtypes.iloc[0] in (np.float32, np.float64):
             values, count = _runs(rows.to_numpy()[:, 0], count)
             return cls(pd.DataFrame(values, columns=rows.columns), count)
         kind = np.zeros(len(rows), dtype=np.intp)

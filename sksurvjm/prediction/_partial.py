@@ -70,6 +70,7 @@ def why_not_scored(prediction: pd.Series | pd.DataFrame) -> pd.Series:
     ----------
     prediction : pandas.Series or pandas.DataFrame
         As :func:`predict_risk` or :func:`predict_survival` returned it, or as it was read from Parquet.
+        Give a lazy one before it is computed.
 
     Returns
     -------
@@ -93,7 +94,12 @@ def why_not_scored(prediction: pd.Series | pd.DataFrame) -> pd.Series:
         return by_partition(lambda X: why_not_scored(X), {"X": prediction})
     reasons = {str(id): why for id, why in prediction.attrs.get("not_scored", {}).items()}
     found = [reasons.get(str(id)) for id in prediction.index.tolist()]
-    return pd.Series(found, prediction.index, object, "not_scored")
+    why = pd.Series(found, prediction.index, object, "not_scored")
+    if not prediction.attrs:  # pandas drops those that differ when it joins tables, as Dask's compute does
+        why[pd.DataFrame(prediction).isna().all(axis=1).to_numpy()] = (
+            "unknown: the prediction has lost its attrs"
+        )
+    return why
 
 
 class PartialCohort:

@@ -10,6 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import sksurvjm as sj
+from sksurvjm.partitions import Tally
 
 PLAIN = {"id": "id", "visit_time": "t", "event_time": "exit", "event": "died"}
 
@@ -233,3 +234,26 @@ def test_a_pandas_subject_table_is_read_as_it_is():
     found = sj.make_cohort(subjects, dd.from_pandas(visits, 3), varying=["x"], **keywords)
     for own, expected in zip(found, sj.make_cohort(subjects, visits, varying=["x"], **keywords), strict=True):
         assert_same(own, expected)
+
+
+def test_results_that_name_only_a_patient_go_to_each_admission():
+    keywords = {"id": "stay", "patient": "patient", "origin": "admitted", "time_unit": "hours"}
+    keywords |= {"visit_time": "taken", "available_time": "reported", "test": "test", "value": "value"}
+    keywords |= {"event_time": "left", "event": "outcome", "event_codes": {"icu": 1, "home": 2}}
+    stays, results = sj.datasets.make_hospital(60, random_state=0)
+    assert_same_cohort(stays, results, extract=stays["left"].max(), **keywords)
+    with pytest.raises(sj.DataError, match="have a 'patient' but no 'stay'"):
+        sj.make_cohort(stays, dd.from_pandas(results.assign(stay=np.nan), 2), **keywords)
+
+
+def test_a_tally_of_single_precision_stays_small():
+    values = np.random.default_rng(0).normal(size=200_000).astype(np.float32)
+    first, second = (Tally.of(pd.DataFrame({"x": own})) for own in np.split(values, [150_000]))
+    both = first + second
+    assert len(both.count) < 70_000
+    assert (both.values.min(), both.values.max(), both.count.sum()) == (
+        values.min(),
+        values.max(),
+        len(values),
+    )
+    assert np.average(both.values, weights=both.count) == pytest.approx(values.mean(dtype=float), abs=1e-9)

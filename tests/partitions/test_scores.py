@@ -157,9 +157,21 @@ def test_the_reasons_for_no_score_are_those_of_every_partition(model, registry, 
     recipe, later = sj.Recipe(**registry.keywords), make_registry(40, seed=1)
     recipe.make_cohort(registry.subjects, registry.visits)
     later.subjects.loc[[5, 6, 7], "age"] = 9999
-    found, expected = (
-        sj.why_not_scored(sj.predict_risk(model, recipe.nest_visits(*tables, errors="not_scored"), **WINDOW))
+    lazy, risk = (
+        sj.predict_risk(model, recipe.nest_visits(*tables, errors="not_scored"), **WINDOW)
         for tables in (later.tables(3), (later.subjects, later.visits))
     )
+    expected = sj.why_not_scored(risk)
     assert expected.notna().sum() == 3
-    assert_series_equal(found.compute().sort_index(), expected)
+    assert_series_equal(sj.why_not_scored(lazy).compute().sort_index(), expected)
+    assert_series_equal(sj.why_not_scored(lazy.compute()).sort_index().notna(), expected.notna())
+
+
+def test_folds_of_patients_do_not_depend_on_the_partitions(make_registry):
+    registry = make_registry(300)
+    registry.subjects["patient"] = registry.subjects["id"] * 7 % 100
+    found, expected = (
+        sj.compare_models({"cox": sj.FrailtyPHRegressor(formula="age")}, *data, cv=2, verbose=False, **GRID)
+        for data in (registry.partitioned(3, patient="patient"), registry.in_memory(patient="patient"))
+    )
+    assert_frame_equal(found.scores, expected.scores, rtol=1e-5)

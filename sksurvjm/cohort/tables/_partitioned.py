@@ -25,8 +25,22 @@ from sksurvjm.cohort.tables._shuffled import Shuffled, shuffle_tables
 from sksurvjm.exceptions import DataError
 from sksurvjm.partitions import Parts, as_dask, emptied, refuse
 
-# A partition's X and, in training, its y, who entered and the exits as they were recorded.
-Draft = tuple[Any, ...]
+
+class Draft(NamedTuple):
+    """A partition as read alone. In training it has `y`, who entered, and the exits as they were recorded."""
+
+    X: pd.DataFrame
+    y: pd.DataFrame | None = None
+    enrolment: Enrolment | None = None
+    exits: Exits | None = None
+
+
+class Selected(NamedTuple):
+    """A partition's cohort, without those who are `left_out`."""
+
+    X: pd.DataFrame
+    y: pd.DataFrame
+    left_out: LeftOut
 
 
 class Evidence(NamedTuple):
@@ -69,26 +83,26 @@ def cohort_by_partition(shuffled: Shuffled, account: bool) -> tuple[Any, Any]:
     drafts, form = _draft(shuffled, _read_cohort, training=True)
     drafts.map(_exits).summed().total(_ask_about_exits, reading, form.dated)
     chosen = drafts.map(_select, form, reading.complete_cases)
-    sizes, left_out = chosen.total(lambda part: ([len(part[0])], part[2]))
+    sizes, left_out = chosen.total(lambda part: ([len(part.X)], part.left_out))
     left_out.report(reading.extract)
     chosen = chosen.take(np.flatnonzero(sizes))
-    like = chosen.take([0]).total(lambda part: list(map(emptied, part[:2])))
+    like = chosen.take([0]).total(lambda part: [emptied(part.X), emptied(part.y)])
     pairs: Parts[Any] = Parts(chosen.tasks())  # so that X and y come from one reading
     return dask.persist(*(as_dask(pairs.map(tuple.__getitem__, k), like[k]) for k in range(2)))
 
 
 def nest_by_partition(shuffled: Shuffled, nest: Callable[..., pd.DataFrame]) -> Any:
     """Return `X` as a Dask data frame, given what nests one partition's (subjects, visits)."""
-    drafts, form = _draft(shuffled, lambda tables, _: (nest(*tables),), training=False)
-    parts = drafts.map(lambda draft: _conformed(draft[0], form))
+    drafts, form = _draft(shuffled, lambda tables, _: Draft(nest(*tables)), training=False)
+    parts = drafts.map(lambda draft: _conformed(draft.X, form))
     return as_dask(parts, parts.take([0]).total(emptied)).persist()
 
 
-def _read_cohort(tables: tuple[Any, Any], reading: Reading) -> tuple[Any, ...]:
-    return reading.cohort(*tables, None, whole=False)
+def _read_cohort(tables: tuple[Any, Any], reading: Reading) -> Draft:
+    return Draft(*reading.cohort(*tables, None, whole=False))
 
 
-def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tuple[Parts[Any], Form]:
+def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tuple[Parts[Draft], Form]:
     """Read each partition alone; return those that hold anyone, and the form that they are to share."""
     reading = shuffled.reading
     drafts = shuffled.tables.map(
@@ -115,7 +129,7 @@ def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tu
 
 
 def _evidence(draft: Draft) -> Evidence:
-    baseline, history = split_cohort(draft[0])
+    baseline, history = split_cohort(draft.X)
     values = {name: history.records(name, versions=True).values for name in _stored(history)}
     kinds = {name: [own.take(np.arange(0))] for name, own in values.items()}
     return Evidence(
@@ -166,18 +180,17 @@ def _as_kind(history: History, name: str, kind: pa.Array) -> Placed:
     return Placed(records.visit, records.values.cast(kind.type))
 
 
-def _select(
-    draft: tuple[pd.DataFrame, pd.DataFrame, Enrolment, Exits], form: Form, needed: bool | Sequence[str]
-) -> tuple[pd.DataFrame, pd.DataFrame, LeftOut]:
-    X, y = _conformed(draft[0], form), draft[1]
+def _select(draft: Draft, form: Form, needed: bool | Sequence[str]) -> Selected:
+    assert draft.y is not None and draft.enrolment is not None
+    X, y = _conformed(draft.X, form), draft.y
     baseline, history = split_cohort(X)
     attach_schema(y, history.schema.without_history(), is_outcome=True)
-    stays, _, left_out = leave_out(needed, baseline, history, draft[2])
-    return (X, y, left_out) if stays.all() else (X[stays], y[stays], left_out)
+    stays, _, left_out = leave_out(needed, baseline, history, draft.enrolment)
+    return Selected(X, y, left_out) if stays.all() else Selected(X[stays], y[stays], left_out)
 
 
-def _exits(draft: tuple[Any, ...]) -> list[tuple[pd.Index, Exits]]:
-    return [(draft[0].index, draft[3])]
+def _exits(draft: Draft) -> list[tuple[pd.Index, Exits | None]]:
+    return [(draft.X.index, draft.exits)]
 
 
 def _ask_about_exits(parts: list[tuple[pd.Index, Exits]], reading: Reading, dated: bool) -> None:

@@ -50,9 +50,9 @@ def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool,
         meanings = [_read_text(people, reading.baseline, codes=True), _read_text(long, reading.varying)]
         reading = reading if reading.test is None else _with_tests(reading, long, training)
     text = [name for own in meanings for name, (_, read) in own.items() if read.dtype == object]
-    size = max(people.npartitions, long.npartitions)
+    size, keys = max(people.npartitions, long.npartitions), _keys(reading, rows)
     shuffled = [
-        Parts.of([None]) if table is None else partitions_of(_shuffled(table, reading, size))
+        Parts.of([None]) if table is None else partitions_of(_shuffled(table, keys, reading.patient, size))
         for table in (people, rows)
     ]
     return Shuffled(Parts.zip(*shuffled).map(_as_read, *meanings), reading, text)
@@ -72,13 +72,23 @@ def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
     tables = [
         t.reset_index() if t.index.name in keys and t.index.name not in t.columns else t for t in tables
     ]
+    require_columns(keys, tables[0].columns, "The table")
     for table in tables:
-        require_columns(keys, table.columns, "The table")
+        require_columns(_keys(reading, *tables[1:]), table.columns, "The table")
     required = [*named(_COLUMNS), *(reading.varying if reading.test is None else ())]
     require_columns(required, name_list(name for table in tables for name in table.columns), "The table")
     wanted = [*required, *named(_MAY_BE_COLUMNS)]
     people, *rows = (table[[name for name in table.columns if name in wanted]] for table in tables)
     return people, rows[0] if rows else None
+
+
+def _keys(reading: Reading, visits: Any = None) -> list[str]:
+    """Return what brings rows together: the id or, for a table of results that lacks it, the patient."""
+    keys = name_list(reading.id)
+    by_patient = (
+        visits is not None and reading.patient in visits.columns and not set(keys) <= set(visits.columns)
+    )
+    return name_list(reading.patient) if by_patient else keys
 
 
 def _one_partition(table: pd.DataFrame, keys: list[str]) -> Any:
@@ -165,11 +175,9 @@ def _tally_tests(table: pd.DataFrame) -> Tally:
     return Tally.of(pd.DataFrame({test: plain_column(names), value: np.where(results.notna(), 1.0, np.nan)}))
 
 
-def _shuffled(table: Any, reading: Reading, size: int) -> Any:
+def _shuffled(table: Any, keys: list[str], patient: str | None, size: int) -> Any:
     like = dict(table.dtypes) | {_KEY: np.int64, _ORDER: np.int64}
-    keyed = table.map_partitions(
-        _keyed, name_list(reading.id), reading.patient, meta=like, enforce_metadata=False
-    )
+    keyed = table.map_partitions(_keyed, keys, patient, meta=like, enforce_metadata=False)
     return keyed.shuffle(_KEY, npartitions=size)
 
 
@@ -180,9 +188,10 @@ def _keyed(
     hashed = np.zeros(len(table), np.uint64)
     for key in keys:
         codes, seen = pd.factorize(table[key])
-        if patient in table.columns and (codes < 0).any():
+        if patient in table.columns and table[patient][codes < 0].notna().any():
             raise DataError(
-                f"Under Dask, a row cannot be given by its {patient!r} alone. Give each its {key!r}."
+                f"Some rows have a {patient!r} but no {key!r}. Under Dask, give every row its {key!r}, or "
+                "drop that column from the visit table to match them all by patient."
             )
         seen = np.asarray(plain_column(pd.Series(np.asarray(seen))))
         seen = (
