@@ -6,6 +6,7 @@ import signal
 import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from lightgbm import DaskLGBMClassifier
@@ -108,6 +109,17 @@ def test_a_booster_learns_from_all_partitions(booster, tmp_path):
         .sort_index()
     )
     assert_allclose(risk.groupby(high).mean(), 1 - np.exp([-1 / 5, -1]), atol=0.03)
+
+
+def test_the_shuffle_takes_categories_that_differ_and_all_that_pandas_holds(registry):
+    subjects = registry.subjects.assign(age=pd.cut(registry.subjects["age"], 3))
+    # Each file has fewer wards than a byte can number, but all have more.
+    visits = registry.visits.assign(ward=np.arange(len(registry.visits)) // 8)
+    keywords = registry.keywords | {"varying": ["marker", "ward"]}
+    declared = {"id": "category", "ward": "category"}
+    found = sj.make_cohort(subjects, dd.from_pandas(visits, 4).astype(declared), **keywords)[0].compute()
+    assert visits["ward"].nunique() > 128
+    assert_frame_equal(found.sort_index(), sj.make_cohort(subjects, visits.astype(declared), **keywords)[0])
 
 
 def test_other_learners_are_refused(registry):

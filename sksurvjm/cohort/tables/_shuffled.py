@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sksurvjm.cohort._columns import plain_column, read_column
 from sksurvjm.cohort._frames import as_frame, require_columns
@@ -24,6 +25,17 @@ _ROWS_OF_TEXT = 100_000
 # The keywords that name columns. Those of the second kind may name a test, or give a date or a rule.
 _COLUMNS = ("id", "visit_time", "baseline", "entry_time", "test", "value", "available_time")
 _MAY_BE_COLUMNS = ("varying", "origin", "extract", "patient", "event", "event_time", "event_after", "unit")
+
+
+class Meaning(NamedTuple):
+    """A column's distinct values, and what each is read as."""
+
+    seen: pd.Index
+    read: pd.Series
+
+
+Meanings = dict[Hashable, Meaning]
+Categories = dict[Hashable, pd.CategoricalDtype]
 
 
 class Shuffled(NamedTuple):
@@ -43,22 +55,27 @@ def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool,
 
     Tables are left `as_given` for a recipe that already knows their columns.
     """
-    people, rows = _needed(reading, [subjects] if visits is None else [subjects, visits])
-    long = people if rows is None else rows
-    meanings: list[Meanings] = [{}, {}]
+    given = [subjects] if visits is None else [subjects, visits]
+    tables = _needed(reading, given)
+    keys, size = _keys(reading, *tables[1:]), max(table.npartitions for table in tables)
+    categories = [_read_categories(table, keys) for table in tables]
+    meanings: list[Meanings] = [{} for _ in tables]
     if not as_given:
-        meanings = [_read_text(people, reading.baseline, codes=True), _read_text(long, reading.varying)]
-        reading = reading if reading.test is None else _with_tests(reading, long, training)
+        meanings[0] |= _read_text(tables[0], reading.baseline, categories[0], codes=True)
+        meanings[-1] |= _read_text(tables[-1], reading.varying, categories[-1])
+        reading = reading if reading.test is None else _with_tests(reading, tables[-1], training)
     text = [name for own in meanings for name, (_, read) in own.items() if read.dtype == object]
-    size, keys = max(people.npartitions, long.npartitions), _keys(reading, rows)
-    shuffled = [
-        Parts.of([None]) if table is None else partitions_of(_shuffled(table, keys, reading.patient, size))
-        for table in (people, rows)
-    ]
-    return Shuffled(Parts.zip(*shuffled).map(_as_read, *meanings), reading, text)
+    shuffled: list[Parts[Any]] = [Parts.of([None])] * 2
+    for k, table in enumerate(tables):
+        # A cluster's usual shuffle goes through Arrow, which does not take all that pandas may hold.
+        method = None if is_partitioned(given[k]) else "tasks"
+        keyed = _with_keys(table, keys, reading.patient, categories[k])
+        moved = partitions_of(keyed.shuffle(_KEY, npartitions=size, shuffle_method=method))
+        shuffled[k] = moved.map(_as_read, categories[k], meanings[k])
+    return Shuffled(Parts.zip(*shuffled), reading, text)
 
 
-def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
+def _needed(reading: Reading, tables: list[Any]) -> list[Any]:
     """Return the tables under Dask with only the columns that are read, which spares Parquet the others."""
 
     def named(keywords: tuple[str, ...]) -> list[Any]:
@@ -78,8 +95,7 @@ def _needed(reading: Reading, tables: list[Any]) -> tuple[Any, Any]:
     required = [*named(_COLUMNS), *(reading.varying if reading.test is None else ())]
     require_columns(required, name_list(name for table in tables for name in table.columns), "The table")
     wanted = [*required, *named(_MAY_BE_COLUMNS)]
-    people, *rows = (table[[name for name in table.columns if name in wanted]] for table in tables)
-    return people, rows[0] if rows else None
+    return [table[[name for name in table.columns if name in wanted]] for table in tables]
 
 
 def _keys(reading: Reading, visits: Any = None) -> list[str]:
@@ -105,36 +121,41 @@ def _one_partition(table: pd.DataFrame, keys: list[str]) -> Any:
         return dd.from_pandas(table, 1, sort=False)
 
 
-class Meaning(NamedTuple):
-    """A column's distinct values, and what each is read as."""
-
-    seen: pd.Index
-    read: pd.Series
-
-
-Meanings = dict[Hashable, Meaning]
-
-
-def _read_text(table: Any, names: Any, codes: bool = False) -> Meanings:
+def _read_text(table: Any, names: Any, categories: Categories, codes: bool = False) -> Meanings:
     """Return what the values mean in each column that is not of numbers or dates."""
     names = [name for name in names if name in table.columns and table.dtypes[name].kind in "OSU"]
-    if not names:
-        return {}
-    meanings, (tallies, declared) = {}, partitions_of(table[names]).total(_tally_text)
-    for name, tally in tallies.items():
-        values = tally.values
-        if name in declared:
-            values = values.astype(object).astype(_common_categories(name, declared[name]))
+    meanings = {}
+    for name, tally in partitions_of(table[names]).total(_tally_text).items() if names else ():
+        seen = tally.values.astype(object)
+        values = seen.astype(categories[name]) if name in categories else tally.values
         copies = np.ceil(tally.count * min(_ROWS_OF_TEXT / max(tally.count.sum(), 1), 1)).astype(np.intp)
         column = read_column(values.repeat(copies).reset_index(drop=True), codes=codes)
-        meanings[name] = Meaning(pd.Index(tally.values.astype(object)), column.take(np.cumsum(copies) - 1))
+        meanings[name] = Meaning(pd.Index(seen, dtype=object), column.take(np.cumsum(copies) - 1))
     return meanings
 
 
-def _tally_text(table: pd.DataFrame) -> tuple[dict[Hashable, Tally], dict[Hashable, list[Any]]]:
-    """Return each column's tally, and the type of those that are declared to be categories."""
-    table = pd.DataFrame({name: plain_column(column) for name, column in table.items()})
-    return tally_columns(table), {name: [own] for name, own in table.dtypes.items() if own == "category"}
+def _tally_text(table: pd.DataFrame) -> dict[Hashable, Tally]:
+    return tally_columns(pd.DataFrame({name: plain_column(column) for name, column in table.items()}))
+
+
+def _is_category(dtype: Any) -> bool:
+    in_arrow = isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
+    return in_arrow or isinstance(dtype, pd.CategoricalDtype)
+
+
+def _as_category(column: pd.Series) -> pd.Series:
+    return plain_column(column).astype("category")
+
+
+def _read_categories(table: Any, keys: list[str]) -> Categories:
+    """Return the type of each column of categories, but for ids, which are too many to list."""
+    names = [name for name, dtype in table.dtypes.items() if _is_category(dtype) and name not in keys]
+    if not names:
+        return {}
+    declared = partitions_of(table[names]).total(
+        lambda own: {name: [_as_category(own[name]).dtype] for name in names}
+    )
+    return {name: _common_categories(name, own) for name, own in declared.items()}
 
 
 def _common_categories(name: Hashable, declared: list[pd.CategoricalDtype]) -> pd.CategoricalDtype:
@@ -175,14 +196,21 @@ def _tally_tests(table: pd.DataFrame) -> Tally:
     return Tally.of(pd.DataFrame({test: plain_column(names), value: np.where(results.notna(), 1.0, np.nan)}))
 
 
-def _shuffled(table: Any, keys: list[str], patient: str | None, size: int) -> Any:
-    like = dict(table.dtypes) | {_KEY: np.int64, _ORDER: np.int64}
-    keyed = table.map_partitions(_keyed, keys, patient, meta=like, enforce_metadata=False)
-    return keyed.shuffle(_KEY, npartitions=size)
+def _with_keys(table: Any, keys: list[str], patient: str | None, categories: Categories) -> Any:
+    """Return a table to shuffle. Dask cannot join categories that differ, so they go as codes."""
+    like = {name: object if _is_category(dtype) else dtype for name, dtype in table.dtypes.items()}
+    like |= dict.fromkeys(categories, np.int32) | {_KEY: np.int64, _ORDER: np.int64}
+    return table.map_partitions(
+        _keyed, keys, patient, list(categories.items()), meta=like, enforce_metadata=False
+    )
 
 
 def _keyed(
-    table: pd.DataFrame, keys: list[str], patient: str | None, partition_info: Any = None
+    table: pd.DataFrame,
+    keys: list[str],
+    patient: str | None,
+    categories: list[tuple[Hashable, pd.CategoricalDtype]],
+    partition_info: Any = None,
 ) -> pd.DataFrame:
     """Number the rows in order, and hash their ids so that those which may be meant alike meet."""
     hashed = np.zeros(len(table), np.uint64)
@@ -201,20 +229,22 @@ def _keyed(
         )
         hashed = 31 * hashed + np.append(pd.util.hash_array(seen), np.uint64(0))[codes]
     order = (partition_info["number"] << 40) + np.arange(len(table))
-    return table.assign(**{_KEY: (hashed >> 32).astype(np.int64), _ORDER: order})
+    table = table.assign(**{_KEY: (hashed >> 32).astype(np.int64), _ORDER: order})
+    for key in (key for key in keys if _is_category(table[key].dtype)):
+        table[key] = plain_column(table[key]).astype(object)
+    for name, dtype in categories:
+        table[name] = (
+            _as_category(table[name]).cat.set_categories(dtype.categories).cat.codes.astype(np.int32)
+        )
+    return table
 
 
-def _as_read(tables: tuple[Any, Any], of_subjects: Meanings, of_visits: Meanings) -> tuple[Any, Any]:
-    people, rows = tables
-    if rows is None:
-        return _in_order(people, of_subjects | of_visits), None
-    return _in_order(people, of_subjects), _in_order(rows, of_visits)
-
-
-def _in_order(table: pd.DataFrame, meanings: Mapping[Hashable, tuple[pd.Index, pd.Series]]) -> pd.DataFrame:
+def _as_read(table: pd.DataFrame, categories: Categories, meanings: Meanings) -> pd.DataFrame:
     # The rules "first" and "last" go by the order of the rows, which a shuffle does not keep.
     table = table.take(np.argsort(table[_ORDER].to_numpy(), kind="stable")).drop(columns=[_KEY, _ORDER])
+    for name, dtype in categories.items():
+        table[name] = pd.Categorical.from_codes(table[name], dtype=dtype)
     for name, (seen, read) in meanings.items():
         read = read.astype("category") if read.dtype == object else read
-        table[name] = read.array.take(seen.get_indexer(plain_column(table[name]).astype(object)))
+        table[name] = read.array.take(seen.get_indexer(pd.Index(plain_column(table[name]), dtype=object)))
     return table
