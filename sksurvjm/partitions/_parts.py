@@ -6,7 +6,10 @@ import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
+from io import BytesIO
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from sksurvjm.numerics import one_blas_thread
 
@@ -101,11 +104,10 @@ class Parts(Generic[T]):
         They are kept as bytes, whose size Dask knows and can spill to disk, and on which no task leaves a
         cached array.
         """
-        import cloudpickle
         import dask
 
         with dask.config.set(_LARGE_GRAPHS):
-            kept = dask.persist(*self.map(cloudpickle.dumps).tasks())
+            kept = dask.persist(*self.map(_stored).tasks())
         return Parts(list(kept)).map(pickle.loads)
 
     def compute(self) -> list[T]:
@@ -127,6 +129,20 @@ class Parts(Generic[T]):
             return self.sources
         steps = delayed(self.steps, traverse=False)  # one copy of the arguments serves every task
         return [delayed(_Steps.run)(steps, source) for source in self.sources]
+
+
+def _stored(value: object) -> bytes:
+    """Pickle a value with its positions and codes in the fewest bytes, since less then spills to disk."""
+    from cloudpickle import Pickler
+
+    class Narrowing(Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            if type(item) is np.ndarray and item.dtype == np.int64 and item.size and item.min() >= 0:
+                return np.asarray, (item.astype(np.min_scalar_type(item.max())), np.int64)
+            return super().reducer_override(item)
+
+    Narrowing(file := BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def _as_tuple(*values: Any) -> tuple[Any, ...]:
