@@ -55,13 +55,14 @@ def cluster(spill: Path) -> Iterator[Client]:
 def watched(title: str, spill: Path, work: Callable[[], object]) -> tuple[object, float]:
     """Run a step, and print its line: the peaks are of resident sizes and files, read five times a second."""
     peaks, done, client = np.zeros(3), Event(), psutil.Process()
+    children = client.children(recursive=True)
 
     def watch() -> None:
         while True:
             with suppress(psutil.NoSuchProcess, FileNotFoundError):
                 own = client.memory_info().rss
-                others = sum(child.memory_info().rss for child in client.children(recursive=True))
-                files = sum(path.stat().st_size for path in spill.rglob("*") if path.is_file())
+                others = sum(child.memory_info().rss for child in children)
+                files = sum(path.stat().st_size for path in spill.rglob("*"))
                 np.maximum(peaks, [own + others, own, files], out=peaks)
             if done.wait(0.2):
                 return

@@ -108,6 +108,15 @@ def test_dates_ids_of_two_columns_and_an_extract():
     assert_same_cohort(table, varying=["x"], **keywords)
 
 
+def test_a_column_of_dates_has_times_of_day_if_any_partition_does():
+    start = pd.Timestamp("2020-01-01")
+    table = long_table().assign(start=start, exit=start + pd.Timedelta(days=9), t=start)
+    table.loc[table["id"] == 0, "exit"] += pd.Timedelta(hours=5)
+    for row in range(61, 69, 2):  # whichever of these is in another partition than the first subject
+        late = table.assign(t=table["t"].mask(table.index == row, start + pd.Timedelta(days=9, hours=2)))
+        assert_same_error(late, varying=["x"], origin="start", time_unit="days", **PLAIN)
+
+
 def test_those_who_are_left_out_are_counted_over_all_partitions():
     table = long_table(age=np.where(np.arange(80) // 2 % 10 == 0, np.nan, 50.0))
     table.loc[table["id"].isin([1, 2, 3]), "x"] = np.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,11 +56,15 @@ class Times:
 
 @dataclass
 class Clock:
-    """Each subject's time 0 (which only dates need) and the unit of time."""
+    """Each subject's time 0 (which only dates need) and the unit of time.
+
+    `timed` names the columns of dates that have a time of day in some other partition.
+    """
 
     ids: pd.Index
     origin: pd.Series | None
     unit: str | None
+    timed: Collection[Hashable] = ()
     _kinds: set[str] = field(default_factory=set)
 
     @classmethod
@@ -111,7 +116,7 @@ class Clock:
             dates = origin + dates.array
         elif (open_ended := placeholders(dates, self.origin)).any():
             _refuse_placeholders(dates, open_ended, self.ids if subject is None else self.ids[subject])
-        whole_days = subject is None and is_date_only(dates)
+        whole_days = subject is None and column.name not in self.timed and is_date_only(dates)
         day_end = elapsed(dates, origin, self.unit, extra_days=1) if whole_days else None
         return Times(elapsed(dates, origin, self.unit), False, day_end)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ def cohort_by_partition(shuffled: Shuffled, account: bool) -> tuple[Any, Any]:
 
     refuse("A cohort", {"return_account=True": account})
     reading = shuffled.reading
-    drafts, form = _draft(shuffled, _read_cohort, training=True)
+    drafts, form = _draft(shuffled, partial(_read_cohort, timed=shuffled.timed), training=True)
     drafts.map(_exits).summed().total(_ask_about_exits, reading, form.dated)
     chosen = drafts.map(_select, form, reading.complete_cases)
     sizes, left_out = chosen.total(lambda part: ([len(part.X)], part.left_out))
@@ -98,8 +99,8 @@ def nest_by_partition(shuffled: Shuffled, nest: Callable[..., pd.DataFrame]) -> 
     return as_dask(parts, parts.take([0]).total(emptied)).persist()
 
 
-def _read_cohort(tables: tuple[Any, Any], reading: Reading) -> Draft:
-    return Draft(*reading.cohort(*tables, None, whole=False))
+def _read_cohort(tables: tuple[Any, Any], reading: Reading, timed: list[Hashable]) -> Draft:
+    return Draft(*reading.cohort(*tables, None, whole=False, timed=timed))
 
 
 def _draft(shuffled: Shuffled, read: Callable[..., Draft], training: bool) -> tuple[Parts[Draft], Form]:

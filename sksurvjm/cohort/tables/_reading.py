@@ -125,11 +125,13 @@ class Reading:
         *,
         account: bool = False,
         whole: bool = True,
+        timed: Sequence[Hashable] = (),
     ) -> tuple[Any, ...]:
         """Return `X`, `y` and, if asked, the account of the visit rows.
 
         Of tables that are not the `whole` study, nothing is asked and nobody is left out. `X` and `y` then
-        come with the `Enrolment` and the recorded `Exits`, from which that is done for all.
+        come with the `Enrolment` and the recorded `Exits`, from which that is done for all. `timed` is as
+        for a `Clock`.
         """
         if self.state is not None and not self.transitions:
             raise ValueError(
@@ -137,6 +139,7 @@ class Reading:
             )
         outcome = [self.event_time, self.event, *name_list(self.event_after)]
         people, rows, fields, clock, shared = self._read(subjects, visits, events, outcome)
+        clock.timed = timed
         if whole:
             fields.check_results(rows.table, self.test)
         ids = people.ids

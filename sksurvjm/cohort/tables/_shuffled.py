@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sksurvjm.cohort._calendar import is_date_only, read_dates
 from sksurvjm.cohort._columns import plain_column, read_column
 from sksurvjm.cohort._frames import as_frame, require_columns
 from sksurvjm.cohort._labels import label_key
@@ -42,12 +43,14 @@ class Shuffled(NamedTuple):
     """The tables of a study by partition, as (subjects, visits).
 
     `reading` names every test, and `text` has the columns that are text in the whole table, whose partitions
-    hold them as categories so that none reads them as numbers.
+    hold them as categories so that none reads them as numbers. `timed` has the subjects' dates that anywhere
+    have a time of day.
     """
 
     tables: Parts[tuple[pd.DataFrame, pd.DataFrame | None]]
     reading: Reading
     text: list[Hashable]
+    timed: list[Hashable]
 
 
 def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool, as_given: bool) -> Shuffled:
@@ -72,7 +75,13 @@ def shuffle_tables(reading: Reading, subjects: Any, visits: Any, training: bool,
         keyed = _with_keys(table, keys, reading.patient, categories[k])
         moved = partitions_of(keyed.shuffle(_KEY, npartitions=size, shuffle_method=method))
         shuffled[k] = moved.map(_as_read, categories[k], meanings[k])
-    return Shuffled(Parts.zip(*shuffled), reading, text)
+    timed = [] if reading.origin is None else partitions_of(tables[0]).total(_timed_columns)
+    return Shuffled(Parts.zip(*shuffled), reading, text, timed)
+
+
+def _timed_columns(table: pd.DataFrame) -> list[Hashable]:
+    dates = {name: read_dates(column) for name, column in table.items()}
+    return [name for name, own in dates.items() if own.dtype.kind == "M" and not is_date_only(own)]
 
 
 def _needed(reading: Reading, tables: list[Any]) -> list[Any]:
