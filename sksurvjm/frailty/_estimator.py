@@ -40,7 +40,7 @@ from sksurvjm.frailty._study import EncodedCohort
 from sksurvjm.frailty.laws import Law
 from sksurvjm.frailty.predict import Predictions
 from sksurvjm.hazard import ByPart, allow_for_rounding
-from sksurvjm.numerics import one_blas_thread
+from sksurvjm.numerics import managed_threads
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.records import stored
 
@@ -234,7 +234,7 @@ class FrailtyPHRegressor(Predictions, FrailtyChecks, HazardsMixin, LikelihoodMix
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @one_blas_thread()
+    @managed_threads()
     def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Fit by maximum likelihood, with standard errors.
 

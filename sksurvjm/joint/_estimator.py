@@ -23,7 +23,7 @@ from sksurvjm.joint.predict._marker_methods import MarkerMethods
 from sksurvjm.joint.predict._risk_methods import RiskMethods
 from sksurvjm.joint.spec._marker import Marker
 from sksurvjm.joint.spec._partitioned import check_partitioned
-from sksurvjm.numerics import one_blas_thread
+from sksurvjm.numerics import managed_threads
 from sksurvjm.records import stored
 
 
@@ -260,7 +260,7 @@ class JointModelPredictor(
         -------
         self
         """
-        with one_blas_thread():
+        with managed_threads():
             return self._keep(fit_model(self, X, y, sample_weight))
 
     @classmethod

@@ -2,8 +2,8 @@
 
 from sksurvjm.numerics._chunks import (
     chunk_slices as chunk_slices,
+    managed_threads as managed_threads,
     map_chunks as map_chunks,
-    one_blas_thread as one_blas_thread,
 )
 from sksurvjm.numerics._compile import (
     callback as callback,

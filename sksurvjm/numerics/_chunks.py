@@ -23,7 +23,7 @@ _own = local()
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def managed_threads() -> Iterator[None]:
     """Keep BLAS to one thread, and our own threads from one pass over the chunks to the next.
 
     BLAS's others would spin between our small products, on the cores that we need. Ours take as long to start

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from sksurvjm.numerics import one_blas_thread
+from sksurvjm.numerics import managed_threads
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,7 +40,7 @@ class _Steps:
     calls: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()
 
     def run(self, value: Any) -> Any:
-        with one_blas_thread():
+        with managed_threads():
             for function, arguments in self.calls:
                 value = None if value is None else function(value, *arguments)
         return value

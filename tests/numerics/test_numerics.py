@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from sksurvjm.exceptions import DataError
 from sksurvjm.hazard import BASELINES, given_baseline, make_baseline
-from sksurvjm.numerics._chunks import chunk_slices, map_chunks, one_blas_thread
+from sksurvjm.numerics._chunks import chunk_slices, managed_threads, map_chunks
 from sksurvjm.numerics._optimise import maximise, report_convergence
 from sksurvjm.numerics._quadrature import hermite_rule
 
@@ -98,7 +98,7 @@ def test_a_fit_keeps_its_threads_between_passes_and_no_longer():
         assert list(map_chunks(abs, [-1, -2], 2)) == [1, 2]
         return threading.current_thread()
 
-    with one_blas_thread():
+    with managed_threads():
         used = {each for _ in range(5) for each in map_chunks(thread, range(4), 2)}
         with pytest.raises(ZeroDivisionError):
             list(map_chunks(lambda k: 1 / k, range(50), 2))
@@ -112,7 +112,7 @@ def test_blas_gets_its_threads_back_when_the_last_of_overlapping_fits_ends():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     with threadpool_limits(2, "blas"):
-        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        before, first, second = threads(), managed_threads(), managed_threads()
         first.__enter__()
         with second:
             first.__exit__(None, None, None)

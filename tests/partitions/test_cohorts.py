@@ -110,7 +110,8 @@ def test_dates_ids_of_two_columns_and_an_extract():
 
 def test_a_column_of_dates_has_times_of_day_if_any_partition_does():
     start = pd.Timestamp("2020-01-01")
-    table = long_table().assign(start=start, exit=start + pd.Timedelta(days=9), t=start)
+    table = long_table().assign(start=start, exit=start + pd.Timedelta(days=9))
+    table["t"] = start + pd.to_timedelta(table["t"], "D")
     table.loc[table["id"] == 0, "exit"] += pd.Timedelta(hours=5)
     for row in range(61, 69, 2):  # whichever of these is in another partition than the first subject
         late = table.assign(t=table["t"].mask(table.index == row, start + pd.Timedelta(days=9, hours=2)))

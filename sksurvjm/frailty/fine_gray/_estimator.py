@@ -48,7 +48,7 @@ from sksurvjm.hazard import (
 )
 from sksurvjm.inference import Estimates, Regression, RegressionMixin, wald_summary
 from sksurvjm.metrics import concordance
-from sksurvjm.numerics import Array, Index, one_blas_thread
+from sksurvjm.numerics import Array, Index, managed_threads
 from sksurvjm.partitions import is_partitioned
 from sksurvjm.records import require, stored
 
@@ -153,7 +153,7 @@ class FineGrayRegressor(CoxChecks, RegressionMixin, HazardsMixin, RecordEstimato
         self.weight_type = weight_type
         self.max_iter = max_iter
 
-    @one_blas_thread()
+    @managed_threads()
     def fit(self, X: Cohort, y: OutcomeTable, sample_weight: PerSubject | None = None) -> Self:
         """Fit by the weighted partial likelihood.
 
