@@ -70,9 +70,9 @@ def _listed(values: Any) -> list[Any]:
 
 def _beside(table: Any, array: Any, ids: pd.Index, name: str) -> Array:
     """Return a Dask array, which has no ids but those of a Dask data frame that is partitioned as it is."""
-    blocks = Parts(list(np.ravel(array.to_delayed()))).compute()
+    blocks: list[Array] = Parts(list(np.ravel(array.to_delayed()))).compute()
     theirs, edges = subjects_of(table) if is_partitioned(table) else (ids, [])
-    if list(map(len, blocks)) != list(np.diff(edges)):
+    if list(map(len, blocks)) != np.diff(np.asarray(edges)).tolist():
         raise DataError(
             f"{name} is a Dask array, which has no ids. Beside it, give X or y as a Dask data frame that is "
             "partitioned as it is."

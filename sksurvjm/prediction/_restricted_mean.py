@@ -10,6 +10,7 @@ from sksurvjm.cohort import Cohort
 from sksurvjm.hazard import Cause
 from sksurvjm.numerics import Array
 from sksurvjm.partitions import is_partitioned
+from sksurvjm.prediction._areas import POINTS, areas_under, quadrature
 from sksurvjm.prediction._batches import queries_by_jumps, undefined_warnings
 from sksurvjm.prediction._intervals import hazard_limits, survival_band
 from sksurvjm.prediction._partitioned import predict_by_partition
@@ -17,10 +18,6 @@ from sksurvjm.prediction._predict import window_ends
 from sksurvjm.prediction._query import Query
 from sksurvjm.prediction._states import state_names, states_estimand
 
-# Shares of the horizon. They close in on the landmark, where a curve may be steep or have no finite slope.
-_EDGES = np.concatenate([[0], np.geomspace(2.0**-24, 2.0**-4, 21)[:-1], np.linspace(2.0**-4, 1, 31)])
-# About this many times are read on a curve, or one between each two of its jumps if that is more.
-_POINTS, _MOST_NODES = 1000, 4
 # A standard error needs fewer digits, and its cost grows with the square of the times.
 _STRETCHES = 64
 
@@ -58,12 +55,17 @@ def predict_restricted_mean(
     """
     if is_partitioned(X):
         return predict_by_partition(predict_restricted_mean, locals(), "landmark")
-    with undefined_warnings(limit=1):
-        means = []
-        for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
-            times, widths = _quadrature(query, horizon)
-            means.append(pd.Series(np.sum(query.survival(times, cause) * widths, axis=1), query.ids))
-    return pd.concat(means).clip(upper=horizon).rename("restricted_mean")
+    ids, areas = areas_under(
+        lambda query, times: query.survival(times, cause)[:, None],
+        model,
+        X,
+        landmark,
+        horizon,
+        path,
+        frailty,
+        plug_in,
+    )
+    return pd.Series(areas[:, 0], ids, name="restricted_mean").clip(upper=horizon)
 
 
 def predict_restricted_mean_interval(
@@ -105,7 +107,7 @@ def predict_restricted_mean_interval(
     with undefined_warnings(limit=1):
         return pd.concat(
             _interval(query, horizon, cause, level)
-            for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in)
+            for query in queries_by_jumps(model, X, landmark, POINTS, path, frailty, plug_in)
         )
 
 
@@ -143,31 +145,19 @@ def predict_time_in_states(
     """
     if is_partitioned(X):
         return predict_by_partition(predict_time_in_states, locals(), "landmark")
-    tables = []
-    with undefined_warnings(limit=1):
-        for query in queries_by_jumps(model, X, landmark, _POINTS, path, frailty, plug_in):
-            times, widths = _quadrature(query, horizon)
-            areas = query.ask(times, estimand=states_estimand(query, X), weights=widths).estimate[..., 0]
-            tables.append(pd.DataFrame(areas, query.ids, state_names(query, areas.shape[1])))
-    return pd.concat(tables)
+    names: list[pd.Index] = []
 
+    def occupancy(query: Query, times: Array) -> Array:
+        curves = query.ask(times, estimand=states_estimand(query, X)).estimate
+        names[:] = [state_names(query, curves.shape[1])]
+        return curves
 
-def _quadrature(query: Query, horizon: float) -> tuple[Array, Array]:
-    """Return each subject's times in the window, and the weights under which a curve sums to its area."""
-    start, end, jumps = query.landmark[:, None], window_ends(query, horizon), query.jump_times()
-    jumps = jumps[:, ((jumps > start) & (jumps < end)).any(axis=0)]
-    edges = np.sort(np.hstack([horizon * _EDGES[None].repeat(len(start), 0), jumps - start]), axis=1)
-    edges = np.clip(edges, 0, horizon)
-    # The rule is exact between jumps with any number of nodes; only a smooth curve needs several.
-    nodes, weights = np.polynomial.legendre.leggauss(np.clip(_POINTS // edges.shape[1], 1, _MOST_NODES))
-    width = np.diff(edges, axis=1)[..., None]
-    times = start + (edges[:, :-1, None] + width * (nodes + 1) / 2).reshape(len(start), -1)
-    # The end itself has no weight, but says whether the curve gets that far.
-    return np.hstack([times, end]), np.pad((width * weights / 2).reshape(len(start), -1), ((0, 0), (0, 1)))
+    ids, areas = areas_under(occupancy, model, X, landmark, horizon, path, frailty, plug_in)
+    return pd.DataFrame(areas, ids, names[0])
 
 
 def _interval(query: Query, horizon: float, cause: Cause | None, level: float) -> pd.DataFrame:
-    times, widths = _quadrature(query, horizon)
+    times, widths = quadrature(query, horizon)
     survival = query.survival(times, cause)
     estimate = np.minimum(np.sum(areas := survival * widths, axis=1), horizon)
     times, weights = _stretches(times, np.nan_to_num(survival, nan=1.0), np.nan_to_num(areas))

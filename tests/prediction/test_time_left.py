@@ -243,3 +243,25 @@ def test_few_clusters_give_t_intervals():
     factor = np.exp(0.2 * 2.7764451052)  # qt(0.975, 4)
     found = sj.predict_risk_interval(model, X, 1, landmark=0)
     assert_allclose(found[["lower", "upper"]], [-np.expm1(-0.5 * factor ** np.array([-1, 1]))])
+
+
+@pytest.mark.parametrize(
+    ("n_causes", "options", "error"),
+    [(1, {}, 1e-9), (1, {"formula": "age + age:log(time)"}, 1e-9), (2, {"strata": "x"}, 1e-6)],
+)
+def test_many_subjects_areas_are_the_whole_sums_from_a_few_times(n_causes, options, error, monkeypatch):
+    subjects = sj.datasets.make_joint(6000, n_causes=n_causes, visit_interval=10, random_state=0)[0]
+    X, y = subjects[["x", "age"]], subjects[["event", "time"]]
+    model, some = sj.FrailtyPHRegressor(**options).fit(X, y), X[:600].assign(age=lambda X: X["age"] * 1.5)
+    asked, answer = [], type(model).answer
+
+    def counted(self, X, request):
+        asked.append(request.times.size)
+        return answer(self, X, request)
+
+    monkeypatch.setattr(type(model), "answer", counted)
+    found = sj.predict_restricted_mean(model, some, 8, landmark=0.5, cause=1)
+    times = np.unique(np.clip([0.5, *y["time"][y["event"] > 0]], 0.5, 8.5))
+    assert sum(asked) < 0.45 * len(some) * len(times)
+    curves = sj.predict_survival(model, some[::20], times[:-1], landmark=0.5, cause=1)
+    assert_allclose(found[::20], curves @ np.diff(times), rtol=0, atol=error)

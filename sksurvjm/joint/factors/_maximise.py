@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from sksurvjm.joint.factors._log_likelihood import FactorLikelihood
@@ -115,7 +116,9 @@ class FactorSearch:
             steps = 0.01 / np.linalg.norm(ways, axis=0)
             return np.column_stack([centre - self._gradient(x + move) for move in (steps * ways).T]) / steps
 
-        cross = left = information_times(moves @ root)
+        cross = information_times(moves @ root)
+        left: NDArray[np.floating] = cross
+        follow: NDArray[np.floating]
         ways, pulls, follow = moves[:, :0], moves[:, :0], 0 * moves
         for _ in range(_PASSES):
             guess = np.zeros(moves.shape)
