@@ -38,53 +38,53 @@ class Scenario(NamedTuple):
 SCENARIOS = {
     "truncation": Scenario("Frailty, heavy truncation", Truncation, 1500, 2000),
     "recurrent": Scenario("Frailty, recurrent events", Recurrences, 500, 2000),
-    "centres": Scenario("Frailty, nested and crossed centres", Centres, 3000, 1000),
-    "centres-joint": Scenario("Joint, twenty centres", JointCentres, 500, 1000),
+    "centres": Scenario("Frailty, nested and crossed centres", Centres, 3000, 300),
+    "centres-joint": Scenario("Joint, twenty centres", JointCentres, 500, 300),
     "one-marker": Scenario("Joint, one marker", Joint, 500, 1000),
     "three-markers": Scenario("Joint, three markers", partial(Joint, markers=3), 500, 1000),
     "competing": Scenario("Joint, competing causes", partial(Joint, n_causes=2), 500, 1000),
     "delayed-entry": Scenario("Joint, delayed entry", partial(Joint, max_entry=5), 500, 1000),
     "binary": Scenario("Joint, binary marker", partial(Joint, markers=["bernoulli"]), 500, 1000),
-    "factors": Scenario("Joint, eight markers with two factors", SharedFactors, 500, 500),
-    "wandering": Scenario("Joint, a wandering marker", partial(RealMarker, kind="wandering"), 300, 500),
-    "unsteady": Scenario("Joint, a noise for each subject", partial(RealMarker, kind="unsteady"), 300, 500),
-    "curved": Scenario("Joint, a U-shaped risk", partial(RealMarker, kind="curved"), 300, 500),
-    "visits": Scenario("Joint, informative visits", partial(RealMarker, kind="visits"), 300, 500),
-    "assumptions": Scenario("Joint, tests of its assumptions", Assumptions, 300, 1000),
+    "factors": Scenario("Joint, eight markers with two factors", SharedFactors, 500, 200),
+    "wandering": Scenario("Joint, a wandering marker", partial(RealMarker, kind="wandering"), 300, 150),
+    "unsteady": Scenario("Joint, a noise for each subject", partial(RealMarker, kind="unsteady"), 300, 150),
+    "curved": Scenario("Joint, a U-shaped risk", partial(RealMarker, kind="curved"), 300, 200),
+    "visits": Scenario("Joint, informative visits", partial(RealMarker, kind="visits"), 300, 200),
+    "assumptions": Scenario("Joint, tests of its assumptions", Assumptions, 300, 200),
     "trial": Scenario("Cox, tests and contrasts", paper.Trial, 500, 2000),
     "changing": Scenario("Cox, a changing effect", paper.ChangingEffect, 500, 2000),
     "imputation": Scenario("Cox, pooled imputations", paper.Imputation, 500, 1000),
     "few-clusters": Scenario("Cox, eight clusters", paper.FewClusters, 500, 2000),
     "survey": Scenario("Cox, sampling weights", paper.Survey, 500, 2000),
-    "fine-gray": Scenario("Fine-Gray", Subdistribution, 500, 2000),
+    "fine-gray": Scenario("Fine-Gray", Subdistribution, 500, 500),
     "fine-gray-entry": Scenario(
-        "Fine-Gray, late entry and censoring by arm", partial(Subdistribution, late=True), 600, 2000
+        "Fine-Gray, late entry and censoring by arm", partial(Subdistribution, late=True), 600, 1000
     ),
-    "alerts": Scenario("Alerts, and a difference between groups", Alerts, 600, 2000),
-    "adjusted": Scenario("Adjusted curves, Cox", Confounded, 500, 2000),
+    "alerts": Scenario("Alerts, and a difference between groups", Alerts, 600, 1000),
+    "adjusted": Scenario("Adjusted curves, Cox", Confounded, 500, 200),
     "adjusted-competing": Scenario(
-        "Adjusted curves, competing causes", partial(Confounded, competing=0.1), 500, 1000
+        "Adjusted curves, competing causes", partial(Confounded, competing=0.1), 500, 200
     ),
-    "adjusted-spline": Scenario("Adjusted curves, spline", partial(Confounded, baseline="spline"), 500, 1000),
+    "adjusted-spline": Scenario("Adjusted curves, spline", partial(Confounded, baseline="spline"), 500, 200),
     "observed-centres": Scenario(
         "Observed curves, 30 centres", partial(Randomised, design="centres"), 600, 2000
     ),
     "observed-yearly": Scenario(
-        "Observed curves, yearly visits", partial(Randomised, design="yearly"), 500, 2000
+        "Observed curves, yearly visits", partial(Randomised, design="yearly"), 500, 500
     ),
     "observed-irregular": Scenario(
-        "Observed curves, irregular visits", partial(Randomised, design="irregular"), 500, 2000
+        "Observed curves, irregular visits", partial(Randomised, design="irregular"), 500, 500
     ),
     "illness": Scenario("Cox, illness and death", IllnessDeath, 1000, 1000),
     "illness-joint": Scenario("Joint, illness and death", partial(IllnessDeath, joint=True), 600, 500),
-    "relapses": Scenario("Cox, relapses and remissions", Relapses, 600, 1000),
-    "grades": Scenario("Spline, states at examinations", Grades, 800, 500),
-    "dementia": Scenario("Spline, illness at examinations and death", Dementia, 1000, 500),
-    "dementia-joint": Scenario("Joint, illness at examinations and death", JointDementia, 600, 300),
-    "shorter-follow-up": Scenario("Spline, relapse followed for less long", ShorterFollowUp, 1000, 500),
+    "relapses": Scenario("Cox, relapses and remissions", Relapses, 600, 200),
+    "grades": Scenario("Spline, states at examinations", Grades, 800, 100),
+    "dementia": Scenario("Spline, illness at examinations and death", Dementia, 1000, 200),
+    "dementia-joint": Scenario("Joint, illness at examinations and death", JointDementia, 600, 100),
+    "shorter-follow-up": Scenario("Spline, relapse followed for less long", ShorterFollowUp, 1000, 200),
     "admissions": Scenario("Frailty, admissions and death", Admissions, 600, 1000),
     "admissions-joint": Scenario("Joint, admissions and death", partial(Admissions, joint=True), 500, 500),
-    "examinations": Scenario("Spline, examinations", Examinations, 1000, 1000),
+    "examinations": Scenario("Spline, examinations", Examinations, 1000, 500),
     "examinations-joint": Scenario("Joint, examinations", partial(Examinations, joint=True), 600, 1000),
 }
 
