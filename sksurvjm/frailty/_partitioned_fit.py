@@ -67,6 +67,8 @@ def fit_partitions(
     ]
     robust = counts.sampled or kind == "landmark"
     encoded = study.parts.map(_encoded, encoding, study.covariates, settings, study.left_out)
+    longest = float(events.weight.sum() / study.exposure.sum() * events.width.max())
+    encoded = encoded.map(lambda own: replace(own, interval_hazard=longest))
 
     blocks, errors, searches, scores, log_likelihood = [], [], [], [], 0.0
     # An event in an interval could have been forestalled by any cause, which joins their likelihoods.

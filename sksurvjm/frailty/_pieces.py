@@ -38,7 +38,9 @@ def cut_intervals(study: EncodedCohort, breaks: Array) -> tuple[EncodedCohort, I
     # A power of time, as a Weibull hazard is, changes fastest near 0.
     power = np.where(first > 0, 1.0, 2.0)
     rate = np.count_nonzero(spells.event) / np.sum((spells.stop - spells.start) * ~spells.pre_entry)
-    least = int(np.clip(np.ceil(_PAIRS * np.sqrt(rate * np.max(last - first))), 2, _PAIRS))
+    least = int(
+        np.clip(np.ceil(_PAIRS * np.sqrt(study.interval_hazard or rate * np.max(last - first))), 2, _PAIRS)
+    )
     edges = _edges(
         event, ((time - first[event]) / (last - first)[event]) ** (1 / power[event]), len(first), least
     )

@@ -92,6 +92,8 @@ class EncodedCohort:
         Of each cluster column, if there are several.
     censoring_group : ndarray of int or None
         By spell, if the hazards are Fine and Gray's.
+    interval_hazard : float or None
+        In a partition, the hazard in the whole cohort's longest interval, at its crude rate.
     """
 
     encoding: Encoding
@@ -107,6 +109,7 @@ class EncodedCohort:
     sampled: bool
     centres: list[Levels] = field(default_factory=list)
     censoring_group: Index | None = None
+    interval_hazard: float | None = None
 
     @classmethod
     def learn(

@@ -45,6 +45,12 @@ def as_dask(parts: Parts[Any], like: Any) -> Any:
         flat = parts.map(lambda array: pd.DataFrame(array.reshape(len(array), prod(shape))))
         table = as_dask(flat, pd.DataFrame(like.reshape(0, prod(shape))))
         return table.map_partitions(lambda own: own.to_numpy().reshape(len(own), *shape), meta=like)
+    if isinstance(
+        like, pd.DataFrame
+    ):  # under pandas 3, Dask cannot write a column that it knows only as objects
+        like = like.astype(
+            dict.fromkeys(like.columns[like.dtypes == np.dtype(object)], pd.Series([""]).dtype)
+        )
     # from_delayed would turn every column of objects into text, and can lose tasks when it is nested.
     tasks = parts.tasks()
     graph = _Graph(HighLevelGraph.merge(*(task.dask for task in tasks)))

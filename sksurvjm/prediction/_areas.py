@@ -68,8 +68,8 @@ def areas_under(
             if served.sum() < _PROBES:
                 break
         if len(left):
-            rest = (take_subjects(X, left), start[left]) if done else (X, landmark)
-            for query in queries_by_jumps(model, *rest, POINTS, path, frailty, plug_in):
+            rest, since = (take_subjects(X, left), start[left]) if done else (X, landmark)
+            for query in queries_by_jumps(model, rest, since, POINTS, path, frailty, plug_in):
                 times, widths = quadrature(query, horizon)
                 areas.append(np.sum(curves(query, times) * widths[:, None], axis=2))
     return frame.index, np.concatenate(areas)[np.argsort(np.concatenate([*done, left]))]
@@ -115,9 +115,8 @@ class _FewTimes(NamedTuple):
     def areas(self, curves: Curves, query: Query) -> tuple[Array, Flags]:
         """Return some subjects' areas, and for whom the rule holds."""
         values, checks = np.split(curves(query, self.times[self.read]), [len(self.weights)], axis=2)
-        return values @ self.weights, (np.abs(values @ self.to_checks - checks) < self.tolerance).all(
-            axis=(1, 2)
-        )
+        errors = np.abs(values @ self.to_checks - checks).max(axis=(1, 2))
+        return values @ self.weights, errors < self.tolerance
 
 
 def quadrature(query: Query, horizon: float) -> tuple[Array, Array]:
