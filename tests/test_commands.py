@@ -58,8 +58,8 @@ def test_benchmark_refuses_another_answer(theirs):
 @pytest.mark.parametrize(
     ("name", "mine", "other", "met"),
     [
-        ("joint", measured(1), measured(101), "yes"),
-        ("joint", measured(1), measured(99), "**no**"),
+        ("joint", measured(1), measured(301), "yes"),
+        ("joint", measured(1), measured(299), "**no**"),
         ("joint-million", measured(11), measured(1), "yes"),
         ("records-wide", measured(1.4, peak=1.4e8), measured(1), "yes"),
         ("records-wide", measured(1.4, peak=1.6e8), measured(1), "**no**"),
